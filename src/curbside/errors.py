@@ -1,0 +1,29 @@
+"""Every error that a user can mend. A message gives the file, the cause and what to do."""
+
+
+class CurbsideError(Exception):
+    """The base of Curbside's errors."""
+
+
+class SettingsError(CurbsideError):
+    """An option or a preset is wrong."""
+
+
+class SourceError(CurbsideError):
+    """A folder, archive, table or array can't be read as a source of photos."""
+
+
+class PhotoError(CurbsideError):
+    """One file can't be decoded. The message is the cause alone, as it is listed beside the file's name."""
+
+
+class DatasetError(CurbsideError):
+    """The photos can't be labelled, split or scored as asked."""
+
+
+class ModelError(CurbsideError):
+    """A model or a backbone can't be found or loaded."""
+
+
+class WorkspaceError(CurbsideError):
+    """The workspace can't be opened, or an output would replace something."""

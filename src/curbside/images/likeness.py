@@ -1,0 +1,143 @@
+"""Comparing signatures: which photos are copies of one another, and which are frames of one scene.
+
+A k-d tree over a few low frequencies proposes pairs, so all pairs are never compared; the sketches then decide.
+"""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+from scipy.fft import dctn
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from curbside.images.signature import SIDE, brightness, colour
+from curbside.shards import cores, sliced
+
+_LOW_FREQUENCIES = np.argsort(np.hypot(*np.mgrid[:SIDE, :SIDE]).ravel(), kind="stable")[1:21]
+_ODD_ACROSS = np.tile(np.arange(SIDE) % 2 == 1, SIDE)  # the frequencies whose sign mirroring flips
+_NEIGHBOURS = 8
+_CHUNK = 2**15
+
+Marks = Mapping[str, np.ndarray]
+
+
+def copy_pairs(signatures: np.ndarray, short_sides: np.ndarray) -> np.ndarray:
+    """Index pairs of photos that are the same picture, re-saved, resized or mirrored."""
+
+    def are_copies(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        a, b = brightness(signatures[first]), brightness(signatures[second])
+        tint_a, tint_b = colour(signatures[first]), colour(signatures[second])
+        contrast = a.std((1, 2))
+        # Re-saving disturbs the sketch of a 30-pixel sign by a quarter of its contrast, and that of a full photo
+        # by two or three levels. The tighter limit is what tells apart two cars on one studio's turntable.
+        coarseness = np.clip(32 / np.minimum(short_sides[first], short_sides[second]), 0.15, 1.5)
+        slack = coarseness * np.minimum(contrast, 50)
+        same = np.zeros(len(first), bool)
+        for step in (1, -1):
+            gap, tint_gap = np.abs(a - b[..., ::step]), np.abs(tint_a - tint_b[..., ::step])
+            same |= (
+                (gap.max((1, 2)) <= 2.5 + 0.45 * slack)
+                & (
+                    gap.mean((1, 2)) <= np.minimum(0.6 + 0.1 * slack, 0.14 * contrast)
+                )  # dark signs differ little
+                & (tint_gap.max((1, 2, 3)) <= 4 + 0.15 * slack)
+            )
+        # A copy keeps its exposure; another shot of a like sign seldom does.
+        return same & (np.abs((a - b).mean((1, 2))) <= 1.2)
+
+    outlines = marks(signatures)["outline"]
+    return _confirmed(_near(outlines, outlines, 0.12), are_copies)
+
+
+def frame_pairs(signatures: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Index pairs of photos, given in name order, that look like frames of one recording."""
+
+    def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        (a, a_contrast), (b, b_contrast) = _scene(signatures[first]), _scene(signatures[second])
+        gap = np.linalg.norm(a - b, axis=1) / np.minimum(a_contrast, b_contrast)
+        # Being next in the folder is evidence too, and a change of label is evidence against.
+        return np.asarray(
+            gap * np.where(second == first + 1, 0.6, 1) * np.where(labels[first] == labels[second], 1, 2)
+        )
+
+    if len(signatures) < 2:
+        return np.empty((0, 2), np.int64)
+    outlines = marks(signatures)["outline"]
+    pairs = np.concatenate([_near(outlines, outlines, 0.5), np.arange(len(signatures) - 1)[:, None] + [0, 1]])
+    distances = np.concatenate([distance(*some.T) for some in sliced(pairs, _CHUNK)])
+    sure = pairs[distances < 0.35]
+    if len(np.unique(sure)) < len(signatures) / 4:
+        return sure
+    # The set is made of recordings, so doubtful pairs are linked too, but not until a class is one lump.
+    order = np.argsort(distances, kind="stable")
+    room = np.bincount(labels)[labels] / 8
+    scenes, links = DisjointSet(range(len(signatures))), []
+    for gap, (first, second) in zip(distances[order].tolist(), pairs[order].tolist(), strict=True):
+        if gap > 0.75:
+            break
+        if (
+            gap < 0.35 or scenes.subset_size(first) + scenes.subset_size(second) <= room[first]
+        ) and scenes.merge(first, second):
+            links.append((first, second))
+    return np.array(links)
+
+
+def _scene(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Coarse log brightness and tint, which count sky and shade alike, and how much the brightness varies."""
+    light = brightness(signatures) + 8
+    coarse = (
+        np.log(light).reshape(len(light), SIDE // 2, 2, SIDE // 2, 2).mean((2, 4)).reshape(len(light), -1)
+    )
+    tint = 4 * (colour(signatures).reshape(len(light), -1) - 128) / light.mean((1, 2))[:, None]
+    return np.hstack([coarse, tint]), coarse.std(1) * SIDE / 2 + 1e-3
+
+
+def marks(signatures: np.ndarray) -> Marks:
+    """Enough to recognise a copy of each photo, but not to see it: what a model keeps of its training set."""
+    outlines, signs = (
+        [np.empty((0, len(_LOW_FREQUENCIES)), np.float16)],
+        [np.empty((0, SIDE**2 // 8), np.uint8)],
+    )
+    for some in sliced(signatures, _CHUNK):
+        spectrum = dctn(brightness(some), axes=(1, 2), norm="ortho").reshape(len(some), -1)
+        signs.append(np.packbits(spectrum > 0, axis=1))
+        spectrum /= np.linalg.norm(spectrum[:, 1:], axis=1, keepdims=True) + SIDE
+        outlines.append(
+            np.where(_ODD_ACROSS, np.abs(spectrum), spectrum)[:, _LOW_FREQUENCIES].astype(np.float16)
+        )
+    return {"outline": np.concatenate(outlines), "signs": np.concatenate(signs)}
+
+
+def recognised(photos: Marks, known: Marks) -> np.ndarray:
+    """For each of the marks `photos`, whether it is a copy of one of `known`."""
+
+    def match(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        differing = photos["signs"][first] ^ known["signs"][second]
+        counts = [np.bitwise_count(bits).sum(1) for bits in (differing, differing ^ np.packbits(_ODD_ACROSS))]
+        return np.asarray(np.minimum(*counts) <= 32)
+
+    pairs = _confirmed(_near(photos["outline"], known["outline"], 0.04), match)
+    return np.isin(np.arange(len(photos["signs"])), pairs[:, 0])
+
+
+def connected(size: int, *pairs: np.ndarray) -> np.ndarray:
+    """A number for each of `size` items, shared by those that a chain of pairs links."""
+    first, second = np.concatenate([np.empty((0, 2), np.int64), *pairs]).T
+    graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(size, size))
+    return np.asarray(connected_components(graph, directed=False)[1], np.int64)
+
+
+def _near(queries: np.ndarray, points: np.ndarray, radius: float) -> np.ndarray:
+    if not len(queries) or not len(points):
+        return np.empty((0, 2), np.int64)
+    tree = KDTree(points)
+    _, found = tree.query(queries, _NEIGHBOURS, eps=1, distance_upper_bound=radius, workers=cores())
+    query, rank = np.nonzero(found < len(points))
+    pairs = np.stack([query, found[query, rank]], axis=1)
+    return pairs[pairs[:, 0] != pairs[:, 1]] if queries is points else pairs
+
+
+def _confirmed(pairs: np.ndarray, test: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+    return np.concatenate([pairs[:0], *(some[test(*some.T)] for some in sliced(pairs, _CHUNK))])

@@ -1,0 +1,47 @@
+"""What is kept of a picture to recognise it again: its hash, and a 16×16 sketch that survives re-saving."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from curbside.errors import PhotoError
+from curbside.images.decode import decode, read_file
+
+SIDE = 16
+COLOUR_SIDE = 4
+SIGNATURE_BYTES = SIDE**2 + 2 * COLOUR_SIDE**2
+
+# content, width, height, signature, error
+Inspection = tuple[str | None, int | None, int | None, bytes | None, str | None]
+
+
+def inspect_shard(paths: Sequence[str]) -> list[Inspection]:
+    return [_inspect(path) for path in paths]
+
+
+def _inspect(path: str) -> Inspection:
+    try:
+        data = read_file(path)
+        photo = decode(data, at_least=6 * SIDE)
+    except PhotoError as error:
+        return None, None, None, None, str(error)
+    sketch = photo.resized((SIDE, SIDE), kernel=Image.Resampling.BILINEAR).convert("YCbCr")
+    colour = sketch.reduce(SIDE // COLOUR_SIDE).tobytes()
+    signature = sketch.tobytes()[::3] + colour[1::3] + colour[2::3]
+    return hashlib.sha256(data).hexdigest()[:32], *photo.size, signature, None
+
+
+def stack(signatures: Sequence[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(signatures), np.uint8).reshape(-1, SIGNATURE_BYTES)
+
+
+def brightness(signatures: np.ndarray) -> np.ndarray:
+    """[photo, row, column]"""
+    return signatures[:, : SIDE**2].reshape(-1, SIDE, SIDE).astype(np.float32)
+
+
+def colour(signatures: np.ndarray) -> np.ndarray:
+    """[photo, blue or red difference, row, column]"""
+    return signatures[:, SIDE**2 :].reshape(-1, 2, COLOUR_SIDE, COLOUR_SIDE).astype(np.float32)

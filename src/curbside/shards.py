@@ -1,0 +1,67 @@
+"""Running a pure function over shards of photos on every core, with results in order and memory flat."""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+Shard = TypeVar("Shard")
+Result = TypeVar("Result")
+
+# Decoding a small photo is mostly Python, which threads can't share out; below this many,
+# starting processes costs more than it saves.
+_PHOTOS_WORTH_PROCESSES = 6000
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def sliced(items: Any, size: int) -> Iterator[Any]:
+    """Consecutive slices of a sequence, array or table."""
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def shard_size(items: Sequence[Any] | Any, largest: int) -> int:
+    """Small enough that every core gets several shards."""
+    return max(1, min(largest, len(items) // (4 * cores())))
+
+
+def in_threads(work: Callable[[Shard], Result], shards: Iterable[Shard]) -> Iterator[Result]:
+    pool = ThreadPoolExecutor(cores())
+    running: deque[Future[Result]] = deque()
+    try:
+        for shard in shards:
+            running.append(pool.submit(work, shard))
+            if len(running) > 2 * cores():
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def in_parallel(work: Callable[[Shard], Result], shards: Iterable[Shard], photos: int) -> Iterator[Result]:
+    """For work that mostly decodes. `work` and the shards must be picklable."""
+    if photos < _PHOTOS_WORTH_PROCESSES:
+        yield from in_threads(work, shards)
+        return
+    from joblib import Parallel, delayed
+
+    run = Parallel(cores(), return_as="generator", batch_size=1, initializer=_follow, initargs=(os.getpid(),))
+    yield from run(delayed(work)(shard) for shard in shards)
+
+
+def _follow(parent: int) -> None:
+    """End a worker soon after its parent is killed, so that none is left holding the terminal."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()

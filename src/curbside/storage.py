@@ -1,0 +1,65 @@
+"""Writing files so that a crash leaves either the old or the new one, and paths that survive a move."""
+
+import hashlib
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+
+CATALOG_FILE = "curbside.sqlite"  # also what marks a folder as a workspace
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yield a hidden path to make a file or folder at, which then replaces `target` whole."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    previous = draft.with_suffix(".old")
+    try:
+        yield draft
+        if draft.is_dir() and target.is_dir():
+            target.rename(previous)
+        draft.replace(target)
+        shutil.rmtree(previous, ignore_errors=True)
+    finally:
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        draft.unlink(missing_ok=True)
+
+
+def fingerprint(*parts: object) -> str:
+    """A short stable name for a cache entry. Parts must have a complete `repr`, or be bytes."""
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part if isinstance(part, bytes) else repr(part).encode())
+    return digest.hexdigest()[:16]
+
+
+def relative_to(folder: Path, paths: pl.Expr) -> pl.Expr:
+    """Paths inside `folder` become relative to it; the others stay absolute."""
+    return paths.str.strip_prefix(os.path.join(folder, ""))
+
+
+def resolved_from(folder: Path, paths: pl.Expr) -> pl.Expr:
+    """The reverse of `relative_to`."""
+    absolute = paths.str.contains(r"^([A-Za-z]:)?[/\\]|^https?://")
+    return pl.when(absolute).then(paths).otherwise(pl.lit(os.path.join(folder, "")) + paths)
+
+
+def for_spreadsheets(table: pl.DataFrame) -> pl.DataFrame:
+    """Make paths open from the current folder, and keep a spreadsheet from running any cell as a formula."""
+    formula = r"^[=+\-@\t\r]"
+
+    def safe(name: str) -> pl.Expr:
+        if name in ("path", "duplicate_of"):
+            path = relative_to(Path.cwd(), pl.col(name))
+            return pl.when(path.str.contains(formula)).then("./" + path).otherwise(path).alias(name)
+        text = pl.col(name)
+        risky = text.str.contains(formula) & ~text.str.contains(r"^[+-]?[\d.,]*$")
+        return pl.when(risky).then("'" + text).otherwise(text).alias(name)
+
+    return table.with_columns(safe(name) for name, dtype in table.schema.items() if dtype == pl.String)
