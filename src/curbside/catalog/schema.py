@@ -1,0 +1,63 @@
+"""The catalog's tables as they are now. Each change to them needs a migration."""
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Float,
+    ForeignKey,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    Text,
+)
+
+metadata = MetaData()
+
+# Paths are absolute, or relative to the workspace for files inside it, so that it can be moved.
+
+files = Table(
+    "files",
+    metadata,
+    Column("path", Text, primary_key=True),
+    Column("bytes", BigInteger, nullable=False),
+    Column("modified", BigInteger, nullable=False),
+    Column("content", String(32), nullable=False),
+    Column("width", Integer, nullable=False),
+    Column("height", Integer, nullable=False),
+    Column("signature", LargeBinary, nullable=False),
+)
+
+sources = Table(
+    "sources",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("location", Text, nullable=False, unique=True),
+    Column("field_names", Text, nullable=False),
+    Column("notes", Text, nullable=False),
+)
+
+photos = Table(
+    "photos",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("source", ForeignKey("sources.id"), nullable=False, index=True),
+    Column("path", Text, nullable=False),
+    Column("status", String(8), nullable=False),
+    Column("reason", Text),
+    Column("class_folder", Text),
+    Column("subfolder", Text),
+    Column("given_split", String(10)),
+    *(Column(name, Float) for name in ("x1", "y1", "x2", "y2")),
+    Column("fields", Text),
+)
+
+# A scheme is one way of splitting: a label, shares, and any chosen groups and strata.
+placements = Table(
+    "placements",
+    metadata,
+    Column("scheme", String(16), primary_key=True),
+    Column("content", String(32), primary_key=True),
+    Column("split", String(10), nullable=False),
+)

@@ -1,0 +1,1 @@
+"""Finding photos in folders, archives, tables and arrays, and finding their copies."""

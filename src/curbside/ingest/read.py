@@ -1,0 +1,157 @@
+"""From anything that a user may give as a source to the list of its files. No photo is opened here."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from curbside.errors import SourceError
+from curbside.images.decode import SUFFIXES
+from curbside.ingest import arrays
+from curbside.ingest.archives import ARCHIVE_SUFFIXES, unpack
+from curbside.ingest.columns import described, is_sign_benchmark
+from curbside.ingest.folders import NOT_A_PICTURE, folder_of, list_folder, with_layout, with_pattern
+from curbside.ingest.join import NO_ROW, merge_repeats, photos_of
+from curbside.ingest.source import USED, Source, complete
+from curbside.ingest.tables import TABLE_SUFFIXES, as_text, read_table
+from curbside.names import match_field
+from curbside.progress import count, some
+from curbside.settings import Settings
+from curbside.storage import fingerprint
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Pixels: TypeAlias = np.ndarray | list[np.ndarray]
+SourceLike: TypeAlias = "str | os.PathLike[str] | pl.DataFrame | pd.DataFrame | Pixels | tuple[Pixels, Any]"
+
+
+def read_source(source: SourceLike, settings: Settings, store: Path) -> Source:
+    """List a source's files. Archives and arrays become files under `store` first."""
+    if isinstance(source, str | os.PathLike):
+        location = os.path.abspath(os.path.expanduser(source))
+        files, notes = _read_path(Path(location), settings, store)
+    elif isinstance(source, tuple) or arrays.is_pixels(source):
+        files, notes = _read_arrays(source, store), []
+        location = files.select(folder_of(pl.col("path").first())).item()
+    else:
+        table = _as_table(source)
+        files, notes = photos_of(table, "the DataFrame", _photo_folder(settings, Path.cwd()), settings)
+        location = f"DataFrame {fingerprint(files['path'].to_list())}"
+    if files.filter(pl.col("status") != "skipped").is_empty():
+        raise SourceError(f"{location} holds no photos. Their names must end in one of: {' '.join(SUFFIXES)}")
+    if orphans := files.filter(pl.col("reason") == NO_ROW)["path"].to_list():
+        notes.append(f"The table has no row for {count(len(orphans), 'photo')}: {some(orphans, 3)}.")
+    if settings.pattern:
+        extracted = with_pattern(files.select("path", "status"), settings.pattern)
+        files = files.with_columns(column for column in extracted if column.name not in files.columns)
+    return Source(location, with_layout(files, ids_are_classes=settings.label == "folder"), notes)
+
+
+def _read_path(path: Path, settings: Settings, store: Path) -> tuple[pl.DataFrame, list[str]]:
+    name = path.name.lower()
+    if not path.exists():
+        raise SourceError(f"{path} doesn't exist.")
+    if path.is_dir():
+        return _read_folder(path, settings)
+    if name.endswith(ARCHIVE_SUFFIXES):
+        return _read_folder(unpack(path, store / "archives"), settings)
+    if name.endswith(TABLE_SUFFIXES):
+        return photos_of(read_table(path), str(path), _photo_folder(settings, path.parent), settings)
+    return complete(pl.DataFrame({"path": [str(path)]})), []
+
+
+def _photo_folder(settings: Settings, default: Path) -> Path:
+    folder = Path(os.path.abspath(os.path.expanduser(settings.photos))) if settings.photos else default
+    if not folder.is_dir():
+        raise SourceError(f"--photos: {folder} is not a folder.")
+    return folder
+
+
+def _read_folder(folder: Path, settings: Settings) -> tuple[pl.DataFrame, list[str]]:
+    files = list_folder(folder)
+    parts, notes, used_tables = [], [], []
+    for path, table in _tables_inside(files, settings.label):
+        photos, table_notes = photos_of(table, str(path), path.parent, settings)
+        # Kaggle's GTSRB keeps a table of the PPM files that it has replaced.
+        if photos["path"].is_in(files.filter(USED)["path"].implode()).any():
+            parts.append(photos)
+            notes += table_notes
+            used_tables.append(str(path))
+    if not parts:
+        return files, []
+    listed = complete(*parts)
+    described_photos = merge_repeats(listed.filter(USED, pl.col("reason").ne_missing(NO_ROW)), "path")
+    others = files.filter(~pl.col("path").is_in([*described_photos["path"], *used_tables]))
+    others = others.with_columns(reason=pl.when(USED).then(pl.lit(NO_ROW)).otherwise("reason"))
+    unmatched_rows = listed.filter(
+        ~USED, pl.col("path").is_in(used_tables), pl.col("reason") != NOT_A_PICTURE
+    )
+    notes.insert(0, f"Fields come from {some([os.path.relpath(path, folder) for path in used_tables], 3)}.")
+    return complete(described_photos, others, unmatched_rows).sort("path", maintain_order=True), notes
+
+
+def _tables_inside(files: pl.DataFrame, label: str | None) -> list[tuple[Path, pl.DataFrame]]:
+    """A benchmark's own tables, and the topmost ones that have the column which the user asked for.
+
+    Any other table is left alone: it may as well hold old predictions as labels.
+    """
+    others = [Path(path) for path in files.filter(pl.col("reason") == NOT_A_PICTURE)["path"]]
+    paths = [
+        path for path in others if path.suffix.lower() in TABLE_SUFFIXES and path.suffix.lower() != ".txt"
+    ]
+    top = min((len(path.parts) for path in paths), default=0)
+    tables = []
+    for path in paths:
+        of_benchmark = path.name.lower().startswith("gt-") or path.name.lower() in ("train.csv", "test.csv")
+        if of_benchmark or (label and len(path.parts) == top):
+            try:
+                table = read_table(path)
+            except SourceError:
+                if label and len(paths) == 1:
+                    raise
+                continue
+            if is_sign_benchmark(table) or (label and match_field(label, table.columns)):
+                tables.append((path, table))
+    return tables
+
+
+def _read_arrays(source: Any, store: Path) -> pl.DataFrame:
+    images, labels = source if isinstance(source, tuple) and len(source) == 2 else (source, None)
+    if not arrays.is_pixels(images) or not len(images):
+        raise SourceError("Give arrays as `images` or `(images, labels)`, with at least one image.")
+    pictures = arrays.pictures_in(images)
+    fields = pl.DataFrame() if labels is None else described(_fields_of(labels))
+    if labels is not None and len(fields) != len(pictures):
+        raise SourceError(f"There are {count(len(pictures), 'image')} and {count(len(fields), 'label')}.")
+    return complete(pl.DataFrame([pl.Series("path", arrays.store(pictures, store / "arrays")), *fields]))
+
+
+def _fields_of(labels: Sequence[Any] | Any) -> pl.DataFrame:
+    if hasattr(labels, "columns") or isinstance(labels, dict):
+        return _as_table(labels)
+    values = np.asarray(labels, dtype=object)
+    if values.size != len(values):
+        raise SourceError(
+            f"Labels of shape {values.shape} aren't one to an image. For one-hot rows, pass `labels.argmax(1)`."
+        )
+    return as_text(pl.DataFrame({"label": pl.Series(values.ravel().tolist(), strict=False)}))
+
+
+def _as_table(frame: Any) -> pl.DataFrame:
+    if type(frame).__module__.startswith("pandas") and hasattr(frame, "columns"):
+        frame = frame.reset_index() if any(frame.index.names) else frame
+        # Object columns may hold Paths or mixed types, which Arrow refuses.
+        cells = frame.astype(object).where(frame.notna(), None)
+        frame = {
+            str(name): [os.fspath(cell) if isinstance(cell, os.PathLike) else cell for cell in cells[name]]
+            for name in cells
+        }
+    if not isinstance(frame, pl.DataFrame | dict):
+        raise SourceError(
+            f"A {type(frame).__name__} is not a source. Give a path, a DataFrame, or `(images, labels)`."
+        )
+    return as_text(pl.DataFrame(frame, strict=False))

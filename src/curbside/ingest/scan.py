@@ -1,0 +1,71 @@
+"""Opening each new or changed photo once, to learn whether it decodes and what it shows."""
+
+import os
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from curbside.images.signature import inspect_shard
+from curbside.ingest.source import BOX, USED, left_out
+from curbside.progress import Progress
+from curbside.shards import in_parallel, shard_size, sliced
+
+if TYPE_CHECKING:
+    from curbside.catalog.catalog import Catalog
+
+_INSPECTION = {
+    "content": pl.String,
+    "width": pl.Int64,
+    "height": pl.Int64,
+    "signature": pl.Binary,
+    "error": pl.String,
+}
+
+
+def scan(files: pl.DataFrame, catalog: "Catalog | None", progress: Progress) -> pl.DataFrame:
+    """Add `content`, `width`, `height`, `signature` and `fresh` (read just now); mark the files that fail."""
+    paths = files.filter(USED)["path"].unique(maintain_order=True)
+    stamps = pl.DataFrame(
+        map(_stamp, paths), schema={"path": pl.String, "bytes": pl.Int64, "modified": pl.Int64}, orient="row"
+    )
+    known = stamps.join(catalog.known_files(paths), on=stamps.columns) if catalog else stamps.clear()
+    unread = stamps.join(known, on="path", how="anti", maintain_order="left")
+    parts = [pl.DataFrame(schema=_INSPECTION), known.with_columns(fresh=False)]
+    shards = list(sliced(unread, shard_size(unread, 1000)))
+    results = in_parallel(inspect_shard, (shard["path"].to_list() for shard in shards), len(unread))
+    done = 0
+    for inspections, shard in zip(results, shards, strict=True):
+        read = shard.hstack(pl.DataFrame(inspections, schema=_INSPECTION, orient="row"))
+        if catalog:
+            # A failure isn't remembered: its cause, such as a missing permission, may pass.
+            catalog.record_files(read.filter(pl.col("error").is_null()).drop("error"))
+        parts.append(read.with_columns(fresh=True))
+        done += len(shard)
+        progress.advance("Reading photos", done, len(unread))
+    found = pl.concat(parts, how="diagonal").drop("bytes", "modified")
+    files = files.join(found, on="path", how="left", maintain_order="left")
+    return _with_relative_boxes(
+        left_out(files, pl.col("error").is_not_null(), pl.col("error"), "failed").drop("error")
+    )
+
+
+def _stamp(path: str) -> tuple[str, int, int]:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return path, -1, -1  # reading it will name the cause
+    return path, status.st_size, status.st_mtime_ns
+
+
+def _with_relative_boxes(files: pl.DataFrame) -> pl.DataFrame:
+    """Boxes as shares of the photo. One with no area inside the photo becomes null, and is marked `bad_box`."""
+    in_pixels = pl.max_horizontal(BOX) > 1.5
+    x1, y1, x2, y2 = corners = [
+        (pl.col(name) / pl.when(in_pixels).then(pl.col(side)).otherwise(1)).clip(0, 1).fill_nan(None)
+        for name, side in zip(BOX, ["width", "height"] * 2, strict=True)
+    ]
+    valid = (((x2 - x1) * pl.col("width") >= 2) & ((y2 - y1) * pl.col("height") >= 2)).fill_null(False)
+    return files.with_columns(
+        *(pl.when(valid).then(corner).alias(name) for corner, name in zip(corners, BOX, strict=True)),
+        bad_box=USED & ~valid & pl.any_horizontal(pl.col(BOX).is_not_null()),
+    )

@@ -1,0 +1,63 @@
+"""The table of files that every kind of source is read into."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from curbside.errors import DatasetError
+from curbside.names import match_field
+from curbside.progress import some
+
+FIELD = "field:"  # before the name of each of the user's columns, so that none collides with ours
+BOX = ["x1", "y1", "x2", "y2"]
+SCHEMA: dict[str, type[pl.DataType]] = {
+    "path": pl.String,  # absolute
+    "status": pl.String,  # used, skipped or failed
+    "reason": pl.String,  # on a used photo: why it has no fields, should it then lack a label
+    "class_folder": pl.String,
+    "subfolder": pl.String,
+    "given_split": pl.String,
+    **dict.fromkeys(BOX, pl.Float64),  # as given: pixels of the upright photo, or shares of it
+}
+USED = pl.col("status") == "used"
+
+
+@dataclass(frozen=True)
+class Source:
+    """Every file that a source offers: the columns of `SCHEMA`, then the user's fields as text."""
+
+    location: str
+    files: pl.DataFrame
+    notes: Sequence[str] = field(default_factory=list)
+
+
+def complete(*parts: pl.DataFrame) -> pl.DataFrame:
+    """Stack tables that each have some of the columns."""
+    files = pl.concat([pl.DataFrame(schema=SCHEMA), *parts], how="diagonal_relaxed")
+    return files.with_columns(pl.col("status").fill_null("used"))
+
+
+def left_out(
+    files: pl.DataFrame, which: pl.Expr, reason: str | pl.Expr, status: str = "skipped"
+) -> pl.DataFrame:
+    """Stop using some photos. Those that are out already keep their first reason."""
+    chosen = pl.when(USED & which)
+    return files.with_columns(
+        status=chosen.then(pl.lit(status)).otherwise("status"),
+        reason=chosen.then(pl.lit(reason) if isinstance(reason, str) else reason).otherwise("reason"),
+    )
+
+
+def field_names(files: pl.DataFrame) -> list[str]:
+    return [name.removeprefix(FIELD) for name in files.columns if name.startswith(FIELD)]
+
+
+def field_column(files: pl.DataFrame, name: str, option: str) -> str:
+    """The column of the field that the user named in an option."""
+    fields = field_names(files)
+    match = match_field(name, fields)
+    if match is None:
+        known = f"The fields are: {some(fields, 30)}." if fields else "Fields come from a table or --pattern."
+        raise DatasetError(f"{option}: the photos have no field {name!r}. {known}")
+    return FIELD + match

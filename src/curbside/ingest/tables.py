@@ -1,0 +1,150 @@
+"""Reading a table as people save it, into columns of text that stay as typed."""
+
+import csv
+import io
+import re
+from collections import Counter
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+
+from curbside.errors import SourceError
+from curbside.images.decode import SUFFIXES
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".parquet", ".jsonl", ".ndjson")
+PICTURE_SUFFIX = r"\.(?:" + "|".join(suffix[1:] for suffix in SUFFIXES) + ")"
+NAMES_A_PICTURE = rf"""(?i){PICTURE_SUFFIX}(\?\S*)?['"\]|;,\s]*$"""
+_HEAD_ROWS = 100
+
+
+def read_table(path: Path) -> pl.DataFrame:
+    try:
+        match path.suffix.lower():
+            case ".parquet":
+                return as_text(pl.read_parquet(path, glob=False))
+            case ".jsonl" | ".ndjson":
+                return as_text(pl.read_ndjson(_text(path).encode(), infer_schema_length=None))
+            case ".xlsx" | ".xls" | ".ods":
+                return _under_header(_sheet(path), path)
+            case _:
+                return _under_header(_delimited(path), path)
+    except (pl.exceptions.PolarsError, csv.Error) as error:
+        raise SourceError(f"{path} can't be read as a table: {str(error).splitlines()[0]}") from error
+
+
+def as_text(table: pl.DataFrame) -> pl.DataFrame:
+    """Every cell as trimmed text or null, without the empty rows."""
+    columns = [_text_column(column).str.strip_chars().replace("", None) for column in table]
+    return pl.DataFrame(columns).filter(pl.any_horizontal(pl.all().is_not_null())) if columns else table
+
+
+def _text_column(column: pl.Series) -> pl.Series:
+    if column.dtype.is_float():
+        # One missing value makes floats of a column of whole numbers; 2014 is still not "2014.0".
+        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if column.dtype == pl.List(pl.String):
+        return column.list.join("|")
+    if column.dtype.is_nested():
+        wrapped = column.to_frame("value").to_struct(column.name).struct.json_encode()
+        return wrapped.str.strip_prefix('{"value":').str.strip_suffix("}").replace("null", None)
+    if column.dtype in (pl.Object, pl.Binary, pl.Duration):
+        return pl.Series(column.name, [None if cell is None else str(cell) for cell in column], pl.String)
+    return column.cast(pl.String)
+
+
+def _text(path: Path) -> str:
+    from charset_normalizer import from_bytes
+
+    # Only Unicode says what it is. A guessed code page would change names silently.
+    match = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16"], threshold=10).best()
+    if match is None:
+        raise SourceError(f"{path} is not Unicode text. Save it as 'CSV UTF-8' or as xlsx.")
+    return "\n".join(re.split(r"\r\n?", str(match)))
+
+
+def _delimited(path: Path) -> pl.DataFrame:
+    text = re.sub(r"\Asep=.\n", "", _text(path))  # Excel's hint line
+    heads = {
+        separator: [
+            len(row)
+            for row in islice(csv.reader(io.StringIO(text[: 2**20]), delimiter=separator), _HEAD_ROWS)
+            if row
+        ]
+        for separator in "\t,;|"
+    }
+    if not text.strip():
+        return pl.DataFrame()
+
+    def steadiness(separator: str) -> tuple[bool, int, int]:
+        width, rows = Counter(heads[separator]).most_common(1)[0]
+        return width > 1, rows, width
+
+    separator = max(heads, key=steadiness)
+    text = re.sub(rf'(?<={re.escape(separator)}) +(?=")', "", text)  # `a, "b"`, as typed by hand
+    schema = {str(index): pl.String for index in range(max(heads[separator]))}
+    return pl.read_csv(
+        text.encode(), has_header=False, separator=separator, schema=schema, missing_columns="insert"
+    )
+
+
+def _sheet(path: Path) -> pl.DataFrame:
+    """The first sheet that names pictures, or else the largest."""
+    import fastexcel
+
+    try:
+        book = fastexcel.read_excel(path)
+        sheets = [
+            book.load_sheet(name, header_row=None, dtypes="string").to_polars() for name in book.sheet_names
+        ]
+    except fastexcel.FastExcelError as error:
+        raise SourceError(f"{path} can't be read as a spreadsheet: {str(error).splitlines()[0]}") from error
+    naming = [sheet for sheet in sheets if any(cells.str.contains(NAMES_A_PICTURE).any() for cells in sheet)]
+    return naming[0] if naming else max(sheets, key=len)
+
+
+def _under_header(cells: pl.DataFrame, path: Path) -> pl.DataFrame:
+    """Find the header below any titles, and name the columns after it."""
+    cells = as_text(cells)
+    if cells.is_empty():
+        raise SourceError(f"{path} is empty.")
+    cells = cells.select(column.name for column in cells if column.null_count() < len(cells))
+    head = cells.head(_HEAD_ROWS).rows()
+    filled = [sum(cell is not None for cell in row) for row in head]
+    pictured = [
+        at for at, row in enumerate(head) if any(re.search(NAMES_A_PICTURE, cell or "") for cell in row)
+    ]
+    above = range(pictured[0] if pictured else len(head))
+    # A header may lack one name, as that of a saved index.
+    wide_enough = [at for at in above if filled[at] >= max(min(2, cells.width), max(filled) - 1)]
+    if not above or (not wide_enough and max(filled[at] for at in above) == 1):
+        if cells.width > 2:
+            raise SourceError(f"{path} has no header. Add a first row that names the columns.")
+        return cells.slice(len(above)).rename(dict(zip(cells.columns, ["path", "label"], strict=False)))
+    start = wide_enough[0] if wide_enough and not pictured else max(above, key=lambda at: (filled[at], at))
+    header, body = head[start], cells.slice(start + 1)
+    if (
+        header[-1] is None
+        and body[:, -1].null_count() > len(body) / 2
+        and body[:, -1].str.contains(r"^[^#]").any()
+    ):
+        row = next(row for row in body.iter_rows() if row[-1] is not None)
+        raise SourceError(
+            f"{path}: the row starting {row[0]!r} has more cells than the header. Put quotes around text that holds the separator."
+        )
+    names = [name or f"column_{at + 1}" for at, name in enumerate(header)]
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise SourceError(f"{path} has two columns named {repeated[0]!r}. Rename one.")
+    repeats_header = pl.all_horizontal(
+        pl.col(old).eq_missing(name) for old, name in zip(body.columns, header, strict=True)
+    )
+    return body.filter(~repeats_header).rename(dict(zip(body.columns, names, strict=True)))
+
+
+def read_names(path: Path) -> dict[str, str]:
+    """Display names from a table whose first two columns are the class and its name."""
+    table = read_table(path)
+    if table.width < 2:
+        raise SourceError(f"{path} needs two columns: each class, and the name to show for it.")
+    # The header is kept as a row, in case the file has none.
+    return dict([table.columns[:2], *table[:, :2].drop_nulls().iter_rows()])
