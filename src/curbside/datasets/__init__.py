@@ -1,0 +1,1 @@
+"""Labels, groups and the split."""

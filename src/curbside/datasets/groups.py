@@ -1,0 +1,137 @@
+"""Which photos show one physical thing, and so must stay on one side of a split."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from curbside.images.likeness import connected, frame_pairs
+from curbside.images.signature import stack
+from curbside.ingest.folders import LISTING_ID, folder_of, stem_of
+from curbside.ingest.source import FIELD, USED, field_column, field_names, left_out
+from curbside.names import bare, natural_order
+
+_SUFFIX = r"(id|no|nr|number|name|key|url|uuid)?"
+_THING_FIELDS = rf"(listing|advert|advertisement|ad|adv|offer|lot|vin|track|tracklet){_SUFFIX}|(car|vehicle|auto|stock|item|object|group)(id|no|nr|number|uuid)"
+_RECORDING_FIELDS = rf"(drive|sequence|seq|video|clip|trip|recording|scene|session|group){_SUFFIX}"
+# In a table of listings, `drive` is the driven wheels.
+_DRIVEN_WHEELS = r"(?i)^([fra4]wd|4x[24]|front|rear|all|full)\b"
+_BLANKS = ["", "na", "n/a", "nan", "none", "null", "-", "unknown"]
+PLACEHOLDER = "a placeholder: the same picture in unrelated places"
+
+
+@dataclass(frozen=True)
+class Grouping:
+    description: str  # completes "Groups come from …"
+    keys: tuple[pl.Expr, ...] = ()  # photos that share a value of any of these are one group
+    frames: bool = True  # whether photos that have no key are grouped by looks
+
+
+def choose_grouping(photos: pl.DataFrame, chosen: str | None) -> Grouping:
+    """The grouping asked for, or else the best evidence that the labelled, used `photos` hold."""
+    if chosen == "none":
+        return Grouping("nowhere, as asked: only copies stay together", frames=False)
+    if chosen == "folder" and FIELD + chosen not in photos.columns:
+        return Grouping("the folder that holds each photo", (folder_of(pl.col("path")),))
+    if chosen:
+        column = field_column(photos, chosen, "--group")
+        return Grouping(f"the field {column.removeprefix(FIELD)!r}", (pl.col(column),))
+    return (
+        _by_fields(photos)
+        or _by_subfolder(photos)
+        or _by_file_name(photos)
+        or Grouping("near-identical frames (inferred)")
+    )
+
+
+def _by_fields(photos: pl.DataFrame) -> Grouping | None:
+    for pattern in (_THING_FIELDS, _RECORDING_FIELDS):
+        keys = {}
+        for name in filter(lambda name: re.fullmatch(pattern, bare(name)), field_names(photos)):
+            key = pl.when(~pl.col(FIELD + name).str.to_lowercase().is_in(_BLANKS)).then(FIELD + name)
+            values = photos.select(key.drop_nulls().unique()).to_series()
+            wheels = values.str.contains(_DRIVEN_WHEELS).sum() > len(values) / 2
+            if len(values) > 1 and not wheels and not _follows(photos, key, pl.col("label")):
+                keys[name] = key
+        if keys:
+            return Grouping(f"the field {' and '.join(map(repr, keys))} (inferred)", tuple(keys.values()))
+    return None
+
+
+def _by_subfolder(photos: pl.DataFrame) -> Grouping | None:
+    # When the label is a field, the level that looked like classes may be the listings.
+    as_label = _follows(photos, pl.col("class_folder"), pl.col("label"))
+    sorts_by_field = any(
+        _follows(photos, pl.col("class_folder"), pl.col(FIELD + name))
+        and photos[FIELD + name].n_unique() < len(photos) / 30
+        for name in field_names(photos)
+    )
+    levels = ["subfolder"] if as_label or sorts_by_field else ["class_folder", "subfolder"]
+    key = pl.concat_str(levels, separator="/", ignore_nulls=True).replace("", None)
+    if photos.select(key.drop_nulls().n_unique()).item() < (2 if as_label else 3):
+        return None
+    return Grouping("subfolders (inferred)", (_within_source(key),))
+
+
+def _by_file_name(photos: pl.DataFrame) -> Grouping | None:
+    """Names such as `00014_00023_00007` or `8f31c2-3`: an id, then a counter."""
+    key = stem_of(pl.col("path")).str.extract(r"^(.+?)[ _.-]+\(?[A-Za-z]{0,5}\d+\)?$")
+    named = photos.select("label", key=key).drop_nulls()
+    if len(named) < len(photos) / 2 or named["key"].is_duplicated().sum() < len(named) / 4:
+        return None
+    # `IMG_0001` and `audi_17` have a counter too, but what stands before it is no id.
+    per_class = named.group_by("label").agg(pl.col("key").n_unique())["key"]
+    if per_class.to_numpy().mean() < 2.5:
+        return None
+    return Grouping(f"file names, such as {named['key'][0]}… (inferred)", (_within_source(key),))
+
+
+def _follows(photos: pl.DataFrame, first: pl.Expr, second: pl.Expr) -> bool:
+    """Whether two columns say the same thing in other words."""
+    pairs = photos.select(a=first, b=second).unique()
+    return len(pairs) == pairs["a"].n_unique() == pairs["b"].n_unique()
+
+
+def _within_source(key: pl.Expr) -> pl.Expr:
+    """Folder `1` of a separate test set is not folder `1` of the training set, but a long id is the same anywhere."""
+    return pl.when(pl.col("external") & ~key.str.contains(LISTING_ID)).then("test:" + key).otherwise(key)
+
+
+def without_placeholders(files: pl.DataFrame, grouping: Grouping) -> pl.DataFrame:
+    """One "coming soon" picture would chain together every listing that shows it."""
+    recurs = pl.col("label").filter(USED).n_unique().over("picture") >= 3
+    if grouping.keys:
+        files = files.with_columns(key=grouping.keys[0])
+        places = pl.col("key").filter(USED).drop_nulls().n_unique().over("picture")
+        # A car that was listed again repeats its photos too, but under one label and only a few times.
+        recurs |= (places >= 5) | (
+            (places >= 3) & (pl.col("label").filter(USED).n_unique().over("picture") > 1)
+        )
+    return left_out(files, recurs, PLACEHOLDER).drop("key", strict=False)
+
+
+def with_units(photos: pl.DataFrame, grouping: Grouping) -> pl.DataFrame:
+    """Add `group`, and `unit`: what a split keeps together, a connected set of groups and copies."""
+    photos = photos.with_row_index("row")
+    links = [_sharing(photos, key) for key in grouping.keys]
+    if grouping.frames:
+        keyless = photos.filter(pl.all_horizontal(True, *(key.is_null() for key in grouping.keys)))
+        links += [_frames(part) for part in keyless.partition_by("external")]
+    copies = _sharing(photos, pl.col("picture"))
+    return photos.drop("row").with_columns(
+        group=pl.Series(connected(len(photos), *links)),
+        unit=pl.Series(connected(len(photos), *links, copies)),
+    )
+
+
+def _sharing(photos: pl.DataFrame, key: pl.Expr) -> np.ndarray:
+    keyed = photos.select("row", key=key).drop_nulls()
+    return keyed.select("row", first=pl.col("row").first().over("key")).to_numpy().astype(np.int64)
+
+
+def _frames(photos: pl.DataFrame) -> np.ndarray:
+    paths = photos["path"].to_list()
+    photos = photos[sorted(range(len(paths)), key=lambda at: natural_order(paths[at]))]
+    pairs = frame_pairs(stack(photos["signature"].to_list()), photos["label"].rank("dense").to_numpy())
+    return np.asarray(photos["row"].to_numpy()[pairs], np.int64)

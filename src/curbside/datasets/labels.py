@@ -1,0 +1,125 @@
+"""Choosing the label of each photo, and the photos that take part."""
+
+import operator
+import re
+
+import polars as pl
+
+from curbside.errors import DatasetError, SettingsError
+from curbside.ingest.source import FIELD, USED, field_column, field_names, left_out
+from curbside.names import bare, folded, match_field, match_names, natural_order
+from curbside.progress import count, some
+from curbside.settings import Settings
+
+FROM_FOLDERS = "folder"
+_LABEL_NAMES = ("label", "class", "classid", "classname")
+_ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+
+
+def label_field(files: pl.DataFrame, chosen: str | None) -> str:
+    """The field that holds the labels, or `FROM_FOLDERS`."""
+    fields = field_names(files)
+    if chosen is None:
+        return next((name for name in fields if bare(name) in _LABEL_NAMES), FROM_FOLDERS)
+    if chosen == FROM_FOLDERS:
+        return FROM_FOLDERS
+    return field_column(files, chosen, "--label").removeprefix(FIELD)
+
+
+def with_labels(files: pl.DataFrame, field: str) -> tuple[pl.DataFrame, list[str]]:
+    """Add `label`. Spellings that differ only in case or spacing become the commonest of them."""
+    from_folders = field == FROM_FOLDERS and FIELD + field not in files.columns
+    files = files.with_columns(
+        label=pl.col("class_folder" if from_folders else FIELD + field).str.strip_chars()
+    )
+    missing = "not in a class folder" if from_folders else f"no value for {field}"
+    files = left_out(files, pl.col("label").is_null(), pl.col("reason").fill_null(missing))
+    spellings = (
+        files.filter(USED)["label"].value_counts().sort("count", "label", descending=[True, False])["label"]
+    )
+    commonest: dict[str, str] = {}
+    renamed = {name: kept for name in spellings if (kept := commonest.setdefault(folded(name), name)) != name}
+    merged = [f"{name!r} as {kept!r}" for name, kept in renamed.items()]
+    notes = [f"Labels that differ only in case or spacing are one class: {some(merged)}."] if merged else []
+    return files.with_columns(pl.col("label").replace(renamed)), notes
+
+
+def with_known_labels(
+    files: pl.DataFrame, field: str, chosen: str | None, classes: list[str]
+) -> pl.DataFrame:
+    """Label photos that are to be scored, which may lack the training set's field and spell its classes otherwise."""
+    if chosen is None and field == FROM_FOLDERS:
+        field = label_field(files, None)
+    elif (own := match_field(chosen or field, field_names(files))) or chosen:
+        field = own or label_field(files, chosen)
+    else:
+        field = label_field(files, None)
+    files, _ = with_labels(files, field)
+    matches = match_names(files.filter(USED)["label"].unique(), classes)
+    if not matches:
+        found = some(files["label"].drop_nulls().unique().sort().to_list()) or "none"
+        raise DatasetError(
+            f"No photo to score has a known class. Their labels, from {describe(field)}: {found}. "
+            f"The classes: {some(classes)}. Give class folders, or a table with the label's column."
+        )
+    return files.with_columns(pl.col("label").replace(matches))
+
+
+def describe(field: str) -> str:
+    return "folder names" if field == FROM_FOLDERS else f"the field {field!r}"
+
+
+def filtered(files: pl.DataFrame, settings: Settings, lenient: bool = False) -> pl.DataFrame:
+    """Leave out photos that fail a condition. With `lenient`, one on a field that they lack is passed over."""
+    for condition in settings.where:
+        parts = re.fullmatch(r"\s*(.+?)\s*(!=|>=|<=|==?|>|<)\s*(.*?)\s*", condition)
+        if not parts:
+            raise SettingsError(
+                f"--where {condition!r} is not like 'light=day', 'view!=rear,front' or 'year>=2015'."
+            )
+        name, sign, value = parts.groups()
+        if lenient and match_field(name, field_names(files)) is None:
+            continue
+        values = files[field_column(files, name, "--where")]
+        if sign in _ORDERINGS:
+            if not re.fullmatch(r"-?\d+(\.\d+)?", value):
+                raise SettingsError(f"--where {condition!r}: {sign} needs a number.")
+            numbers = pl.col(values.name).cast(pl.Float64, strict=False)
+            passes = _ORDERINGS[sign](numbers, float(value)).fill_null(False)
+        else:
+            wanted = {folded(part) for part in [value, *value.split(",")]}
+            equal = [cell for cell in values.fill_null("").unique() if folded(cell) in wanted]
+            passes = pl.col(values.name).fill_null("").is_in(equal) != (sign == "!=")
+        files = left_out(files, ~passes, f"filtered out by {condition}")
+        if files.filter(USED).is_empty():
+            raise DatasetError(
+                f"No photo passes --where {condition!r}. Its values: {some(values.drop_nulls().unique().sort().to_list())}."
+            )
+    return files
+
+
+def without_rare_classes(files: pl.DataFrame, smallest: int) -> pl.DataFrame:
+    return left_out(
+        files, USED.sum().over("label") < smallest, f"its class has under {count(smallest, 'photo')}"
+    )
+
+
+def classes_of(photos: pl.DataFrame, field: str) -> list[str]:
+    classes = sorted(photos["label"].unique(), key=natural_order)
+    if len(classes) >= 2:
+        return classes
+    problem = (
+        f"Training needs two classes or more, and {describe(field)} gave {count(len(classes), 'class')}."
+    )
+    if field != FROM_FOLDERS:
+        raise DatasetError(problem)
+    if fields := field_names(photos):
+        raise DatasetError(f"{problem} Choose the field to learn with --label: {some(fields, 30)}.")
+    if ids := photos["subfolder"].drop_nulls().unique().sort().to_list():
+        raise DatasetError(
+            f"The folders ({some(ids, 3)}) look like listing ids, not classes. Give a table with a row for each "
+            "listing and --label FIELD, or --label folder if they really are the classes."
+        )
+    raise DatasetError(
+        f"{problem} Put the photos in a folder for each class, or give a table and --label FIELD."
+    )
