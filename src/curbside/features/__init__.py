@@ -1,0 +1,1 @@
+"""Passes over photos whose results are cached by content."""

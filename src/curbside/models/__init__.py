@@ -1,0 +1,1 @@
+"""Networks, stored models and the runtime that runs them."""

@@ -1,0 +1,81 @@
+"""Running an ONNX network on the CPU, without torch."""
+
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from curbside.errors import ModelError
+from curbside.images.decode import Box
+from curbside.images.framing import Picture, frame_shard
+from curbside.shards import cores, in_threads, sliced
+
+_COMPILING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Network:
+    """A graph from uint8 [batch, side, side, 3] to a row of numbers for each photo."""
+
+    file: Path
+    id: str  # keys its cached outputs
+    side: int
+    batch: int
+    _compiled: list[Any] = field(default_factory=list, repr=False, compare=False)
+    _of_thread: threading.local = field(default_factory=threading.local, repr=False, compare=False)
+
+    def stream(
+        self, pictures: Sequence[tuple[Picture, Box]]
+    ) -> Iterator[tuple[np.ndarray, list[str | None]]]:
+        """Outputs and errors, shard by shard and in order."""
+
+        def run_shard(shard: Sequence[tuple[Picture, Box]]) -> tuple[np.ndarray, list[str | None]]:
+            frames, errors = frame_shard(shard, self.side)
+            return self.run(frames), errors
+
+        return in_threads(run_shard, sliced(pictures, 4 * self.batch))
+
+    def run(self, frames: np.ndarray) -> np.ndarray:
+        """Every batch is padded to one size, so that a photo's answer never depends on its company."""
+        if not hasattr(self._of_thread, "request"):
+            self._of_thread.request = self._compile().create_infer_request()
+        request, outputs = self._of_thread.request, []
+        for some in sliced(frames, self.batch):
+            request.get_input_tensor().data[: len(some)] = some
+            request.infer(share_outputs=True)
+            outputs.append(request.get_output_tensor().data[: len(some)].copy())
+        return np.concatenate(outputs)
+
+    def _compile(self) -> Any:
+        with _COMPILING:
+            if not self._compiled:
+                options = {
+                    "NUM_STREAMS": cores(),
+                    "INFERENCE_NUM_THREADS": cores(),
+                    "ENABLE_CPU_PINNING": False,
+                }
+                try:
+                    self._compiled.append(_openvino().compile_model(self.file, "CPU", options))
+                except RuntimeError as error:
+                    raise ModelError(
+                        f"{self.file} is missing or damaged. Copy the model again, or retrain it."
+                    ) from error
+            return self._compiled[0]
+
+
+@cache
+def _openvino() -> Any:
+    # Importing OpenVINO's converter reports to Intel. The package does without it when the import fails.
+    converter = "openvino.tools.ovc"
+    blocked = sys.modules.setdefault(converter, None) is None  # type: ignore[arg-type]
+    try:
+        import openvino
+    finally:
+        if blocked:
+            del sys.modules[converter]
+    return openvino.Core()

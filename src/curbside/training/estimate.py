@@ -1,0 +1,87 @@
+"""Roughly how long a run will take here and how much disk it needs, from a second's worth of trial work."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import torch
+
+from curbside.images.decode import WHOLE
+from curbside.images.signature import inspect_shard
+from curbside.models.compact import FRAME_SIDE
+from curbside.settings import Settings
+from curbside.shards import cores
+from curbside.training.device import fastest_precision
+from curbside.training.loop import Examples, Trainer
+from curbside.training.recipe import choose_method, recipe_for
+
+_CATALOG_BYTES_PER_PHOTO = 900
+# Of the default backbone, a ViT-B/16 at 224 pixels.
+_BACKBONE_BYTES, _BACKBONE_FEATURES, _BACKBONE_TOKENS, _BACKBONE_WEIGHTS = 372e6, 768, 196, 86e6
+
+
+@dataclass(frozen=True)
+class Estimate:
+    method: str
+    seconds: float
+    disk_bytes: float
+
+
+def estimate(photos: pl.DataFrame, classes: list[str], settings: Settings) -> Estimate:
+    """For an empty workspace. `photos` have a `path` and are `external` if they come from a separate test set."""
+    sample, sizes, started = (
+        photos["path"].sample(min(len(photos), 200), seed=0, shuffle=True),
+        [],
+        time.monotonic(),
+    )
+    for path in sample:
+        sizes.append(inspect_shard([path])[0][1:3])
+        if (reading := time.monotonic() - started) > 1:
+            break
+    seconds = 2 * len(photos) * reading / len(sizes) / cores()
+    own = len(photos.filter(external=False))
+    learned = own if own < len(photos) else round(own * (1 - settings.shares[1] / sum(settings.shares)))
+    sized = (
+        pl.DataFrame(sizes, schema={"width": pl.Int64, "height": pl.Int64}, orient="row")
+        .fill_null(strategy="mean")
+        .fill_null(0)
+    )
+    method = choose_method(sized, learned, settings)
+    if method == "backbone":
+        precision = fastest_precision(torch.device("cpu"))
+        tokens, layer = (
+            torch.ones(_BACKBONE_TOKENS, _BACKBONE_FEATURES, dtype=precision),
+            torch.ones(4 * _BACKBONE_FEATURES, _BACKBONE_FEATURES, dtype=precision),
+        )
+        seconds += 20 + len(photos) * _time(lambda: tokens @ layer.T) * _BACKBONE_WEIGHTS / layer.numel()
+        return Estimate(
+            method,
+            seconds,
+            _BACKBONE_BYTES + len(photos) * (_CATALOG_BYTES_PER_PHOTO + 4 * _BACKBONE_FEATURES),
+        )
+    recipe = recipe_for(round(learned * (1 - settings.shares[2] / sum(settings.shares))) or 1, settings)
+    noise = np.random.default_rng(0).integers(
+        256, size=(recipe.batch, FRAME_SIDE, FRAME_SIDE, 3), dtype=np.uint8
+    )
+    trial = Trainer(
+        Examples(noise, np.tile(np.float32(WHOLE), (recipe.batch, 1)), np.zeros(recipe.batch, np.int64)),
+        classes,
+        recipe,
+        settings,
+    )
+    rounds = 1 + (settings.folds if isinstance(settings.folds, int) else 3 if settings.folds else 0)
+    seconds += 10 + rounds * recipe.epochs * learned / recipe.batch * _time(
+        lambda: trial.step(torch.arange(recipe.batch), 1).sum().item()
+    )
+    return Estimate(method, seconds, len(photos) * _CATALOG_BYTES_PER_PHOTO + learned * noise[0].nbytes)
+
+
+def _time(work: Callable[[], object]) -> float:
+    times = []
+    for _ in range(5):
+        started = time.monotonic()
+        work()
+        times.append(time.monotonic() - started)
+    return float(np.median(times))
