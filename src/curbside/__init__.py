@@ -1,0 +1,32 @@
+"""From a messy pile of vehicle or road photos to a classifier whose score can be believed."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from curbside.cli.console import ConsoleProgress
+    from curbside.errors import CurbsideError
+    from curbside.evaluation.predictions import Answers
+    from curbside.progress import Progress
+    from curbside.results import Result
+    from curbside.settings import Settings
+    from curbside.workspace import Workspace
+
+__all__ = ["Answers", "ConsoleProgress", "CurbsideError", "Progress", "Result", "Settings", "Workspace"]
+
+_HOMES = {
+    "Answers": "evaluation.predictions",
+    "ConsoleProgress": "cli.console",
+    "CurbsideError": "errors",
+    "Progress": "progress",
+    "Result": "results",
+    "Settings": "settings",
+    "Workspace": "workspace",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Load on first use, which keeps `curbside --help` and worker processes quick to start."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'curbside' has no attribute {name!r}")
+    return getattr(import_module(f"curbside.{_HOMES[name]}"), name)

@@ -1,0 +1,191 @@
+"""The commands: each a thin layer over the `Workspace` method of its name.
+
+Everything heavy is imported inside them, so that `--help` answers at once.
+"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from curbside.cli.options import (
+    LABEL,
+    SELECTION,
+    SOURCE_HELP,
+    TABLES,
+    TRAINING,
+    ModelName,
+    WorkspaceFolder,
+    parsed,
+    taking,
+)
+from curbside.errors import CurbsideError, SourceError, WorkspaceError
+from curbside.progress import count
+from curbside.settings import DEFAULT_WORKSPACE
+
+if TYPE_CHECKING:
+    from curbside.workspace import Workspace
+
+app = typer.Typer(
+    help="From a messy pile of vehicle or road photos to a classifier whose score can be believed.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP)]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Show labels, groups, counts, time and disk; store nothing.")
+]
+
+
+def main() -> None:
+    app(prog_name="curbside")
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator["Workspace"]:
+    """The workspace, with progress shown, and errors that a user can mend turned into one line."""
+    from curbside.cli.console import ConsoleProgress
+    from curbside.workspace import Workspace
+
+    try:
+        with closing(ConsoleProgress()) as progress:
+            yield Workspace(folder, progress)
+    except BrokenPipeError:
+        raise  # as in `curbside predict … | head`, which Typer ends quietly
+    except (CurbsideError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(1)
+
+
+@app.command()
+def demo(workspace: WorkspaceFolder = DEFAULT_WORKSPACE) -> None:
+    """Try the whole pipeline on drawn road signs, with no download."""
+    from curbside.cli.output import show_result
+
+    with _opened(workspace) as opened:
+        show_result(opened.demo())
+
+
+@app.command()
+@taking(SELECTION | TRAINING | TABLES)
+def run(
+    source: SourceName,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
+    dry_run: DryRun = False,
+    **options: Any,
+) -> None:
+    """Split photos, train a classifier, score it and write its report."""
+    from curbside.cli.output import show_plan, show_result
+
+    with _opened(workspace) as opened:
+        if dry_run:
+            show_plan(opened.plan(source, **parsed(options | {"name": None, "overwrite": None})))
+        else:
+            show_result(opened.run(source, **parsed(options)))
+
+
+@app.command()
+@taking(TABLES)
+def predict(
+    model: ModelName,
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=SOURCE_HELP)],
+    csv: Annotated[
+        Path | None, typer.Option("--csv", metavar="FILE", help="Write here instead of to stdout.")
+    ] = None,
+    top: Annotated[int, typer.Option(metavar="K", help="Give the K likeliest classes.")] = 1,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Give every class's probability.")
+    ] = False,
+    unsure_below: Annotated[
+        float | None, typer.Option(metavar="0..1", help="Mark answers under this confidence as unsure.")
+    ] = None,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
+    **options: Any,
+) -> None:
+    """Classify photos with a saved model."""
+    from curbside.cli.output import write_predictions
+    from curbside.evaluation.predictions import Answers
+
+    with _opened(workspace) as opened:
+        if csv and csv.exists() and not _holds_predictions(csv):
+            raise WorkspaceError(
+                f"{csv} exists and isn't a file of predictions. Choose another --csv, or remove it."
+            )
+        shards = opened.stream(
+            model, *sources, answers=Answers(top, probabilities, unsure_below), **parsed(options)
+        )
+        rows, failed = write_predictions(shards, csv)
+        opened.progress.note(
+            f"Classified {count(rows - failed, 'photo')}."
+            + (f" {count(failed, 'file')} failed: see the error column." if failed else "")
+        )
+        if failed == rows:
+            raise SourceError("No photo could be read.")
+
+
+def _holds_predictions(file: Path) -> bool:
+    """Only an empty file or earlier predictions are replaced: a slip of the tab key mustn't cost the labels."""
+    if not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        return stream.read(27) in (b"", b"path,label,confidence,error")
+
+
+@app.command()
+@taking(SELECTION | TABLES)
+def evaluate(
+    model: ModelName,
+    source: Annotated[
+        str | None,
+        typer.Argument(metavar="[SOURCE]", help="Labelled photos. Default: the model's test split."),
+    ] = None,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
+    **options: Any,
+) -> None:
+    """Score a saved model and write a report."""
+    from curbside.cli.output import show_result
+
+    with _opened(workspace) as opened:
+        show_result(opened.evaluate(model, source, **parsed(options)))
+
+
+@app.command()
+@taking(LABEL | TABLES)
+def add(
+    source: SourceName,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
+    dry_run: DryRun = False,
+    **options: Any,
+) -> None:
+    """Check a source's photos and keep them in the workspace for `train`."""
+    from curbside.cli.output import show_added, show_plan
+
+    with _opened(workspace) as opened:
+        if dry_run:
+            show_plan(opened.plan(source, **parsed(options)))
+        else:
+            show_added(opened.add(source, **parsed(options)))
+
+
+@app.command()
+@taking(SELECTION | TRAINING)
+def train(workspace: WorkspaceFolder = DEFAULT_WORKSPACE, **options: Any) -> None:
+    """Like `run`, on everything that has been added."""
+    from curbside.cli.output import show_result
+
+    with _opened(workspace) as opened:
+        show_result(opened.train(**parsed(options)))
+
+
+@app.command()
+def status(workspace: WorkspaceFolder = DEFAULT_WORKSPACE) -> None:
+    """List the workspace's sources and models."""
+    from curbside.cli.output import show_status
+
+    with _opened(workspace) as opened:
+        show_status(opened.status())

@@ -1,0 +1,118 @@
+"""The options that commands share. Each is named after the setting that it sets."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from curbside.settings import Effort, Method
+
+WorkspaceFolder = Annotated[
+    Path, typer.Option("--workspace", "-w", metavar="DIR", help="The workspace's folder.")
+]
+SOURCE_HELP = "A photo, a folder, a zip or tar archive, or a table of paths."
+ModelName = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A model's folder, or its name in the workspace.")
+]
+
+Options = dict[str, Any]
+
+
+def _panel(title: str, **options: tuple[Any, str | None, str]) -> Options:
+    return {
+        name: Annotated[
+            kind | None,
+            typer.Option(
+                f"--{name.replace('_', '-')}",
+                metavar=metavar,
+                help=help,
+                rich_help_panel=title,
+                show_default=False,
+            ),
+        ]
+        for name, (kind, metavar, help) in options.items()
+    }
+
+
+TABLES = _panel(
+    "Finding photos",
+    photos=(str, "DIR", "Where a table's photos are, if not beside it."),
+    path_column=(str, "FIELD", "The column of paths, where a table has several."),
+    pattern=(str, "TEXT", "Read fields from paths, as in '{brand}/{listing}_*.jpg'."),
+)
+LABEL = _panel("Labels and groups", label=(str, "FIELD", "The field to learn. Default: folder names."))
+SELECTION = LABEL | _panel(
+    "Labels and groups",
+    group=(
+        str,
+        "FIELD",
+        "The field shared by photos of one thing, or 'folder' or 'none'. Default: inferred.",
+    ),
+    where=(list[str], "RULE", "Use only photos with light=day, view!=rear or year>=2015. May be repeated."),
+)
+TRAINING = (
+    _panel(
+        "Labels and groups",
+        min_class_size=(int, "N", "Drop classes with fewer photos."),
+        names=(Path, "FILE", "A table of two columns: each class and the name to show for it."),
+    )
+    | _panel(
+        "Split",
+        test=(str, "SOURCE", "Score on these photos instead of a share of the others."),
+        shares=(str, "A/B/C", "Train, test and validation shares. Default: 70/20/10."),
+        stratify=(list[str], "FIELD", "Also spread this field evenly. May be repeated."),
+        folds=(str, "N|FIELD", "Cross-validate over N folds, or one for each value of a field."),
+    )
+    | _panel(
+        "Training",
+        preset=(str, "NAME|FILE", "cars, roads, signs, gtsrb, or a TOML file of settings."),
+        effort=(Effort, None, "Trade time for accuracy. Default: standard."),
+        seed=(int, "N", "The same seed gives the same result. Default: 0."),
+        name=(str, "NAME", "The model's name. Default: the label's, numbered if taken."),
+        overwrite=(bool, None, "Replace the model of that name."),
+    )
+    | _panel(
+        "Fine control",
+        method=(Method, None, "Default: chosen from the photos' size and number."),
+        balance=(float, "0..1", "From every photo counting equally to every class. Default: 0.5."),
+        epochs=(int, "N", "For the compact network."),
+        backbone=(str, "NAME|DIR", "A Hugging Face image model."),
+        prompt=(str, "TEXT", "Describes a class to the backbone, as in 'a photo of a {} car.'"),
+        penalty=(float, "X", "The head's regularisation. Default: chosen on held-out groups."),
+        device=(str, "NAME", "auto, cpu, cuda or mps, for training the compact network."),
+    )
+)
+
+
+def taking(options: Options) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Show Typer these options in place of a command's `**options`."""
+
+    def extend(command: Callable[..., None]) -> Callable[..., None]:
+        *own, _ = inspect.signature(command).parameters.values()
+        shared = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for name, kind in options.items()
+        ]
+        command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+        return command
+
+    return extend
+
+
+def parsed(options: Options) -> Options:
+    """The options that were given, as the Python API takes them."""
+    given = {name: value for name, value in options.items() if value not in (None, [], ())}
+    if given.get("folds", "").isdigit():
+        given["folds"] = int(given["folds"])
+    if "shares" in given:
+        try:
+            given["shares"] = [float(share) for share in given["shares"].replace(",", "/").split("/")]
+        except ValueError as error:
+            raise typer.BadParameter("give three numbers, as in 70/20/10", param_hint="--shares") from error
+    if "names" in given:
+        from curbside.ingest.tables import read_names
+
+        given["names"] = read_names(given["names"])
+    return given

@@ -1,0 +1,85 @@
+"""Results on stdout."""
+
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+
+import polars as pl
+from typer import echo
+
+from curbside.ingest.source import USED
+from curbside.progress import count, duration
+from curbside.results import Added, Plan, Result, Status
+from curbside.storage import for_spreadsheets, staged
+
+_CLASSES_LISTED = 50
+
+
+def show_result(result: Result) -> None:
+    for finding in result.findings:
+        echo(f"{finding.title}. {finding.text}")
+    accuracy, kind = result.scores.accuracy, "Cross-validated" if result.cross_validated else "Test"
+    echo(
+        f"\n{kind} accuracy {accuracy.value:.2%} (95% interval {accuracy.low:.2%} to {accuracy.high:.2%}) "
+        f"on {count(accuracy.n, 'photo')}; balanced {result.scores.balanced_accuracy.value:.2%}"
+    )
+    echo(f"Model:  {_short(result.model)}\nReport: {_short(result.report)}")
+
+
+def show_plan(plan: Plan) -> None:
+    for name, size in list(plan.class_sizes.items())[:_CLASSES_LISTED]:
+        echo(f"{size:>9,}  {name}")
+    if len(plan.class_sizes) > _CLASSES_LISTED:
+        echo(f"{'':>9}  and {count(len(plan.class_sizes) - _CLASSES_LISTED, 'class')} more")
+    _show_files(plan.files)
+    echo(f"Groups: {plan.groups:,}" if plan.groups else "Groups: found once the photos are read")
+    estimate = plan.estimate
+    echo(
+        f"Method: {estimate.method}\nTime: roughly {duration(estimate.seconds)}\nDisk: roughly {estimate.disk_bytes / 1e6:,.0f} MB"
+    )
+
+
+def show_added(added: Added) -> None:
+    _show_files(added.files)
+    echo(
+        f"New or changed: {added.read:,}\nCopies: {added.copies:,}\nFields: {', '.join(added.fields) or 'none'}"
+    )
+    for path, reason in added.files.filter(status="failed").select("path", "reason").iter_rows():
+        echo(f"Failed: {_short(Path(path))}: {reason}")
+
+
+def show_status(status: Status) -> None:
+    echo("Added:" if status.sources else "Nothing added.")
+    for location, photos in status.sources.items():
+        echo(f"  {location}: {count(photos, 'photo')}")
+    echo("Models:" if status.models else "No models.")
+    for name, description in status.models.items():
+        echo(f"  {name}: {description}")
+
+
+def write_predictions(shards: Iterable[pl.DataFrame], file: Path | None) -> tuple[int, int]:
+    """Write CSV to the file, which appears only when whole, or to stdout. Returns the rows, and those that failed."""
+    rows = failed = 0
+    with ExitStack() as stack:
+        stream = (
+            stack.enter_context(stack.enter_context(staged(file)).open("wb")) if file else sys.stdout.buffer
+        )
+        for shard in shards:
+            stream.write(
+                for_spreadsheets(shard).write_csv(include_header=not rows, float_precision=6).encode()
+            )
+            rows, failed = rows + len(shard), failed + shard["label"].null_count()
+    return rows, failed
+
+
+def _show_files(files: pl.DataFrame) -> None:
+    echo(f"Photos: {len(files.filter(USED)):,}")
+    unused = files.filter(~USED).group_by("status", pl.col("reason").str.split(": ").list.first()).len()
+    for status, reason, number in unused.sort("status", "reason").iter_rows():
+        echo(f"{status.capitalize()}: {number:,} ({reason})")
+
+
+def _short(path: Path) -> str:
+    return os.fspath(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

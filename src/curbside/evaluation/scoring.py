@@ -1,0 +1,130 @@
+"""Scoring a model on labelled photos, by the very steps that `predict` takes on plain files."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from curbside.datasets import groups, labels
+from curbside.datasets.dataset import Dataset
+from curbside.datasets.split import fold_split
+from curbside.errors import DatasetError
+from curbside.features.cache import outputs_of
+from curbside.images.likeness import marks, recognised
+from curbside.images.signature import stack
+from curbside.ingest.copies import with_copies
+from curbside.ingest.source import USED, complete, left_out
+from curbside.metrics import Scores, score
+from curbside.models.model import Model
+from curbside.progress import Progress, count, some
+from curbside.settings import Settings
+from curbside.training.train import train_model
+
+LEARNED = "the model learned from this photo or a copy of it"
+UNKNOWN_CLASS = "the model doesn't know its class"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    photos: pl.DataFrame
+    probabilities: np.ndarray
+    targets: np.ndarray
+    scores: Scores
+
+
+def evaluation_of(photos: pl.DataFrame, probabilities: np.ndarray, dataset: Dataset) -> Evaluation:
+    targets = dataset.targets(photos)
+    return Evaluation(
+        photos, probabilities, targets, score(probabilities, targets, photos["unit"].to_numpy())
+    )
+
+
+def evaluate_test(model: Model, dataset: Dataset, cache: Path, progress: Progress) -> Evaluation:
+    photos = dataset.photos("test")
+    return evaluation_of(
+        photos, model.probabilities(outputs_of(photos, model.network, cache, progress)), dataset
+    )
+
+
+def cross_validate(dataset: Dataset, settings: Settings, cache: Path, progress: Progress) -> Evaluation:
+    """Score each fold with a model that never saw it, and pool the answers."""
+    folds = dataset.photos()["fold"].drop_nulls().unique().sort()
+    scored, answers = [], []
+    for number, fold in enumerate(folds, 1):
+        progress.note(f"Fold {fold} ({number} of {len(folds)})")
+        photos = fold_split(dataset.photos(), fold, settings)
+        learned = set(photos.filter(split="train")["label"])
+        part = replace(dataset, files=photos, classes=[name for name in dataset.classes if name in learned])
+        model, _ = train_model(part, settings, cache, progress)
+        scored.append(part.photos("test"))
+        # A class that only this fold has gets no probability, and so counts as wrong, as it would in use.
+        answers.append(np.zeros((len(scored[-1]), len(dataset.classes)), np.float32))
+        answers[-1][:, np.isin(dataset.classes, part.classes)] = model.probabilities(
+            outputs_of(scored[-1], model.network, cache, progress)
+        )
+    return evaluation_of(pl.concat(scored), np.concatenate(answers), dataset)
+
+
+def own_test_photos(
+    folder: Path, model: Model, workspaces: list[Path], scan: Callable[[pl.DataFrame], pl.DataFrame]
+) -> Dataset:
+    """The model's dataset, less the test photos that have changed or gone since."""
+    dataset = next(
+        filter(None, (Dataset.load(workspace, model.about["dataset"]) for workspace in workspaces)), None
+    )
+    if dataset is None or dataset.photos("test").is_empty():
+        cause = (
+            "isn't in the workspace that trained it"
+            if dataset is None
+            else "was cross-validated, and has no test split"
+        )
+        raise DatasetError(f"{folder} {cause}. Give labelled photos to score it on.")
+    now = scan(complete(dataset.photos("test").select("path"))).select("path", now="content").unique("path")
+    files = dataset.files.join(now, on="path", how="left", maintain_order="left")
+    files = left_out(
+        files,
+        (pl.col("split") == "test") & pl.col("now").ne_missing(pl.col("content")),
+        "changed or gone since the split",
+        "failed",
+    )
+    if files.filter(USED, split="test").is_empty():
+        raise DatasetError(
+            f"The test photos of {folder} have moved or changed, such as {now['path'][0]}. Give their new place as the source."
+        )
+    return replace(dataset, files=files.drop("now"))
+
+
+def unseen_photos(model: Model, scanned: pl.DataFrame, notes: list[str], settings: Settings) -> Dataset:
+    """A dataset that is all test: those of the scanned photos that the model can fairly be scored on."""
+    files = labels.with_known_labels(
+        labels.filtered(scanned, settings), model.label, settings.label, model.classes
+    )
+    unknown = files.filter(USED, ~pl.col("label").is_in(model.classes))["label"].unique().sort().to_list()
+    if unknown:
+        notes = [
+            *notes,
+            f"The model doesn't know {count(len(unknown), 'class')}, left out here: {some(unknown)}.",
+        ]
+    files = with_copies(left_out(files, pl.col("label").is_in(unknown), UNKNOWN_CLASS)).with_columns(
+        external=False
+    )
+    photos = files.filter(USED)
+    grouping = groups.choose_grouping(photos, settings.group)
+    photos = groups.with_units(photos, grouping)
+    seen = recognised(marks(stack(photos["signature"].to_list())), model.learned)
+    photos = left_out(photos, pl.lit(pl.Series(seen)), LEARNED)
+    photos = left_out(
+        photos,
+        (pl.col("reason") == LEARNED).any().over("unit"),
+        "in one group with a photo that the model learned from",
+    )
+    if photos.filter(USED).is_empty():
+        raise DatasetError(
+            f"Nothing is left to score: the model learned from these photos ({seen.sum():,} of {len(seen):,}) or from others of their groups. Give photos that it hasn't seen."
+        )
+    photos = photos.with_columns(split=pl.when(USED).then(pl.lit("test")), fold=pl.lit(None, pl.String))
+    return Dataset(
+        complete(photos, files.filter(~USED)), model.classes, model.label, grouping.description, notes
+    )

@@ -1,0 +1,134 @@
+"""The report: one HTML file that needs no network and runs no script."""
+
+import base64
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from curbside.errors import PhotoError
+from curbside.evaluation.findings import conflicting_copies
+from curbside.evaluation.outcome import Outcome
+from curbside.images.decode import decode, read_file
+from curbside.ingest.source import USED
+from curbside.metrics import ranked
+from curbside.progress import count
+from curbside.report.plots import learning_curve
+from curbside.storage import relative_to
+
+_PICTURES = 12
+_FILES_LISTED = 200
+_THUMBNAIL_SIDE = 280
+
+
+@dataclass(frozen=True)
+class _Card:
+    path: str
+    picture: str | None
+    true_class: int
+    likeliest: list[tuple[int, float]]
+
+
+def render(outcome: Outcome, name: str) -> str:
+    environment = Environment(
+        loader=PackageLoader("curbside.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "count": count,
+        "percent": "{:.1%}".format,
+        "fine": "{:.2%}".format,
+        "number": "{:,}".format,
+    }
+    dataset, test, trained = outcome.dataset, outcome.test, outcome.trained
+    photos = dataset.photos()
+    sides = photos.group_by("split").agg(photos=pl.len(), groups=pl.col("unit").n_unique())
+    conflicts = _with_short_paths(conflicting_copies(dataset, outcome.settings)).head(_FILES_LISTED)
+    return environment.get_template("report.html").render(
+        name=name,
+        outcome=outcome,
+        dataset=dataset,
+        names=outcome.model.display_names,
+        scores=test.scores,
+        sides={side: (size, units) for side, size, units in sides.iter_rows()},
+        class_sizes={
+            (label, side): size for label, side, size in photos.group_by("label", "split").len().iter_rows()
+        },
+        largest_class=photos["label"].value_counts()["count"].max(),
+        fates=_fates(dataset.files),
+        conflicts=[part.select("path", "label").rows() for part in conflicts.partition_by("picture")],
+        curves=[learning_curve(trained.curve, measure, trained.step_name) for measure in ("accuracy", "loss")]
+        if trained
+        else [],
+        confusions=sorted(
+            (cell for cell in test.scores.confusion if cell[0] != cell[1]), key=lambda cell: -cell[2]
+        )[:10],
+        folds=_fold_scores(outcome),
+        mistakes=_cards(outcome, _worst_mistakes(outcome)),
+        samples=_cards(outcome, np.random.default_rng(0).permutation(len(test.photos))[:_PICTURES].tolist()),
+    )
+
+
+def _with_short_paths(files: pl.DataFrame) -> pl.DataFrame:
+    return files.with_columns(relative_to(Path.cwd(), pl.col("path")))
+
+
+def _fates(files: pl.DataFrame) -> list[tuple[str, str, int, list[str]]]:
+    """Status, reason, count and the first files, for those that weren't used."""
+    reason, detail = (pl.col("reason").str.splitn(": ", 2).struct[part] for part in (0, 1))
+    listed = pl.concat_str("path", "(" + detail + ")", separator=" ", ignore_nulls=True)
+    unused = _with_short_paths(files.filter(~USED))
+    fates = unused.group_by("status", reason.alias("kind")).agg(pl.len(), listed.head(_FILES_LISTED))
+    return fates.sort("status", "len", "kind", descending=[False, True, False]).rows()
+
+
+def _fold_scores(outcome: Outcome) -> list[tuple[str, int, float]]:
+    if not (folds := outcome.folds):
+        return []
+    marked = folds.photos.select("fold", right=pl.Series(folds.probabilities.argmax(1) == folds.targets))
+    return marked.group_by("fold", maintain_order=True).agg(pl.len(), pl.col("right").mean()).rows()
+
+
+def _worst_mistakes(outcome: Outcome) -> list[int]:
+    """The surest wrong answers, with no more than two of one confusion so that one track can't fill the page."""
+    test = outcome.test
+    answers = pl.DataFrame(
+        {"true": test.targets, "guess": test.probabilities.argmax(1), "confidence": test.probabilities.max(1)}
+    )
+    wrong = (
+        answers.with_row_index().filter(pl.col("true") != pl.col("guess")).sort("confidence", descending=True)
+    )
+    repeat = pl.int_range(pl.len()).over("true", "guess") >= 2
+    return wrong.sort(repeat, maintain_order=True)["index"].head(_PICTURES).to_list()
+
+
+def _cards(outcome: Outcome, rows: list[int]) -> list[_Card]:
+    test = outcome.test
+    shown = _with_short_paths(test.photos[rows])["path"]
+    return [
+        _Card(
+            path,
+            _thumbnail(test.photos["path"][row]),
+            test.targets[row],
+            [(at, test.probabilities[row, at]) for at in likeliest],
+        )
+        for row, path, likeliest in zip(rows, shown, ranked(test.probabilities[rows], 5), strict=True)
+    ]
+
+
+def _thumbnail(path: str) -> str | None:
+    try:
+        image = decode(read_file(path), _THUMBNAIL_SIDE).image
+    except PhotoError:
+        return None
+    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    image.info.clear()  # no comment or position from the original goes into a file that gets passed around
+    jpeg = io.BytesIO()
+    image.save(jpeg, "JPEG", quality=88)
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()

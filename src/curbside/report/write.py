@@ -1,0 +1,63 @@
+"""A report's folder: the page for people, and its figures and lists for programs."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from curbside.evaluation.outcome import Outcome
+from curbside.evaluation.scoring import Evaluation
+from curbside.ingest.source import USED
+from curbside.report.page import render
+from curbside.storage import for_spreadsheets
+
+PAGE = "report.html"
+
+
+def write_report(outcome: Outcome, name: str, folder: Path) -> None:
+    folder.mkdir()
+    (folder / PAGE).write_text(render(outcome, name), encoding="utf-8")
+    (folder / "metrics.json").write_text(
+        json.dumps(_metrics(outcome), indent=2, ensure_ascii=False), encoding="utf-8"
+    )
+    files = outcome.dataset.files.sort("path", maintain_order=True)
+    split = files.filter(USED).select("path", "split", "label", group="unit", fold="fold")
+    for_spreadsheets(split).write_csv(folder / "split.csv")
+    original = pl.col("path").first().over("picture")
+    copy_of = pl.when(pl.col("picture").is_not_null() & (original != pl.col("path"))).then(original)
+    fates = files.select(
+        "path", "status", pl.when(~USED).then("reason"), "label", "split", duplicate_of=copy_of
+    )
+    for_spreadsheets(fates).write_csv(folder / "files.csv")
+
+
+def _metrics(outcome: Outcome) -> dict[str, Any]:
+    classes, files = outcome.dataset.classes, outcome.dataset.files
+    return {
+        "test": _figures(outcome.test, classes) | {"cross_validated": outcome.cross_validated},
+        "folds": _figures(outcome.folds, classes) if outcome.folds else None,
+        "curve": [asdict(point) for point in outcome.trained.curve] if outcome.trained else None,
+        "files": dict(files["status"].value_counts().sort("status").iter_rows()),
+        "groups_from": outcome.dataset.grouping,
+        "findings": [asdict(finding) for finding in outcome.findings],
+    }
+
+
+def _figures(evaluation: Evaluation, classes: list[str]) -> dict[str, Any]:
+    scores = evaluation.scores
+    headline = {
+        "accuracy": scores.accuracy,
+        "balanced_accuracy": scores.balanced_accuracy,
+        "top5": scores.top5,
+    }
+    return {
+        **{name: score.value for name, score in headline.items()},
+        "n": scores.accuracy.n,
+        "groups": scores.groups,
+        "intervals": {name: [score.low, score.high] for name, score in headline.items()},
+        "calibration_error": scores.calibration_error,
+        "classes": {name: asdict(own) for name, own in zip(classes, scores.per_class, strict=True)},
+        "confusion": [[classes[true], classes[guess], times] for true, guess, times in scores.confusion],
+    }
