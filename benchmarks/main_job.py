@@ -1,0 +1,140 @@
+"""Time `run` and `predict` beside their peers, one whole process at a time, and print a Markdown table.
+
+Usage: main_job.py DATA [--ultralytics PYTHON] [--only signs brands start]. Needs Linux or macOS, and `keras`.
+"""
+
+import argparse
+import csv
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+PEERS = Path(__file__).parent / "peers"
+CURBSIDE = Path(sys.executable).parent / "curbside"
+
+
+@dataclass(frozen=True)
+class Timed:
+    seconds: float
+    gigabytes: float
+    output: str
+
+
+def timed(*command, repeats=1):
+    """The median time, and the peak memory of the largest process."""
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        times.append(time.perf_counter() - started)
+        if status:
+            sys.exit(f"{command} failed")
+    return Timed(
+        statistics.median(times), usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6), output
+    )
+
+
+def row(work, run, accuracy="", comparison=""):
+    print(
+        f"| {work} | {accuracy} | {run.seconds:.2f} s | {run.gigabytes:.2f} GB | {comparison} |", flush=True
+    )
+
+
+def trained(data, workspace, name, *options):
+    run = timed(
+        CURBSIDE,
+        "run",
+        data / "train.csv",
+        "--test",
+        data / "test.csv",
+        "--name",
+        name,
+        "-w",
+        workspace,
+        *options,
+    )
+    test = json.loads((workspace / "reports" / name / "metrics.json").read_text())["test"]
+    return run, "{:.2%} ({:.2%} to {:.2%})".format(test["accuracy"], *test["intervals"]["accuracy"])
+
+
+def signs(data, scratch, arguments):
+    data = data / "gtsrb"
+    epoch = float(timed(sys.executable, PEERS / "keras_epoch.py", data / "train.csv").output)
+    peer = arguments.ultralytics and timed(
+        arguments.ultralytics, PEERS / "ultralytics_predict.py", data / "test", repeats=3
+    )
+    truth = {Path(photo["path"]).name: photo["sign"] for photo in csv.DictReader((data / "test.csv").open())}
+    for effort in ("quick", "standard"):
+        options = ["--label", "sign", "--group", "track", "--preset", "gtsrb", "--effort", effort]
+        run, accuracy = trained(data, scratch / effort, effort, *options)
+        row(f"GTSRB, {effort}", run, accuracy, f"{run.seconds / epoch:.2f} Keras epochs of {epoch:.0f} s")
+        run = timed(CURBSIDE, "predict", effort, data / "test", "-w", scratch / effort, repeats=3)
+        right = sum(
+            truth[Path(photo["path"]).name] == photo["label"]
+            for photo in csv.DictReader(run.output.splitlines())
+        )
+        versus = (
+            f", {peer.seconds / run.seconds:.2f}× Ultralytics' {len(truth) / peer.seconds:,.0f}"
+            if peer
+            else ""
+        )
+        row(
+            "predict with that model",
+            run,
+            f"{right / len(truth):.2%}",
+            f"{len(truth) / run.seconds:,.0f} images/s{versus}",
+        )
+
+
+def brands(data, scratch, arguments):
+    from huggingface_hub import snapshot_download
+
+    from curbside import Settings
+
+    for name in (Settings().backbone, "google/siglip-base-patch16-224"):
+        snapshot_download(name, allow_patterns=["*.json", "*.safetensors", "*.model"])
+    peer = timed(sys.executable, PEERS / "siglip_probe.py", data / "brands")
+    row("brands, the plain SigLIP probe", peer, f"{float(peer.output):.2%}")
+    options = ["--label", "brand", "--preset", "cars"]
+    first, accuracy = trained(data / "brands", scratch / "brands", "first", *options)
+    row("brands", first, accuracy, f"{peer.seconds / first.seconds:.2f}× the probe's speed")
+    second, accuracy = trained(data / "brands", scratch / "brands", "second", *options, "--balance", "1")
+    row(
+        "again, with `--balance 1`",
+        second,
+        accuracy,
+        f"{second.seconds / first.seconds:.1%} of the first run",
+    )
+
+
+def start(data, scratch, arguments):
+    row("`curbside --help`", timed(CURBSIDE, "--help", repeats=9))
+    row("`curbside demo`", timed(CURBSIDE, "demo", "-w", scratch / "demo"))
+
+
+def main():
+    jobs = {job.__name__: job for job in (start, brands, signs)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds gtsrb/ and brands/, each with train.csv and test.csv")
+    parser.add_argument(
+        "--ultralytics", metavar="PYTHON", help="the interpreter of an environment that has it"
+    )
+    parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the workspaces in this new folder")
+    arguments = parser.parse_args()
+    print("| work | test accuracy (95% interval) | time | memory | against the peer |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in arguments.only:
+            jobs[name](arguments.data, arguments.keep or Path(scratch), arguments)
+
+
+if __name__ == "__main__":
+    main()
