@@ -197,7 +197,9 @@ class Workspace:
         if not folder.is_dir():
             with staged(folder) as draft:
                 draw_signs(draft)
-        return self.run(folder, preset="signs", effort="quick", epochs=30, name=self._free_name("drawn-signs"))
+        return self.run(
+            folder, preset="signs", effort="quick", epochs=30, name=self._free_name("drawn-signs")
+        )
 
     def status(self) -> Status:
         models = {

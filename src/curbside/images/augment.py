@@ -74,7 +74,13 @@ class Augmenter:
         light = functional.interpolate(
             patches + 0.6 * self._uniform(size, 1, 1, 1), self._side, mode="bilinear"
         )
-        return (pixels * light.exp() * (1 + 0.12 * self._uniform(size, 3, 1, 1))).clamp_(max=255)
+        pixels = (pixels * light.exp() * (1 + 0.12 * self._uniform(size, 3, 1, 1))).clamp_(max=255)
+        glare = self._uniform(size, 3, 1, 1).abs() * (self._uniform(size, 1, 1, 1) > 0.4)
+        pixels += glare * pixels.mean((1, 2, 3), keepdim=True)
+        gamma = (0.4 * self._uniform(size, 1, 1, 1)).exp()
+        return (
+            pixels.div_(255).add_(1e-3).log_().mul_(gamma).exp_().mul_(255)
+        )  # several times faster than `pow`
 
     def _covered(self, inputs: Tensor) -> Tensor:
         """Stickers and branches."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 
 import numpy as np
+import simplejpeg
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from curbside.errors import PhotoError
@@ -22,6 +23,8 @@ SUFFIXES = (
 
 # Pillow knows more, but some of those (EPS) start other programs, which a scraped file must not do.
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "WEBP", "TIFF", "AVIF", "HEIF")
+_SMALL_JPEG_BYTES, _SMALL_JPEG_PIXELS = 2**15, 2**18
+_METADATA = (b"\xff\xe1", b"\xff\xe2")  # the segments of EXIF, XMP and colour profiles
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -76,6 +79,8 @@ def decode(data: bytes, at_least: int | None = None) -> Decoded:
     """Decode the first frame. With `at_least`, a JPEG may be reduced, keeping both sides at least that long."""
     if not data:
         raise PhotoError("empty file")
+    if small := _decode_small_jpeg(data, at_least):
+        return small
     _set_up_pillow()
     try:
         return _decode(data, at_least)
@@ -97,6 +102,26 @@ def decode(data: bytes, at_least: int | None = None) -> Decoded:
 def from_array(pixels: np.ndarray) -> Decoded:
     """An 8-bit grey, RGB or RGBA array as the decoder would give it."""
     return Decoded(_to_srgb(Image.fromarray(pixels)), (pixels.shape[1], pixels.shape[0]))
+
+
+def _decode_small_jpeg(data: bytes, at_least: int | None) -> Decoded | None:
+    """The same pixels as Pillow's, in half the time: on a sign, Pillow mostly parses the header in Python."""
+    if (
+        len(data) > _SMALL_JPEG_BYTES
+        or not data.startswith(b"\xff\xd8")
+        or any(marker in data for marker in _METADATA)
+    ):
+        return None
+    try:
+        height, width, space, _ = simplejpeg.decode_jpeg_header(data)
+        reducible = at_least and min(width, height) >= 2 * at_least
+        if space != "YCbCr" or reducible or width * height > _SMALL_JPEG_PIXELS:
+            return None
+        return Decoded(
+            Image.frombytes("RGB", (width, height), simplejpeg.decode_jpeg(data).data), (width, height)
+        )
+    except ValueError:
+        return None  # Pillow is more forgiving, and names the cause
 
 
 @cache

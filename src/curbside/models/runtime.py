@@ -38,7 +38,7 @@ class Network:
             frames, errors = frame_shard(shard, self.side)
             return self.run(frames), errors
 
-        return in_threads(run_shard, sliced(pictures, 4 * self.batch))
+        return in_threads(run_shard, sliced(pictures, 8 * self.batch))
 
     def run(self, frames: np.ndarray) -> np.ndarray:
         """Every batch is padded to one size, so that a photo's answer never depends on its company."""

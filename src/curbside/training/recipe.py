@@ -21,15 +21,15 @@ class Recipe:
     filter_rate: float = 0.06
     readout_rate: float = 6e-4
     norm_rate: float = 6e-3
-    smoothing: float = 0.2
+    smoothing: float = 0.3
     # A photo is drawn in proportion to this plus its recent error, so time goes to those still unlearned.
     easy_weight: float = 0.3
 
 
 _RECIPES = {
     "quick": (32, (32, 64, 128), (1, 1, 1), 7),
-    "standard": (32, (48, 96, 192), (1, 1, 1), 24),
-    "best": (40, (64, 128, 256), (1, 1, 1), 50),
+    "standard": (40, (32, 64, 128), (1, 1, 1), 30),
+    "best": (48, (48, 96, 192), (1, 1, 1), 50),
 }
 _EPOCH_SIZE = 20_000  # a smaller set gets more epochs, since it needs nearly as many steps
 _MOST_EXTRA_EPOCHS = 12
