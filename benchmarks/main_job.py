@@ -37,15 +37,11 @@ def timed(*command, repeats=1):
         times.append(time.perf_counter() - started)
         if status:
             sys.exit(f"{command} failed")
-    return Timed(
-        statistics.median(times), usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6), output
-    )
+    return Timed(statistics.median(times), usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6), output)
 
 
 def row(work, run, accuracy="", comparison=""):
-    print(
-        f"| {work} | {accuracy} | {run.seconds:.2f} s | {run.gigabytes:.2f} GB | {comparison} |", flush=True
-    )
+    print(f"| {work} | {accuracy} | {run.seconds:.2f} s | {run.gigabytes:.2f} GB | {comparison} |", flush=True)
 
 
 def trained(data, workspace, name, *options):
@@ -78,14 +74,9 @@ def signs(data, scratch, arguments):
         row(f"GTSRB, {effort}", run, accuracy, f"{run.seconds / epoch:.2f} Keras epochs of {epoch:.0f} s")
         run = timed(CURBSIDE, "predict", effort, data / "test", "-w", scratch / effort, repeats=3)
         right = sum(
-            truth[Path(photo["path"]).name] == photo["label"]
-            for photo in csv.DictReader(run.output.splitlines())
+            truth[Path(photo["path"]).name] == photo["label"] for photo in csv.DictReader(run.output.splitlines())
         )
-        versus = (
-            f", {peer.seconds / run.seconds:.2f}× Ultralytics' {len(truth) / peer.seconds:,.0f}"
-            if peer
-            else ""
-        )
+        versus = f", {peer.seconds / run.seconds:.2f}× Ultralytics' {len(truth) / peer.seconds:,.0f}" if peer else ""
         row(
             "predict with that model",
             run,
@@ -124,9 +115,7 @@ def main():
     jobs = {job.__name__: job for job in (start, brands, signs)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds gtsrb/ and brands/, each with train.csv and test.csv")
-    parser.add_argument(
-        "--ultralytics", metavar="PYTHON", help="the interpreter of an environment that has it"
-    )
+    parser.add_argument("--ultralytics", metavar="PYTHON", help="the interpreter of an environment that has it")
     parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the workspaces in this new folder")
     arguments = parser.parse_args()

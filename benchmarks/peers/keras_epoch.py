@@ -19,9 +19,7 @@ def main(table):
     from keras import layers
 
     rows = list(csv.DictReader(table.open()))
-    images = np.stack([Image.open(table.parent / row["path"]).resize((50, 50)) for row in rows]) / np.float32(
-        255
-    )
+    images = np.stack([Image.open(table.parent / row["path"]).resize((50, 50)) for row in rows]) / np.float32(255)
     signs = np.array([int(row["sign"]) for row in rows])
     network = keras.Sequential([keras.Input((50, 50, 3))])
     for filters in (32, 64, 128):

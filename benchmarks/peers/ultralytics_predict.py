@@ -22,14 +22,7 @@ def main(folder):
         classify_transforms(32),
     )
     model.model = classifier
-    print(
-        len(
-            [
-                result.probs.top1
-                for result in model.predict(folder, imgsz=32, batch=256, stream=True, verbose=False)
-            ]
-        )
-    )
+    print(len([result.probs.top1 for result in model.predict(folder, imgsz=32, batch=256, stream=True, verbose=False)]))
 
 
 if __name__ == "__main__":

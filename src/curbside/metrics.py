@@ -34,9 +34,7 @@ class Scores:
     groups: int
     calibration_error: float
     per_class: list[ClassScores]
-    confusion: list[
-        tuple[int, int, int]
-    ]  # true class, predicted class and count, for the cells that aren't empty
+    confusion: list[tuple[int, int, int]]  # true class, predicted class and count, for the cells that aren't empty
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -67,9 +65,7 @@ def score(probabilities: np.ndarray, targets: np.ndarray, groups: np.ndarray) ->
         recalls = hits / actual
     # As many plain photos as would leave the same doubt as a mean over classes of these sizes.
     scored = actual[0] > 0
-    even_photos, even_groups = (
-        scored.sum() ** 2 / (1 / sizes[scored]).sum() for sizes in (actual[0], actual_groups)
-    )
+    even_photos, even_groups = (scored.sum() ** 2 / (1 / sizes[scored]).sum() for sizes in (actual[0], actual_groups))
     cells, counts = np.unique(targets * classes + guesses, return_counts=True)
     return Scores(
         accuracy=_score(hits.sum(1) / everything, len(targets), group_count),
@@ -85,9 +81,7 @@ def score(probabilities: np.ndarray, targets: np.ndarray, groups: np.ndarray) ->
             )
             for at in range(classes)
         ],
-        confusion=[
-            (int(cell // classes), int(cell % classes), int(n)) for cell, n in zip(cells, counts, strict=True)
-        ],
+        confusion=[(int(cell // classes), int(cell % classes), int(n)) for cell, n in zip(cells, counts, strict=True)],
     )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 def folded(name: str) -> str:
     """The same for `BMW`, `bmw` and `BMW `, and for both Unicode spellings of `Škoda`."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def bare(name: str) -> str:
@@ -47,6 +47,4 @@ def match_field(name: str, fields: Iterable[str]) -> str | None:
 def natural_order(name: str) -> list[tuple[int, int | str]]:
     """A sort key under which `2` comes before `10`."""
     parts = re.findall(r"[0-9]+|[^0-9]+", folded(name))
-    return [(0, int(part)) if part.isascii() and part.isdigit() else (1, part) for part in parts] + [
-        (2, name)
-    ]
+    return [(0, int(part)) if part.isascii() and part.isdigit() else (1, part) for part in parts] + [(2, name)]

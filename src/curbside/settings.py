@@ -71,7 +71,7 @@ class Settings:
         given = _read_preset(preset) if preset else {}
         given |= {name: value for name, value in options.items() if value is not None}
         known = {setting.name: setting.type for setting in fields(cls)}
-        values = {}
+        values: dict[str, Any] = {}
         for typed, value in given.items():
             name = match_field(typed, known)
             if name is None:

@@ -83,9 +83,7 @@ class Workspace:
             draft = self._draft(read_source(source, chosen, Path(scratch)), test, chosen, Path(scratch))
             sizes = draft.class_sizes()
             costs = estimate(draft.files.filter(USED), list(sizes), chosen)
-        return Plan(
-            draft.files.select("path", "status", "reason", "label"), sizes, draft.named_groups(), costs
-        )
+        return Plan(draft.files.select("path", "status", "reason", "label"), sizes, draft.named_groups(), costs)
 
     def add(self, source: SourceLike, **settings: Any) -> Added:
         """Remember a source for `train`. Adding it again reads only the files that are new or changed."""
@@ -118,9 +116,7 @@ class Workspace:
         self._check_name(name, overwrite)
         if not (sources := self._sources()):
             raise WorkspaceError(f"Nothing has been added to {self.root}. Use `add` first, or `run`.")
-        files = complete(*(source.files for source in sources)).unique(
-            "path", keep="last", maintain_order=True
-        )
+        files = complete(*(source.files for source in sources)).unique("path", keep="last", maintain_order=True)
         added = Source(str(self.root), files, [note for source in sources for note in source.notes])
         return self._train(self._draft(added, test, chosen, self.root), chosen, name, overwrite)
 
@@ -134,9 +130,7 @@ class Workspace:
         **settings: Any,
     ) -> pl.DataFrame:
         """A row for every picture: `path`, `label`, `confidence`, `error`, `name`, and the columns asked for."""
-        return pl.concat(
-            self.stream(model, *sources, answers=Answers(top, probabilities, unsure_below), **settings)
-        )
+        return pl.concat(self.stream(model, *sources, answers=Answers(top, probabilities, unsure_below), **settings))
 
     def stream(
         self, model: PathLike, *sources: SourceLike, answers: Answers | None = None, **settings: Any
@@ -151,18 +145,14 @@ class Workspace:
             raise SourceError("Give at least one source to predict on.")
         # All are listed first, so that a mistyped last source fails before the work and not after it.
         listed = [
-            arrays.pictures_in(source)
-            if arrays.is_pixels(source)
-            else read_source(source, chosen, self.root).files
+            arrays.pictures_in(source) if arrays.is_pixels(source) else read_source(source, chosen, self.root).files
             for source in sources
         ]
         sizes = [len(source if isinstance(source, list) else source.filter(USED)) for source in listed]
         done = 0
         for source in listed:
             if isinstance(source, list):
-                shards = predictions(
-                    loaded, pl.int_range(len(source), eager=True).cast(pl.String), answers, source
-                )
+                shards = predictions(loaded, pl.int_range(len(source), eager=True).cast(pl.String), answers, source)
             else:
                 shards = predictions(loaded, source.filter(USED)["path"], answers)
                 if len(failed := source.filter(status="failed")):
@@ -197,9 +187,7 @@ class Workspace:
         if not folder.is_dir():
             with staged(folder) as draft:
                 draw_signs(draft)
-        return self.run(
-            folder, preset="signs", effort="quick", epochs=30, name=self._free_name("drawn-signs")
-        )
+        return self.run(folder, preset="signs", effort="quick", epochs=30, name=self._free_name("drawn-signs"))
 
     def status(self) -> Status:
         models = {
@@ -215,9 +203,7 @@ class Workspace:
         return Catalog(self.root)
 
     def _sources(self) -> list[Source]:
-        return (
-            [Source(*row) for row in self._catalog.sources()] if (self.root / CATALOG_FILE).exists() else []
-        )
+        return [Source(*row) for row in self._catalog.sources()] if (self.root / CATALOG_FILE).exists() else []
 
     def _scan(self, files: pl.DataFrame) -> pl.DataFrame:
         files = scan(files, self._catalog, self.progress)
@@ -250,9 +236,7 @@ class Workspace:
         outcome = train_and_score(dataset, settings, self._cache, self.progress)
         with self._catalog.writing:
             self._check_name(name, overwrite)
-            name = name or self._free_name(
-                "model" if draft.label == "folder" else re.sub(r"\W+", "-", draft.label)
-            )
+            name = name or self._free_name("model" if draft.label == "folder" else re.sub(r"\W+", "-", draft.label))
             dataset.save(self.root)
             result = self._report(outcome, name, self.root / "models" / name)
             # Last, because a model's folder is what says that the run finished and its name is taken.
@@ -274,16 +258,12 @@ class Workspace:
         if not re.fullmatch(r"\w[\w .+=,()-]{0,99}", name):
             raise WorkspaceError(f"{name!r} can't name a folder. Use letters, digits, spaces and - _ . only.")
         if not overwrite and (self.root / "models" / name).exists():
-            raise WorkspaceError(
-                f"{self.root / 'models' / name} exists. Choose another --name, or add --overwrite."
-            )
+            raise WorkspaceError(f"{self.root / 'models' / name} exists. Choose another --name, or add --overwrite.")
 
     def _free_name(self, stem: str) -> str:
         names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
         return next(
-            name
-            for name in names
-            if not any((self.root / kind / name).exists() for kind in ("models", "reports"))
+            name for name in names if not any((self.root / kind / name).exists() for kind in ("models", "reports"))
         )
 
     def _model_folder(self, model: PathLike) -> Path:
@@ -291,8 +271,7 @@ class Workspace:
             if (folder / MANIFEST).is_file():
                 return folder
         known = (
-            some([manifest.parent.name for manifest in sorted(self.root.glob(f"models/[!.]*/{MANIFEST}"))])
-            or "none"
+            some([manifest.parent.name for manifest in sorted(self.root.glob(f"models/[!.]*/{MANIFEST}"))]) or "none"
         )
         raise ModelError(
             f"{os.fspath(model)} is neither a model's folder nor a model in {self.root}, which has: {known}."

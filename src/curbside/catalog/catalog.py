@@ -30,9 +30,7 @@ class Catalog:
         self._engine = sa.create_engine(url, connect_args={"timeout": 600}, poolclass=sa.NullPool)
         # Python's driver would begin a transaction only at the first INSERT, leaving migrations outside it.
         sa.event.listen(self._engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
-        self.writing = FileLock(
-            root / ".lock"
-        )  # re-entrant: hold it across a read and the write that follows
+        self.writing = FileLock(root / ".lock")  # re-entrant: hold it across a read and the write that follows
         self._migrate()
 
     def known_files(self, paths: pl.Series) -> pl.DataFrame:
@@ -47,9 +45,7 @@ class Catalog:
     def record_files(self, files: pl.DataFrame) -> None:
         with self._transaction() as connection:
             for some in sliced(self._stored(files), _PARAMETERS_PER_QUERY):
-                connection.execute(
-                    sa.delete(schema.files).where(schema.files.c.path.in_(some["path"].to_list()))
-                )
+                connection.execute(sa.delete(schema.files).where(schema.files.c.path.in_(some["path"].to_list())))
                 _insert(connection, schema.files, some)
 
     def record_source(self, location: str, photos: pl.DataFrame, notes: Sequence[str]) -> None:
@@ -58,9 +54,7 @@ class Catalog:
         location = self._stored(pl.DataFrame({"path": [location]})).item()
         packed = pl.struct(fields).struct.json_encode() if fields else pl.lit(None, pl.String)
         with self._transaction() as connection:
-            source = connection.scalar(
-                sa.select(schema.sources.c.id).where(schema.sources.c.location == location)
-            )
+            source = connection.scalar(sa.select(schema.sources.c.id).where(schema.sources.c.location == location))
             connection.execute(sa.delete(schema.photos).where(schema.photos.c.source == source))
             connection.execute(sa.delete(schema.sources).where(schema.sources.c.id == source))
             row = {
@@ -69,9 +63,7 @@ class Catalog:
                 "field_names": json.dumps(fields),
                 "notes": json.dumps(notes),
             }
-            source = connection.execute(
-                sa.insert(schema.sources).returning(schema.sources.c.id), row
-            ).scalar_one()
+            source = connection.execute(sa.insert(schema.sources).returning(schema.sources.c.id), row).scalar_one()
             _insert(
                 connection,
                 schema.photos,
@@ -80,12 +72,8 @@ class Catalog:
 
     def sources(self) -> Iterator[tuple[str, pl.DataFrame, list[str]]]:
         """The location, photos and notes of each source, in the order of adding."""
-        for source, location, field_names, notes in self._read(
-            sa.select(schema.sources).order_by("id")
-        ).rows():
-            photos = self._read(
-                sa.select(schema.photos).where(schema.photos.c.source == source).order_by("id")
-            )
+        for source, location, field_names, notes in self._read(sa.select(schema.sources).order_by("id")).rows():
+            photos = self._read(sa.select(schema.photos).where(schema.photos.c.source == source).order_by("id"))
             if fields := json.loads(field_names):
                 unpacked = pl.col("fields").str.json_decode(pl.Struct(dict.fromkeys(fields, pl.String)))
                 photos = photos.with_columns(unpacked.struct.unnest())
@@ -110,9 +98,7 @@ class Catalog:
             try:
                 command.upgrade(config, "head")
             except CommandError as error:
-                raise WorkspaceError(
-                    f"{self._root} was written by a newer Curbside. Upgrade to open it."
-                ) from error
+                raise WorkspaceError(f"{self._root} was written by a newer Curbside. Upgrade to open it.") from error
 
     @contextmanager
     def _connection(self) -> Iterator[sa.Connection]:

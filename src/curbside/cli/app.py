@@ -37,12 +37,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP)]
-DryRun = Annotated[
-    bool, typer.Option("--dry-run", help="Show labels, groups, counts, time and disk; store nothing.")
-]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show labels, groups, counts, time and disk; store nothing.")]
 
 
 def main() -> None:
+    # A class name that the terminal can't show is no reason to lose the result.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="curbside")
 
 
@@ -94,13 +94,9 @@ def run(
 def predict(
     model: ModelName,
     sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=SOURCE_HELP)],
-    csv: Annotated[
-        Path | None, typer.Option("--csv", metavar="FILE", help="Write here instead of to stdout.")
-    ] = None,
+    csv: Annotated[Path | None, typer.Option("--csv", metavar="FILE", help="Write here instead of to stdout.")] = None,
     top: Annotated[int, typer.Option(metavar="K", help="Give the K likeliest classes.")] = 1,
-    probabilities: Annotated[
-        bool, typer.Option("--probabilities", help="Give every class's probability.")
-    ] = False,
+    probabilities: Annotated[bool, typer.Option("--probabilities", help="Give every class's probability.")] = False,
     unsure_below: Annotated[
         float | None, typer.Option(metavar="0..1", help="Mark answers under this confidence as unsure.")
     ] = None,
@@ -113,12 +109,8 @@ def predict(
 
     with _opened(workspace) as opened:
         if csv and csv.exists() and not _holds_predictions(csv):
-            raise WorkspaceError(
-                f"{csv} exists and isn't a file of predictions. Choose another --csv, or remove it."
-            )
-        shards = opened.stream(
-            model, *sources, answers=Answers(top, probabilities, unsure_below), **parsed(options)
-        )
+            raise WorkspaceError(f"{csv} exists and isn't a file of predictions. Choose another --csv, or remove it.")
+        shards = opened.stream(model, *sources, answers=Answers(top, probabilities, unsure_below), **parsed(options))
         rows, failed = write_predictions(shards, csv)
         opened.progress.note(
             f"Classified {count(rows - failed, 'photo')}."

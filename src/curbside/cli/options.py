@@ -9,13 +9,9 @@ import typer
 
 from curbside.settings import Effort, Method
 
-WorkspaceFolder = Annotated[
-    Path, typer.Option("--workspace", "-w", metavar="DIR", help="The workspace's folder.")
-]
+WorkspaceFolder = Annotated[Path, typer.Option("--workspace", "-w", metavar="DIR", help="The workspace's folder.")]
 SOURCE_HELP = "A photo, a folder, a zip or tar archive, or a table of paths."
-ModelName = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A model's folder, or its name in the workspace.")
-]
+ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder, or its name in the workspace.")]
 
 Options = dict[str, Any]
 

@@ -37,15 +37,14 @@ def show_plan(plan: Plan) -> None:
     echo(f"Groups: {plan.groups:,}" if plan.groups else "Groups: found once the photos are read")
     estimate = plan.estimate
     echo(
-        f"Method: {estimate.method}\nTime: roughly {duration(estimate.seconds)}\nDisk: roughly {estimate.disk_bytes / 1e6:,.0f} MB"
+        f"Method: {estimate.method}\nTime: roughly {duration(estimate.seconds)}\nDisk: "
+        f"roughly {estimate.disk_bytes / 1e6:,.0f} MB"
     )
 
 
 def show_added(added: Added) -> None:
     _show_files(added.files)
-    echo(
-        f"New or changed: {added.read:,}\nCopies: {added.copies:,}\nFields: {', '.join(added.fields) or 'none'}"
-    )
+    echo(f"New or changed: {added.read:,}\nCopies: {added.copies:,}\nFields: {', '.join(added.fields) or 'none'}")
     for path, reason in added.files.filter(status="failed").select("path", "reason").iter_rows():
         echo(f"Failed: {_short(Path(path))}: {reason}")
 
@@ -63,13 +62,9 @@ def write_predictions(shards: Iterable[pl.DataFrame], file: Path | None) -> tupl
     """Write CSV to the file, which appears only when whole, or to stdout. Returns the rows, and those that failed."""
     rows = failed = 0
     with ExitStack() as stack:
-        stream = (
-            stack.enter_context(stack.enter_context(staged(file)).open("wb")) if file else sys.stdout.buffer
-        )
+        stream = stack.enter_context(stack.enter_context(staged(file)).open("wb")) if file else sys.stdout.buffer
         for shard in shards:
-            stream.write(
-                for_spreadsheets(shard).write_csv(include_header=not rows, float_precision=6).encode()
-            )
+            stream.write(for_spreadsheets(shard).write_csv(include_header=not rows, float_precision=6).encode())
             rows, failed = rows + len(shard), failed + shard["label"].null_count()
     return rows, failed
 

@@ -34,16 +34,13 @@ class Draft:
     def named_groups(self) -> int | None:
         if not self.grouping.keys:
             return None
-        return int(
-            self.files.filter(USED, external=False)
-            .select(self.grouping.keys[0].drop_nulls().n_unique())
-            .item()
-        )
+        return int(self.files.filter(USED, external=False).select(self.grouping.keys[0].drop_nulls().n_unique()).item())
 
     def choices(self) -> list[str]:
         sizes = self.class_sizes()
         return [
-            f"Labels come from {labels.describe(self.label)}: {count(sum(sizes.values()), 'photo')} in {count(len(sizes), 'class')} ({some(list(sizes), 5)}).",
+            f"Labels come from {labels.describe(self.label)}: "
+            f"{count(sum(sizes.values()), 'photo')} in {count(len(sizes), 'class')} ({some(list(sizes), 5)}).",
             f"Groups come from {self.grouping.description}.",
         ]
 
@@ -60,13 +57,9 @@ def draft_dataset(source: Source, test: Source | None, settings: Settings) -> Dr
     if sides := files.filter(USED)["given_split"].drop_nulls().unique().sort().to_list():
         notes.append(f"Your own split ({', '.join(sides)}) is kept.")
     if test:
-        held = labels.with_known_labels(
-            labels.filtered(test.files, settings, lenient=True), label, None, classes
-        )
+        held = labels.with_known_labels(labels.filtered(test.files, settings, lenient=True), label, None, classes)
         spelled_alike = {
-            FIELD + name: FIELD + own
-            for name in field_names(held)
-            if (own := match_field(name, field_names(files)))
+            FIELD + name: FIELD + own for name in field_names(held) if (own := match_field(name, field_names(files)))
         }
         held = held.rename(spelled_alike).with_columns(external=True, given_split=pl.lit("test"))
         files = complete(left_out(files, pl.col("given_split") == "test", "replaced by --test"), held)
@@ -78,9 +71,7 @@ def scheme_of(draft: Draft, settings: Settings) -> str:
     """Names a way of splitting. Runs that share one keep every photo where it was first placed, whatever the seed."""
     sides = sorted(draft.files.filter(USED)["given_split"].drop_nulls().unique())
     shares = [share / sum(settings.shares) for share in settings.shares]
-    return fingerprint(
-        draft.label, settings.group, list(settings.stratify), shares, sides, bool(settings.folds)
-    )
+    return fingerprint(draft.label, settings.group, list(settings.stratify), shares, sides, bool(settings.folds))
 
 
 def with_pictures_compared(draft: Draft, scanned: pl.DataFrame) -> Draft:
@@ -89,9 +80,7 @@ def with_pictures_compared(draft: Draft, scanned: pl.DataFrame) -> Draft:
     own, held = (set(files.filter(USED, external=side)["picture"]) for side in (False, True))
     if not held or len(own & held) < 0.95 * len(own):
         return replace(draft, files=files)
-    files = files.filter(
-        ~(pl.col("external") & pl.col("path").is_in(files.filter(external=False)["path"].implode()))
-    )
+    files = files.filter(~(pl.col("external") & pl.col("path").is_in(files.filter(external=False)["path"].implode())))
     files = left_out(
         files,
         pl.col("external") & pl.col("picture").is_in(list(own)),
@@ -104,9 +93,7 @@ def with_pictures_compared(draft: Draft, scanned: pl.DataFrame) -> Draft:
 
 def freeze(draft: Draft, placements: pl.DataFrame, settings: Settings) -> Dataset:
     files = groups.without_placeholders(draft.files, draft.grouping)
-    files = files.join(
-        placements.rename({"split": "placed"}), on="content", how="left", maintain_order="left"
-    )
+    files = files.join(placements.rename({"split": "placed"}), on="content", how="left", maintain_order="left")
     if files.filter(USED).is_empty():
         first = files.filter(status="failed").vstack(files).row(0, named=True)
         raise DatasetError(f"None of the photos can be used. The first, {first['path']}: {first['reason']}.")

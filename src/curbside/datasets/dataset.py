@@ -25,11 +25,7 @@ class Dataset:
         return self.files.filter(USED, pl.col("split").is_in(splits) if splits else True)
 
     def targets(self, photos: pl.DataFrame) -> np.ndarray:
-        return (
-            photos["label"]
-            .replace_strict(self.classes, range(len(self.classes)), return_dtype=pl.Int64)
-            .to_numpy()
-        )
+        return photos["label"].replace_strict(self.classes, range(len(self.classes)), return_dtype=pl.Int64).to_numpy()
 
     def summary(self) -> str:
         sides = [(side, self.photos(side)) for side in ("train", "validation", "test")]
@@ -42,9 +38,7 @@ class Dataset:
 
     @cached_property
     def id(self) -> str:
-        return fingerprint(
-            self.files.select("path", "status", "content", "label", "split", "unit", "fold").write_csv()
-        )
+        return fingerprint(self.files.select("path", "status", "content", "label", "split", "unit", "fold").write_csv())
 
     def save(self, workspace: Path) -> None:
         facts = {

@@ -13,7 +13,10 @@ from curbside.ingest.source import FIELD, USED, field_column, field_names, left_
 from curbside.names import bare, natural_order
 
 _SUFFIX = r"(id|no|nr|number|name|key|url|uuid)?"
-_THING_FIELDS = rf"(listing|advert|advertisement|ad|adv|offer|lot|vin|track|tracklet){_SUFFIX}|(car|vehicle|auto|stock|item|object|group)(id|no|nr|number|uuid)"
+_THING_FIELDS = (
+    rf"(listing|advert|advertisement|ad|adv|offer|lot|vin|track|tracklet){_SUFFIX}"
+    r"|(car|vehicle|auto|stock|item|object|group)(id|no|nr|number|uuid)"
+)
 _RECORDING_FIELDS = rf"(drive|sequence|seq|video|clip|trip|recording|scene|session|group){_SUFFIX}"
 # In a table of listings, `drive` is the driven wheels.
 _DRIVEN_WHEELS = r"(?i)^([fra4]wd|4x[24]|front|rear|all|full)\b"
@@ -105,9 +108,7 @@ def without_placeholders(files: pl.DataFrame, grouping: Grouping) -> pl.DataFram
         files = files.with_columns(key=grouping.keys[0])
         places = pl.col("key").filter(USED).drop_nulls().n_unique().over("picture")
         # A car that was listed again repeats its photos too, but under one label and only a few times.
-        recurs |= (places >= 5) | (
-            (places >= 3) & (pl.col("label").filter(USED).n_unique().over("picture") > 1)
-        )
+        recurs |= (places >= 5) | ((places >= 3) & (pl.col("label").filter(USED).n_unique().over("picture") > 1))
     return left_out(files, recurs, PLACEHOLDER).drop("key", strict=False)
 
 

@@ -29,14 +29,10 @@ def label_field(files: pl.DataFrame, chosen: str | None) -> str:
 def with_labels(files: pl.DataFrame, field: str) -> tuple[pl.DataFrame, list[str]]:
     """Add `label`. Spellings that differ only in case or spacing become the commonest of them."""
     from_folders = field == FROM_FOLDERS and FIELD + field not in files.columns
-    files = files.with_columns(
-        label=pl.col("class_folder" if from_folders else FIELD + field).str.strip_chars()
-    )
+    files = files.with_columns(label=pl.col("class_folder" if from_folders else FIELD + field).str.strip_chars())
     missing = "not in a class folder" if from_folders else f"no value for {field}"
     files = left_out(files, pl.col("label").is_null(), pl.col("reason").fill_null(missing))
-    spellings = (
-        files.filter(USED)["label"].value_counts().sort("count", "label", descending=[True, False])["label"]
-    )
+    spellings = files.filter(USED)["label"].value_counts().sort("count", "label", descending=[True, False])["label"]
     commonest: dict[str, str] = {}
     renamed = {name: kept for name in spellings if (kept := commonest.setdefault(folded(name), name)) != name}
     merged = [f"{name!r} as {kept!r}" for name, kept in renamed.items()]
@@ -44,9 +40,7 @@ def with_labels(files: pl.DataFrame, field: str) -> tuple[pl.DataFrame, list[str
     return files.with_columns(pl.col("label").replace(renamed)), notes
 
 
-def with_known_labels(
-    files: pl.DataFrame, field: str, chosen: str | None, classes: list[str]
-) -> pl.DataFrame:
+def with_known_labels(files: pl.DataFrame, field: str, chosen: str | None, classes: list[str]) -> pl.DataFrame:
     """Label photos that are to be scored, which may lack the training set's field and spell its classes otherwise."""
     if chosen is None and field == FROM_FOLDERS:
         field = label_field(files, None)
@@ -74,9 +68,7 @@ def filtered(files: pl.DataFrame, settings: Settings, lenient: bool = False) -> 
     for condition in settings.where:
         parts = re.fullmatch(r"\s*(.+?)\s*(!=|>=|<=|==?|>|<)\s*(.*?)\s*", condition)
         if not parts:
-            raise SettingsError(
-                f"--where {condition!r} is not like 'light=day', 'view!=rear,front' or 'year>=2015'."
-            )
+            raise SettingsError(f"--where {condition!r} is not like 'light=day', 'view!=rear,front' or 'year>=2015'.")
         name, sign, value = parts.groups()
         if lenient and match_field(name, field_names(files)) is None:
             continue
@@ -93,24 +85,21 @@ def filtered(files: pl.DataFrame, settings: Settings, lenient: bool = False) -> 
         files = left_out(files, ~passes, f"filtered out by {condition}")
         if files.filter(USED).is_empty():
             raise DatasetError(
-                f"No photo passes --where {condition!r}. Its values: {some(values.drop_nulls().unique().sort().to_list())}."
+                f"No photo passes --where {condition!r}. Its values: "
+                f"{some(values.drop_nulls().unique().sort().to_list())}."
             )
     return files
 
 
 def without_rare_classes(files: pl.DataFrame, smallest: int) -> pl.DataFrame:
-    return left_out(
-        files, USED.sum().over("label") < smallest, f"its class has under {count(smallest, 'photo')}"
-    )
+    return left_out(files, USED.sum().over("label") < smallest, f"its class has under {count(smallest, 'photo')}")
 
 
 def classes_of(photos: pl.DataFrame, field: str) -> list[str]:
     classes = sorted(photos["label"].unique(), key=natural_order)
     if len(classes) >= 2:
         return classes
-    problem = (
-        f"Training needs two classes or more, and {describe(field)} gave {count(len(classes), 'class')}."
-    )
+    problem = f"Training needs two classes or more, and {describe(field)} gave {count(len(classes), 'class')}."
     if field != FROM_FOLDERS:
         raise DatasetError(problem)
     if fields := field_names(photos):
@@ -120,6 +109,4 @@ def classes_of(photos: pl.DataFrame, field: str) -> list[str]:
             f"The folders ({some(ids, 3)}) look like listing ids, not classes. Give a table with a row for each "
             "listing and --label FIELD, or --label folder if they really are the classes."
         )
-    raise DatasetError(
-        f"{problem} Put the photos in a folder for each class, or give a table and --label FIELD."
-    )
+    raise DatasetError(f"{problem} Put the photos in a folder for each class, or give a table and --label FIELD.")

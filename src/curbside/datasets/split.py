@@ -40,15 +40,8 @@ def deal(photos: pl.DataFrame, shares: list[float], settings: Settings) -> pl.Da
         )
     photos = photos.with_columns(rare=pl.col("unit").n_unique().over("label") < FEWEST_GROUPS)
     scarce = pl.col("rare").any().over("unit")
-    side = (
-        pl.col("split")
-        .replace_strict(SPLITS, range(3), default=None, return_dtype=pl.Int64)
-        .max()
-        .over("unit")
-    )
-    numbered = _numbered(photos, settings).with_columns(
-        side=pl.coalesce(side, pl.when(scarce).then(0).otherwise(FREE))
-    )
+    side = pl.col("split").replace_strict(SPLITS, range(3), default=None, return_dtype=pl.Int64).max().over("unit")
+    numbered = _numbered(photos, settings).with_columns(side=pl.coalesce(side, pl.when(scarce).then(0).otherwise(FREE)))
     units = numbered.unique("number").sort("number")
     numbers, strata, classes = (numbered[name].to_numpy() for name in ("number", "stratum", "class"))
     sides = allocate(numbers, strata, units["side"].to_numpy(), shares, settings.seed, classes)
@@ -59,13 +52,9 @@ def with_folds(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
     """Add `fold` to the photos outside the test set: a number, or the value of a field."""
     inside = USED & (pl.col("split") != "test")
     if isinstance(settings.folds, str):
-        photos = photos.with_columns(
-            fold=pl.when(inside).then(field_column(photos, settings.folds, "--folds"))
-        )
+        photos = photos.with_columns(fold=pl.when(inside).then(field_column(photos, settings.folds, "--folds")))
         if not 2 <= (found := photos["fold"].drop_nulls().n_unique()) <= 100:
-            raise DatasetError(
-                f"--folds {settings.folds} has {count(found, 'value')}; it needs from 2 to 100."
-            )
+            raise DatasetError(f"--folds {settings.folds} has {count(found, 'value')}; it needs from 2 to 100.")
         return photos
     if settings.folds is None:
         return photos.with_columns(fold=pl.lit(None, pl.String))
@@ -98,7 +87,8 @@ def fold_split(photos: pl.DataFrame, fold: str, settings: Settings) -> pl.DataFr
     rest = photos.join(held, on="unit", how="anti", maintain_order="left")
     if rest["label"].n_unique() < 2:
         raise DatasetError(
-            f"Without fold {fold} and the groups that reach into it, under two classes are left to learn. Use other --folds."
+            f"Without fold {fold} and the groups that reach into it, under two classes are left to learn. "
+            "Use other --folds."
         )
     dealt = deal(rest, _shares_without({"test"}, settings), settings)
     rest = rest.join(dealt, on="unit", maintain_order="left").with_columns(split="dealt").drop("dealt")
@@ -107,9 +97,7 @@ def fold_split(photos: pl.DataFrame, fold: str, settings: Settings) -> pl.DataFr
 
 def _shares_without(provided: set[str], settings: Settings) -> list[float]:
     """The share of a side that comes from elsewhere goes to training."""
-    held = [
-        0 if side in provided else share for side, share in zip(SPLITS[1:], settings.shares[1:], strict=True)
-    ]
+    held = [0 if side in provided else share for side, share in zip(SPLITS[1:], settings.shares[1:], strict=True)]
     return [sum(settings.shares) - sum(held), *held]
 
 
@@ -134,9 +122,7 @@ def _without_crossings(photos: pl.DataFrame) -> pl.DataFrame:
     def outranked(key: str) -> pl.Expr:
         # A photo that is still to be dealt follows its unit, except into a side that the user has fixed.
         fixed = pl.when(pl.col("given_split").is_not_null()).then(rank).max().over(key)
-        return (rank < rank.max().over(key)).fill_null(False) | (
-            rank.is_null() & (fixed > 0).fill_null(False)
-        )
+        return (rank < rank.max().over(key)).fill_null(False) | (rank.is_null() & (fixed > 0).fill_null(False))
 
     photos = photos.with_columns(copied=outranked("picture"), grouped=outranked("unit") & ~_kept_by_user())
     photos = left_out(photos, pl.col("copied"), COPIES_HELD_OUT)
@@ -148,5 +134,6 @@ def check_split(photos: pl.DataFrame) -> None:
     for key, checked in (("picture", photos), ("unit", photos.filter(~_kept_by_user()))):
         if (crossing := checked.filter(pl.col("split").n_unique().over(key) > 1)).height:
             raise DatasetError(
-                f"The split leaks: {crossing['path'][0]} has a copy or group on another side. This is a fault in Curbside; please report it."
+                f"The split leaks: {crossing['path'][0]} has a copy or group on another side. "
+                "This is a fault in Curbside; please report it."
             )

@@ -30,8 +30,7 @@ def conflicting_copies(dataset: Dataset, settings: Settings) -> pl.DataFrame:
         pl.col("reason").ne_missing(groups.PLACEHOLDER),
     )
     partners = [
-        min(own, other) if other >= 0 else own
-        for own, other in enumerate(settings.mirrored_classes(dataset.classes))
+        min(own, other) if other >= 0 else own for own, other in enumerate(settings.mirrored_classes(dataset.classes))
     ]
     either_way = pl.col("label").replace_strict(dataset.classes, partners, return_dtype=pl.Int64)
     conflict = (either_way.n_unique().over("picture") > 1) | (pl.col("label").n_unique().over("content") > 1)
@@ -42,9 +41,7 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
     files, photos = dataset.files, dataset.photos()
     reasons = dict(files.filter(~USED)["reason"].value_counts().iter_rows())
     if failed := len(files.filter(status="failed")):
-        yield Finding(
-            "Unreadable files", f"{count(failed, 'file')} could not be read. Each is listed with its cause."
-        )
+        yield Finding("Unreadable files", f"{count(failed, 'file')} could not be read. Each is listed with its cause.")
     copies, grouped = reasons.get(split.COPIES_HELD_OUT, 0), reasons.get(split.GROUPED_WITH_HELD_OUT, 0)
     if copies or grouped:
         yield Finding(
@@ -74,15 +71,14 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
         yield Finding(
             "Copies with conflicting labels",
             f"Found {count(conflicts['picture'].n_unique(), 'picture')} with more than one label, such as "
-            + " and ".join(
-                f"{path} ({label})" for path, label in example.select("path", "label").head(2).iter_rows()
-            )
+            + " and ".join(f"{path} ({label})" for path, label in example.select("path", "label").head(2).iter_rows())
             + ".",
         )
     if repeats := len(photos) - photos["picture"].n_unique():
         yield Finding(
             "Copies",
-            f"Found {count(repeats, 'repeat')} of a picture: exact, re-saved, resized, mirrored or the next frame. Each stays on the side of its original.",
+            f"Found {count(repeats, 'repeat')} of a picture: "
+            "exact, re-saved, resized, mirrored or the next frame. Each stays on the side of its original.",
             False,
         )
     if bad_boxes := files["bad_box"].sum():
@@ -94,13 +90,15 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
     if len(unlearned := files.filter(reason=UNLEARNED_CLASS)):
         yield Finding(
             "Classes that can't be learned",
-            f"Left out {count(len(unlearned), 'held-out photo')} of classes with no training photo: {some(unlearned['label'].unique().sort().to_list())}.",
+            f"Left out {count(len(unlearned), 'held-out photo')} of classes with no training photo: "
+            f"{some(unlearned['label'].unique().sort().to_list())}.",
         )
     looks_alone = dataset.grouping.startswith("near-identical")
     if looks_alone and photos["group"].n_unique() < 0.75 * len(photos):
         yield Finding(
             "Groups are a guess",
-            "Many photos look like frames of recordings, and nothing else says which belong together. Some may be on two sides, which would raise the score. Name the recording with --group.",
+            "Many photos look like frames of recordings, and nothing else says which belong together. "
+            "Some may be on two sides, which would raise the score. Name the recording with --group.",
         )
 
 
@@ -110,8 +108,7 @@ def score_findings(
     scores = evaluation.scores
     accuracy = scores.accuracy
     trained_on = (
-        evaluation.photos["unit"].is_in(dataset.photos("train")["unit"].implode())
-        & evaluation.photos["fold"].is_null()
+        evaluation.photos["unit"].is_in(dataset.photos("train")["unit"].implode()) & evaluation.photos["fold"].is_null()
     )
     if trained_on.any():
         right = (evaluation.probabilities.argmax(1) == evaluation.targets)[~trained_on.to_numpy()]
@@ -128,13 +125,12 @@ def score_findings(
         )
     commonest = max(own.recall.n for own in scores.per_class if own.recall) / accuracy.n
     if accuracy.low <= commonest < 1:
-        yield Finding(
-            "No clear gain on guessing", f"Always answering the commonest class would score {commonest:.1%}."
-        )
+        yield Finding("No clear gain on guessing", f"Always answering the commonest class would score {commonest:.1%}.")
     if accuracy.high - accuracy.low > 0.1:
         yield Finding(
             "The score is rough",
-            f"With {count(scores.groups, 'group')} to score, accuracy could be anywhere from {accuracy.low:.0%} to {accuracy.high:.0%}. "
+            f"With {count(scores.groups, 'group')} to score, accuracy could be anywhere from {accuracy.low:.0%} "
+            f"to {accuracy.high:.0%}. "
             + (
                 "Add more groups."
                 if evaluation.photos["fold"].is_not_null().any()
@@ -149,7 +145,9 @@ def score_findings(
     if recalls:
         yield Finding(
             "Weak classes",
-            f"Recognised clearly less often than the rest: {some([f'{name} ({recall:.0%})' for recall, name in recalls], 5)}. More varied photos of them would help most.",
+            "Recognised clearly less often than the rest: "
+            f"{some([f'{name} ({recall:.0%})' for recall, name in recalls], 5)}. "
+            "More varied photos of them would help most.",
         )
     mistakes = [(times, true, guess) for true, guess, times in scores.confusion if true != guess]
     if mistakes and (worst := max(mistakes))[0] >= 3:
@@ -159,16 +157,11 @@ def score_findings(
             False,
         )
     if curve and (last := curve[-1]).validation_accuracy is None:
-        yield Finding(
-            "No validation photos", "There were too few groups to set any aside, so confidence may be off."
-        )
-    elif (
-        curve
-        and last.validation_accuracy is not None
-        and last.train_accuracy - last.validation_accuracy > 0.1
-    ):
+        yield Finding("No validation photos", "There were too few groups to set any aside, so confidence may be off.")
+    elif curve and last.validation_accuracy is not None and last.train_accuracy - last.validation_accuracy > 0.1:
         yield Finding(
             "Overfitting",
-            f"The model gets {last.train_accuracy:.0%} of its training photos right but {last.validation_accuracy:.0%} of the validation photos. "
+            f"The model gets {last.train_accuracy:.0%} of its training photos right but "
+            f"{last.validation_accuracy:.0%} of the validation photos. "
             "It needs more groups; more photos of the same ones will help little.",
         )

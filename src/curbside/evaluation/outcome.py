@@ -40,9 +40,5 @@ class Outcome:
 def train_and_score(dataset: Dataset, settings: Settings, cache: Path, progress: Progress) -> Outcome:
     folds = cross_validate(dataset, settings, cache, progress) if settings.folds else None
     model, trained = train_model(dataset, settings, cache, progress)
-    test = (
-        folds
-        if folds and dataset.photos("test").is_empty()
-        else evaluate_test(model, dataset, cache, progress)
-    )
+    test = folds if folds and dataset.photos("test").is_empty() else evaluate_test(model, dataset, cache, progress)
     return Outcome(model, dataset, settings, test, folds, trained)

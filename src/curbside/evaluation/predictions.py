@@ -39,9 +39,7 @@ def predictions(
     for some in sliced(paths if pixels is None else pixels, _ROWS_AT_ONCE):
         pictures: list[Picture] = list(some)
         for outputs, errors in model.network.stream([(picture, WHOLE) for picture in pictures]):
-            yield _table(
-                model, paths[done : done + len(errors)], model.probabilities(outputs), errors, answers
-            )
+            yield _table(model, paths[done : done + len(errors)], model.probabilities(outputs), errors, answers)
             done += len(errors)
 
 

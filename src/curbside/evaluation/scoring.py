@@ -36,16 +36,12 @@ class Evaluation:
 
 def evaluation_of(photos: pl.DataFrame, probabilities: np.ndarray, dataset: Dataset) -> Evaluation:
     targets = dataset.targets(photos)
-    return Evaluation(
-        photos, probabilities, targets, score(probabilities, targets, photos["unit"].to_numpy())
-    )
+    return Evaluation(photos, probabilities, targets, score(probabilities, targets, photos["unit"].to_numpy()))
 
 
 def evaluate_test(model: Model, dataset: Dataset, cache: Path, progress: Progress) -> Evaluation:
     photos = dataset.photos("test")
-    return evaluation_of(
-        photos, model.probabilities(outputs_of(photos, model.network, cache, progress)), dataset
-    )
+    return evaluation_of(photos, model.probabilities(outputs_of(photos, model.network, cache, progress)), dataset)
 
 
 def cross_validate(dataset: Dataset, settings: Settings, cache: Path, progress: Progress) -> Evaluation:
@@ -71,9 +67,7 @@ def own_test_photos(
     folder: Path, model: Model, workspaces: list[Path], scan: Callable[[pl.DataFrame], pl.DataFrame]
 ) -> Dataset:
     """The model's dataset, less the test photos that have changed or gone since."""
-    dataset = next(
-        filter(None, (Dataset.load(workspace, model.about["dataset"]) for workspace in workspaces)), None
-    )
+    dataset = next(filter(None, (Dataset.load(workspace, model.about["dataset"]) for workspace in workspaces)), None)
     if dataset is None or dataset.photos("test").is_empty():
         cause = (
             "isn't in the workspace that trained it"
@@ -91,25 +85,22 @@ def own_test_photos(
     )
     if files.filter(USED, split="test").is_empty():
         raise DatasetError(
-            f"The test photos of {folder} have moved or changed, such as {now['path'][0]}. Give their new place as the source."
+            f"The test photos of {folder} have moved or changed, such as {now['path'][0]}. "
+            "Give their new place as the source."
         )
     return replace(dataset, files=files.drop("now"))
 
 
 def unseen_photos(model: Model, scanned: pl.DataFrame, notes: list[str], settings: Settings) -> Dataset:
     """A dataset that is all test: those of the scanned photos that the model can fairly be scored on."""
-    files = labels.with_known_labels(
-        labels.filtered(scanned, settings), model.label, settings.label, model.classes
-    )
+    files = labels.with_known_labels(labels.filtered(scanned, settings), model.label, settings.label, model.classes)
     unknown = files.filter(USED, ~pl.col("label").is_in(model.classes))["label"].unique().sort().to_list()
     if unknown:
         notes = [
             *notes,
             f"The model doesn't know {count(len(unknown), 'class')}, left out here: {some(unknown)}.",
         ]
-    files = with_copies(left_out(files, pl.col("label").is_in(unknown), UNKNOWN_CLASS)).with_columns(
-        external=False
-    )
+    files = with_copies(left_out(files, pl.col("label").is_in(unknown), UNKNOWN_CLASS)).with_columns(external=False)
     photos = files.filter(USED)
     grouping = groups.choose_grouping(photos, settings.group)
     photos = groups.with_units(photos, grouping)
@@ -122,9 +113,8 @@ def unseen_photos(model: Model, scanned: pl.DataFrame, notes: list[str], setting
     )
     if photos.filter(USED).is_empty():
         raise DatasetError(
-            f"Nothing is left to score: the model learned from these photos ({seen.sum():,} of {len(seen):,}) or from others of their groups. Give photos that it hasn't seen."
+            f"Nothing is left to score: the model learned from these photos ({seen.sum():,} of {len(seen):,}) or "
+            "from others of their groups. Give photos that it hasn't seen."
         )
     photos = photos.with_columns(split=pl.when(USED).then(pl.lit("test")), fold=pl.lit(None, pl.String))
-    return Dataset(
-        complete(photos, files.filter(~USED)), model.classes, model.label, grouping.description, notes
-    )
+    return Dataset(complete(photos, files.filter(~USED)), model.classes, model.label, grouping.description, notes)

@@ -27,9 +27,7 @@ def frames_of(photos: pl.DataFrame, side: int, cache: Path, progress: Progress) 
     """uint8 [photo, side, side, 3]"""
 
     def decode_all(pictures: Pictures) -> Iterable[tuple[np.ndarray, list[str | None]]]:
-        return in_parallel(
-            partial(frame_shard, side=side), sliced(pictures, shard_size(pictures, 500)), len(pictures)
-        )
+        return in_parallel(partial(frame_shard, side=side), sliced(pictures, shard_size(pictures, 500)), len(pictures))
 
     return _cached(photos, None, cache / f"frames-{side}", decode_all, partial(progress.advance, "Resizing"))
 
@@ -97,9 +95,7 @@ def _fill(
     for rows, errors in compute(pictures):
         for (path, _), error in zip(pictures[done : done + len(rows)], errors, strict=True):
             if error:
-                raise DatasetError(
-                    f"{path} can no longer be read ({error}). Put it back, or run again without it."
-                )
+                raise DatasetError(f"{path} can no longer be read ({error}). Put it back, or run again without it.")
         pending.append(rows)
         done += len(rows)
         advance(done, len(keys))

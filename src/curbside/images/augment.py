@@ -71,16 +71,12 @@ class Augmenter:
     def _relit(self, pixels: Tensor) -> Tensor:
         size = len(pixels)
         patches = torch.randn(size, 1, 4, 4, device=self._device) * 0.35 * self._uniform(size, 1, 1, 1)
-        light = functional.interpolate(
-            patches + 0.6 * self._uniform(size, 1, 1, 1), self._side, mode="bilinear"
-        )
+        light = functional.interpolate(patches + 0.6 * self._uniform(size, 1, 1, 1), self._side, mode="bilinear")
         pixels = (pixels * light.exp() * (1 + 0.12 * self._uniform(size, 3, 1, 1))).clamp_(max=255)
         glare = self._uniform(size, 3, 1, 1).abs() * (self._uniform(size, 1, 1, 1) > 0.4)
         pixels += glare * pixels.mean((1, 2, 3), keepdim=True)
         gamma = (0.4 * self._uniform(size, 1, 1, 1)).exp()
-        return (
-            pixels.div_(255).add_(1e-3).log_().mul_(gamma).exp_().mul_(255)
-        )  # several times faster than `pow`
+        return pixels.div_(255).add_(1e-3).log_().mul_(gamma).exp_().mul_(255)  # several times faster than `pow`
 
     def _covered(self, inputs: Tensor) -> Tensor:
         """Stickers and branches."""
@@ -89,9 +85,7 @@ class Augmenter:
             _steps(self._side, self._device) - 0.9 * self._uniform(size, 2, 1)
         ).abs() < 0.2 + 0.15 * self._uniform(size, 2, 1)
         patch = inside[:, :1, :, None] & inside[:, 1:, None, :] & (self._uniform(size, 1, 1, 1) > 0.4)
-        paint = torch.randn(size, 1, 1, 1, device=self._device) + 0.3 * torch.randn(
-            size, 3, 1, 1, device=self._device
-        )
+        paint = torch.randn(size, 1, 1, 1, device=self._device) + 0.3 * torch.randn(size, 3, 1, 1, device=self._device)
         return torch.where(patch, paint, inputs)
 
     def _uniform(self, *shape: int) -> Tensor:

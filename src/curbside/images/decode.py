@@ -88,9 +88,7 @@ def decode(data: bytes, at_least: int | None = None) -> Decoded:
         raise
     except UnidentifiedImageError as error:
         web_page = data.lstrip()[:14].lower().startswith((b"<!doctype html", b"<html"))
-        cause = (
-            "a web page, not a picture" if web_page else "unreadable: not a picture, or its header is damaged"
-        )
+        cause = "a web page, not a picture" if web_page else "unreadable: not a picture, or its header is damaged"
         raise PhotoError(cause) from error
     except Image.DecompressionBombError as error:
         raise _oversized() from error
@@ -106,20 +104,14 @@ def from_array(pixels: np.ndarray) -> Decoded:
 
 def _decode_small_jpeg(data: bytes, at_least: int | None) -> Decoded | None:
     """The same pixels as Pillow's, in half the time: on a sign, Pillow mostly parses the header in Python."""
-    if (
-        len(data) > _SMALL_JPEG_BYTES
-        or not data.startswith(b"\xff\xd8")
-        or any(marker in data for marker in _METADATA)
-    ):
+    if len(data) > _SMALL_JPEG_BYTES or not data.startswith(b"\xff\xd8") or any(marker in data for marker in _METADATA):
         return None
     try:
         height, width, space, _ = simplejpeg.decode_jpeg_header(data)
         reducible = at_least and min(width, height) >= 2 * at_least
         if space != "YCbCr" or reducible or width * height > _SMALL_JPEG_PIXELS:
             return None
-        return Decoded(
-            Image.frombytes("RGB", (width, height), simplejpeg.decode_jpeg(data).data), (width, height)
-        )
+        return Decoded(Image.frombytes("RGB", (width, height), simplejpeg.decode_jpeg(data).data), (width, height))
     except ValueError:
         return None  # Pillow is more forgiving, and names the cause
 
@@ -144,9 +136,7 @@ def _decode(data: bytes, at_least: int | None) -> Decoded:
     if image.width * image.height > MAX_PIXELS:
         raise _oversized()
     stored_size = image.size
-    reduced = (
-        image.draft(None, (at_least, at_least)) if at_least and image.format in ("JPEG", "MPO") else None
-    )
+    reduced = image.draft(None, (at_least, at_least)) if at_least and image.format in ("JPEG", "MPO") else None
     image.load()
     width, height = stored_size if reduced else image.size  # a TIFF turns itself upright as it loads
     across, down = (reduced[1][2] / image.width, reduced[1][3] / image.height) if reduced else (1, 1)

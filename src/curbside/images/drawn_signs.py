@@ -40,9 +40,7 @@ def _face(name: str) -> Image.Image:
     pen, middle = ImageDraw.Draw(face), _SIDE // 2
 
     def write(text: str, size: int, colour: str, height: int = middle) -> None:
-        pen.text(
-            (middle, height), text, colour, ImageFont.load_default(size), anchor="mm", stroke_width=size // 30
-        )
+        pen.text((middle, height), text, colour, ImageFont.load_default(size), anchor="mm", stroke_width=size // 30)
 
     if name.startswith("Speed limit"):
         pen.circle((middle, middle), 60, _WHITE, _RED, 14)
@@ -70,9 +68,7 @@ def _face(name: str) -> Image.Image:
 def _scene(face: Image.Image, random: np.random.Generator) -> Image.Image:
     """One sign where it stands: before foliage or sky, askew, and sometimes behind a branch."""
     patches = random.uniform((40, 60, 30), (170, 190, 220)) * random.uniform(0.5, 1.3, (7, 7, 1))
-    scene = Image.fromarray(patches.clip(0, 255).astype(np.uint8)).resize(
-        (2 * _SIDE,) * 2, Image.Resampling.BICUBIC
-    )
+    scene = Image.fromarray(patches.clip(0, 255).astype(np.uint8)).resize((2 * _SIDE,) * 2, Image.Resampling.BICUBIC)
     pen = ImageDraw.Draw(scene)
     pen.rectangle((_SIDE - 5, _SIDE, _SIDE + 5, 2 * _SIDE), "#8a8d90")
     face = face.resize((round(_SIDE * random.uniform(0.75, 1)), _SIDE)).rotate(

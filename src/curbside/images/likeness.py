@@ -39,13 +39,11 @@ def copy_pairs(signatures: np.ndarray, short_sides: np.ndarray) -> np.ndarray:
             gap, tint_gap = np.abs(a - b[..., ::step]), np.abs(tint_a - tint_b[..., ::step])
             same |= (
                 (gap.max((1, 2)) <= 2.5 + 0.45 * slack)
-                & (
-                    gap.mean((1, 2)) <= np.minimum(0.6 + 0.1 * slack, 0.14 * contrast)
-                )  # dark signs differ little
+                & (gap.mean((1, 2)) <= np.minimum(0.6 + 0.1 * slack, 0.14 * contrast))  # dark signs differ little
                 & (tint_gap.max((1, 2, 3)) <= 4 + 0.15 * slack)
             )
         # A copy keeps its exposure; another shot of a like sign seldom does.
-        return same & (np.abs((a - b).mean((1, 2))) <= 1.2)
+        return np.asarray(same & (np.abs((a - b).mean((1, 2))) <= 1.2))
 
     outlines = marks(signatures)["outline"]
     return _confirmed(_near(outlines, outlines, 0.12), are_copies)
@@ -58,9 +56,7 @@ def frame_pairs(signatures: np.ndarray, labels: np.ndarray) -> np.ndarray:
         (a, a_contrast), (b, b_contrast) = _scene(signatures[first]), _scene(signatures[second])
         gap = np.linalg.norm(a - b, axis=1) / np.minimum(a_contrast, b_contrast)
         # Being next in the folder is evidence too, and a change of label is evidence against.
-        return np.asarray(
-            gap * np.where(second == first + 1, 0.6, 1) * np.where(labels[first] == labels[second], 1, 2)
-        )
+        return np.asarray(gap * np.where(second == first + 1, 0.6, 1) * np.where(labels[first] == labels[second], 1, 2))
 
     if len(signatures) < 2:
         return np.empty((0, 2), np.int64)
@@ -77,9 +73,9 @@ def frame_pairs(signatures: np.ndarray, labels: np.ndarray) -> np.ndarray:
     for gap, (first, second) in zip(distances[order].tolist(), pairs[order].tolist(), strict=True):
         if gap > 0.75:
             break
-        if (
-            gap < 0.35 or scenes.subset_size(first) + scenes.subset_size(second) <= room[first]
-        ) and scenes.merge(first, second):
+        if (gap < 0.35 or scenes.subset_size(first) + scenes.subset_size(second) <= room[first]) and scenes.merge(
+            first, second
+        ):
             links.append((first, second))
     return np.array(links)
 
@@ -87,9 +83,7 @@ def frame_pairs(signatures: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def _scene(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Coarse log brightness and tint, which count sky and shade alike, and how much the brightness varies."""
     light = brightness(signatures) + 8
-    coarse = (
-        np.log(light).reshape(len(light), SIDE // 2, 2, SIDE // 2, 2).mean((2, 4)).reshape(len(light), -1)
-    )
+    coarse = np.log(light).reshape(len(light), SIDE // 2, 2, SIDE // 2, 2).mean((2, 4)).reshape(len(light), -1)
     tint = 4 * (colour(signatures).reshape(len(light), -1) - 128) / light.mean((1, 2))[:, None]
     return np.hstack([coarse, tint]), coarse.std(1) * SIDE / 2 + 1e-3
 
@@ -104,9 +98,7 @@ def marks(signatures: np.ndarray) -> Marks:
         spectrum = dctn(brightness(some), axes=(1, 2), norm="ortho").reshape(len(some), -1)
         signs.append(np.packbits(spectrum > 0, axis=1))
         spectrum /= np.linalg.norm(spectrum[:, 1:], axis=1, keepdims=True) + SIDE
-        outlines.append(
-            np.where(_ODD_ACROSS, np.abs(spectrum), spectrum)[:, _LOW_FREQUENCIES].astype(np.float16)
-        )
+        outlines.append(np.where(_ODD_ACROSS, np.abs(spectrum), spectrum)[:, _LOW_FREQUENCIES].astype(np.float16))
     return {"outline": np.concatenate(outlines), "signs": np.concatenate(signs)}
 
 
@@ -116,7 +108,9 @@ def recognised(photos: Marks, known: Marks) -> np.ndarray:
     def match(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         differing = photos["signs"][first] ^ known["signs"][second]
         counts = [np.bitwise_count(bits).sum(1) for bits in (differing, differing ^ np.packbits(_ODD_ACROSS))]
-        return np.asarray(np.minimum(*counts) <= 32)
+        # A smooth picture has no fine detail to give steady signs, but then its outline barely moves.
+        gap = np.linalg.norm(photos["outline"][first] - known["outline"][second].astype(np.float32), axis=1)
+        return np.asarray((np.minimum(*counts) <= 32) | (gap < 0.015))
 
     pairs = _confirmed(_near(photos["outline"], known["outline"], 0.04), match)
     return np.isin(np.arange(len(photos["signs"])), pairs[:, 0])

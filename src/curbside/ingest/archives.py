@@ -37,9 +37,7 @@ def unpack(archive: Path, store: Path) -> Path:
                 RuntimeError,
             ) as error:
                 cause = str(error).splitlines()[0].rstrip(":")
-                raise SourceError(
-                    f"{archive} is damaged, cut short or locked with a password ({cause})."
-                ) from error
+                raise SourceError(f"{archive} is damaged, cut short or locked with a password ({cause}).") from error
     return contents
 
 
@@ -54,9 +52,7 @@ def _extract(archive: Path, folder: Path) -> None:
             )
         inner = PureWindowsPath(name)  # reads both kinds of slash, and drive letters
         if inner.anchor or ".." in inner.parts:
-            raise SourceError(
-                f"{archive} holds {name!r}, which points outside it. Repack it with relative paths."
-            )
+            raise SourceError(f"{archive} holds {name!r}, which points outside it. Repack it with relative paths.")
         target = folder.joinpath(*inner.parts)
         target.parent.mkdir(parents=True, exist_ok=True)
         with target.open("wb") as file:

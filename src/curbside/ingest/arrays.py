@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from PIL import Image
@@ -22,9 +22,7 @@ def pictures_in(images: np.ndarray | Sequence[np.ndarray]) -> list[np.ndarray]:
             )
     scale = _scale(images)
     squeezed = [image[..., 0] if image.shape[2:] == (1,) else image for image in images]
-    return [
-        image if image.dtype == np.uint8 else np.round(image * scale).astype(np.uint8) for image in squeezed
-    ]
+    return [image if image.dtype == np.uint8 else np.round(image * scale).astype(np.uint8) for image in squeezed]
 
 
 def _scale(images: np.ndarray | Sequence[np.ndarray]) -> float:
@@ -53,7 +51,7 @@ def store(pictures: list[np.ndarray], folder: Path) -> list[str]:
     return [str(target / name) for name in names]
 
 
-def is_pixels(source: Any) -> bool:
+def is_pixels(source: Any) -> TypeGuard[np.ndarray | list[np.ndarray]]:
     return isinstance(source, np.ndarray) or (
         isinstance(source, list) and bool(source) and all(isinstance(item, np.ndarray) for item in source)
     )

@@ -37,18 +37,9 @@ def path_columns(table: pl.DataFrame, chosen: str | None, origin: str, urls: boo
     if len({re.sub(r"\d+$", "", bare(name)) for name in found}) <= 1:
         return found
     for preferred in (r".*paths?", _PATH_NAME):
-        if (
-            len(
-                named := [
-                    name for name in found if _is_path_name(name) and re.fullmatch(preferred, bare(name))
-                ]
-            )
-            == 1
-        ):
+        if len(named := [name for name in found if _is_path_name(name) and re.fullmatch(preferred, bare(name))]) == 1:
             return named
-    raise SourceError(
-        f"{origin} names photos in several columns ({some(found)}). Choose one with --path-column."
-    )
+    raise SourceError(f"{origin} names photos in several columns ({some(found)}). Choose one with --path-column.")
 
 
 def _is_path_name(name: str) -> bool:
@@ -87,9 +78,7 @@ def _box(table: pl.DataFrame) -> tuple[list[pl.Expr], list[str]]:
     for convention in _CORNERS + _CORNER_AND_SIZE:
         if all(name in by_bare for name in convention):
             columns = [by_bare[name] for name in convention]
-            a, b, c, d = (
-                pl.col(name).str.replace(",", ".").cast(pl.Float64, strict=False) for name in columns
-            )
+            a, b, c, d = (pl.col(name).str.replace(",", ".").cast(pl.Float64, strict=False) for name in columns)
             corners = [a, b, c, d] if convention in _CORNERS else [a, b, a + c, b + d]
             return [corner.alias(name) for corner, name in zip(corners, BOX, strict=True)], columns
     return [], []
@@ -100,9 +89,5 @@ def _given_split(table: pl.DataFrame) -> list[pl.Expr]:
         if bare(name) in ("split", "set", "subset", "partition", "usage"):
             splits = {word: split_named(word) for word in table[name].drop_nulls().unique().head(50)}
             if "train" in splits.values() and {"test", "validation"} & set(splits.values()):
-                return [
-                    pl.col(name)
-                    .replace_strict(splits, default=None, return_dtype=pl.String)
-                    .alias("given_split")
-                ]
+                return [pl.col(name).replace_strict(splits, default=None, return_dtype=pl.String).alias("given_split")]
     return []

@@ -53,8 +53,9 @@ def list_folder(root: Path) -> pl.DataFrame:
             elif name.startswith((".", "~$")) or name in _SYSTEM:
                 rows.append((entry.path, "skipped", "hidden or system file"))
             elif not (os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()):
-                is_picture = name.endswith(SUFFIXES)
-                rows.append((entry.path, *(("used", None) if is_picture else ("skipped", NOT_A_PICTURE))))
+                rows.append(
+                    (entry.path, "used", None) if name.endswith(SUFFIXES) else (entry.path, "skipped", NOT_A_PICTURE)
+                )
             elif os.path.exists(os.path.join(entry.path, CATALOG_FILE)):
                 rows.append((entry.path, "skipped", "a Curbside workspace"))
             else:
@@ -136,9 +137,7 @@ def with_pattern(files: pl.DataFrame, pattern: str) -> pl.DataFrame:
     pieces = re.split(r"\{([^{}]+)\}", pattern.replace("\\", "/"))
     names, texts = pieces[1::2], pieces[::2]
     if not names or len(set(names)) < len(names):
-        raise SettingsError(
-            f"--pattern {pattern!r} must name each field once in braces, as in '{{listing}}_*.jpg'."
-        )
+        raise SettingsError(f"--pattern {pattern!r} must name each field once in braces, as in '{{listing}}_*.jpg'.")
     literal = ["[^/]*?".join(pl.escape_regex(part) for part in text.split("*")) for text in texts]
     regex = "(?i)(?:^|/)" + "([^/]+)".join(literal) + "$"
     path = pl.col("path").str.replace_all("\\", "/", literal=True)
@@ -146,6 +145,4 @@ def with_pattern(files: pl.DataFrame, pattern: str) -> pl.DataFrame:
         path = path.str.replace(r"\.[^./]*$", "")
     if not files.select((USED & path.str.contains(regex)).any()).item():
         raise SettingsError(f"--pattern {pattern!r} matches the end of no photo's path.")
-    return files.with_columns(
-        path.str.extract(regex, at + 1).alias(FIELD + name) for at, name in enumerate(names)
-    )
+    return files.with_columns(path.str.extract(regex, at + 1).alias(FIELD + name) for at, name in enumerate(names))

@@ -22,9 +22,7 @@ ROW_WITHOUT_PHOTO = "a row with no photo"
 LISTING = FIELD + "listing"
 
 
-def photos_of(
-    table: pl.DataFrame, origin: str, folder: Path, settings: Settings
-) -> tuple[pl.DataFrame, list[str]]:
+def photos_of(table: pl.DataFrame, origin: str, folder: Path, settings: Settings) -> tuple[pl.DataFrame, list[str]]:
     """The photos that a table describes, with their row's fields, and notes on what didn't match."""
     if table.is_empty():
         raise SourceError(f"{origin} has no rows.")
@@ -50,13 +48,9 @@ def merge_repeats(rows: pl.DataFrame, key: str) -> pl.DataFrame:
     return rows.group_by(key, maintain_order=True).agg(agreed, reason)
 
 
-def _by_path(
-    table: pl.DataFrame, named: list[str], origin: str, folder: Path
-) -> tuple[pl.DataFrame, list[str]]:
+def _by_path(table: pl.DataFrame, named: list[str], origin: str, folder: Path) -> tuple[pl.DataFrame, list[str]]:
     rows = columns.described(table).drop(FIELD + name for name in named)
-    rows = pl.DataFrame([*rows, table.select(path=columns.paths_in(named)).to_series()]).with_row_index(
-        "row", 1
-    )
+    rows = pl.DataFrame([*rows, table.select(path=columns.paths_in(named)).to_series()]).with_row_index("row", 1)
     several = rows.select(pl.col("path").list.len().max()).item() > 1
     if several and match_field("listing", field_names(rows)) is None:
         rows = rows.with_columns((f"{Path(origin).name} row " + pl.col("row").cast(pl.String)).alias(LISTING))
@@ -73,12 +67,8 @@ def _locate(paths: list[str], folder: Path) -> list[str]:
     """Absolute paths for a table's. A table that was moved, or typed on Windows, still finds its photos."""
     sample = paths[:: max(1, len(paths) // 200)]
     bases = [str(folder), os.getcwd(), str(folder.parent)]
-    base = next(
-        (base for base in bases if any(os.path.exists(os.path.join(base, path)) for path in sample)), None
-    )
-    located = [
-        path if "://" in path else os.path.normpath(os.path.join(base or folder, path)) for path in paths
-    ]
+    base = next((base for base in bases if any(os.path.exists(os.path.join(base, path)) for path in sample)), None)
+    located = [path if "://" in path else os.path.normpath(os.path.join(base or folder, path)) for path in paths]
     missing = [at for at, path in enumerate(located) if "://" not in path and not os.path.exists(path)]
     if missing:
         present = list_folder(folder).filter(USED)["path"].to_list()
@@ -142,34 +132,25 @@ def _by_listing(
         return None
     *_, name, way = best
     rivals = {
-        other
-        for *score, other, _ in matches
-        if tuple(score) == best[:2] and not table[other].equals(table[name])
+        other for *score, other, _ in matches if tuple(score) == best[:2] and not table[other].equals(table[name])
     }
     if rivals:
         raise SourceError(
-            f"{origin}: the columns {some([name, *sorted(rivals)])} all match the photos' names. Name the right one in --pattern, as in '{{{name}}}/*'."
+            f"{origin}: the columns {some([name, *sorted(rivals)])} all match the photos' names. "
+            f"Name the right one in --pattern, as in '{{{name}}}/*'."
         )
-    rows = merge_repeats(
-        columns.described(table).with_columns(key=_key(table[name])).drop_nulls("key"), "key"
-    )
+    rows = merge_repeats(columns.described(table).with_columns(key=_key(table[name])).drop_nulls("key"), "key")
     if way != "name" and match_field("listing", field_names(rows)) is None:
         rows = rows.with_columns(pl.col("key").alias(LISTING))
     photos = photos.with_columns(key=keys[way])
     orphans = photos.join(rows, on="key", how="anti").select("path", reason=pl.lit(NO_ROW))
     childless = (
-        table[name]
-        .filter(~_key(table[name]).is_in(photos["key"].implode()).fill_null(False))
-        .fill_null("(empty)")
+        table[name].filter(~_key(table[name]).is_in(photos["key"].implode()).fill_null(False)).fill_null("(empty)")
     )
     unmatched, notes = _unmatched_rows(origin, [f"{name} {value}" for value in childless])
     joined = photos.join(rows, on="key").drop("key")
-    notes.insert(
-        0, f"Rows of {Path(origin).name} are joined to {count(len(joined), 'photo')} by the column {name!r}."
-    )
-    return complete(joined, orphans, unmatched, files.filter(~USED, pl.col("path") != origin)).sort(
-        "path"
-    ), notes
+    notes.insert(0, f"Rows of {Path(origin).name} are joined to {count(len(joined), 'photo')} by the column {name!r}.")
+    return complete(joined, orphans, unmatched, files.filter(~USED, pl.col("path") != origin)).sort("path"), notes
 
 
 def _photo_keys(photos: pl.DataFrame, folder: Path, pattern: str | None) -> pl.DataFrame:
@@ -189,8 +170,8 @@ def _photo_keys(photos: pl.DataFrame, folder: Path, pattern: str | None) -> pl.D
 
 
 def _key(values: pl.Series) -> pl.Series:
-    """Spreadsheets strip an id's leading zeros."""
-    return values.str.to_lowercase().str.replace(r"^0+(\d+)$", "$1")
+    """Spreadsheets strip an id's leading zeros, and may give it decimals."""
+    return values.str.to_lowercase().str.replace(r"^0*(\d+)(\.0+)?$", "$1")
 
 
 def _is_id_name(name: str) -> bool:
@@ -200,7 +181,5 @@ def _is_id_name(name: str) -> bool:
 def _unmatched_rows(origin: str, rows: list[str]) -> tuple[pl.DataFrame, list[str]]:
     paths = pl.Series("path", [origin] * len(rows), pl.String)
     reasons = pl.Series("reason", [f"{ROW_WITHOUT_PHOTO}: {row}" for row in rows], pl.String)
-    notes = (
-        [f"{Path(origin).name} has {count(len(rows), 'row')} with no photo: {some(rows, 5)}."] if rows else []
-    )
+    notes = [f"{Path(origin).name} has {count(len(rows), 'row')} with no photo: {some(rows, 5)}."] if rows else []
     return pl.DataFrame([paths, reasons]).with_columns(status=pl.lit("skipped")), notes

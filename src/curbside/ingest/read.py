@@ -87,9 +87,7 @@ def _read_folder(folder: Path, settings: Settings) -> tuple[pl.DataFrame, list[s
     described_photos = merge_repeats(listed.filter(USED, pl.col("reason").ne_missing(NO_ROW)), "path")
     others = files.filter(~pl.col("path").is_in([*described_photos["path"], *used_tables]))
     others = others.with_columns(reason=pl.when(USED).then(pl.lit(NO_ROW)).otherwise("reason"))
-    unmatched_rows = listed.filter(
-        ~USED, pl.col("path").is_in(used_tables), pl.col("reason") != NOT_A_PICTURE
-    )
+    unmatched_rows = listed.filter(~USED, pl.col("path").is_in(used_tables), pl.col("reason") != NOT_A_PICTURE)
     notes.insert(0, f"Fields come from {some([os.path.relpath(path, folder) for path in used_tables], 3)}.")
     return complete(described_photos, others, unmatched_rows).sort("path", maintain_order=True), notes
 
@@ -100,9 +98,7 @@ def _tables_inside(files: pl.DataFrame, label: str | None) -> list[tuple[Path, p
     Any other table is left alone: it may as well hold old predictions as labels.
     """
     others = [Path(path) for path in files.filter(pl.col("reason") == NOT_A_PICTURE)["path"]]
-    paths = [
-        path for path in others if path.suffix.lower() in TABLE_SUFFIXES and path.suffix.lower() != ".txt"
-    ]
+    paths = [path for path in others if path.suffix.lower() in TABLE_SUFFIXES and path.suffix.lower() != ".txt"]
     top = min((len(path.parts) for path in paths), default=0)
     tables = []
     for path in paths:
@@ -151,7 +147,5 @@ def _as_table(frame: Any) -> pl.DataFrame:
             for name in cells
         }
     if not isinstance(frame, pl.DataFrame | dict):
-        raise SourceError(
-            f"A {type(frame).__name__} is not a source. Give a path, a DataFrame, or `(images, labels)`."
-        )
+        raise SourceError(f"A {type(frame).__name__} is not a source. Give a path, a DataFrame, or `(images, labels)`.")
     return as_text(pl.DataFrame(frame, strict=False))

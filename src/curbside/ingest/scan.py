@@ -44,9 +44,7 @@ def scan(files: pl.DataFrame, catalog: "Catalog | None", progress: Progress) -> 
         progress.advance("Reading photos", done, len(unread))
     found = pl.concat(parts, how="diagonal").drop("bytes", "modified")
     files = files.join(found, on="path", how="left", maintain_order="left")
-    return _with_relative_boxes(
-        left_out(files, pl.col("error").is_not_null(), pl.col("error"), "failed").drop("error")
-    )
+    return _with_relative_boxes(left_out(files, pl.col("error").is_not_null(), pl.col("error"), "failed").drop("error"))
 
 
 def _stamp(path: str) -> tuple[str, int, int]:

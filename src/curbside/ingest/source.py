@@ -38,9 +38,7 @@ def complete(*parts: pl.DataFrame) -> pl.DataFrame:
     return files.with_columns(pl.col("status").fill_null("used"))
 
 
-def left_out(
-    files: pl.DataFrame, which: pl.Expr, reason: str | pl.Expr, status: str = "skipped"
-) -> pl.DataFrame:
+def left_out(files: pl.DataFrame, which: pl.Expr, reason: str | pl.Expr, status: str = "skipped") -> pl.DataFrame:
     """Stop using some photos. Those that are out already keep their first reason."""
     chosen = pl.when(USED & which)
     return files.with_columns(

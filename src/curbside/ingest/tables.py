@@ -30,7 +30,10 @@ def read_table(path: Path) -> pl.DataFrame:
             case _:
                 return _under_header(_delimited(path), path)
     except (pl.exceptions.PolarsError, csv.Error) as error:
-        raise SourceError(f"{path} can't be read as a table: {str(error).splitlines()[0]}") from error
+        form = (
+            "JSON Lines, with one object on each line" if path.suffix.lower().endswith(("jsonl", "json")) else "a table"
+        )
+        raise SourceError(f"{path} can't be read as {form}: {str(error).splitlines()[0]}") from error
 
 
 def as_text(table: pl.DataFrame) -> pl.DataFrame:
@@ -67,9 +70,7 @@ def _delimited(path: Path) -> pl.DataFrame:
     text = re.sub(r"\Asep=.\n", "", _text(path))  # Excel's hint line
     heads = {
         separator: [
-            len(row)
-            for row in islice(csv.reader(io.StringIO(text[: 2**20]), delimiter=separator), _HEAD_ROWS)
-            if row
+            len(row) for row in islice(csv.reader(io.StringIO(text[: 2**20]), delimiter=separator), _HEAD_ROWS) if row
         ]
         for separator in "\t,;|"
     }
@@ -83,9 +84,7 @@ def _delimited(path: Path) -> pl.DataFrame:
     separator = max(heads, key=steadiness)
     text = re.sub(rf'(?<={re.escape(separator)}) +(?=")', "", text)  # `a, "b"`, as typed by hand
     schema = {str(index): pl.String for index in range(max(heads[separator]))}
-    return pl.read_csv(
-        text.encode(), has_header=False, separator=separator, schema=schema, missing_columns="insert"
-    )
+    return pl.read_csv(text.encode(), has_header=False, separator=separator, schema=schema, missing_columns="insert")
 
 
 def _sheet(path: Path) -> pl.DataFrame:
@@ -94,9 +93,7 @@ def _sheet(path: Path) -> pl.DataFrame:
 
     try:
         book = fastexcel.read_excel(path)
-        sheets = [
-            book.load_sheet(name, header_row=None, dtypes="string").to_polars() for name in book.sheet_names
-        ]
+        sheets = [book.load_sheet(name, header_row=None, dtypes="string").to_polars() for name in book.sheet_names]
     except fastexcel.FastExcelError as error:
         raise SourceError(f"{path} can't be read as a spreadsheet: {str(error).splitlines()[0]}") from error
     naming = [sheet for sheet in sheets if any(cells.str.contains(NAMES_A_PICTURE).any() for cells in sheet)]
@@ -111,9 +108,7 @@ def _under_header(cells: pl.DataFrame, path: Path) -> pl.DataFrame:
     cells = cells.select(column.name for column in cells if column.null_count() < len(cells))
     head = cells.head(_HEAD_ROWS).rows()
     filled = [sum(cell is not None for cell in row) for row in head]
-    pictured = [
-        at for at, row in enumerate(head) if any(re.search(NAMES_A_PICTURE, cell or "") for cell in row)
-    ]
+    pictured = [at for at, row in enumerate(head) if any(re.search(NAMES_A_PICTURE, cell or "") for cell in row)]
     above = range(pictured[0] if pictured else len(head))
     # A header may lack one name, as that of a saved index.
     wide_enough = [at for at in above if filled[at] >= max(min(2, cells.width), max(filled) - 1)]
@@ -123,14 +118,11 @@ def _under_header(cells: pl.DataFrame, path: Path) -> pl.DataFrame:
         return cells.slice(len(above)).rename(dict(zip(cells.columns, ["path", "label"], strict=False)))
     start = wide_enough[0] if wide_enough and not pictured else max(above, key=lambda at: (filled[at], at))
     header, body = head[start], cells.slice(start + 1)
-    if (
-        header[-1] is None
-        and body[:, -1].null_count() > len(body) / 2
-        and body[:, -1].str.contains(r"^[^#]").any()
-    ):
+    if header[-1] is None and body[:, -1].null_count() > len(body) / 2 and body[:, -1].str.contains(r"^[^#]").any():
         row = next(row for row in body.iter_rows() if row[-1] is not None)
         raise SourceError(
-            f"{path}: the row starting {row[0]!r} has more cells than the header. Put quotes around text that holds the separator."
+            f"{path}: the row starting {row[0]!r} has more cells than the header. "
+            "Put quotes around text that holds the separator."
         )
     names = [name or f"column_{at + 1}" for at, name in enumerate(header)]
     if repeated := [name for name, times in Counter(names).items() if times > 1]:
@@ -147,4 +139,4 @@ def read_names(path: Path) -> dict[str, str]:
     if table.width < 2:
         raise SourceError(f"{path} needs two columns: each class, and the name to show for it.")
     # The header is kept as a row, in case the file has none.
-    return dict([table.columns[:2], *table[:, :2].drop_nulls().iter_rows()])
+    return {table.columns[0]: table.columns[1]} | dict(table[:, :2].drop_nulls().iter_rows())

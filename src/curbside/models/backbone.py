@@ -64,9 +64,7 @@ class Backbone:
         try:
             return dict(json.loads((self._folder / name).read_text(encoding="utf-8")))
         except (OSError, ValueError) as error:
-            raise ModelError(
-                f"{self.name} is not a Hugging Face image model: it has no readable {name}."
-            ) from error
+            raise ModelError(f"{self.name} is not a Hugging Face image model: it has no readable {name}.") from error
 
     @cached_property
     def _folder(self) -> Path:

@@ -26,9 +26,7 @@ class _ImageFeatures(nn.Module):
         embed = getattr(self.pretrained, "get_image_features", self.pretrained)
         features = embed(pixel_values=(frames.permute(0, 3, 1, 2).float() - self.mean) / self.spread)
         # Without its pooler, which a classifier's checkpoint lacks, a ViT's summary is its class token.
-        pooled = (
-            features.last_hidden_state[:, 0] if features.pooler_output is None else features.pooler_output
-        )
+        pooled = features.last_hidden_state[:, 0] if features.pooler_output is None else features.pooler_output
         return nn.functional.normalize(pooled.flatten(1))
 
 
@@ -49,9 +47,7 @@ def embed_texts(folder: Path, texts: list[str]) -> np.ndarray:
     features = []
     # SigLIP learned from lower-case text that was padded to full length, with no attention mask.
     for some in sliced([text.lower() for text in texts], 32):
-        tokens = tokenizer(
-            some, padding="max_length", max_length=length, truncation=True, return_tensors="pt"
-        )
+        tokens = tokenizer(some, padding="max_length", max_length=length, truncation=True, return_tensors="pt")
         features.append(pretrained.get_text_features(input_ids=tokens["input_ids"]).pooler_output)
     return nn.functional.normalize(torch.cat(features)).numpy()
 
@@ -62,6 +58,4 @@ def _load(loader: Any, folder: Path, **options: Any) -> Any:
     try:
         return loader.from_pretrained(folder, local_files_only=True, trust_remote_code=False, **options)
     except (OSError, ValueError, ImportError) as error:
-        raise ModelError(
-            f"The backbone in {folder} can't be loaded: {str(error).strip().splitlines()[0]}"
-        ) from error
+        raise ModelError(f"The backbone in {folder} can't be loaded: {str(error).strip().splitlines()[0]}") from error

@@ -29,9 +29,7 @@ class Network:
     _compiled: list[Any] = field(default_factory=list, repr=False, compare=False)
     _of_thread: threading.local = field(default_factory=threading.local, repr=False, compare=False)
 
-    def stream(
-        self, pictures: Sequence[tuple[Picture, Box]]
-    ) -> Iterator[tuple[np.ndarray, list[str | None]]]:
+    def stream(self, pictures: Sequence[tuple[Picture, Box]]) -> Iterator[tuple[np.ndarray, list[str | None]]]:
         """Outputs and errors, shard by shard and in order."""
 
         def run_shard(shard: Sequence[tuple[Picture, Box]]) -> tuple[np.ndarray, list[str | None]]:

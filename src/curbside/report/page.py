@@ -57,18 +57,16 @@ def render(outcome: Outcome, name: str) -> str:
         names=outcome.model.display_names,
         scores=test.scores,
         sides={side: (size, units) for side, size, units in sides.iter_rows()},
-        class_sizes={
-            (label, side): size for label, side, size in photos.group_by("label", "split").len().iter_rows()
-        },
+        class_sizes={(label, side): size for label, side, size in photos.group_by("label", "split").len().iter_rows()},
         largest_class=photos["label"].value_counts()["count"].max(),
         fates=_fates(dataset.files),
         conflicts=[part.select("path", "label").rows() for part in conflicts.partition_by("picture")],
         curves=[learning_curve(trained.curve, measure, trained.step_name) for measure in ("accuracy", "loss")]
         if trained
         else [],
-        confusions=sorted(
-            (cell for cell in test.scores.confusion if cell[0] != cell[1]), key=lambda cell: -cell[2]
-        )[:10],
+        confusions=sorted((cell for cell in test.scores.confusion if cell[0] != cell[1]), key=lambda cell: -cell[2])[
+            :10
+        ],
         folds=_fold_scores(outcome),
         mistakes=_cards(outcome, _worst_mistakes(outcome)),
         samples=_cards(outcome, np.random.default_rng(0).permutation(len(test.photos))[:_PICTURES].tolist()),
@@ -101,9 +99,7 @@ def _worst_mistakes(outcome: Outcome) -> list[int]:
     answers = pl.DataFrame(
         {"true": test.targets, "guess": test.probabilities.argmax(1), "confidence": test.probabilities.max(1)}
     )
-    wrong = (
-        answers.with_row_index().filter(pl.col("true") != pl.col("guess")).sort("confidence", descending=True)
-    )
+    wrong = answers.with_row_index().filter(pl.col("true") != pl.col("guess")).sort("confidence", descending=True)
     repeat = pl.int_range(pl.len()).over("true", "guess") >= 2
     return wrong.sort(repeat, maintain_order=True)["index"].head(_PICTURES).to_list()
 

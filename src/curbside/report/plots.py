@@ -19,9 +19,7 @@ def learning_curve(curve: Sequence[Point], measure: str, step_name: str) -> str:
     for side, colour in _COLOURS.items():
         values = [getattr(point, f"{side}_{measure}") for point in curve]
         if values[0] is not None:
-            axes.plot(
-                [point.step for point in curve], values, color=colour, label=side, marker="o", markersize=3
-            )
+            axes.plot([point.step for point in curve], values, color=colour, label=side, marker="o", markersize=3)
     axes.set_title(measure.capitalize(), loc="left", fontsize=11, fontweight="bold")
     axes.set_xlabel(step_name)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -19,17 +19,13 @@ PAGE = "report.html"
 def write_report(outcome: Outcome, name: str, folder: Path) -> None:
     folder.mkdir()
     (folder / PAGE).write_text(render(outcome, name), encoding="utf-8")
-    (folder / "metrics.json").write_text(
-        json.dumps(_metrics(outcome), indent=2, ensure_ascii=False), encoding="utf-8"
-    )
+    (folder / "metrics.json").write_text(json.dumps(_metrics(outcome), indent=2, ensure_ascii=False), encoding="utf-8")
     files = outcome.dataset.files.sort("path", maintain_order=True)
     split = files.filter(USED).select("path", "split", "label", group="unit", fold="fold")
     for_spreadsheets(split).write_csv(folder / "split.csv")
     original = pl.col("path").first().over("picture")
     copy_of = pl.when(pl.col("picture").is_not_null() & (original != pl.col("path"))).then(original)
-    fates = files.select(
-        "path", "status", pl.when(~USED).then("reason"), "label", "split", duplicate_of=copy_of
-    )
+    fates = files.select("path", "status", pl.when(~USED).then("reason"), "label", "split", duplicate_of=copy_of)
     for_spreadsheets(fates).write_csv(folder / "files.csv")
 
 

@@ -13,9 +13,7 @@ def choose_device(name: str) -> torch.device:
     if name == "auto":
         return found or torch.device("cpu")
     if name != "cpu" and (found is None or name.partition(":")[0] != found.type):
-        raise SettingsError(
-            f"--device {name} isn't available. Use auto, cpu{f' or {found.type}' if found else ''}."
-        )
+        raise SettingsError(f"--device {name} isn't available. Use auto, cpu{f' or {found.type}' if found else ''}.")
     return torch.device(name)
 
 

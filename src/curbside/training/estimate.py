@@ -62,11 +62,9 @@ def estimate(photos: pl.DataFrame, classes: list[str], settings: Settings) -> Es
             _BACKBONE_BYTES + len(photos) * (_CATALOG_BYTES_PER_PHOTO + 4 * _BACKBONE_FEATURES),
         )
     recipe = recipe_for(round(learned * (1 - settings.shares[2] / sum(settings.shares))) or 1, settings)
-    noise = np.random.default_rng(0).integers(
-        256, size=(recipe.batch, FRAME_SIDE, FRAME_SIDE, 3), dtype=np.uint8
-    )
+    noise = np.random.default_rng(0).integers(256, size=(recipe.batch, FRAME_SIDE, FRAME_SIDE, 3), dtype=np.uint8)
     trial = Trainer(
-        Examples(noise, np.tile(np.float32(WHOLE), (recipe.batch, 1)), np.zeros(recipe.batch, np.int64)),
+        Examples(noise, np.tile(np.array(WHOLE, np.float32), (recipe.batch, 1)), np.zeros(recipe.batch, np.int64)),
         classes,
         recipe,
         settings,

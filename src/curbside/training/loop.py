@@ -40,28 +40,20 @@ class Trainer:
         self.recipe, self.seed = recipe, settings.seed
         self.device = choose_device(settings.device)
         self.precision = fastest_precision(self.device)
-        self.frames, self.boxes, self.targets = map(
-            torch.from_numpy, (train.frames, train.boxes, train.targets)
-        )
+        self.frames, self.boxes, self.targets = map(torch.from_numpy, (train.frames, train.boxes, train.targets))
         self.balance = torch.from_numpy(class_weights(train.targets, settings.balance))
         self.recent_error = torch.ones(len(train.targets), device=self.device)
-        self.augment = Augmenter(
-            recipe.side, torch.tensor(settings.mirrored_classes(classes), device=self.device)
-        )
+        self.augment = Augmenter(recipe.side, torch.tensor(settings.mirrored_classes(classes), device=self.device))
         with seeded(self.seed, torch.device("cpu")):
             self.network: nn.Module = CompactNet(len(classes), recipe.side, recipe.widths, recipe.depths)
         self.network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        filters, readout, norms = (
-            [p for p in self.network.parameters() if p.ndim == ndim] for ndim in (4, 2, 1)
-        )
+        filters, readout, norms = ([p for p in self.network.parameters() if p.ndim == ndim] for ndim in (4, 2, 1))
         groups = [{"params": readout, "lr": recipe.readout_rate}, {"params": norms, "lr": recipe.norm_rate}]
         self.optimisers = [
             Muon(filters, recipe.filter_rate, self.precision),
             torch.optim.AdamW(groups, fused=True),
         ]
-        self.rates = [
-            (group, group["lr"]) for optimiser in self.optimisers for group in optimiser.param_groups
-        ]
+        self.rates = [(group, group["lr"]) for optimiser in self.optimisers for group in optimiser.param_groups]
         self.steps = recipe.epochs * math.ceil(len(train.targets) / recipe.batch)
         self.curve: list[Point] = []
 
@@ -73,18 +65,15 @@ class Trainer:
         for first, last in list(pairwise(ends))[len(self.curve) :]:
             started = time.monotonic()
             with seeded(int(np.random.SeedSequence([self.seed, last]).generate_state(1)[0]), self.device):
-                accuracy, loss = self._train(
-                    range(first * self.steps // epochs, last * self.steps // epochs), progress
-                )
+                accuracy, loss = self._train(range(first * self.steps // epochs, last * self.steps // epochs), progress)
             point = Point(last, accuracy, loss, *measure(self.logits(validation.frames), validation.targets))
             self.curve.append(point)
             self._save(checkpoint)
             each = (time.monotonic() - started) / (last - first)
-            held = (
-                "" if point.validation_accuracy is None else f", validation {point.validation_accuracy:.2%}"
-            )
+            held = "" if point.validation_accuracy is None else f", validation {point.validation_accuracy:.2%}"
             progress.note(
-                f"Epoch {last}/{epochs}: training {accuracy:.2%}{held}; {each:.1f} s an epoch, {duration(each * (epochs - last))} left"
+                f"Epoch {last}/{epochs}: "
+                f"training {accuracy:.2%}{held}; {each:.1f} s an epoch, {duration(each * (epochs - last))} left"
             )
 
     @torch.inference_mode()
@@ -152,9 +141,7 @@ class Trainer:
             return False
 
         def under(prefix: str) -> dict[str, Tensor]:
-            return {
-                name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)
-            }
+            return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
         self.network.load_state_dict(under("network/"))
         for which, optimiser in enumerate(self.optimisers):

@@ -32,9 +32,7 @@ def train_probe(dataset: Dataset, settings: Settings, cache: Path, progress: Pro
     names = settings.display_names(dataset.classes)
     worded = any(letter.isalpha() for name in names for letter in name)
     described = (
-        backbone.describe([settings.prompt.replace("{}", name.replace("_", " ")) for name in names])
-        if worded
-        else None
+        backbone.describe([settings.prompt.replace("{}", name.replace("_", " ")) for name in names]) if worded else None
     )
     photos = dataset.photos("train", "validation").sort("content", "label")
     origins, boxes, targets = views_of(photos, dataset, settings)
@@ -49,27 +47,26 @@ def train_probe(dataset: Dataset, settings: Settings, cache: Path, progress: Pro
     def trace(head: Head) -> None:
         logits = head(features[plain])
         train, held = (measure(logits[side], targets[plain][side]) for side in (~validation, validation))
-        curve.append(Point(len(curve), *train, *held))  # type: ignore[arg-type]
+        curve.append(Point(len(curve), *train, *held))
 
     # NumPy's and SciPy's BLAS each keep a pool of spinning threads, and on small products they starve each other.
     with threadpool_limits(1 if len(features) < 20_000 else None):
         turns = [
-            (~held[origins], held[origins] & plain)
-            for held in _held_out(photos, targets[plain], validation, settings)
+            (~held[origins], held[origins] & plain) for held in _held_out(photos, targets[plain], validation, settings)
         ]
         recipe, temperature = _choose(features, targets, turns, starts, settings, progress)
         fit_head(features[~validation[origins]], targets[~validation[origins]], recipe, trace)
         head = fit_head(features, targets, recipe)
     description = (
-        f"A linear head on {Path(settings.backbone).name}{', started from the class names' if recipe.start.any() else ''}, "
-        f"with penalty {recipe.penalty:g}, fitted to {count(len(origins), 'view')} of the training and validation photos."
+        "A linear head on "
+        f"{Path(settings.backbone).name}{', started from the class names' if recipe.start.any() else ''}, "
+        f"with penalty {recipe.penalty:g}, fitted to {count(len(origins), 'view')} of the training and validation "
+        "photos."
     )
     return Trained(description, backbone.network, temperature, curve, "fitting step", head)
 
 
-def views_of(
-    photos: pl.DataFrame, dataset: Dataset, settings: Settings
-) -> tuple[list[int], list[Box], np.ndarray]:
+def views_of(photos: pl.DataFrame, dataset: Dataset, settings: Settings) -> tuple[list[int], list[Box], np.ndarray]:
     """The photo, box and class of each view to learn from. Each photo's plain view comes first, in order."""
     targets, mirrored = dataset.targets(photos).tolist(), settings.mirrored_classes(dataset.classes)
     views: list[tuple[int, Box, int]] = [(at, WHOLE, target) for at, target in enumerate(targets)]
@@ -120,12 +117,8 @@ def _choose(
         previous = np.inf
         for penalty in penalties:
             recipe = replace(best[1], start=start, penalty=penalty)
-            logits = [
-                fit_head(features[learn], targets[learn], recipe)(features[held]) for learn, held in turns
-            ]
-            temperature, loss = calibrate(
-                np.concatenate(logits), np.concatenate([targets[held] for _, held in turns])
-            )
+            logits = [fit_head(features[learn], targets[learn], recipe)(features[held]) for learn, held in turns]
+            temperature, loss = calibrate(np.concatenate(logits), np.concatenate([targets[held] for _, held in turns]))
             if loss < best[0]:
                 best = (loss, recipe, temperature)
             if loss > previous:

@@ -53,6 +53,4 @@ def choose_method(sizes: pl.DataFrame, photos: int, settings: Settings) -> Liter
         return settings.method
     typical = sizes.select(pl.max_horizontal("width", "height").median()).item()
     # A backbone has little to work with in a thumbnail, and a network from scratch needs many examples.
-    return (
-        "compact" if (typical <= 96 and photos >= 200) or (typical <= 200 and photos >= 1500) else "backbone"
-    )
+    return "compact" if (typical <= 96 and photos >= 200) or (typical <= 200 and photos >= 1500) else "backbone"

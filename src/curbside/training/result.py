@@ -35,11 +35,7 @@ class Trained:
 
 def measure(logits: np.ndarray, targets: np.ndarray) -> tuple[float, float] | tuple[None, None]:
     """Accuracy and loss."""
-    return (
-        (float((logits.argmax(1) == targets).mean()), log_loss(logits, targets))
-        if len(targets)
-        else (None, None)
-    )
+    return (float((logits.argmax(1) == targets).mean()), log_loss(logits, targets)) if len(targets) else (None, None)
 
 
 def calibrate(logits: np.ndarray, targets: np.ndarray) -> tuple[float, float]:

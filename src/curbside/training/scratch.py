@@ -40,7 +40,10 @@ def train_compact(dataset: Dataset, settings: Settings, cache: Path, progress: P
     trainer = Trainer(train, dataset.classes, recipe, settings)
     parameters = sum(parameter.numel() for parameter in trainer.network.parameters())
     precision = str(trainer.precision).removeprefix("torch.")
-    description = f"A compact network of {parameters:,} parameters, trained from scratch for {count(recipe.epochs, 'epoch')} on {trainer.device} in {precision}."
+    description = (
+        f"A compact network of {parameters:,} parameters, trained from scratch for {count(recipe.epochs, 'epoch')} on "
+        f"{trainer.device} in {precision}."
+    )
     progress.note(description.replace("trained", "training"))
     run = fingerprint(
         photos.select("content", "split").write_csv(),

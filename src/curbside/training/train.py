@@ -13,9 +13,7 @@ from curbside.training.recipe import choose_method
 from curbside.training.result import Trained
 
 
-def train_model(
-    dataset: Dataset, settings: Settings, cache: Path, progress: Progress
-) -> tuple[Model, Trained]:
+def train_model(dataset: Dataset, settings: Settings, cache: Path, progress: Progress) -> tuple[Model, Trained]:
     photos = dataset.photos("train", "validation")
     method = choose_method(photos, len(photos), settings)
     # Imported here, because the compact method loads torch and a head on cached features needn't.
@@ -26,9 +24,7 @@ def train_model(
     trained = train(dataset, settings, cache, progress)
     # Validation photos count as learned too: they chose the temperature.
     known = marks(stack(photos.unique("content").sort("content")["signature"].to_list()))
-    backbone = (
-        Path(settings.backbone).name if Path(settings.backbone).expanduser().is_dir() else settings.backbone
-    )
+    backbone = Path(settings.backbone).name if Path(settings.backbone).expanduser().is_dir() else settings.backbone
     model = Model(
         classes=dataset.classes,
         display_names=settings.display_names(dataset.classes),

@@ -1,0 +1,71 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from curbside import Workspace
+from curbside.images.drawn_signs import draw_signs
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def _required(found, what):
+    if not found:
+        (pytest.fail if os.environ.get("CURBSIDE_REQUIRE_ALL") else pytest.skip)(f"needs {what}")
+    return found
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    return Path(_required(os.environ.get("CURBSIDE_DATA"), "the real photo sets, in CURBSIDE_DATA"))
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    program = _required(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium on PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=quiet)
+
+
+@pytest.fixture(scope="session")
+def signs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("signs")
+    draw_signs(folder, tracks=10, frames=3)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(signs, tmp_path_factory):
+    """A workspace and the result of one short run in it. Tests must leave its model as it is."""
+    workspace = Workspace(tmp_path_factory.mktemp("trained"))
+    return workspace, workspace.run(signs, effort="quick", epochs=20, name="signs", names={"Stop": "Halt!"})
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """A folder with a tiny SigLIP of random weights, so that no test of the mechanics needs a download."""
+    import torch
+    import transformers
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    folder = tmp_path_factory.mktemp("backbone")
+    small = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text = {"vocab_size": 4, "max_position_embeddings": 12, "bos_token_id": None, "eos_token_id": None}
+    torch.manual_seed(0)
+    config = transformers.SiglipConfig(
+        text_config=small | text, vision_config=small | {"image_size": 32, "patch_size": 8}
+    )
+    transformers.SiglipModel(config).save_pretrained(folder)
+    words = Tokenizer(models.WordLevel({"?": 0, "pad": 1, "red": 2, "blue": 3}, "?"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="pad").save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(
+        '{"size": {"height": 32, "width": 32}, "image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}'
+    )
+    return str(folder)

@@ -1,0 +1,61 @@
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+from PIL import Image, ImageOps
+
+from curbside import Settings, Workspace
+from curbside.errors import DatasetError
+from curbside.evaluation.findings import data_findings, score_findings
+from curbside.evaluation.scoring import evaluation_of
+from curbside.training.result import Point
+
+from pictures import class_folders, dataset_of, picture, rows_of
+
+
+def test_the_report_has_the_score_that_predict_gets(trained):
+    workspace, result = trained
+    test = pl.read_csv(result.report.with_name("split.csv")).filter(split="test")
+    assert (workspace.predict("signs", test)["label"] == test["label"]).mean() == result.scores.accuracy.value
+    assert workspace.evaluate("signs").scores == result.scores
+
+
+def test_learned_photos_and_their_groups_are_left_out(trained, signs):
+    workspace, result = trained
+    scored = rows_of(workspace.evaluate("signs", signs).report.with_name("split.csv"))
+    tested = {row["path"] for row in rows_of(result.report.with_name("split.csv")) if row["split"] == "test"}
+    assert {row["path"] for row in scored} <= tested and len(scored) > 0.8 * len(tested)
+
+
+def test_new_photos_are_matched_by_class_name_and_copies_of_learned_ones_are_counted(backbone, tmp_path):
+    workspace = Workspace(tmp_path / "w")
+    model = workspace.run(class_folders(tmp_path / "old", ("07", "Audi", "BMW")), backbone=backbone).model
+    learned = next(
+        row["path"] for row in rows_of(workspace.root / "reports/model/split.csv") if row["split"] == "train"
+    )
+    with pytest.raises(DatasetError, match="learned from"):
+        workspace.evaluate(model, learned)
+    new = class_folders(tmp_path / "new", ("7", "bmw", "Fiat"), 4, 500)
+    ImageOps.mirror(Image.open(learned)).resize((150, 100)).save(new / "7/copy.jpg", quality=90)
+    result = Workspace(tmp_path / "elsewhere").evaluate(shutil.copytree(model, tmp_path / "moved"), new)
+    assert [own.recall and own.recall.n for own in result.scores.per_class] == [4, None, 4]
+    assert any("learned from 1 photo" in finding.text for finding in result.findings)
+    assert "know 1 class" in result.report.read_text()
+
+
+def test_findings_name_conflicts_weak_classes_and_overfitting(tmp_path):
+    picture(0).save(class_folders(tmp_path, ("a", "b", "c"), 60) / "b/twin.jpg")
+    dataset = dataset_of(tmp_path)
+    assert "twin.jpg (b)" in next(data_findings(dataset, Settings())).text
+    photos = dataset.photos("test")
+    evaluation = evaluation_of(photos, np.eye(3)[np.minimum(dataset.targets(photos), 1)], dataset)
+    found = {
+        finding.title: finding.text
+        for finding in score_findings(dataset, evaluation, ["A", "B", "C"], [Point(1, 1, 0, 0.6, 1)])
+    }
+    assert (
+        "C (0%)" in found["Weak classes"]
+        and "C was taken for B" in found["The commonest mistake"]
+        and "Overfitting" in found
+    )

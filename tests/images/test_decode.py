@@ -1,0 +1,90 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from curbside.errors import PhotoError
+from curbside.images.decode import decode, read_file
+from curbside.images.framing import frame
+
+from pictures import encoded, picture, rows_of
+
+
+def test_awkward_files_come_out_upright_and_in_true_colour(real_data):
+    for row in rows_of(real_data / "formats/expected.csv"):
+        photo = decode(read_file(str(real_data / "formats" / row["path"])))
+        assert photo.size == photo.image.size == (int(row["width"]), int(row["height"])), row["path"]
+        expected = [int(row[f"mean_{channel}"]) for channel in "rgb"]
+        assert np.asarray(photo.image).mean((0, 1)) == pytest.approx(expected, abs=1), row["path"]
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_reduced_decoding_matches_full_decoding(orientation, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    picture(0, (1001, 603)).save(tmp_path / "photo.jpg", exif=exif, quality=95)
+    upright = ImageOps.exif_transpose(Image.open(tmp_path / "photo.jpg"))
+    reduced = decode(read_file(str(tmp_path / "photo.jpg")), at_least=72)
+    assert reduced.size == upright.size and max(reduced.image.size) < 200
+    gap = frame(str(tmp_path / "photo.jpg"), 48) - np.asarray(upright.resize((48, 48)), float)
+    assert np.abs(gap).mean() < 1.2
+
+
+def test_reduced_decoding_of_real_photos_is_within_two_levels(real_data):
+    for path in sorted((real_data / "dealer").glob("*/1.jpg")):
+        full = np.asarray(Image.open(path).resize((224, 224)), float)
+        assert np.abs(frame(str(path), 224) - full).mean() < 2
+
+
+@pytest.mark.parametrize("options", [{}, {"subsampling": 0}, {"progressive": True}])
+def test_small_jpegs_have_pillows_pixels(options):
+    data = encoded(picture(1, (37, 41)), **options)
+    assert decode(data).image.tobytes() == Image.open(io.BytesIO(data)).tobytes()
+
+
+def test_transparency_is_shown_over_white():
+    assert decode(encoded(Image.new("RGBA", (4, 4), (0, 0, 255, 0)), "PNG")).image.getpixel((0, 0)) == (255,) * 3
+
+
+def test_sixteen_bits_are_scaled():
+    assert (
+        decode(encoded(Image.fromarray(np.full((4, 4), 128 * 257, np.uint16)), "PNG")).image.getpixel((0, 0))
+        == (128,) * 3
+    )
+
+
+def _png_claiming(side):
+    data = encoded(picture(0), "PNG")
+    header = b"IHDR" + struct.pack(">II", side, side) + data[24:29]
+    return data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "empty"),
+        (b"<!DOCTYPE html><title>404</title>", "web page"),
+        (b"words", "not a picture"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not a picture"),
+        (encoded(picture(0))[:-300], "truncated"),
+        (encoded(picture(0), "PNG")[:-3000], "truncated"),
+        (_png_claiming(16_000), "oversized"),
+        (_png_claiming(60_000), "oversized"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_file_names_its_cause(data, cause):
+    with pytest.raises(PhotoError, match=cause):
+        decode(data)
+
+
+def test_a_200_megapixel_photo_is_read():
+    assert decode(encoded(Image.new("L", (16320, 12240), 90)), at_least=96).size == (16320, 12240)
+
+
+def test_a_reversed_box_mirrors():
+    pixels = np.asarray(picture(0))
+    assert (frame(pixels, 20, (1, 0, 0, 1)) == frame(pixels, 20)[:, ::-1]).all()

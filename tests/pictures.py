@@ -1,0 +1,61 @@
+"""Small pictures and datasets for tests."""
+
+import csv
+import io
+
+import numpy as np
+import polars as pl
+from PIL import Image
+
+from curbside.datasets.build import draft_dataset, freeze, with_pictures_compared
+from curbside.ingest.read import read_source
+from curbside.ingest.scan import scan
+from curbside.progress import SILENT
+from curbside.settings import Settings
+
+
+def picture(seed, size=(96, 64)):
+    """Smooth random colours: unlike the picture of any other seed."""
+    patches = np.random.default_rng(seed).integers(0, 256, (6, 8, 3), dtype=np.uint8)
+    return Image.fromarray(patches).resize(size, Image.Resampling.BICUBIC)
+
+
+def encoded(image, format="JPEG", **options):
+    stream = io.BytesIO()
+    image.save(stream, format, **options)
+    return stream.getvalue()
+
+
+def put(folder, *names, first_seed=0):
+    """Save a different picture under each name."""
+    for seed, name in enumerate(names, first_seed):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        picture(seed).save(folder / name)
+    return folder
+
+
+def class_folders(folder, classes=("a", "b"), each=20, first_seed=0):
+    return put(folder, *(f"{name}/{n}.png" for name in classes for n in range(each)), first_seed=first_seed)
+
+
+def listed(source, store=None, **settings):
+    return read_source(source, Settings.load(**settings), store)
+
+
+def dataset_of(source, test=None, placed=None, **settings):
+    chosen = Settings.load(**settings)
+    draft = draft_dataset(listed(source, **settings), test and listed(test, **settings), chosen)
+    draft = with_pictures_compared(draft, scan(draft.files, None, SILENT))
+    nothing = pl.DataFrame(schema={"content": pl.String, "split": pl.String})
+    return freeze(draft, placed.photos().select("content", "split").unique() if placed else nothing, chosen)
+
+
+def column(files, name, under):
+    """A column by each file's path below a folder."""
+    paths = [path.removeprefix(f"{under}/") for path in files["path"]]
+    return dict(zip(paths, files[name], strict=True))
+
+
+def rows_of(path):
+    with open(path, encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))

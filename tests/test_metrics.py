@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+from sklearn import metrics as reference
+
+from curbside.metrics import score, softmax
+
+
+def test_figures_match_scikit_learn():
+    random = np.random.default_rng(0)
+    targets = random.choice(8, 500, p=np.arange(1, 9) / 36)
+    probabilities = softmax(random.normal(size=(500, 8)) + 2 * np.eye(8)[targets])
+    scores, guesses = score(probabilities, targets, np.arange(500)), probabilities.argmax(1)
+    assert scores.accuracy.value == pytest.approx(reference.accuracy_score(targets, guesses))
+    assert scores.balanced_accuracy.value == pytest.approx(reference.balanced_accuracy_score(targets, guesses))
+    assert scores.top5.value == pytest.approx(reference.top_k_accuracy_score(targets, probabilities, k=5))
+    ours = [[own.precision.value, own.recall.value, own.f1.value, own.f1.n] for own in scores.per_class]
+    assert np.allclose(np.transpose(ours), reference.precision_recall_fscore_support(targets, guesses))
+    matrix = reference.confusion_matrix(targets, guesses)
+    assert scores.confusion == [(row, at, times) for (row, at), times in np.ndenumerate(matrix) if times]
+
+
+def test_intervals_cover_the_truth_when_groups_fail_together():
+    random, groups, covered = np.random.default_rng(0), np.arange(600) // 10, 0
+    for _ in range(100):
+        right = (random.random(60) < 0.8)[groups]
+        accuracy = score(np.eye(2)[1 - right], np.zeros(600, int), groups).accuracy
+        covered += accuracy.low <= 0.8 <= accuracy.high
+    assert 88 <= covered < 100
+
+
+def test_a_faultless_small_sample_is_not_certain_and_an_absent_class_is_not_scored():
+    targets = np.arange(60) % 2
+    scores = score(np.eye(3)[targets], targets, np.arange(60) // 10)
+    assert scores.accuracy.value == scores.balanced_accuracy.value == 1 and scores.accuracy.low < 0.7
+    assert scores.per_class[2].recall is None

@@ -1,0 +1,42 @@
+import pytest
+
+from curbside.errors import SettingsError
+from curbside.settings import PRESETS, Settings
+
+
+@pytest.mark.parametrize("preset", [path.stem for path in PRESETS.glob("*.toml")])
+def test_mirroring_twice_changes_nothing(preset):
+    classes = [*map(str, range(43)), "left", "right", "front-left", "Audi"]
+    mirrored = Settings.load(preset).mirrored_classes(classes)
+    assert all(mirrored[other] == own for own, other in enumerate(mirrored) if other >= 0)
+
+
+def test_mirror_maps_and_names_match_classes_as_users_spell_them():
+    gtsrb = Settings.load("gtsrb")
+    assert gtsrb.mirrored_classes(["00014", "00019", "00020", "00011", "00033"]) == [-1, 2, 1, 3, -1]
+    assert gtsrb.display_names(["14", "07", "x"]) == ["Stop", "Speed limit (100km/h)", "x"]
+    assert Settings.load("cars").mirrored_classes(["Left", "Right", "front", "rear-left"]) == [1, 0, 2, -1]
+    assert Settings().mirrored_classes(["a", "b"]) == [-1, -1]
+
+
+def test_options_beat_the_preset(tmp_path):
+    (tmp_path / "mine.toml").write_text('effort = "quick"\nMin-Class-Size = 3\nwhere = "a=b"', encoding="utf-8-sig")
+    settings = Settings.load(tmp_path / "mine.toml", effort="best", seed=None)
+    assert (settings.effort, settings.min_class_size, settings.where) == ("best", 3, ["a=b"])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("efort = 1", "no setting 'efort'"),
+        ('effort = "huge"', "quick or standard"),
+        ("seed = -1", "seed is from"),
+        ("mirror_keeps = [1]", "text in quotes"),
+        ("shares = [1, 2]", "three"),
+        ("= =", "not TOML"),
+    ],
+)
+def test_a_wrong_preset_names_the_cause(text, cause, tmp_path):
+    (tmp_path / "mine.toml").write_text(text)
+    with pytest.raises(SettingsError, match=cause):
+        Settings.load(tmp_path / "mine.toml")

@@ -1,0 +1,51 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from curbside import Progress, Settings, Workspace
+from curbside.metrics import softmax
+from curbside.training.recipe import choose_method
+from curbside.training.result import calibrate
+
+
+class Notes(Progress):
+    def __init__(self, stop_at=None):
+        self.lines, self.stop_at = [], stop_at
+
+    def note(self, text):
+        self.lines.append(text)
+        if self.stop_at and text.startswith(self.stop_at):
+            raise KeyboardInterrupt
+
+
+def test_the_compact_network_learns(trained):
+    assert trained[1].scores.accuracy.value > 0.75
+
+
+def test_a_stopped_run_resumes_to_the_very_model_of_an_unbroken_one(signs, tmp_path):
+    def weights(folder, progress, seed=3):
+        result = Workspace(tmp_path / folder, progress).run(signs, effort="quick", epochs=4, seed=seed)
+        return (result.model / "network.onnx").read_bytes()
+
+    with pytest.raises(KeyboardInterrupt):
+        weights("stopped", Notes(stop_at="Epoch 2/"))
+    notes = Notes()
+    assert weights("stopped", notes) == weights("unbroken", Progress()) != weights("unbroken", Progress(), seed=4)
+    assert "Resuming after epoch 2." in notes.lines
+
+
+@pytest.mark.parametrize(
+    ("side", "photos", "method"),
+    [(40, 30_000, "compact"), (140, 4000, "compact"), (40, 60, "backbone"), (380, 30_000, "backbone")],
+)
+def test_the_method_follows_the_photos(side, photos, method):
+    assert choose_method(pl.DataFrame({"width": [side], "height": [side]}), photos, Settings()) == method
+
+
+def test_calibration_recovers_a_known_temperature_and_is_never_certain():
+    random = np.random.default_rng(0)
+    logits = 2 * random.normal(size=(5000, 4))
+    targets = (logits + random.gumbel(size=logits.shape)).argmax(1)
+    assert calibrate(3 * logits, targets)[0] == pytest.approx(3, rel=0.06)
+    faultless = np.eye(2)[[0, 1] * 5]
+    assert 0.9 < softmax(faultless / calibrate(faultless, faultless.argmax(1))[0]).max() < 0.98
