@@ -2,6 +2,7 @@ import os
 import shutil
 from pathlib import Path
 
+import polars as pl
 import pytest
 from hypothesis import settings
 
@@ -69,3 +70,11 @@ def backbone(tmp_path_factory):
         '{"size": {"height": 32, "width": 32}, "image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}'
     )
     return str(folder)
+
+
+@pytest.fixture(scope="session")
+def scrape(real_data):
+    """The labelled listings that the triage model never saw, with absolute paths."""
+    held_out = (Path(__file__).parents[1] / "scripts/triage_model/test_listings.txt").read_text().split()
+    table = pl.read_csv(real_data / "listings/labels.csv", infer_schema=False).filter(pl.col("listing").is_in(held_out))
+    return table.with_columns(path=f"{real_data}/listings/" + pl.col("path"))

@@ -71,16 +71,7 @@ def test_a_model_is_replaced_only_when_asked(backbone, tmp_path):
 
 def test_predictions_have_the_columns_asked_for(trained, signs):
     table = trained[0].predict("signs", signs / "Stop", top=3, probabilities=True, unsure_below=0.9)
-    assert table.columns[:8] == [
-        "path",
-        "label",
-        "confidence",
-        "error",
-        "name",
-        "unsure",
-        "label_2",
-        "confidence_2",
-    ]
+    assert table.columns[:8] == ["path", "label", "confidence", "error", "name", "unsure", "label_2", "confidence_2"]
     assert np.allclose(table.select(pl.selectors.starts_with("p_")).sum_horizontal(), 1, atol=1e-5)
     assert ((table["unsure"] == "yes") == (table["confidence"] < 0.9)).all()
     assert set(table.filter(label="Stop")["name"]) == {"Halt!"}

@@ -94,8 +94,7 @@ def _tallies(
     size = int(groups.max()) + 1
     tables = [
         csr_array(
-            (np.ones(len(groups)) if counted is None else counted.astype(float), (column, groups)),
-            (classes, size),
+            (np.ones(len(groups)) if counted is None else counted.astype(float), (column, groups)), (classes, size)
         )
         for column, counted in kinds
     ]

@@ -23,9 +23,7 @@ def _unpadded(name: str) -> str:
 
 
 def match_names(
-    names: Iterable[str],
-    known: Iterable[str],
-    keys: tuple[Callable[[str], str], ...] = (str, folded, _unpadded),
+    names: Iterable[str], known: Iterable[str], keys: tuple[Callable[[str], str], ...] = (str, folded, _unpadded)
 ) -> dict[str, str]:
     """Map each name to the known name that it means, leaving out those with no match or several."""
     names, known = list(names), list(known)

@@ -26,6 +26,13 @@ class Result:
 
 
 @dataclass(frozen=True)
+class Triaged:
+    table: pl.DataFrame  # a row for every picture
+    csv: Path  # the same rows
+    gallery: Path
+
+
+@dataclass(frozen=True)
 class Added:
     files: pl.DataFrame  # path, status and reason of every file offered
     read: int  # files opened now; the rest were unchanged

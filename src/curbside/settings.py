@@ -28,11 +28,14 @@ class Settings:
     pattern: str | None = None
     photos: str | None = None
     path_column: str | None = None
+    connections: int = 8
+    allow_private: bool = False
     where: Sequence[str] = ()
     min_class_size: int = 1
     stratify: Sequence[str] = ()
     shares: Sequence[float] = (70, 20, 10)
     folds: int | str | None = None
+    triage: bool = False
     effort: Effort = "standard"
     seed: int = 0
     method: Method = "auto"
@@ -56,6 +59,7 @@ class Settings:
             "shares are three positive numbers, for train, test and validation": shares_valid,
             "folds is a field or a number from 2 up": not isinstance(self.folds, int) or self.folds >= 2,
             "seed is from 0 to 4294967295": 0 <= self.seed < 2**32,
+            "connections is from 1 to 256": 1 <= self.connections <= 256,
             "epochs is at least 1": self.epochs is None or self.epochs >= 1,
             "penalty is above 0": self.penalty is None or 0 < self.penalty < math.inf,
             "balance is from 0 to 1": 0 <= self.balance <= 1,
@@ -118,7 +122,7 @@ def _has_type(value: Any, hint: Any) -> bool:
         return isinstance(value, Mapping) and all(isinstance(x, str) for pair in value.items() for x in pair)
     if arguments:
         return any(_has_type(value, option) for option in arguments)
-    return isinstance(value, int | float if hint is float else hint) and not isinstance(value, bool)
+    return isinstance(value, int | float if hint is float else hint) and isinstance(value, bool) == (hint is bool)
 
 
 def _in_words(hint: Any) -> str:
@@ -129,4 +133,4 @@ def _in_words(hint: Any) -> str:
         return "a table of text in quotes"
     if arguments:
         return " or ".join(_in_words(option) for option in arguments if option is not type(None))
-    return {str: "text in quotes", int: "a whole number", float: "a number"}.get(hint, str(hint))
+    return {str: "text in quotes", bool: "true or false", int: "a whole number", float: "a number"}.get(hint, str(hint))

@@ -46,7 +46,7 @@ def relative_to(folder: Path, paths: pl.Expr) -> pl.Expr:
 
 def resolved_from(folder: Path, paths: pl.Expr) -> pl.Expr:
     """The reverse of `relative_to`."""
-    absolute = paths.str.contains(r"^([A-Za-z]:)?[/\\]|^https?://")
+    absolute = paths.str.contains(r"^([A-Za-z]:)?[/\\]|(?i)^https?://")
     return pl.when(absolute).then(paths).otherwise(pl.lit(os.path.join(folder, "")) + paths)
 
 
@@ -55,11 +55,11 @@ def for_spreadsheets(table: pl.DataFrame) -> pl.DataFrame:
     formula = r"^[=+\-@\t\r]"
 
     def safe(name: str) -> pl.Expr:
-        if name in ("path", "duplicate_of"):
+        if name in ("path", "duplicate_of", "best_thumbnail"):
             path = relative_to(Path.cwd(), pl.col(name))
             return pl.when(path.str.contains(formula)).then("./" + path).otherwise(path).alias(name)
         text = pl.col(name)
-        risky = text.str.contains(formula) & ~text.str.contains(r"^[+-]?[\d.,]*$")
+        risky = text.str.contains(formula) & ~text.str.contains(r"^[+-]?[\d.,() -]*$")
         return pl.when(risky).then("'" + text).otherwise(text).alias(name)
 
     return table.with_columns(safe(name) for name, dtype in table.schema.items() if dtype == pl.String)

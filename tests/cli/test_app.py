@@ -89,13 +89,7 @@ def test_the_demo_says_that_it_draws_and_ends_with_the_report(curbside):
 
 @pytest.mark.parametrize(
     "arguments",
-    [
-        ("run", "nowhere"),
-        ("run", ".", "--preset", "boats"),
-        ("train",),
-        ("predict", "m", "."),
-        ("evaluate", "m"),
-    ],
+    [("run", "nowhere"), ("run", ".", "--preset", "boats"), ("train",), ("predict", "m", "."), ("evaluate", "m")],
 )
 def test_bad_input_is_one_line_and_a_failing_status(arguments, curbside):
     result = curbside(*arguments)
@@ -104,10 +98,7 @@ def test_bad_input_is_one_line_and_a_failing_status(arguments, curbside):
 
 def test_help_loads_nothing_heavy():
     imports = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "curbside", "--help"],
-        capture_output=True,
-        text=True,
-        check=True,
+        [sys.executable, "-X", "importtime", "-m", "curbside", "--help"], capture_output=True, text=True, check=True
     )
     assert not re.search(r"\| +(numpy|polars|torch|PIL)$", imports.stderr, re.MULTILINE)
 
@@ -122,3 +113,13 @@ def test_every_command_option_and_setting_is_documented():
             if option.startswith("--") and option not in DOCS
         ]
     assert not [setting.name for setting in fields(Settings) if f"`{setting.name}`" not in DOCS]
+
+
+def test_triage_and_thumbnails_write_their_tables(curbside, tmp_path):
+    class_folders(tmp_path / "photos", each=1)
+    result = curbside("triage", "photos", "--csv", "triage.csv")
+    assert [row["path"] for row in rows_of("triage.csv")] == ["photos/a/0.png", "photos/b/0.png"]
+    assert Path(result.stdout.split()[-1]).is_file()
+    Path("listings.csv").write_text("title,thumbnail\n=1+1,photos/a/0.png\n")
+    assert curbside("thumbnails", "listings.csv").stdout.splitlines()[1] == "'=1+1,photos/a/0.png,false,"
+    assert curbside("thumbnails", "listings.csv", "--csv", "listings.csv").exit_code == 1

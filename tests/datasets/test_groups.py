@@ -11,16 +11,34 @@ def leaks(dataset, key):
 
 
 @pytest.mark.parametrize(
-    ("name", "source"), [("{c}/{c}car{g}/{n}.png", "subfolders"), ("{c}/{c}car{g}_{n}.png", "file names")]
+    ("name", "source"),
+    [
+        ("{c}/{c}car{g}/{n}.png", "subfolders"),
+        ("{c}/{c}car{g}_{n}.png", "file names"),
+        ("{c}/{c}car{g}/{view}/{n}.png", "subfolders"),
+        ("{c}/{view}/{c}car{g}_{n}.png", "file names"),
+    ],
 )
 def test_groups_are_inferred_from_paths(name, source, tmp_path):
-    dataset = dataset_of(put(tmp_path, *(name.format(c=c, g=g, n=n) for c in "ab" for g in range(8) for n in range(4))))
+    dataset = dataset_of(
+        put(
+            tmp_path,
+            *(
+                name.format(c=c, g=g, n=n, view=("front", "rear-left")[n % 2])
+                for c in "ab"
+                for g in range(8)
+                for n in range(4)
+            ),
+        )
+    )
     assert dataset.grouping.startswith(source)
     assert not leaks(dataset, pl.col("path").str.extract(r"(.car\d)"))
 
 
 def test_a_plain_counter_is_no_group(tmp_path):
-    dataset = dataset_of(put(tmp_path, *(f"{c}/IMG_{n:04}.png" for c in "ab" for n in range(20))))
+    dataset = dataset_of(
+        put(tmp_path, *(f"{c}/{('IMG', 'DSC', 'photo')[n % 3]}_{n:04}.png" for c in "ab" for n in range(20)))
+    )
     assert dataset.photos()["unit"].n_unique() == 40
 
 

@@ -35,7 +35,9 @@ def test_a_wrong_or_missing_label_lists_the_fields(table):
             dataset_of(table, label=label)
 
 
-@pytest.mark.parametrize("ids", [("31415926", "27182818"), ("001c7e8a", "ff03aa19"), ("listing_1", "listing_2")])
+@pytest.mark.parametrize(
+    "ids", [("31415926", "27182818"), ("48213", "50977"), ("001c7e8a", "ff03aa19"), ("listing_1", "listing_2")]
+)
 def test_listing_ids_are_not_classes_unless_asked(ids, tmp_path):
     class_folders(tmp_path, ids)
     with pytest.raises(DatasetError, match="listing ids"):

@@ -16,13 +16,7 @@ from pictures import class_folders, column, dataset_of, picture, put
 def table_of(rows, **columns):
     table = pl.DataFrame(rows, schema=["unit", "label"], orient="row").with_row_index("picture")
     blank = pl.lit(None, pl.String)
-    defaults = {
-        "status": pl.lit("used"),
-        "reason": blank,
-        "given_split": blank,
-        "placed": blank,
-        "external": False,
-    }
+    defaults = {"status": pl.lit("used"), "reason": blank, "given_split": blank, "placed": blank, "external": False}
     return table.with_columns(content=pl.col("picture").cast(str), path="picture", **defaults | columns)
 
 
@@ -30,10 +24,7 @@ def sides(dataset):
     return dict(dataset.photos()["split"].value_counts().iter_rows())
 
 
-@given(
-    st.lists(st.tuples(st.integers(0, 25), st.sampled_from("abcd")), min_size=1, max_size=120),
-    st.integers(0, 9),
-)
+@given(st.lists(st.tuples(st.integers(0, 25), st.sampled_from("abcd")), min_size=1, max_size=120), st.integers(0, 9))
 def test_no_unit_is_divided_and_every_class_is_learned(rows, seed):
     photos = split.split_photos(table_of(rows), Settings(seed=seed))
     assert photos["split"].null_count() == 0
@@ -56,12 +47,7 @@ def test_a_class_with_three_groups_is_on_every_side(classes):
 def test_shares_hold_in_every_stratum():
     table = table_of([(n, "ab"[n % 2]) for n in range(400)], **{"field:light": (pl.col("unit") < 40).cast(str)})
     photos = split.split_photos(table, Settings(stratify=["light"]))
-    assert photos.filter(split="test").group_by("label", "field:light").len()["len"].sort().to_list() == [
-        4,
-        4,
-        36,
-        36,
-    ]
+    assert photos.filter(split="test").group_by("label", "field:light").len()["len"].sort().to_list() == [4, 4, 36, 36]
     assert len(photos.filter(split="validation")) == 40
 
 

@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 from curbside.errors import PhotoError
 from curbside.images.decode import decode, read_file
 from curbside.images.framing import frame
+from curbside.images.progressive import coarse_scans
 
 from pictures import encoded, picture, rows_of
 
@@ -88,3 +89,14 @@ def test_a_200_megapixel_photo_is_read():
 def test_a_reversed_box_mirrors():
     pixels = np.asarray(picture(0))
     assert (frame(pixels, 20, (1, 0, 0, 1)) == frame(pixels, 20)[:, ::-1]).all()
+
+
+def test_skipping_fine_scans_changes_little_and_hides_no_damage():
+    noise = np.random.default_rng(0).integers(-20, 20, (600, 900, 3))
+    image = Image.fromarray((np.asarray(picture(0, (900, 600))) + noise).clip(0, 255).astype(np.uint8))
+    progressive = encoded(image, progressive=True, quality=85)
+    assert len(coarse_scans(progressive)) < len(progressive) / 3
+    coarse, full = (np.asarray(decode(data, 140).image, float) for data in (progressive, encoded(image, quality=85)))
+    assert np.abs(coarse - full).mean() < 2
+    with pytest.raises(PhotoError, match="truncated"):
+        decode(progressive[:-5000], 140)

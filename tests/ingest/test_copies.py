@@ -30,12 +30,7 @@ def test_each_kind_of_copy_is_found(tmp_path):
 
 
 def test_two_cars_in_one_studio_are_not_copies(tmp_path):
-    for name, paint, grille in (
-        ("a", "white", 30),
-        ("b", "white", 60),
-        ("c", "ivory", 30),
-        ("d", "pink", 30),
-    ):
+    for name, paint, grille in (("a", "white", 30), ("b", "white", 60), ("c", "ivory", 30), ("d", "pink", 30)):
         studio = picture(5, (640, 400))
         pen = ImageDraw.Draw(studio)
         pen.rectangle((200, 150, 440, 280), paint if name != "c" else "silver")

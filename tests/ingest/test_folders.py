@@ -8,15 +8,7 @@ from pictures import column, listed, put
 
 
 def test_hidden_and_system_files_are_skipped_and_never_classes(tmp_path):
-    put(
-        tmp_path,
-        "a/1.jpg",
-        "b/1.JPG",
-        ".ipynb_checkpoints/1.jpg",
-        "__MACOSX/a/1.jpg",
-        "a/._1.jpg",
-        "@eaDir/1.jpg",
-    )
+    put(tmp_path, "a/1.jpg", "b/1.JPG", ".ipynb_checkpoints/1.jpg", "__MACOSX/a/1.jpg", "a/._1.jpg", "@eaDir/1.jpg")
     (tmp_path / "a/notes.docx").touch()
     files = listed(tmp_path).files
     assert column(files.filter(status="used"), "class_folder", tmp_path) == {"a/1.jpg": "a", "b/1.JPG": "b"}

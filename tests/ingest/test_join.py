@@ -28,13 +28,7 @@ def test_photos_inherit_their_listings_row(names, settings, tmp_path):
 
 @pytest.mark.parametrize(
     "cell",
-    [
-        "a 1.jpg|b.jpg",
-        "a 1.jpg; b.jpg",
-        '"a 1.jpg,b.jpg"',
-        "\"['a 1.jpg', 'b.jpg']\"",
-        '"[""a 1.jpg"",""b.jpg""]"',
-    ],
+    ["a 1.jpg|b.jpg", "a 1.jpg; b.jpg", '"a 1.jpg,b.jpg"', "\"['a 1.jpg', 'b.jpg']\"", '"[""a 1.jpg"",""b.jpg""]"'],
 )
 def test_a_cell_of_several_paths_is_one_listing(cell, tmp_path):
     files = read(put(tmp_path, "a 1.jpg", "b.jpg", "c.jpg"), f"photos,brand\n{cell},Audi\nc.jpg,BMW\n").files
@@ -62,20 +56,10 @@ def test_repeated_rows_keep_only_what_they_agree_on(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "box",
-    [
-        "x1,y1,x2,y2\na.jpg,1,2,11,22",
-        "X,Y,Width,Height\na.jpg,1,2,10,20",
-        "xmin,xmax,ymin,ymax\na.jpg,1,11,2,22",
-    ],
+    "box", ["x1,y1,x2,y2\na.jpg,1,2,11,22", "X,Y,Width,Height\na.jpg,1,2,10,20", "xmin,xmax,ymin,ymax\na.jpg,1,11,2,22"]
 )
 def test_boxes(box, tmp_path):
-    assert read(put(tmp_path, "a.jpg"), f"file,{box}\n").files.select("x1", "y1", "x2", "y2").row(0) == (
-        1,
-        2,
-        11,
-        22,
-    )
+    assert read(put(tmp_path, "a.jpg"), f"file,{box}\n").files.select("x1", "y1", "x2", "y2").row(0) == (1, 2, 11, 22)
 
 
 def test_doubt_about_columns_is_an_error(tmp_path):

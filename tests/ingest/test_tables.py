@@ -5,11 +5,7 @@ import xlsxwriter
 from curbside.errors import SourceError
 from curbside.ingest.tables import read_table
 
-ROWS = [
-    {"path": "a.jpg", "label": "07"},
-    {"path": "b.jpg", "label": "NA"},
-    {"path": "Škoda.jpg", "label": "None"},
-]
+ROWS = [{"path": "a.jpg", "label": "07"}, {"path": "b.jpg", "label": "NA"}, {"path": "Škoda.jpg", "label": "None"}]
 CLEAN = "path,label\na.jpg,07\nb.jpg,NA\nŠkoda.jpg,None\n"
 
 

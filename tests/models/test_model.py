@@ -13,11 +13,7 @@ from curbside.models.model import Model
 
 def test_a_model_is_plain_files_with_no_paths(trained, signs):
     workspace, result = trained
-    assert sorted(file.name for file in result.model.iterdir()) == [
-        "model.json",
-        "network.onnx",
-        "tensors.safetensors",
-    ]
+    assert sorted(file.name for file in result.model.iterdir()) == ["model.json", "network.onnx", "tensors.safetensors"]
     for file in result.model.iterdir():
         assert not any(str(path).encode() in file.read_bytes() for path in (signs, workspace.root, sys.prefix))
 
@@ -29,13 +25,7 @@ def test_a_moved_model_predicts_alike_without_torch_or_telemetry(trained, signs,
         "print(curbside.Workspace().predict(*sys.argv[1:])['confidence'].to_list())\n"
         "assert not {'torch', 'openvino_telemetry', 'sqlalchemy'} & set(sys.modules)"
     )
-    command = [
-        sys.executable,
-        "-c",
-        program,
-        shutil.copytree(result.model, tmp_path / "moved"),
-        signs / "Stop",
-    ]
+    command = [sys.executable, "-c", program, shutil.copytree(result.model, tmp_path / "moved"), signs / "Stop"]
     printed = subprocess.check_output(command, cwd=tmp_path)
     assert json.loads(printed) == workspace.predict("signs", signs / "Stop")["confidence"].to_list()
     assert [path.name for path in tmp_path.iterdir()] == ["moved"]

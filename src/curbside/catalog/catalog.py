@@ -57,17 +57,10 @@ class Catalog:
             source = connection.scalar(sa.select(schema.sources.c.id).where(schema.sources.c.location == location))
             connection.execute(sa.delete(schema.photos).where(schema.photos.c.source == source))
             connection.execute(sa.delete(schema.sources).where(schema.sources.c.id == source))
-            row = {
-                "id": source,
-                "location": location,
-                "field_names": json.dumps(fields),
-                "notes": json.dumps(notes),
-            }
+            row = {"id": source, "location": location, "field_names": json.dumps(fields), "notes": json.dumps(notes)}
             source = connection.execute(sa.insert(schema.sources).returning(schema.sources.c.id), row).scalar_one()
             _insert(
-                connection,
-                schema.photos,
-                self._stored(photos).with_columns(fields=packed, source=source).drop(fields),
+                connection, schema.photos, self._stored(photos).with_columns(fields=packed, source=source).drop(fields)
             )
 
     def sources(self) -> Iterator[tuple[str, pl.DataFrame, list[str]]]:
@@ -89,6 +82,24 @@ class Catalog:
             new = placements.unique("content").join(self.placements(scheme), on="content", how="anti")
             with self._transaction() as connection:
                 _insert(connection, schema.placements, new.select("content", "split", scheme=pl.lit(scheme)))
+
+    def labels(self, source: str) -> pl.DataFrame:
+        """The `task`, `content` and `value` of every label that a person, or a model, has given: oldest first."""
+        table = schema.labels.c
+        return self._read(
+            sa.select(table.task, table.content, table.value).where(table.source == source).order_by("id")
+        )
+
+    def record_labels(self, source: str, labels: pl.DataFrame) -> None:
+        """Add those that differ from the source's latest."""
+        key = ["task", "content"]
+        with self.writing:
+            latest = self.labels(source).unique(key, keep="last")
+            new = labels.unique(key, keep="last", maintain_order=True).join(
+                latest, on=[*key, "value"], how="anti", nulls_equal=True
+            )
+            with self._transaction() as connection:
+                _insert(connection, schema.labels, new.with_columns(source=pl.lit(source)))
 
     def _migrate(self) -> None:
         config = Config()

@@ -2,6 +2,7 @@
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     Float,
     ForeignKey,
@@ -50,6 +51,9 @@ photos = Table(
     Column("subfolder", Text),
     Column("given_split", String(10)),
     *(Column(name, Float) for name in ("x1", "y1", "x2", "y2")),
+    Column("rows", Text),
+    Column("url", Text),
+    Column("cropped", Boolean),
     Column("fields", Text),
 )
 
@@ -60,4 +64,16 @@ placements = Table(
     Column("scheme", String(16), primary_key=True),
     Column("content", String(32), primary_key=True),
     Column("split", String(10), nullable=False),
+)
+
+# Only ever added to, so it is also the history. The latest row of each source counts.
+labels = Table(
+    "labels",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("task", Text, nullable=False),
+    Column("content", String(32), nullable=False),
+    Column("value", Text),
+    Column("source", String(8), nullable=False),  # person or model
+    Column("confidence", Float),
 )

@@ -12,17 +12,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from curbside.cli.options import (
+    GROUP,
     LABEL,
+    RULES,
     SELECTION,
     SOURCE_HELP,
     TABLES,
     TRAINING,
+    TRIAGE,
     ModelName,
     WorkspaceFolder,
     parsed,
     taking,
 )
-from curbside.errors import CurbsideError, SourceError, WorkspaceError
+from curbside.errors import CurbsideError, SourceError
 from curbside.progress import count
 from curbside.settings import DEFAULT_WORKSPACE
 
@@ -37,6 +40,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP)]
+CsvFile = Annotated[Path | None, typer.Option("--csv", metavar="FILE", help="Write the rows to this file.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show labels, groups, counts, time and disk; store nothing.")]
 
 
@@ -74,10 +78,7 @@ def demo(workspace: WorkspaceFolder = DEFAULT_WORKSPACE) -> None:
 @app.command()
 @taking(SELECTION | TRAINING | TABLES)
 def run(
-    source: SourceName,
-    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
-    dry_run: DryRun = False,
-    **options: Any,
+    source: SourceName, workspace: WorkspaceFolder = DEFAULT_WORKSPACE, dry_run: DryRun = False, **options: Any
 ) -> None:
     """Split photos, train a classifier, score it and write its report."""
     from curbside.cli.output import show_plan, show_result
@@ -90,11 +91,11 @@ def run(
 
 
 @app.command()
-@taking(TABLES)
+@taking(GROUP | TABLES)
 def predict(
     model: ModelName,
     sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=SOURCE_HELP)],
-    csv: Annotated[Path | None, typer.Option("--csv", metavar="FILE", help="Write here instead of to stdout.")] = None,
+    csv: CsvFile = None,
     top: Annotated[int, typer.Option(metavar="K", help="Give the K likeliest classes.")] = 1,
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Give every class's probability.")] = False,
     unsure_below: Annotated[
@@ -104,28 +105,55 @@ def predict(
     **options: Any,
 ) -> None:
     """Classify photos with a saved model."""
-    from curbside.cli.output import write_predictions
+    from curbside.cli.output import check_replaceable, write_csv
     from curbside.evaluation.predictions import Answers
 
     with _opened(workspace) as opened:
-        if csv and csv.exists() and not _holds_predictions(csv):
-            raise WorkspaceError(f"{csv} exists and isn't a file of predictions. Choose another --csv, or remove it.")
+        check_replaceable(csv, b"path,label,confidence,error")
         shards = opened.stream(model, *sources, answers=Answers(top, probabilities, unsure_below), **parsed(options))
-        rows, failed = write_predictions(shards, csv)
+        rows, failed = write_csv(shards, csv)
         opened.progress.note(
-            f"Classified {count(rows - failed, 'photo')}."
+            f"Classified {count(rows - failed, 'group' if options['group'] else 'photo')}."
             + (f" {count(failed, 'file')} failed: see the error column." if failed else "")
         )
         if failed == rows:
             raise SourceError("No photo could be read.")
 
 
-def _holds_predictions(file: Path) -> bool:
-    """Only an empty file or earlier predictions are replaced: a slip of the tab key mustn't cost the labels."""
-    if not file.is_file():
-        return False
-    with file.open("rb") as stream:
-        return stream.read(27) in (b"", b"path,label,confidence,error")
+@app.command()
+@taking(TRIAGE | SELECTION | TABLES)
+def triage(
+    sources: Annotated[
+        list[str] | None, typer.Argument(metavar="[SOURCE...]", help=f"{SOURCE_HELP} Default: all that was added.")
+    ] = None,
+    csv: CsvFile = None,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
+    **options: Any,
+) -> None:
+    """Find each photo's car, its view, and whether it is usable."""
+    from curbside.cli.output import check_replaceable, show_triage
+
+    with _opened(workspace) as opened:
+        check_replaceable(csv, b"path,usable,reason,view,x1")
+        show_triage(opened.triage(*sources or [], **parsed(options)), csv)
+
+
+@app.command()
+@taking(RULES | TABLES)
+def thumbnails(
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="A scraper's table of listings.")],
+    csv: CsvFile = None,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
+    **options: Any,
+) -> None:
+    """Add to a table whether each listing's thumbnail shows the car, and its best photo."""
+    from curbside.cli.output import check_replaceable, write_csv
+    from curbside.ingest.tables import as_text
+
+    with _opened(workspace) as opened:
+        check_replaceable(csv, b"thumbnail_shows_car,best_thumbnail")
+        listings = opened.thumbnails(table, **parsed(options))
+        write_csv([as_text(listings)], csv)
 
 
 @app.command()
@@ -133,8 +161,7 @@ def _holds_predictions(file: Path) -> bool:
 def evaluate(
     model: ModelName,
     source: Annotated[
-        str | None,
-        typer.Argument(metavar="[SOURCE]", help="Labelled photos. Default: the model's test split."),
+        str | None, typer.Argument(metavar="[SOURCE]", help="Labelled photos. Default: the model's test split.")
     ] = None,
     workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     **options: Any,
@@ -149,10 +176,7 @@ def evaluate(
 @app.command()
 @taking(LABEL | TABLES)
 def add(
-    source: SourceName,
-    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
-    dry_run: DryRun = False,
-    **options: Any,
+    source: SourceName, workspace: WorkspaceFolder = DEFAULT_WORKSPACE, dry_run: DryRun = False, **options: Any
 ) -> None:
     """Check a source's photos and keep them in the workspace for `train`."""
     from curbside.cli.output import show_added, show_plan

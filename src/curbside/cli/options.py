@@ -16,17 +16,16 @@ ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A model's folde
 Options = dict[str, Any]
 
 
+def _flag(name: str) -> str:
+    # A preset can turn triage on, so there has to be a way to turn it off.
+    return "--triage/--no-triage" if name == "triage" else f"--{name.replace('_', '-')}"
+
+
 def _panel(title: str, **options: tuple[Any, str | None, str]) -> Options:
     return {
         name: Annotated[
             kind | None,
-            typer.Option(
-                f"--{name.replace('_', '-')}",
-                metavar=metavar,
-                help=help,
-                rich_help_panel=title,
-                show_default=False,
-            ),
+            typer.Option(_flag(name), metavar=metavar, help=help, rich_help_panel=title, show_default=False),
         ]
         for name, (kind, metavar, help) in options.items()
     }
@@ -37,16 +36,41 @@ TABLES = _panel(
     photos=(str, "DIR", "Where a table's photos are, if not beside it."),
     path_column=(str, "FIELD", "The column of paths, where a table has several."),
     pattern=(str, "TEXT", "Read fields from paths, as in '{brand}/{listing}_*.jpg'."),
+    connections=(int, "N", "Downloads at once from one host. Default: 8."),
+    allow_private=(bool, None, "Let URLs reach private and loopback addresses."),
 )
 LABEL = _panel("Labels and groups", label=(str, "FIELD", "The field to learn. Default: folder names."))
 SELECTION = LABEL | _panel(
     "Labels and groups",
-    group=(
-        str,
-        "FIELD",
-        "The field shared by photos of one thing, or 'folder' or 'none'. Default: inferred.",
-    ),
+    group=(str, "FIELD", "The field shared by photos of one thing, or 'folder' or 'none'. Default: inferred."),
     where=(list[str], "RULE", "Use only photos with light=day, view!=rear or year>=2015. May be repeated."),
+)
+RULES = _panel(
+    "Your own rules",
+    reject=(list[str], "TEXT", "Also reject what this describes, as in 'car under a tarp'. May be repeated."),
+    reject_like=(list[str], "SOURCE", "Also reject photos like these examples. May be repeated."),
+    backbone=(str, "NAME|DIR", "The Hugging Face model that judges those rules."),
+)
+TRIAGE = (
+    RULES
+    | _panel(
+        "Your own rules", corrections=(str, "TABLE", "Refit to these right answers, such as an edited triage CSV.")
+    )
+    | _panel(
+        "Boxes",
+        boxes=(str, "PATH", "Take boxes from a COCO file or a folder of YOLO files."),
+        detector=(str, "NAME|DIR", "Take boxes from a Hugging Face detector."),
+        write_boxes=(str, "PATH", "Write boxes as COCO, to a .json file, or as YOLO, to a new folder."),
+    )
+    | _panel(
+        "Pack",
+        pack=(str, "FILE.zip", "Write the usable crops with their fields, groups and split."),
+        pack_size=(int, "PIXELS", "Shrink the crops to this longest side."),
+        overwrite=(bool, None, "Replace an existing pack or COCO file."),
+    )
+)
+GROUP = _panel(
+    "Labels and groups", group=(str, "FIELD", "Give one answer for each value of this field, or for each 'folder'.")
 )
 TRAINING = (
     _panel(
@@ -71,6 +95,7 @@ TRAINING = (
     )
     | _panel(
         "Fine control",
+        triage=(bool, None, "Learn from usable cars only, cropped. On in the cars preset."),
         method=(Method, None, "Default: chosen from the photos' size and number."),
         balance=(float, "0..1", "From every photo counting equally to every class. Default: 0.5."),
         epochs=(int, "N", "For the compact network."),

@@ -1,6 +1,7 @@
 """Results on stdout."""
 
 import os
+import shutil
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -9,9 +10,10 @@ from pathlib import Path
 import polars as pl
 from typer import echo
 
+from curbside.errors import WorkspaceError
 from curbside.ingest.source import USED
 from curbside.progress import count, duration
-from curbside.results import Added, Plan, Result, Status
+from curbside.results import Added, Plan, Result, Status, Triaged
 from curbside.storage import for_spreadsheets, staged
 
 _CLASSES_LISTED = 50
@@ -58,14 +60,35 @@ def show_status(status: Status) -> None:
         echo(f"  {name}: {description}")
 
 
-def write_predictions(shards: Iterable[pl.DataFrame], file: Path | None) -> tuple[int, int]:
+def show_triage(triaged: Triaged, csv: Path | None) -> None:
+    if csv:
+        with staged(csv) as draft:
+            shutil.copyfile(triaged.csv, draft)
+    verdict = pl.coalesce(
+        "failed: " + pl.col("error"), "not usable: " + pl.col("reason"), "usable: " + pl.col("view"), pl.lit("usable")
+    )
+    for name, photos in triaged.table.group_by(name=verdict).len().sort("name", descending=True).iter_rows():
+        echo(f"{photos:>9,}  {name}")
+    echo(f"Table:   {_short(csv or triaged.csv)}\nGallery: {_short(triaged.gallery)}")
+
+
+def check_replaceable(file: Path | None, header: bytes) -> None:
+    """Only an empty file or the same command's output is replaced: a slip of the tab key mustn't cost the labels."""
+    if file and file.exists():
+        with file.open("rb") as stream:
+            first_line = stream.readline(2**16)
+        if first_line and header not in first_line:
+            raise WorkspaceError(f"{file} exists and holds something else. Choose another --csv, or remove it.")
+
+
+def write_csv(shards: Iterable[pl.DataFrame], file: Path | None) -> tuple[int, int]:
     """Write CSV to the file, which appears only when whole, or to stdout. Returns the rows, and those that failed."""
     rows = failed = 0
     with ExitStack() as stack:
         stream = stack.enter_context(stack.enter_context(staged(file)).open("wb")) if file else sys.stdout.buffer
         for shard in shards:
             stream.write(for_spreadsheets(shard).write_csv(include_header=not rows, float_precision=6).encode())
-            rows, failed = rows + len(shard), failed + shard["label"].null_count()
+            rows, failed = rows + len(shard), failed + (shard["error"].count() if "error" in shard.columns else 0)
     return rows, failed
 
 

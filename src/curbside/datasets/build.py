@@ -9,7 +9,7 @@ from curbside.datasets.dataset import Dataset
 from curbside.datasets.split import FEWEST_GROUPS, split_photos, with_folds
 from curbside.errors import DatasetError
 from curbside.ingest.copies import with_copies
-from curbside.ingest.source import FIELD, USED, Source, complete, field_column, field_names, left_out
+from curbside.ingest.source import FIELD, USED, Source, complete, field_column, field_names, left_out, require_photos
 from curbside.names import match_field, natural_order
 from curbside.progress import count, some
 from curbside.settings import Settings
@@ -49,6 +49,7 @@ def draft_dataset(source: Source, test: Source | None, settings: Settings) -> Dr
     label = labels.label_field(source.files, settings.label)
     for name in settings.stratify:
         field_column(source.files, name, "--stratify")
+    require_photos(source.files)
     files, notes = labels.with_labels(labels.filtered(source.files, settings), label)
     files = labels.without_rare_classes(files, settings.min_class_size).with_columns(external=False)
     classes = labels.classes_of(files.filter(USED), label)
@@ -82,9 +83,7 @@ def with_pictures_compared(draft: Draft, scanned: pl.DataFrame) -> Draft:
         return replace(draft, files=files)
     files = files.filter(~(pl.col("external") & pl.col("path").is_in(files.filter(external=False)["path"].implode())))
     files = left_out(
-        files,
-        pl.col("external") & pl.col("picture").is_in(list(own)),
-        "the same photo as in the training set",
+        files, pl.col("external") & pl.col("picture").is_in(list(own)), "the same photo as in the training set"
     )
     files = files.with_columns(given_split=pl.when(~pl.col("external")).then("given_split"), external=False)
     note = "The test set is the same as the training set, so the photos are split once instead."
@@ -92,12 +91,9 @@ def with_pictures_compared(draft: Draft, scanned: pl.DataFrame) -> Draft:
 
 
 def freeze(draft: Draft, placements: pl.DataFrame, settings: Settings) -> Dataset:
-    files = groups.without_placeholders(draft.files, draft.grouping)
-    files = files.join(placements.rename({"split": "placed"}), on="content", how="left", maintain_order="left")
-    if files.filter(USED).is_empty():
-        first = files.filter(status="failed").vstack(files).row(0, named=True)
-        raise DatasetError(f"None of the photos can be used. The first, {first['path']}: {first['reason']}.")
-    photos = split_photos(groups.with_units(files.filter(USED), draft.grouping), settings)
+    files = left_out(draft.files, pl.lit(groups.recurring(draft.files, draft.grouping)), groups.PLACEHOLDER)
+    require_photos(files)
+    photos = _split(files.filter(USED), draft.grouping, placements, settings)
     classes = labels.classes_of(photos.filter(USED, split="train"), draft.label)
     photos = left_out(photos, ~pl.col("label").is_in(classes), UNLEARNED_CLASS)
     photos = with_folds(photos.with_columns(split=pl.when(USED).then("split")), settings)
@@ -107,5 +103,26 @@ def freeze(draft: Draft, placements: pl.DataFrame, settings: Settings) -> Datase
             f"{count(photos['unit'].n_unique(), 'group')}, which come from {draft.grouping.description}. "
             "Add photos, cross-validate with --folds, or choose other groups with --group FIELD or --group none."
         )
-    files = complete(photos, files.filter(~USED)).drop("placed", "fresh")
+    files = complete(photos, files.filter(~USED)).drop("fresh")
     return Dataset(files, classes, draft.label, draft.grouping.description, draft.notes)
+
+
+def loose_draft(source: Source, settings: Settings) -> Draft:
+    """For photos that needn't have labels: any that they do have guide the groups and the split."""
+    field = labels.label_field(source.files, settings.label)
+    files = labels.filtered(source.files, settings)
+    require_photos(files)
+    files = files.with_columns(label=labels.with_labels(files, field)[0]["label"].fill_null(""), external=False)
+    return Draft(files, field, groups.choose_grouping(files.filter(USED), settings.group), list(source.notes))
+
+
+def split_loosely(draft: Draft, placements: pl.DataFrame, settings: Settings) -> pl.DataFrame:
+    """The used photos of a `loose_draft` with their `unit` and `split`."""
+    return _split(draft.files.filter(USED), draft.grouping, placements, settings).filter(USED)
+
+
+def _split(
+    photos: pl.DataFrame, grouping: groups.Grouping, placements: pl.DataFrame, settings: Settings
+) -> pl.DataFrame:
+    photos = photos.join(placements.rename({"split": "placed"}), on="content", how="left", maintain_order="left")
+    return split_photos(groups.with_units(photos, grouping), settings).drop("placed")

@@ -9,17 +9,20 @@ import polars as pl
 from curbside.images.likeness import connected, frame_pairs
 from curbside.images.signature import stack
 from curbside.ingest.folders import LISTING_ID, folder_of, stem_of
-from curbside.ingest.source import FIELD, USED, field_column, field_names, left_out
+from curbside.ingest.source import FIELD, USED, field_column, field_names
 from curbside.names import bare, natural_order
 
 _SUFFIX = r"(id|no|nr|number|name|key|url|uuid)?"
-_THING_FIELDS = (
+THING_FIELDS = (
     rf"(listing|advert|advertisement|ad|adv|offer|lot|vin|track|tracklet){_SUFFIX}"
     r"|(car|vehicle|auto|stock|item|object|group)(id|no|nr|number|uuid)"
 )
 _RECORDING_FIELDS = rf"(drive|sequence|seq|video|clip|trip|recording|scene|session|group){_SUFFIX}"
 # In a table of listings, `drive` is the driven wheels.
 _DRIVEN_WHEELS = r"(?i)^([fra4]wd|4x[24]|front|rear|all|full)\b"
+_CATEGORY_FIELDS = {"brand", "make", "manufacturer", "class", "category", "type", "view", "year"}
+# Folders that sort a listing's photos would tear it apart if they were taken for groups.
+_SORTING_FOLDERS = r"(?i)(^|/)((front|rear|back|side|left|right|interior|exterior|inside|outside|other)[ _-]?)+(/|$)"
 _BLANKS = ["", "na", "n/a", "nan", "none", "null", "-", "unknown"]
 PLACEHOLDER = "a placeholder: the same picture in unrelated places"
 
@@ -49,13 +52,13 @@ def choose_grouping(photos: pl.DataFrame, chosen: str | None) -> Grouping:
 
 
 def _by_fields(photos: pl.DataFrame) -> Grouping | None:
-    for pattern in (_THING_FIELDS, _RECORDING_FIELDS):
+    for pattern in (THING_FIELDS, _RECORDING_FIELDS):
         keys = {}
         for name in filter(lambda name: re.fullmatch(pattern, bare(name)), field_names(photos)):
             key = pl.when(~pl.col(FIELD + name).str.to_lowercase().is_in(_BLANKS)).then(FIELD + name)
             values = photos.select(key.drop_nulls().unique()).to_series()
             wheels = values.str.contains(_DRIVEN_WHEELS).sum() > len(values) / 2
-            if len(values) > 1 and not wheels and not _follows(photos, key, pl.col("label")):
+            if len(values) > 1 and not wheels and not photos[FIELD + name].equals(photos["label"]):
                 keys[name] = key
         if keys:
             return Grouping(f"the field {' and '.join(map(repr, keys))} (inferred)", tuple(keys.values()))
@@ -66,12 +69,13 @@ def _by_subfolder(photos: pl.DataFrame) -> Grouping | None:
     # When the label is a field, the level that looked like classes may be the listings.
     as_label = _follows(photos, pl.col("class_folder"), pl.col("label"))
     sorts_by_field = any(
-        _follows(photos, pl.col("class_folder"), pl.col(FIELD + name))
-        and photos[FIELD + name].n_unique() < len(photos) / 30
+        (bare(name) in _CATEGORY_FIELDS or photos[FIELD + name].n_unique() < len(photos) / 30)
+        and _follows(photos, pl.col("class_folder"), pl.col(FIELD + name))
         for name in field_names(photos)
     )
     levels = ["subfolder"] if as_label or sorts_by_field else ["class_folder", "subfolder"]
-    key = pl.concat_str(levels, separator="/", ignore_nulls=True).replace("", None)
+    key = pl.concat_str(levels, separator="/", ignore_nulls=True).str.replace_all(_SORTING_FOLDERS, "")
+    key = key.str.strip_chars("/").replace("", None)
     if photos.select(key.drop_nulls().n_unique()).item() < (2 if as_label else 3):
         return None
     return Grouping("subfolders (inferred)", (_within_source(key),))
@@ -85,7 +89,10 @@ def _by_file_name(photos: pl.DataFrame) -> Grouping | None:
         return None
     # `IMG_0001` and `audi_17` have a counter too, but what stands before it is no id.
     per_class = named.group_by("label").agg(pl.col("key").n_unique())["key"]
-    if per_class.to_numpy().mean() < 2.5:
+    prefixes = named["key"].unique()
+    if per_class.to_numpy().mean() < 2.5 or (
+        len(prefixes) < 10 and prefixes.str.contains(r"\d").sum() <= len(prefixes) / 2
+    ):
         return None
     return Grouping(f"file names, such as {named['key'][0]}… (inferred)", (_within_source(key),))
 
@@ -101,15 +108,15 @@ def _within_source(key: pl.Expr) -> pl.Expr:
     return pl.when(pl.col("external") & ~key.str.contains(LISTING_ID)).then("test:" + key).otherwise(key)
 
 
-def without_placeholders(files: pl.DataFrame, grouping: Grouping) -> pl.DataFrame:
-    """One "coming soon" picture would chain together every listing that shows it."""
-    recurs = pl.col("label").filter(USED).n_unique().over("picture") >= 3
-    if grouping.keys:
-        files = files.with_columns(key=grouping.keys[0])
-        places = pl.col("key").filter(USED).drop_nulls().n_unique().over("picture")
-        # A car that was listed again repeats its photos too, but under one label and only a few times.
-        recurs |= (places >= 5) | ((places >= 3) & (pl.col("label").filter(USED).n_unique().over("picture") > 1))
-    return left_out(files, recurs, PLACEHOLDER).drop("key", strict=False)
+def recurring(files: pl.DataFrame, grouping: Grouping) -> pl.Series:
+    """Whether each photo is a placeholder. One "coming soon" picture would chain together every listing that has it."""
+    files = files.with_columns(key=grouping.keys[0] if grouping.keys else pl.lit(None, pl.String))
+    labels, groups = (pl.col(name).filter(USED).drop_nulls().n_unique().over("picture") for name in ("label", "key"))
+    # A table may name one file in many rows, which is then one photo, with no group that they agree on.
+    rows = pl.when(pl.col("key").is_null()).then(pl.col("rows").str.count_matches(":")).fill_null(0)
+    places = pl.max_horizontal(groups, rows)
+    # A car that was listed again repeats its photos too, but under one label and only a few times.
+    return files.select(USED & ((places >= 5) | (labels >= 3) | ((places >= 3) & (labels > 1)))).to_series()
 
 
 def with_units(photos: pl.DataFrame, grouping: Grouping) -> pl.DataFrame:
@@ -121,8 +128,7 @@ def with_units(photos: pl.DataFrame, grouping: Grouping) -> pl.DataFrame:
         links += [_frames(part) for part in keyless.partition_by("external")]
     copies = _sharing(photos, pl.col("picture"))
     return photos.drop("row").with_columns(
-        group=pl.Series(connected(len(photos), *links)),
-        unit=pl.Series(connected(len(photos), *links, copies)),
+        group=pl.Series(connected(len(photos), *links)), unit=pl.Series(connected(len(photos), *links, copies))
     )
 
 

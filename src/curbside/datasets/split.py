@@ -11,6 +11,7 @@ from curbside.settings import SPLITS, Settings
 FEWEST_GROUPS = 3  # one to learn from, one to choose with, one to score
 COPIES_HELD_OUT = "a copy of a held-out photo"
 GROUPED_WITH_HELD_OUT = "in one group with a held-out photo"
+DEALT = pl.col("given_split").fill_null("train") == "train"  # photos whose side isn't the user's choice
 _RANK = {"train": 0, "validation": 1, "test": 2}  # where sides meet, the lower gives way
 
 
@@ -22,8 +23,7 @@ def split_photos(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
     # What the user calls training still has to give up the sides that they didn't provide.
     movable = pl.col("given_split").eq_missing("train") & pl.lit(any(shares[1:]))
     photos = photos.with_columns(split=pl.when(movable).then(pl.col("placed")).otherwise("split"))
-    inside = USED & ~pl.col("given_split").is_in(["test", "validation"]).fill_null(False)
-    dealt = deal(photos.filter(inside), shares, settings)
+    dealt = deal(photos.filter(USED, DEALT), shares, settings)
     photos = photos.join(dealt, on="unit", how="left", maintain_order="left")
     photos = photos.with_columns(split=pl.when(USED).then(pl.coalesce("split", "dealt"))).drop("dealt")
     photos = _without_crossings(photos)
@@ -70,10 +70,7 @@ def with_folds(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
         settings.seed,
     )
     photos = photos.join(
-        units.select("unit", fold=pl.Series(folds + 1).cast(pl.String)),
-        on="unit",
-        how="left",
-        maintain_order="left",
+        units.select("unit", fold=pl.Series(folds + 1).cast(pl.String)), on="unit", how="left", maintain_order="left"
     )
     return photos.with_columns(fold=pl.when(inside).then("fold"))
 

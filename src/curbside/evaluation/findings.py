@@ -13,6 +13,7 @@ from curbside.ingest.source import USED
 from curbside.progress import count, some
 from curbside.settings import Settings
 from curbside.training.result import Point
+from curbside.triage.gate import REMOVED
 
 
 @dataclass(frozen=True)
@@ -83,9 +84,7 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
         )
     if bad_boxes := files["bad_box"].sum():
         yield Finding(
-            "Unusable boxes",
-            f"Ignored {count(int(bad_boxes), 'box')}: incomplete, empty or outside the photo.",
-            False,
+            "Unusable boxes", f"Ignored {count(int(bad_boxes), 'box')}: incomplete, empty or outside the photo.", False
         )
     if len(unlearned := files.filter(reason=UNLEARNED_CLASS)):
         yield Finding(
@@ -99,6 +98,31 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
             "Groups are a guess",
             "Many photos look like frames of recordings, and nothing else says which belong together. "
             "Some may be on two sides, which would raise the score. Name the recording with --group.",
+        )
+
+
+def removed_by_triage(dataset: Dataset) -> dict[str, int]:
+    """For each class that lost photos, the most first."""
+    removed = dataset.files.filter(pl.col("reason").str.starts_with(REMOVED))["label"]
+    return dict(removed.value_counts().sort("count", "label", descending=[True, False]).iter_rows())
+
+
+def triage_findings(dataset: Dataset, usable: Evaluation | None) -> Iterator[Finding]:
+    for note in dataset.notes:
+        if "model-labelled" in note:
+            yield Finding("Model labels", note)
+    if removed := removed_by_triage(dataset):
+        by_class = some([f"{label} {photos:,}" for label, photos in removed.items()])
+        yield Finding(
+            "Triage", f"It kept {count(sum(removed.values()), 'unusable photo')} out of training: {by_class}.", False
+        )
+    if usable:
+        accuracy = usable.scores.accuracy
+        yield Finding(
+            "Usable photos alone",
+            f"Accuracy is {accuracy.value:.2%} ({accuracy.low:.2%} to {accuracy.high:.2%}) on the "
+            f"{count(accuracy.n, 'scored photo')} that triage finds usable.",
+            False,
         )
 
 
@@ -152,9 +176,7 @@ def score_findings(
     mistakes = [(times, true, guess) for true, guess, times in scores.confusion if true != guess]
     if mistakes and (worst := max(mistakes))[0] >= 3:
         yield Finding(
-            "The commonest mistake",
-            f"{names[worst[1]]} was taken for {names[worst[2]]} {worst[0]:,} times.",
-            False,
+            "The commonest mistake", f"{names[worst[1]]} was taken for {names[worst[2]]} {worst[0]:,} times.", False
         )
     if curve and (last := curve[-1]).validation_accuracy is None:
         yield Finding("No validation photos", "There were too few groups to set any aside, so confidence may be off.")

@@ -7,13 +7,15 @@ import numpy as np
 import polars as pl
 
 from curbside.errors import SettingsError
-from curbside.images.decode import WHOLE
+from curbside.images.decode import WHOLE, Box
 from curbside.images.framing import Picture
+from curbside.ingest.folders import folder_of
+from curbside.ingest.source import USED, complete, field_column
 from curbside.metrics import ranked
 from curbside.models.model import Model
-from curbside.shards import sliced
-
-_ROWS_AT_ONCE = 2**16
+from curbside.progress import Progress
+from curbside.shards import in_threads
+from curbside.triage.network import Reading, with_crops
 
 
 @dataclass(frozen=True)
@@ -32,53 +34,86 @@ class Answers:
 
 
 def predictions(
-    model: Model, paths: pl.Series, answers: Answers, pixels: Sequence[np.ndarray] | None = None
+    model: Model,
+    sources: Sequence[pl.DataFrame | list[np.ndarray]],
+    answers: Answers,
+    group: str | None,
+    progress: Progress,
 ) -> Iterator[pl.DataFrame]:
-    """Rows in the order of `paths`. With `pixels`, those are the pictures and the paths only name them."""
-    done = 0
-    for some in sliced(paths if pixels is None else pixels, _ROWS_AT_ONCE):
-        pictures: list[Picture] = list(some)
-        for outputs, errors in model.network.stream([(picture, WHOLE) for picture in pictures]):
-            yield _table(model, paths[done : done + len(errors)], model.probabilities(outputs), errors, answers)
-            done += len(errors)
+    """Rows for each source's files, or its pictures. Those are named by their number."""
+    listed = [(_photos_in(source, group), source if isinstance(source, list) else None) for source in sources]
+    size, total, done = model.network.shard_size, sum(len(photos) for photos, _ in listed), 0
+    shards = (
+        (photos[start : start + size], pixels and pixels[start : start + size])
+        for photos, pixels in listed
+        for start in range(0, len(photos), size)
+    )
+
+    def answered() -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
+        nonlocal done
+        for photos, probabilities in in_threads(lambda shard: _answer(model, *shard), shards):
+            done += len(photos)
+            progress.advance("Predicting", done, total)
+            yield photos, probabilities
+
+    for photos, probabilities in [_pooled(list(answered()))] if group else answered():
+        yield _table(model, photos, probabilities, answers)
 
 
-def failures(model: Model, files: pl.DataFrame, answers: Answers) -> pl.DataFrame:
-    """Rows for files that failed before they could be opened."""
-    return _table(
-        model,
-        files["path"],
-        np.zeros((len(files), len(model.classes)), np.float32),
-        files["reason"].to_list(),
-        answers,
+def _photos_in(source: pl.DataFrame | list[np.ndarray], group: str | None) -> pl.DataFrame:
+    files = complete(pl.select(path=pl.int_range(len(source)).cast(pl.String))) if isinstance(source, list) else source
+    columns = {"path": pl.col("path"), "error": pl.when(~USED).then("reason"), "cropped": pl.col("cropped")}
+    if group:
+        key = folder_of(pl.col("path")) if group == "folder" else pl.col(field_column(files, group, "--group"))
+        columns["group"] = key
+    return files.filter(pl.col("status") != "skipped").select(**columns)
+
+
+def _answer(model: Model, photos: pl.DataFrame, pixels: list[np.ndarray] | None) -> tuple[pl.DataFrame, np.ndarray]:
+    pictures: Sequence[Picture] = pixels or photos["path"].to_list()
+    boxes: Sequence[Box] = [WHOLE] * len(photos)
+    if model.locator:
+        outputs, _ = model.locator.network.run_shard(list(zip(pictures, boxes, strict=True)))
+        photos = with_crops(photos, Reading.of(outputs, model.locator.refits).verdicts())
+        boxes = photos["crop"].to_list()
+    outputs, errors = model.network.run_shard(list(zip(pictures, boxes, strict=True)))
+    return photos.with_columns(photos["error"].fill_null(pl.Series(errors, dtype=pl.String))), model.probabilities(
+        outputs
     )
 
 
-def _table(
-    model: Model, paths: pl.Series, probabilities: np.ndarray, errors: list[str | None], answers: Answers
-) -> pl.DataFrame:
+def _pooled(shards: list[tuple[pl.DataFrame, np.ndarray]]) -> tuple[pl.DataFrame, np.ndarray]:
+    """One row for each group: the mean over its usable photos, or over all that were read if it has none."""
+    photos, probabilities = pl.concat(photos for photos, _ in shards), np.concatenate([rows for _, rows in shards])
+    read = pl.col("error").is_null()
+    rank = read.cast(pl.Int8) + (read & (pl.col("usable") if "usable" in photos.columns else True))
+    photos = photos.with_row_index().with_columns(key=pl.coalesce("group", "path"))
+    voters = photos.filter(rank == rank.max().over("key")).group_by("key", maintain_order=True)
+    groups = voters.agg(pl.exclude("index").first(), "index", photos=pl.len())
+    return groups, np.stack([probabilities[rows].mean(0) for rows in groups["index"].to_list()])
+
+
+def _table(model: Model, photos: pl.DataFrame, probabilities: np.ndarray, answers: Answers) -> pl.DataFrame:
     order = ranked(probabilities, answers.top)
     confidences = np.take_along_axis(probabilities, order, 1)
     classes = pl.Series(model.classes)
     columns: dict[str, pl.Series | np.ndarray] = {
-        "path": paths,
+        "path": photos["path"],
         "label": classes[order[:, 0]],
         "confidence": confidences[:, 0],
-        "error": pl.Series(errors, dtype=pl.String),
+        "error": photos["error"],
         "name": pl.Series(model.display_names)[order[:, 0]],
     }
+    columns |= {name: photos[name] for name in ("group", "photos") if name in photos.columns}
+    if model.locator:
+        columns |= {"usable": pl.Series(["no", "yes"])[photos["usable"].cast(pl.UInt8)], "reason": photos["why"]}
     if answers.unsure_below is not None:
         columns["unsure"] = pl.Series(["no", "yes"])[(confidences[:, 0] < answers.unsure_below).astype(int)]
     for rank in range(1, order.shape[1]):
-        columns |= {
-            f"label_{rank + 1}": classes[order[:, rank]],
-            f"confidence_{rank + 1}": confidences[:, rank],
-        }
+        columns |= {f"label_{rank + 1}": classes[order[:, rank]], f"confidence_{rank + 1}": confidences[:, rank]}
     if answers.probabilities:
         columns |= {f"p_{name}": probabilities[:, at] for at, name in enumerate(model.classes)}
     table = pl.DataFrame(columns)
-    return (
-        table.with_columns(pl.when(pl.col("error").is_null()).then(pl.exclude("path", "error")))
-        if any(errors)
-        else table
-    )
+    if photos["error"].null_count() == len(photos):
+        return table
+    return table.with_columns(pl.when(pl.col("error").is_null()).then(pl.exclude("path", "error", "group")))

@@ -11,7 +11,7 @@ from curbside.datasets import groups, labels
 from curbside.datasets.dataset import Dataset
 from curbside.datasets.split import fold_split
 from curbside.errors import DatasetError
-from curbside.features.cache import outputs_of
+from curbside.features.cache import crops_of, outputs_of
 from curbside.images.likeness import marks, recognised
 from curbside.images.signature import stack
 from curbside.ingest.copies import with_copies
@@ -21,6 +21,7 @@ from curbside.models.model import Model
 from curbside.progress import Progress, count, some
 from curbside.settings import Settings
 from curbside.training.train import train_model
+from curbside.triage.gate import REMOVED, located
 
 LEARNED = "the model learned from this photo or a copy of it"
 UNKNOWN_CLASS = "the model doesn't know its class"
@@ -41,25 +42,34 @@ def evaluation_of(photos: pl.DataFrame, probabilities: np.ndarray, dataset: Data
 
 def evaluate_test(model: Model, dataset: Dataset, cache: Path, progress: Progress) -> Evaluation:
     photos = dataset.photos("test")
-    return evaluation_of(photos, model.probabilities(outputs_of(photos, model.network, cache, progress)), dataset)
+    photos = located(photos, model.locator, cache, progress) if model.locator else photos
+    return evaluation_of(photos, _probabilities(model, photos, cache, progress), dataset)
+
+
+def _probabilities(model: Model, photos: pl.DataFrame, cache: Path, progress: Progress) -> np.ndarray:
+    return model.probabilities(outputs_of(photos, model.network, cache, progress, crops_of(photos)))
 
 
 def cross_validate(dataset: Dataset, settings: Settings, cache: Path, progress: Progress) -> Evaluation:
     """Score each fold with a model that never saw it, and pool the answers."""
-    folds = dataset.photos()["fold"].drop_nulls().unique().sort()
+    # What triage kept from training is scored in its fold all the same, as a test photo would be.
+    removed = pl.col("reason").str.starts_with(REMOVED).fill_null(False)
+    whole = dataset.files.filter(USED | removed).with_columns(
+        status=pl.lit("used"), split=pl.col("split").fill_null("train")
+    )
+    folds = whole["fold"].drop_nulls().unique().sort()
     scored, answers = [], []
     for number, fold in enumerate(folds, 1):
         progress.note(f"Fold {fold} ({number} of {len(folds)})")
-        photos = fold_split(dataset.photos(), fold, settings)
-        learned = set(photos.filter(split="train")["label"])
+        photos = fold_split(whole, fold, settings)
+        photos = left_out(photos, removed & (pl.col("split") != "test"), REMOVED)
+        learned = set(photos.filter(USED, split="train")["label"])
         part = replace(dataset, files=photos, classes=[name for name in dataset.classes if name in learned])
         model, _ = train_model(part, settings, cache, progress)
         scored.append(part.photos("test"))
         # A class that only this fold has gets no probability, and so counts as wrong, as it would in use.
         answers.append(np.zeros((len(scored[-1]), len(dataset.classes)), np.float32))
-        answers[-1][:, np.isin(dataset.classes, part.classes)] = model.probabilities(
-            outputs_of(scored[-1], model.network, cache, progress)
-        )
+        answers[-1][:, np.isin(dataset.classes, part.classes)] = _probabilities(model, scored[-1], cache, progress)
     return evaluation_of(pl.concat(scored), np.concatenate(answers), dataset)
 
 
@@ -96,10 +106,7 @@ def unseen_photos(model: Model, scanned: pl.DataFrame, notes: list[str], setting
     files = labels.with_known_labels(labels.filtered(scanned, settings), model.label, settings.label, model.classes)
     unknown = files.filter(USED, ~pl.col("label").is_in(model.classes))["label"].unique().sort().to_list()
     if unknown:
-        notes = [
-            *notes,
-            f"The model doesn't know {count(len(unknown), 'class')}, left out here: {some(unknown)}.",
-        ]
+        notes = [*notes, f"The model doesn't know {count(len(unknown), 'class')}, left out here: {some(unknown)}."]
     files = with_copies(left_out(files, pl.col("label").is_in(unknown), UNKNOWN_CLASS)).with_columns(external=False)
     photos = files.filter(USED)
     grouping = groups.choose_grouping(photos, settings.group)

@@ -23,13 +23,20 @@ _SECONDS_AT_RISK = 5  # the most work that a crash loses
 _SHARD_BYTES = 2**25
 
 
-def frames_of(photos: pl.DataFrame, side: int, cache: Path, progress: Progress) -> np.ndarray:
+def crops_of(photos: pl.DataFrame) -> list[Box]:
+    """What a model is shown of each photo: its `crop`, if triage gave it one, or all of it."""
+    return list(map(tuple, photos["crop"].to_list())) if "crop" in photos.columns else [WHOLE] * len(photos)
+
+
+def frames_of(
+    photos: pl.DataFrame, side: int, cache: Path, progress: Progress, boxes: list[Box] | None = None
+) -> np.ndarray:
     """uint8 [photo, side, side, 3]"""
 
     def decode_all(pictures: Pictures) -> Iterable[tuple[np.ndarray, list[str | None]]]:
         return in_parallel(partial(frame_shard, side=side), sliced(pictures, shard_size(pictures, 500)), len(pictures))
 
-    return _cached(photos, None, cache / f"frames-{side}", decode_all, partial(progress.advance, "Resizing"))
+    return _cached(photos, boxes, cache / f"frames-{side}", decode_all, partial(progress.advance, "Resizing"))
 
 
 def outputs_of(
@@ -37,20 +44,21 @@ def outputs_of(
 ) -> np.ndarray:
     """What the network gives for each photo, or for a box in each."""
     return _cached(
-        photos,
-        boxes,
-        cache / f"outputs-{network.id}",
-        network.stream,
-        partial(progress.advance, "Running the network"),
+        photos, boxes, _outputs_folder(network, cache), network.stream, partial(progress.advance, "Running the network")
     )
 
 
+def keep_outputs(contents: list[str], rows: np.ndarray, network: Network, cache: Path) -> None:
+    """Cache what the network gave for whole photos during another pass."""
+    _write_shard(_outputs_folder(network, cache), np.array(contents, "S32"), rows)
+
+
+def _outputs_folder(network: Network, cache: Path) -> Path:
+    return cache / f"outputs-{network.id}"
+
+
 def _cached(
-    photos: pl.DataFrame,
-    boxes: list[Box] | None,
-    folder: Path,
-    compute: Pass,
-    advance: Callable[[int, int], None],
+    photos: pl.DataFrame, boxes: list[Box] | None, folder: Path, compute: Pass, advance: Callable[[int, int], None]
 ) -> np.ndarray:
     boxes = boxes or [WHOLE] * len(photos)
     keys = np.array(
@@ -71,8 +79,9 @@ def _cached(
     for shard in _shards(folder):
         if rows is None:
             rows = np.empty((len(keys), *shard["row"].shape[1:]), shard["row"].dtype)
-        _, here, there = np.intersect1d(wanted, shard["key"], assume_unique=True, return_indices=True)
-        rows[first[here]] = shard["row"][there]
+        places = np.searchsorted(wanted, shard["key"]).clip(max=len(wanted) - 1)
+        found = wanted[places] == shard["key"]
+        rows[first[places[found]]] = shard["row"][found]
     assert rows is not None
     repeats = np.flatnonzero(first[inverse] != np.arange(len(keys)))
     rows[repeats] = rows[first[inverse[repeats]]]
@@ -104,11 +113,12 @@ def _fill(
             or (done - saved) * rows[0].nbytes > _SHARD_BYTES
             or time.monotonic() - saved_at > _SECONDS_AT_RISK
         ):
-            shard = np.empty(done - saved, [("key", keys.dtype), ("row", rows.dtype, rows.shape[1:])])
-            shard["key"], shard["row"] = keys[saved:done], np.concatenate(pending)
-            with (
-                staged(folder / f"{fingerprint(keys[saved:done].tobytes())}.npy") as draft,
-                draft.open("wb") as stream,
-            ):
-                np.save(stream, shard)
+            _write_shard(folder, keys[saved:done], np.concatenate(pending))
             pending, saved, saved_at = [], done, time.monotonic()
+
+
+def _write_shard(folder: Path, keys: np.ndarray, rows: np.ndarray) -> None:
+    shard = np.empty(len(keys), [("key", keys.dtype), ("row", rows.dtype, rows.shape[1:])])
+    shard["key"], shard["row"] = keys, rows
+    with staged(folder / f"{fingerprint(keys.tobytes())}.npy") as draft, draft.open("wb") as stream:
+        np.save(stream, shard)

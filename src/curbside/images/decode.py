@@ -4,7 +4,8 @@ import io
 import os
 import stat
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
@@ -13,6 +14,7 @@ import simplejpeg
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from curbside.errors import PhotoError
+from curbside.images.progressive import coarse_scans
 
 MAX_PIXELS = 250_000_000
 MAX_BYTES = 2**30
@@ -59,8 +61,6 @@ class Decoded:
 
 
 def read_file(path: str) -> bytes:
-    if path.startswith(("http://", "https://")):
-        raise PhotoError("a URL, not a file: download it first")
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
@@ -77,13 +77,25 @@ def read_file(path: str) -> bytes:
 
 def decode(data: bytes, at_least: int | None = None) -> Decoded:
     """Decode the first frame. With `at_least`, a JPEG may be reduced, keeping both sides at least that long."""
-    if not data:
-        raise PhotoError("empty file")
     if small := _decode_small_jpeg(data, at_least):
         return small
+    with _causes_named(data):
+        return _decode(data, at_least)
+
+
+def identify(data: bytes) -> None:
+    """Raise unless the data starts as a picture does."""
+    with _causes_named(data):
+        Image.open(io.BytesIO(data), formats=_FORMATS)
+
+
+@contextmanager
+def _causes_named(data: bytes) -> Iterator[None]:
+    if not data:
+        raise PhotoError("empty file")
     _set_up_pillow()
     try:
-        return _decode(data, at_least)
+        yield
     except PhotoError:
         raise
     except UnidentifiedImageError as error:
@@ -137,6 +149,9 @@ def _decode(data: bytes, at_least: int | None) -> Decoded:
         raise _oversized()
     stored_size = image.size
     reduced = image.draft(None, (at_least, at_least)) if at_least and image.format in ("JPEG", "MPO") else None
+    if at_least and image.info.get("progressive") and stored_size[0] > 3 * image.width:
+        image = Image.open(io.BytesIO(coarse_scans(data)), formats=_FORMATS)
+        image.draft(None, (at_least, at_least))
     image.load()
     width, height = stored_size if reduced else image.size  # a TIFF turns itself upright as it loads
     across, down = (reduced[1][2] / image.width, reduced[1][3] / image.height) if reduced else (1, 1)

@@ -78,9 +78,7 @@ def _scene(face: Image.Image, random: np.random.Generator) -> Image.Image:
     if random.random() < 0.4:
         x, y, angle = *random.uniform(0.7 * _SIDE, 1.3 * _SIDE, 2), random.uniform(0, 2 * math.pi)
         pen.line(
-            (x, y, x + _SIDE * math.cos(angle), y + _SIDE * math.sin(angle)),
-            "#35482a",
-            int(random.integers(8, 26)),
+            (x, y, x + _SIDE * math.cos(angle), y + _SIDE * math.sin(angle)), "#35482a", int(random.integers(8, 26))
         )
     return scene
 

@@ -90,10 +90,7 @@ def _scene(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def marks(signatures: np.ndarray) -> Marks:
     """Enough to recognise a copy of each photo, but not to see it: what a model keeps of its training set."""
-    outlines, signs = (
-        [np.empty((0, len(_LOW_FREQUENCIES)), np.float16)],
-        [np.empty((0, SIDE**2 // 8), np.uint8)],
-    )
+    outlines, signs = ([np.empty((0, len(_LOW_FREQUENCIES)), np.float16)], [np.empty((0, SIDE**2 // 8), np.uint8)])
     for some in sliced(signatures, _CHUNK):
         spectrum = dctn(brightness(some), axes=(1, 2), norm="ortho").reshape(len(some), -1)
         signs.append(np.packbits(spectrum > 0, axis=1))

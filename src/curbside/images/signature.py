@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from curbside.errors import PhotoError
-from curbside.images.decode import decode, read_file
+from curbside.images.decode import Decoded, decode, read_file
 
 SIDE = 16
 COLOUR_SIDE = 4
@@ -18,19 +18,19 @@ Inspection = tuple[str | None, int | None, int | None, bytes | None, str | None]
 
 
 def inspect_shard(paths: Sequence[str]) -> list[Inspection]:
-    return [_inspect(path) for path in paths]
+    return [inspect(path)[0] for path in paths]
 
 
-def _inspect(path: str) -> Inspection:
+def inspect(path: str, at_least: int = 6 * SIDE) -> tuple[Inspection, Decoded | None]:
     try:
         data = read_file(path)
-        photo = decode(data, at_least=6 * SIDE)
+        photo = decode(data, at_least)
     except PhotoError as error:
-        return None, None, None, None, str(error)
+        return (None, None, None, None, str(error)), None
     sketch = photo.resized((SIDE, SIDE), kernel=Image.Resampling.BILINEAR).convert("YCbCr")
     colour = sketch.reduce(SIDE // COLOUR_SIDE).tobytes()
     signature = sketch.tobytes()[::3] + colour[1::3] + colour[2::3]
-    return hashlib.sha256(data).hexdigest()[:32], *photo.size, signature, None
+    return (hashlib.sha256(data).hexdigest()[:32], *photo.size, signature, None), photo
 
 
 def stack(signatures: Sequence[bytes]) -> np.ndarray:

@@ -28,14 +28,7 @@ def unpack(archive: Path, store: Path) -> Path:
             (draft / contents.name).mkdir(parents=True)
             try:
                 _extract(archive, draft / contents.name)
-            except (
-                zipfile.BadZipFile,
-                tarfile.TarError,
-                EOFError,
-                zlib.error,
-                lzma.LZMAError,
-                RuntimeError,
-            ) as error:
+            except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, RuntimeError) as error:
                 cause = str(error).splitlines()[0].rstrip(":")
                 raise SourceError(f"{archive} is damaged, cut short or locked with a password ({cause}).") from error
     return contents

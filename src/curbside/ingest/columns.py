@@ -11,8 +11,8 @@ from curbside.ingest.tables import NAMES_A_PICTURE, PICTURE_SUFFIX
 from curbside.names import bare, match_field
 from curbside.progress import some
 
-URL = r"(?i)^\W*https?://"
-_PATH_NAME = r"(local)?((image|img|photo|picture|file)s?)?((file)?(path|name)s?|files?)?"
+_URLS = r"(?i)^\W*https?://"
+_PATH_NAME = r"(local)?((image|img|photo|picture|file)s?)?((file)?(path|name|url)s?|files?)?"
 _CORNERS = [
     BOX,
     ["xmin", "ymin", "xmax", "ymax"],
@@ -31,9 +31,13 @@ def path_columns(table: pl.DataFrame, chosen: str | None, origin: str, urls: boo
     found = []
     for column in table:
         sample = column.drop_nulls().head(1000)
-        pictures = sample.str.contains(NAMES_A_PICTURE) & (sample.str.contains(URL) == urls)
+        pictures = sample.str.contains(NAMES_A_PICTURE) & (sample.str.contains(_URLS) == urls)
         if pictures.sum() > len(sample) / 2 or (pictures.any() and _is_path_name(column.name)):
             found.append(column.name)
+    if urls:
+        # The address of the listing's own page is a URL too.
+        with_suffix = [name for name in found if table[name].head(1000).str.contains(f"(?i){PICTURE_SUFFIX}").any()]
+        found = with_suffix or [name for name in found if re.search("image|img|photo|pic|thumb", bare(name))] or found
     if len({re.sub(r"\d+$", "", bare(name)) for name in found}) <= 1:
         return found
     for preferred in (r".*paths?", _PATH_NAME):
@@ -50,7 +54,11 @@ def paths_in(columns: list[str]) -> pl.Expr:
     """A row's paths as a list, from cells such as `a.jpg|b.jpg`, `a.jpg, b.jpg` or `['a.jpg', 'b.jpg']`."""
     cell = pl.concat_str(columns, separator="|", ignore_nulls=True).str.replace(r"""^\[\s*['"]|^\[\]$""", "")
     ends = rf"""(?i)({PICTURE_SUFFIX})['"]?\s*(?:[|;,\s]\s*['"]?|\]$)"""
-    paths = cell.str.replace_all(ends, "$1\x1f").str.replace_all(r"\\+", "/").str.split("\x1f")
+    urls = cell.str.replace(r"""['"]\s*\]$""", "").str.replace_all(
+        r"""(?i)['"]?\s*[|;,\s]\s*['"]?(https?://)""", "\x1f$1"
+    )
+    paths = pl.when(cell.str.contains(_URLS)).then(urls).otherwise(cell.str.replace_all(ends, "$1\x1f"))
+    paths = paths.str.replace_all(r"\\+", "/").str.split("\x1f")
     return paths.list.eval(pl.element().filter(pl.element() != ""))
 
 

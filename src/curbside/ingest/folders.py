@@ -22,9 +22,9 @@ _SPLIT_WORDS = {
     "validation": r"(val|valid|validate|validation|dev)(set|data|images)?",
     "test": r"(final|seg)?test(ing)?(set|data|images)?",
 }
-# Five digits are a GTSRB class and four a year or a Peugeot, so a bare number needs six.
+# Four digits may be a year or a Peugeot, and five with leading zeros a GTSRB class.
 LISTING_ID = (
-    r"(?i)^(.*\d{6,}.*|[0-9a-f-]{8,}|[a-hj-npr-z0-9]{11}\d{6}"
+    r"(?i)^(.*\d{6,}.*|[1-9]\d{4}|[0-9a-f-]{6,}|[a-hj-npr-z0-9]{12}\d{5}"
     r"|(listing|advert|ad|id|lot|item|offer|stock|vin|car|vehicle|track|drive|seq|clip|video)[ _#-]?\d+)$"
 )
 NOT_A_PICTURE = "not a picture file"

@@ -22,6 +22,10 @@ ROW_WITHOUT_PHOTO = "a row with no photo"
 LISTING = FIELD + "listing"
 
 
+class NoPhotosInTableError(SourceError):
+    """A table neither names photos nor joins to any."""
+
+
 def photos_of(table: pl.DataFrame, origin: str, folder: Path, settings: Settings) -> tuple[pl.DataFrame, list[str]]:
     """The photos that a table describes, with their row's fields, and notes on what didn't match."""
     if table.is_empty():
@@ -32,7 +36,7 @@ def photos_of(table: pl.DataFrame, origin: str, folder: Path, settings: Settings
         return joined
     if urls := columns.path_columns(table, None, origin, urls=True):
         return _by_path(table, urls, origin, folder)
-    raise SourceError(
+    raise NoPhotosInTableError(
         f"No column of {origin} ({some(table.columns)}) holds photo paths, or matches the names of the "
         f"folders or photos in {folder}. Say where the photos are with --photos, and how they are named with --pattern."
     )
@@ -42,10 +46,10 @@ def merge_repeats(rows: pl.DataFrame, key: str) -> pl.DataFrame:
     """One row for each key. Where its rows disagree a value is dropped, since either may be wrong."""
     if not rows[key].is_duplicated().any():
         return rows
-    values = pl.exclude(key, "reason", "status")
+    values = pl.exclude(key, "reason", "status", "rows")
     agreed = pl.when(values.drop_nulls().n_unique() == 1).then(values.drop_nulls().first()).name.keep()
     reason = pl.when(pl.len() > 1).then(pl.lit("listed twice with different values")).alias("reason")
-    return rows.group_by(key, maintain_order=True).agg(agreed, reason)
+    return rows.group_by(key, maintain_order=True).agg(agreed, reason, pl.col("rows").str.join(" "))
 
 
 def _by_path(table: pl.DataFrame, named: list[str], origin: str, folder: Path) -> tuple[pl.DataFrame, list[str]]:
@@ -55,7 +59,8 @@ def _by_path(table: pl.DataFrame, named: list[str], origin: str, folder: Path) -
     if several and match_field("listing", field_names(rows)) is None:
         rows = rows.with_columns((f"{Path(origin).name} row " + pl.col("row").cast(pl.String)).alias(LISTING))
     has_path = pl.col("path").list.len() > 0
-    photos = rows.filter(has_path).drop("row").explode("path")
+    photos = rows.filter(has_path).explode("path")
+    photos = photos.with_columns(rows=pl.format("{}:{}", "row", pl.int_range(pl.len()).over("row"))).drop("row")
     photos = photos.with_columns(path=pl.Series(_locate(photos["path"].to_list(), folder), dtype=pl.String))
     if columns.is_sign_benchmark(table):
         photos = columns.with_tracks(photos)
@@ -76,7 +81,7 @@ def _locate(paths: list[str], folder: Path) -> list[str]:
         found = (
             _by_case([located[at] for at in missing], present)
             if base
-            else _by_ending([paths[at] for at in missing], present, folder)
+            else by_ending([paths[at] for at in missing], present, folder)
         )
         for at, path in zip(missing, found, strict=True):
             located[at] = path or located[at]
@@ -90,7 +95,7 @@ def _by_case(paths: list[str], present: list[str]) -> list[str | None]:
     return [_only(by_key[folded(path)]) for path in paths]
 
 
-def _by_ending(paths: list[str], present: list[str], folder: Path) -> list[str | None]:
+def by_ending(paths: list[str], present: list[str], folder: Path) -> list[str | None]:
     """The one photo whose path ends as the table's does, or whose path below `folder` ends the table's."""
     by_ending, by_whole = defaultdict(list), defaultdict(list)
     for path in present:
@@ -117,12 +122,7 @@ def _by_listing(
     photos = files.filter(USED).select("path")
     keys = _photo_keys(files.filter(USED), folder, pattern)
     matches = [
-        (
-            keys[way].is_in(_key(column).drop_nulls().implode()).sum(),
-            _is_id_name(column.name),
-            column.name,
-            way,
-        )
+        (keys[way].is_in(_key(column).drop_nulls().implode()).sum(), _is_id_name(column.name), column.name, way)
         for column in table
         if column.drop_nulls().n_unique() > len(column) / 2
         for way in keys.columns
@@ -139,7 +139,12 @@ def _by_listing(
             f"{origin}: the columns {some([name, *sorted(rivals)])} all match the photos' names. "
             f"Name the right one in --pattern, as in '{{{name}}}/*'."
         )
-    rows = merge_repeats(columns.described(table).with_columns(key=_key(table[name])).drop_nulls("key"), "key")
+    rows = merge_repeats(
+        columns.described(table)
+        .with_columns(key=_key(table[name]), rows=(pl.row_index() + 1).cast(pl.String))
+        .drop_nulls("key"),
+        "key",
+    )
     if way != "name" and match_field("listing", field_names(rows)) is None:
         rows = rows.with_columns(pl.col("key").alias(LISTING))
     photos = photos.with_columns(key=keys[way])
@@ -148,7 +153,10 @@ def _by_listing(
         table[name].filter(~_key(table[name]).is_in(photos["key"].implode()).fill_null(False)).fill_null("(empty)")
     )
     unmatched, notes = _unmatched_rows(origin, [f"{name} {value}" for value in childless])
+    # In natural order, so that a listing's first photo is 2.jpg and not 10.jpg.
+    number = stem_of(pl.col("path")).str.extract(r"(\d{1,9})\D*$").cast(pl.Int64).fill_null(0).cast(pl.String)
     joined = photos.join(rows, on="key").drop("key")
+    joined = joined.with_columns(rows=pl.col("rows").str.extract(r"^(\d+)") + ":" + number)
     notes.insert(0, f"Rows of {Path(origin).name} are joined to {count(len(joined), 'photo')} by the column {name!r}.")
     return complete(joined, orphans, unmatched, files.filter(~USED, pl.col("path") != origin)).sort("path"), notes
 

@@ -1,7 +1,9 @@
 """From anything that a user may give as a source to the list of its files. No photo is opened here."""
 
 import os
+import re
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -15,7 +17,7 @@ from curbside.ingest.archives import ARCHIVE_SUFFIXES, unpack
 from curbside.ingest.columns import described, is_sign_benchmark
 from curbside.ingest.folders import NOT_A_PICTURE, folder_of, list_folder, with_layout, with_pattern
 from curbside.ingest.join import NO_ROW, merge_repeats, photos_of
-from curbside.ingest.source import USED, Source, complete
+from curbside.ingest.source import PACK_TABLE, URL, USED, Source, complete
 from curbside.ingest.tables import TABLE_SUFFIXES, as_text, read_table
 from curbside.names import match_field
 from curbside.progress import count, some
@@ -26,20 +28,42 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Pixels: TypeAlias = np.ndarray | list[np.ndarray]
-SourceLike: TypeAlias = "str | os.PathLike[str] | pl.DataFrame | pd.DataFrame | Pixels | tuple[Pixels, Any]"
+SourceLike: TypeAlias = (
+    "str | os.PathLike[str] | list[str] | list[Path] | pl.DataFrame | pd.DataFrame | Pixels | tuple[Pixels, Any]"
+)
+
+
+def gathered(sources: Sequence[SourceLike]) -> list[SourceLike]:
+    """Each run of picture files as one source, since a shell's `*.jpg` may give thousands."""
+
+    def is_picture_file(source: SourceLike) -> bool:
+        return (
+            isinstance(source, str | os.PathLike)
+            and os.fspath(source).lower().endswith(SUFFIXES)
+            and os.path.isfile(source)
+        )
+
+    runs = [(pictures, list(run)) for pictures, run in groupby(sources, is_picture_file)]
+    return [source for pictures, run in runs for source in ([list(map(str, run))] if pictures and run[1:] else run)]
 
 
 def read_source(source: SourceLike, settings: Settings, store: Path) -> Source:
     """List a source's files. Archives and arrays become files under `store` first."""
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source, str) and re.match(URL, source):
+        location, files = source, complete(pl.DataFrame({"path": [source]}))
+        notes: list[str] = []
+    elif isinstance(source, str | os.PathLike):
         location = os.path.abspath(os.path.expanduser(source))
         files, notes = _read_path(Path(location), settings, store)
     elif isinstance(source, tuple) or arrays.is_pixels(source):
         files, notes = _read_arrays(source, store), []
         location = files.select(folder_of(pl.col("path").first())).item()
+    elif isinstance(source, list) and all(isinstance(path, str | os.PathLike) for path in source):
+        paths = [os.path.abspath(os.path.expanduser(str(path))) for path in source]
+        location, files, notes = f"Files {fingerprint(paths)}", complete(pl.DataFrame({"path": paths})), []
     else:
-        table = _as_table(source)
-        files, notes = photos_of(table, "the DataFrame", _photo_folder(settings, Path.cwd()), settings)
+        table = as_table(source)
+        files, notes = photos_of(table, "the DataFrame", photo_folder(settings, Path.cwd()), settings)
         location = f"DataFrame {fingerprint(files['path'].to_list())}"
     if files.filter(pl.col("status") != "skipped").is_empty():
         raise SourceError(f"{location} holds no photos. Their names must end in one of: {' '.join(SUFFIXES)}")
@@ -59,12 +83,16 @@ def _read_path(path: Path, settings: Settings, store: Path) -> tuple[pl.DataFram
         return _read_folder(path, settings)
     if name.endswith(ARCHIVE_SUFFIXES):
         return _read_folder(unpack(path, store / "archives"), settings)
+    if name == PACK_TABLE:
+        return photos_of(read_table(path), str(path), path.parent, Settings(path_column="path"))[0].with_columns(
+            cropped=True
+        ), []
     if name.endswith(TABLE_SUFFIXES):
-        return photos_of(read_table(path), str(path), _photo_folder(settings, path.parent), settings)
+        return photos_of(read_table(path), str(path), photo_folder(settings, path.parent), settings)
     return complete(pl.DataFrame({"path": [str(path)]})), []
 
 
-def _photo_folder(settings: Settings, default: Path) -> Path:
+def photo_folder(settings: Settings, default: Path) -> Path:
     folder = Path(os.path.abspath(os.path.expanduser(settings.photos))) if settings.photos else default
     if not folder.is_dir():
         raise SourceError(f"--photos: {folder} is not a folder.")
@@ -72,6 +100,8 @@ def _photo_folder(settings: Settings, default: Path) -> Path:
 
 
 def _read_folder(folder: Path, settings: Settings) -> tuple[pl.DataFrame, list[str]]:
+    if (folder / PACK_TABLE).is_file():
+        return _read_path(folder / PACK_TABLE, settings, folder)
     files = list_folder(folder)
     parts, notes, used_tables = [], [], []
     for path, table in _tables_inside(files, settings.label):
@@ -128,7 +158,7 @@ def _read_arrays(source: Any, store: Path) -> pl.DataFrame:
 
 def _fields_of(labels: Sequence[Any] | Any) -> pl.DataFrame:
     if hasattr(labels, "columns") or isinstance(labels, dict):
-        return _as_table(labels)
+        return as_table(labels)
     values = np.asarray(labels, dtype=object)
     if values.size != len(values):
         raise SourceError(
@@ -137,7 +167,7 @@ def _fields_of(labels: Sequence[Any] | Any) -> pl.DataFrame:
     return as_text(pl.DataFrame({"label": pl.Series(values.ravel().tolist(), strict=False)}))
 
 
-def _as_table(frame: Any) -> pl.DataFrame:
+def as_table(frame: Any) -> pl.DataFrame:
     if type(frame).__module__.startswith("pandas") and hasattr(frame, "columns"):
         frame = frame.reset_index() if any(frame.index.names) else frame
         # Object columns may hold Paths or mixed types, which Arrow refuses.

@@ -1,11 +1,13 @@
 """Opening each new or changed photo once, to learn whether it decodes and what it shows."""
 
 import os
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import polars as pl
 
-from curbside.images.signature import inspect_shard
+from curbside.images.signature import Inspection, inspect_shard
 from curbside.ingest.source import BOX, USED, left_out
 from curbside.progress import Progress
 from curbside.shards import in_parallel, shard_size, sliced
@@ -13,16 +15,16 @@ from curbside.shards import in_parallel, shard_size, sliced
 if TYPE_CHECKING:
     from curbside.catalog.catalog import Catalog
 
-_INSPECTION = {
-    "content": pl.String,
-    "width": pl.Int64,
-    "height": pl.Int64,
-    "signature": pl.Binary,
-    "error": pl.String,
-}
+_INSPECTION = {"content": pl.String, "width": pl.Int64, "height": pl.Int64, "signature": pl.Binary, "error": pl.String}
 
 
-def scan(files: pl.DataFrame, catalog: "Catalog | None", progress: Progress) -> pl.DataFrame:
+# From shards of paths, and how many paths there are in all, to what each shard's files hold.
+Inspector = Callable[[Iterable[list[str]], int], Iterable[list[Inspection]]]
+
+
+def scan(
+    files: pl.DataFrame, catalog: "Catalog | None", progress: Progress, inspector: Inspector | None = None
+) -> pl.DataFrame:
     """Add `content`, `width`, `height`, `signature` and `fresh` (read just now); mark the files that fail."""
     paths = files.filter(USED)["path"].unique(maintain_order=True)
     stamps = pl.DataFrame(
@@ -32,7 +34,8 @@ def scan(files: pl.DataFrame, catalog: "Catalog | None", progress: Progress) -> 
     unread = stamps.join(known, on="path", how="anti", maintain_order="left")
     parts = [pl.DataFrame(schema=_INSPECTION), known.with_columns(fresh=False)]
     shards = list(sliced(unread, shard_size(unread, 1000)))
-    results = in_parallel(inspect_shard, (shard["path"].to_list() for shard in shards), len(unread))
+    inspector = inspector or partial(in_parallel, inspect_shard)
+    results = inspector((shard["path"].to_list() for shard in shards), len(unread))
     done = 0
     for inspections, shard in zip(results, shards, strict=True):
         read = shard.hstack(pl.DataFrame(inspections, schema=_INSPECTION, orient="row"))

@@ -18,9 +18,15 @@ SCHEMA: dict[str, type[pl.DataType]] = {
     "class_folder": pl.String,
     "subfolder": pl.String,
     "given_split": pl.String,
+    "rows": pl.String,  # each table row that names it, and its place in that row, as in `3:0 17:2`
+    "url": pl.String,  # where it was downloaded from
+    "cropped": pl.Boolean,  # cut out by triage already, as in a pack
     **dict.fromkeys(BOX, pl.Float64),  # as given: pixels of the upright photo, or shares of it
 }
 USED = pl.col("status") == "used"
+URL = r"(?i)^https?://"
+IS_URL = pl.col("path").str.contains(URL)
+PACK_TABLE = "curbside-pack.parquet"
 
 
 @dataclass(frozen=True)
@@ -59,3 +65,9 @@ def field_column(files: pl.DataFrame, name: str, option: str) -> str:
         known = f"The fields are: {some(fields, 30)}." if fields else "Fields come from a table or --pattern."
         raise DatasetError(f"{option}: the photos have no field {name!r}. {known}")
     return FIELD + match
+
+
+def require_photos(files: pl.DataFrame) -> None:
+    if files.filter(USED).is_empty():
+        first = files.sort(pl.col("status") != "failed", maintain_order=True).row(0, named=True)
+        raise DatasetError(f"None of the photos can be used. The first, {first['path']}: {first['reason']}.")

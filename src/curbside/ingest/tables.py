@@ -14,7 +14,7 @@ from curbside.images.decode import SUFFIXES
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".parquet", ".jsonl", ".ndjson")
 PICTURE_SUFFIX = r"\.(?:" + "|".join(suffix[1:] for suffix in SUFFIXES) + ")"
-NAMES_A_PICTURE = rf"""(?i){PICTURE_SUFFIX}(\?\S*)?['"\]|;,\s]*$"""
+NAMES_A_PICTURE = rf"""(?i){PICTURE_SUFFIX}(\?\S*)?['"\]|;,\s]*$|^\W*https?://"""  # a URL needn't show its type
 _HEAD_ROWS = 100
 
 
@@ -37,9 +37,8 @@ def read_table(path: Path) -> pl.DataFrame:
 
 
 def as_text(table: pl.DataFrame) -> pl.DataFrame:
-    """Every cell as trimmed text or null, without the empty rows."""
-    columns = [_text_column(column).str.strip_chars().replace("", None) for column in table]
-    return pl.DataFrame(columns).filter(pl.any_horizontal(pl.all().is_not_null())) if columns else table
+    """Every cell as trimmed text or null."""
+    return pl.DataFrame([_text_column(column).str.strip_chars().replace("", None) for column in table])
 
 
 def _text_column(column: pl.Series) -> pl.Series:
@@ -63,7 +62,7 @@ def _text(path: Path) -> str:
     match = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16"], threshold=10).best()
     if match is None:
         raise SourceError(f"{path} is not Unicode text. Save it as 'CSV UTF-8' or as xlsx.")
-    return "\n".join(re.split(r"\r\n?", str(match)))
+    return re.sub(r"\r\n?", "\n", str(match))
 
 
 def _delimited(path: Path) -> pl.DataFrame:
@@ -102,7 +101,7 @@ def _sheet(path: Path) -> pl.DataFrame:
 
 def _under_header(cells: pl.DataFrame, path: Path) -> pl.DataFrame:
     """Find the header below any titles, and name the columns after it."""
-    cells = as_text(cells)
+    cells = as_text(cells).filter(pl.any_horizontal(False, pl.all().is_not_null()))
     if cells.is_empty():
         raise SourceError(f"{path} is empty.")
     cells = cells.select(column.name for column in cells if column.null_count() < len(cells))
@@ -118,7 +117,7 @@ def _under_header(cells: pl.DataFrame, path: Path) -> pl.DataFrame:
         return cells.slice(len(above)).rename(dict(zip(cells.columns, ["path", "label"], strict=False)))
     start = wide_enough[0] if wide_enough and not pictured else max(above, key=lambda at: (filled[at], at))
     header, body = head[start], cells.slice(start + 1)
-    if header[-1] is None and body[:, -1].null_count() > len(body) / 2 and body[:, -1].str.contains(r"^[^#]").any():
+    if header[-1] is None and body[:, -1].null_count() > len(body) / 2:
         row = next(row for row in body.iter_rows() if row[-1] is not None)
         raise SourceError(
             f"{path}: the row starting {row[0]!r} has more cells than the header. "

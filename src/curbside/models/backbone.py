@@ -1,7 +1,6 @@
 """A pretrained Hugging Face network: its image half as ONNX, and its text half for class names."""
 
 import json
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from curbside.errors import ModelError
+from curbside.models.hub import fetch
 from curbside.models.runtime import Network
 from curbside.progress import Progress
 from curbside.storage import fingerprint, staged
@@ -68,20 +68,4 @@ class Backbone:
 
     @cached_property
     def _folder(self) -> Path:
-        if Path(self.name).expanduser().is_dir():
-            return Path(self.name).expanduser()
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        from huggingface_hub import snapshot_download, try_to_load_from_cache
-
-        files = ["*.json", "*.safetensors", "*.model", "*.txt"]
-        try:
-            weights = try_to_load_from_cache(self.name, "model.safetensors")
-            if isinstance(weights, str):
-                return Path(weights).parent
-            self.progress.note(f"Downloading {self.name}, once.")
-            return Path(snapshot_download(self.name, allow_patterns=files))
-        except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
-            raise ModelError(
-                f"Can't download the backbone {self.name} ({str(error).splitlines()[0]}). "
-                "Give a folder that holds it with --backbone, or use --method compact, which needs no download."
-            ) from error
+        return fetch(self.name, "Give a folder that holds it with --backbone.", self.progress)

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -33,6 +34,14 @@ class Head:
 
 
 @dataclass(frozen=True)
+class Locator:
+    """The triage network that finds the car. A model keeps its own copy, so that it always crops as it learned."""
+
+    network: Network
+    refits: Mapping[str, Head]  # by task, from the user's corrections
+
+
+@dataclass(frozen=True)
 class Model:
     classes: list[str]
     display_names: list[str]
@@ -43,6 +52,7 @@ class Model:
     about: Mapping[str, Any]  # method, settings and versions, for people to read
     learned: Mapping[str, np.ndarray] = field(repr=False)  # marks of the photos that it learned from
     weights: Mapping[str, np.ndarray] = field(repr=False)  # a network trained here, under torch's names
+    locator: Locator | None = None
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         """Calibrated probabilities from the network's outputs."""
@@ -50,23 +60,21 @@ class Model:
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
+        versions = {name: version(name) for name in ("curbside", "torch", "openvino", "pillow")}
         manifest = {
             "format": FORMAT,
             "classes": self.classes,
             "display_names": self.display_names,
             "label": self.label,
-            "network": {"id": self.network.id, "side": self.network.side, "batch": self.network.batch},
+            "locator": _store(self.locator.network, folder / "locator.onnx") if self.locator else None,
+            "network": _store(self.network, folder / "network.onnx"),
             "temperature": self.temperature,
-            "about": {
-                **self.about,
-                "versions": {name: version(name) for name in ("curbside", "torch", "openvino", "pillow")},
-            },
+            "about": {**self.about, "versions": versions},
         }
         (folder / MANIFEST).write_text(json.dumps(manifest, indent=2, ensure_ascii=False), encoding="utf-8")
-        parts = {
-            "head": vars(self.head) if self.head else {},
-            "learned": self.learned,
-            "weights": self.weights,
+        heads = {"head": self.head, **(self.locator.refits if self.locator else {})}
+        parts = {"learned": self.learned, "weights": self.weights} | {
+            name: vars(head) for name, head in heads.items() if head
         }
         tensors = {
             f"{part}.{name}": np.ascontiguousarray(array)
@@ -74,10 +82,6 @@ class Model:
             for name, array in arrays.items()
         }
         save_file(tensors, folder / "tensors.safetensors")
-        try:
-            os.link(self.network.file, folder / "network.onnx")  # models on one backbone share its 370 MB
-        except OSError:
-            shutil.copyfile(self.network.file, folder / "network.onnx")
 
     @classmethod
     def load(cls, folder: Path) -> "Model":
@@ -85,14 +89,28 @@ class Model:
             manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
             if manifest.pop("format") > FORMAT:
                 raise ModelError(f"{folder} was saved by a newer Curbside. Upgrade to use it.")
-            parts: dict[str, Any] = {"head": {}, "learned": {}, "weights": {}}
+            parts: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
             for key, array in load_file(folder / "tensors.safetensors").items():
                 part, _, name = key.partition(".")
                 parts[part][name] = array
-            parts["head"] = Head(**parts["head"]) if parts["head"] else None
-            parts["network"] = Network(folder / "network.onnx", **manifest.pop("network"))
-            return cls(**manifest, **parts)
+            manifest |= {name: parts.pop(name, {}) for name in ("learned", "weights")}
+            heads = {name: Head(**arrays) for name, arrays in parts.items()}
+            manifest |= {
+                "head": heads.pop("head", None),
+                "network": Network(folder / "network.onnx", **manifest["network"]),
+            }
+            if manifest["locator"]:
+                manifest["locator"] = Locator(Network(folder / "locator.onnx", **manifest["locator"]), heads)
+            return cls(**manifest)
         except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
             raise ModelError(
                 f"{folder} is not a whole Curbside model ({error}). Copy it again, or retrain it."
             ) from error
+
+
+def _store(network: Network, file: Path) -> dict[str, Any]:
+    try:
+        os.link(network.file, file)  # models on one backbone share its 370 MB
+    except OSError:
+        shutil.copyfile(network.file, file)
+    return {"id": network.id, "side": network.side, "batch": network.batch, "detail": network.detail}

@@ -31,7 +31,7 @@ class _ImageFeatures(nn.Module):
 
 
 def write_image_graph(folder: Path, preprocessing: Mapping[str, Any], side: int, file: Path) -> None:
-    pretrained = _load(transformers.AutoModel, folder, dtype=torch.float32, use_safetensors=True)
+    pretrained = load_pretrained(transformers.AutoModel, folder, dtype=torch.float32, use_safetensors=True)
     if pretrained.config.model_type == "vit":
         pretrained.pooler = None
     if hasattr(pretrained, "text_model"):
@@ -41,8 +41,8 @@ def write_image_graph(folder: Path, preprocessing: Mapping[str, Any], side: int,
 
 @torch.inference_mode()
 def embed_texts(folder: Path, texts: list[str]) -> np.ndarray:
-    pretrained = _load(transformers.AutoModel, folder, dtype=torch.float32, use_safetensors=True)
-    tokenizer = _load(transformers.AutoTokenizer, folder)
+    pretrained = load_pretrained(transformers.AutoModel, folder, dtype=torch.float32, use_safetensors=True)
+    tokenizer = load_pretrained(transformers.AutoTokenizer, folder)
     length = pretrained.config.text_config.max_position_embeddings
     features = []
     # SigLIP learned from lower-case text that was padded to full length, with no attention mask.
@@ -52,10 +52,10 @@ def embed_texts(folder: Path, texts: list[str]) -> np.ndarray:
     return nn.functional.normalize(torch.cat(features)).numpy()
 
 
-def _load(loader: Any, folder: Path, **options: Any) -> Any:
+def load_pretrained(loader: Any, folder: Path, **options: Any) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
         return loader.from_pretrained(folder, local_files_only=True, trust_remote_code=False, **options)
     except (OSError, ValueError, ImportError) as error:
-        raise ModelError(f"The backbone in {folder} can't be loaded: {str(error).strip().splitlines()[0]}") from error
+        raise ModelError(f"The model in {folder} can't be loaded: {str(error).strip().splitlines()[0]}") from error

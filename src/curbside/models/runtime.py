@@ -12,7 +12,7 @@ import numpy as np
 
 from curbside.errors import ModelError
 from curbside.images.decode import Box
-from curbside.images.framing import Picture, frame_shard
+from curbside.images.framing import DETAIL, Picture, frame_shard
 from curbside.shards import cores, in_threads, sliced
 
 _COMPILING = threading.Lock()
@@ -26,17 +26,22 @@ class Network:
     id: str  # keys its cached outputs
     side: int
     batch: int
+    detail: float = DETAIL
     _compiled: list[Any] = field(default_factory=list, repr=False, compare=False)
     _of_thread: threading.local = field(default_factory=threading.local, repr=False, compare=False)
 
     def stream(self, pictures: Sequence[tuple[Picture, Box]]) -> Iterator[tuple[np.ndarray, list[str | None]]]:
         """Outputs and errors, shard by shard and in order."""
 
-        def run_shard(shard: Sequence[tuple[Picture, Box]]) -> tuple[np.ndarray, list[str | None]]:
-            frames, errors = frame_shard(shard, self.side)
-            return self.run(frames), errors
+        return in_threads(self.run_shard, sliced(pictures, self.shard_size))
 
-        return in_threads(run_shard, sliced(pictures, 8 * self.batch))
+    @property
+    def shard_size(self) -> int:
+        return 8 * self.batch
+
+    def run_shard(self, pictures: Sequence[tuple[Picture, Box]]) -> tuple[np.ndarray, list[str | None]]:
+        frames, errors = frame_shard(pictures, self.side, self.detail)
+        return self.run(frames), errors
 
     def run(self, frames: np.ndarray) -> np.ndarray:
         """Every batch is padded to one size, so that a photo's answer never depends on its company."""
@@ -52,11 +57,7 @@ class Network:
     def _compile(self) -> Any:
         with _COMPILING:
             if not self._compiled:
-                options = {
-                    "NUM_STREAMS": cores(),
-                    "INFERENCE_NUM_THREADS": cores(),
-                    "ENABLE_CPU_PINNING": False,
-                }
+                options = {"NUM_STREAMS": cores(), "INFERENCE_NUM_THREADS": cores(), "ENABLE_CPU_PINNING": False}
                 try:
                     self._compiled.append(_openvino().compile_model(self.file, "CPU", options))
                 except RuntimeError as error:

@@ -1,27 +1,21 @@
 """The report: one HTML file that needs no network and runs no script."""
 
-import base64
-import io
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from curbside.errors import PhotoError
-from curbside.evaluation.findings import conflicting_copies
+from curbside.evaluation.findings import conflicting_copies, removed_by_triage
 from curbside.evaluation.outcome import Outcome
-from curbside.images.decode import decode, read_file
 from curbside.ingest.source import USED
 from curbside.metrics import ranked
-from curbside.progress import count
 from curbside.report.plots import learning_curve
+from curbside.report.templating import template, thumbnail
 from curbside.storage import relative_to
 
 _PICTURES = 12
 _FILES_LISTED = 200
-_THUMBNAIL_SIDE = 280
 
 
 @dataclass(frozen=True)
@@ -33,25 +27,12 @@ class _Card:
 
 
 def render(outcome: Outcome, name: str) -> str:
-    environment = Environment(
-        loader=PackageLoader("curbside.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "count": count,
-        "percent": "{:.1%}".format,
-        "fine": "{:.2%}".format,
-        "number": "{:,}".format,
-    }
     dataset, test, trained = outcome.dataset, outcome.test, outcome.trained
     photos = dataset.photos()
     sides = photos.group_by("split").agg(photos=pl.len(), groups=pl.col("unit").n_unique())
     conflicts = _with_short_paths(conflicting_copies(dataset, outcome.settings)).head(_FILES_LISTED)
-    return environment.get_template("report.html").render(
-        name=name,
+    return template("report.html").render(
+        title=name,
         outcome=outcome,
         dataset=dataset,
         names=outcome.model.display_names,
@@ -59,6 +40,7 @@ def render(outcome: Outcome, name: str) -> str:
         sides={side: (size, units) for side, size, units in sides.iter_rows()},
         class_sizes={(label, side): size for label, side, size in photos.group_by("label", "split").len().iter_rows()},
         largest_class=photos["label"].value_counts()["count"].max(),
+        removed=removed_by_triage(dataset),
         fates=_fates(dataset.files),
         conflicts=[part.select("path", "label").rows() for part in conflicts.partition_by("picture")],
         curves=[learning_curve(trained.curve, measure, trained.step_name) for measure in ("accuracy", "loss")]
@@ -110,21 +92,9 @@ def _cards(outcome: Outcome, rows: list[int]) -> list[_Card]:
     return [
         _Card(
             path,
-            _thumbnail(test.photos["path"][row]),
+            thumbnail(test.photos["path"][row]),
             test.targets[row],
             [(at, test.probabilities[row, at]) for at in likeliest],
         )
         for row, path, likeliest in zip(rows, shown, ranked(test.probabilities[rows], 5), strict=True)
     ]
-
-
-def _thumbnail(path: str) -> str | None:
-    try:
-        image = decode(read_file(path), _THUMBNAIL_SIDE).image
-    except PhotoError:
-        return None
-    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    image.info.clear()  # no comment or position from the original goes into a file that gets passed around
-    jpeg = io.BytesIO()
-    image.save(jpeg, "JPEG", quality=88)
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()

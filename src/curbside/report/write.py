@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from curbside.evaluation.findings import removed_by_triage
 from curbside.evaluation.outcome import Outcome
 from curbside.evaluation.scoring import Evaluation
 from curbside.ingest.source import USED
@@ -33,6 +34,8 @@ def _metrics(outcome: Outcome) -> dict[str, Any]:
     classes, files = outcome.dataset.classes, outcome.dataset.files
     return {
         "test": _figures(outcome.test, classes) | {"cross_validated": outcome.cross_validated},
+        "test_usable": _figures(outcome.usable, classes) if outcome.usable else None,
+        "removed_by_triage": removed_by_triage(outcome.dataset),
         "folds": _figures(outcome.folds, classes) if outcome.folds else None,
         "curve": [asdict(point) for point in outcome.trained.curve] if outcome.trained else None,
         "files": dict(files["status"].value_counts().sort("status").iter_rows()),
@@ -43,11 +46,7 @@ def _metrics(outcome: Outcome) -> dict[str, Any]:
 
 def _figures(evaluation: Evaluation, classes: list[str]) -> dict[str, Any]:
     scores = evaluation.scores
-    headline = {
-        "accuracy": scores.accuracy,
-        "balanced_accuracy": scores.balanced_accuracy,
-        "top5": scores.top5,
-    }
+    headline = {"accuracy": scores.accuracy, "balanced_accuracy": scores.balanced_accuracy, "top5": scores.top5}
     return {
         **{name: score.value for name, score in headline.items()},
         "n": scores.accuracy.n,

@@ -18,6 +18,7 @@ from curbside.training.loop import Examples, Trainer
 from curbside.training.recipe import choose_method, recipe_for
 
 _CATALOG_BYTES_PER_PHOTO = 900
+_UNSEEN_SIDE = 1000  # of photos that are still to be downloaded
 # Of the default backbone, a ViT-B/16 at 224 pixels.
 _BACKBONE_BYTES, _BACKBONE_FEATURES, _BACKBONE_TOKENS, _BACKBONE_WEIGHTS = 372e6, 768, 196, 86e6
 
@@ -31,11 +32,7 @@ class Estimate:
 
 def estimate(photos: pl.DataFrame, classes: list[str], settings: Settings) -> Estimate:
     """For an empty workspace. `photos` have a `path` and are `external` if they come from a separate test set."""
-    sample, sizes, started = (
-        photos["path"].sample(min(len(photos), 200), seed=0, shuffle=True),
-        [],
-        time.monotonic(),
-    )
+    sample, sizes, started = (photos["path"].sample(min(len(photos), 200), seed=0, shuffle=True), [], time.monotonic())
     for path in sample:
         sizes.append(inspect_shard([path])[0][1:3])
         if (reading := time.monotonic() - started) > 1:
@@ -46,7 +43,7 @@ def estimate(photos: pl.DataFrame, classes: list[str], settings: Settings) -> Es
     sized = (
         pl.DataFrame(sizes, schema={"width": pl.Int64, "height": pl.Int64}, orient="row")
         .fill_null(strategy="mean")
-        .fill_null(0)
+        .fill_null(_UNSEEN_SIDE)
     )
     method = choose_method(sized, learned, settings)
     if method == "backbone":
@@ -57,9 +54,7 @@ def estimate(photos: pl.DataFrame, classes: list[str], settings: Settings) -> Es
         )
         seconds += 20 + len(photos) * _time(lambda: tokens @ layer.T) * _BACKBONE_WEIGHTS / layer.numel()
         return Estimate(
-            method,
-            seconds,
-            _BACKBONE_BYTES + len(photos) * (_CATALOG_BYTES_PER_PHOTO + 4 * _BACKBONE_FEATURES),
+            method, seconds, _BACKBONE_BYTES + len(photos) * (_CATALOG_BYTES_PER_PHOTO + 4 * _BACKBONE_FEATURES)
         )
     recipe = recipe_for(round(learned * (1 - settings.shares[2] / sum(settings.shares))) or 1, settings)
     noise = np.random.default_rng(0).integers(256, size=(recipe.batch, FRAME_SIDE, FRAME_SIDE, 3), dtype=np.uint8)

@@ -25,14 +25,15 @@ def fit_head(
     targets: np.ndarray,
     recipe: HeadRecipe,
     each_step: Callable[[Head], None] | None = None,
+    offsets: np.ndarray | float = 0,
 ) -> Head:
-    """Penalised logistic regression by L-BFGS."""
+    """Penalised logistic regression by L-BFGS. `offsets` are logits that the head's will be added to."""
     # Centred and scaled, so that a penalty means the same on every backbone.
     mean = features.mean(0)
     spread = np.sqrt(np.square(features - mean).sum(1).mean()) + 1e-6
     inputs = np.hstack([(features - mean) / spread, np.full((len(features), 1), _BIAS_INPUT, np.float32)])
     opening, weights, rows = (
-        features @ recipe.start,
+        features @ recipe.start + offsets,
         class_weights(targets, recipe.balance),
         np.arange(len(targets)),
     )
@@ -47,10 +48,7 @@ def fit_head(
 
     def head_of(flat: np.ndarray) -> Head:
         change = flat.reshape(shape)
-        weight, bias = (
-            recipe.start + change[:-1] / spread,
-            _BIAS_INPUT * change[-1] - mean @ change[:-1] / spread,
-        )
+        weight, bias = (recipe.start + change[:-1] / spread, _BIAS_INPUT * change[-1] - mean @ change[:-1] / spread)
         return Head(weight.astype(np.float32), bias.astype(np.float32))
 
     callback = (lambda flat: each_step(head_of(flat))) if each_step else None
@@ -59,11 +57,6 @@ def fit_head(
     options = {"maxiter": 200, "ftol": 1e-4, "maxcor": 6}
     return head_of(
         minimize(
-            loss_and_gradient,
-            np.zeros(shape).ravel(),
-            jac=True,
-            method="L-BFGS-B",
-            callback=callback,
-            options=options,
+            loss_and_gradient, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B", callback=callback, options=options
         ).x
     )

@@ -49,10 +49,7 @@ class Trainer:
         self.network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         filters, readout, norms = ([p for p in self.network.parameters() if p.ndim == ndim] for ndim in (4, 2, 1))
         groups = [{"params": readout, "lr": recipe.readout_rate}, {"params": norms, "lr": recipe.norm_rate}]
-        self.optimisers = [
-            Muon(filters, recipe.filter_rate, self.precision),
-            torch.optim.AdamW(groups, fused=True),
-        ]
+        self.optimisers = [Muon(filters, recipe.filter_rate, self.precision), torch.optim.AdamW(groups, fused=True)]
         self.rates = [(group, group["lr"]) for optimiser in self.optimisers for group in optimiser.param_groups]
         self.steps = recipe.epochs * math.ceil(len(train.targets) / recipe.batch)
         self.curve: list[Point] = []
@@ -150,8 +147,5 @@ class Trainer:
                 optimiser.state[parameter] = {
                     name: value.to(self.device) for name, value in under(f"{which}/{index}/").items()
                 }
-        self.recent_error, self.curve = (
-            tensors["recent_error"].to(self.device),
-            [Point(**point) for point in curve],
-        )
+        self.recent_error, self.curve = (tensors["recent_error"].to(self.device), [Point(**point) for point in curve])
         return True

@@ -9,8 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from curbside.datasets.allocation import FREE, allocate
 from curbside.datasets.dataset import Dataset
-from curbside.features.cache import outputs_of
-from curbside.images.decode import WHOLE, Box
+from curbside.features.cache import crops_of, outputs_of
+from curbside.images.decode import Box
 from curbside.ingest.source import BOX
 from curbside.models.backbone import Backbone
 from curbside.models.model import Head
@@ -69,17 +69,13 @@ def train_probe(dataset: Dataset, settings: Settings, cache: Path, progress: Pro
 def views_of(photos: pl.DataFrame, dataset: Dataset, settings: Settings) -> tuple[list[int], list[Box], np.ndarray]:
     """The photo, box and class of each view to learn from. Each photo's plain view comes first, in order."""
     targets, mirrored = dataset.targets(photos).tolist(), settings.mirrored_classes(dataset.classes)
-    views: list[tuple[int, Box, int]] = [(at, WHOLE, target) for at, target in enumerate(targets)]
+    views: list[tuple[int, Box, int]] = list(zip(range(len(photos)), crops_of(photos), targets, strict=True))
     if settings.effort != "quick":
         for at, (x1, y1, x2, y2) in enumerate(photos.select(BOX).iter_rows()):
             if x1 is not None:
                 across, down = _BOX_MARGIN * (x2 - x1), _BOX_MARGIN * (y2 - y1)
                 views.append(
-                    (
-                        at,
-                        (max(x1 - across, 0), max(y1 - down, 0), min(x2 + across, 1), min(y2 + down, 1)),
-                        targets[at],
-                    )
+                    (at, (max(x1 - across, 0), max(y1 - down, 0), min(x2 + across, 1), min(y2 + down, 1)), targets[at])
                 )
         # Each view costs a backbone pass. Mirroring tells most where it changes the class, so the rest wait for `best`.
         views += [

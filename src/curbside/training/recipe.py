@@ -28,8 +28,8 @@ class Recipe:
 
 _RECIPES = {
     "quick": (32, (32, 64, 128), (1, 1, 1), 7),
-    "standard": (40, (32, 64, 128), (1, 1, 1), 30),
-    "best": (48, (48, 96, 192), (1, 1, 1), 50),
+    "standard": (48, (32, 64, 128), (1, 1, 1), 28),
+    "best": (48, (64, 128, 256), (1, 1, 1), 40),
 }
 _EPOCH_SIZE = 20_000  # a smaller set gets more epochs, since it needs nearly as many steps
 _MOST_EXTRA_EPOCHS = 12
@@ -39,11 +39,7 @@ def recipe_for(photos: int, settings: Settings) -> Recipe:
     side, widths, depths, epochs = _RECIPES[settings.effort]
     extra = min(max(_EPOCH_SIZE / photos, 1), _MOST_EXTRA_EPOCHS)
     return Recipe(
-        side,
-        widths,
-        depths,
-        settings.epochs or math.ceil(epochs * extra),
-        batch=min(256, max(32, photos // 8)),
+        side, widths, depths, settings.epochs or math.ceil(epochs * extra), batch=min(256, max(32, photos // 8))
     )
 
 

@@ -7,7 +7,7 @@ import polars as pl
 import torch
 
 from curbside.datasets.dataset import Dataset
-from curbside.features.cache import frames_of
+from curbside.features.cache import crops_of, frames_of
 from curbside.images.decode import WHOLE
 from curbside.ingest.source import BOX
 from curbside.models.compact import FRAME_SIDE, FromFrames
@@ -30,7 +30,9 @@ def train_compact(dataset: Dataset, settings: Settings, cache: Path, progress: P
         .to_numpy()
         .astype(np.float32)
     )
-    columns = frames_of(photos, FRAME_SIDE, cache, progress), boxes, dataset.targets(photos).copy()
+    crops = crops_of(photos)
+    boxes[[crop != WHOLE for crop in crops]] = WHOLE  # a crop is the box already
+    columns = frames_of(photos, FRAME_SIDE, cache, progress, crops), boxes, dataset.targets(photos).copy()
     size = int((photos["split"] == "train").sum())
     train, validation = (
         Examples(*(column[:size] for column in columns)),
@@ -48,6 +50,7 @@ def train_compact(dataset: Dataset, settings: Settings, cache: Path, progress: P
     run = fingerprint(
         photos.select("content", "split").write_csv(),
         boxes.tobytes(),
+        crops,
         columns[2].tobytes(),
         recipe,
         settings.seed,

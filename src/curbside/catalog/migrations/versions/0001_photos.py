@@ -1,7 +1,7 @@
-"""Files, sources, photos and placements."""
+"""Files, sources, photos, placements and labels."""
 
 from alembic import op
-from sqlalchemy import BigInteger, Column, Float, ForeignKey, Integer, LargeBinary, String, Text
+from sqlalchemy import BigInteger, Boolean, Column, Float, ForeignKey, Integer, LargeBinary, String, Text
 
 revision = "0001"
 down_revision = None
@@ -28,7 +28,8 @@ def upgrade() -> None:
         Column("source", Integer, ForeignKey("sources.id"), nullable=False, index=True),
         Column("path", Text, nullable=False),
         Column("status", String(8), nullable=False),
-        *(Column(name, Text) for name in ("reason", "class_folder", "subfolder", "fields")),
+        *(Column(name, Text) for name in ("reason", "class_folder", "subfolder", "rows", "url", "fields")),
+        Column("cropped", Boolean),
         Column("given_split", String(10)),
         *(Column(name, Float) for name in ("x1", "y1", "x2", "y2")),
     )
@@ -37,4 +38,13 @@ def upgrade() -> None:
         Column("scheme", String(16), primary_key=True),
         Column("content", String(32), primary_key=True),
         Column("split", String(10), nullable=False),
+    )
+    op.create_table(
+        "labels",
+        Column("id", Integer, primary_key=True),
+        Column("task", Text, nullable=False),
+        Column("content", String(32), nullable=False),
+        Column("value", Text),
+        Column("source", String(8), nullable=False),
+        Column("confidence", Float),
     )

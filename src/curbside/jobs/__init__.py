@@ -1,0 +1,1 @@
+"""How the stages are wired together for each job of a workspace."""

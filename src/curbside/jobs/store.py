@@ -1,0 +1,106 @@
+"""A workspace's folder: its catalog and cache, the names of what it holds, and getting photos into it."""
+
+import itertools
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from curbside.errors import ModelError, WorkspaceError
+from curbside.ingest.read import SourceLike, read_source
+from curbside.ingest.scan import Inspector, scan
+from curbside.ingest.source import IS_URL, Source, complete
+from curbside.models.model import MANIFEST
+from curbside.progress import Progress, count, some
+from curbside.settings import Settings
+from curbside.storage import CATALOG_FILE
+
+if TYPE_CHECKING:
+    from curbside.catalog.catalog import Catalog
+
+PathLike = str | os.PathLike[str]
+_FAILURES_NOTED = 20
+
+
+def absolute(path: PathLike) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+class Store:
+    def __init__(self, folder: PathLike, progress: Progress) -> None:
+        self.root, self.progress = absolute(folder), progress
+        self.cache = self.root / "cache"
+
+    @cached_property
+    def catalog(self) -> "Catalog":
+        from curbside.catalog.catalog import Catalog
+
+        return Catalog(self.root)
+
+    def read(self, source: SourceLike, settings: Settings) -> Source:
+        return self.downloaded(read_source(source, settings, self.root), settings)
+
+    def downloaded(self, source: Source, settings: Settings) -> Source:
+        if not source.files.select(IS_URL.any()).item():
+            return source
+        from curbside.ingest.download import with_downloads
+
+        return replace(source, files=with_downloads(source.files, self.root / "downloads", settings, self.progress))
+
+    def add(self, source: SourceLike, settings: Settings) -> Source:
+        found = self.read(source, settings)
+        self.catalog.record_source(found.location, found.files, found.notes)
+        for note in found.notes:
+            self.progress.note(note)
+        return found
+
+    def added(self) -> list[Source]:
+        return [Source(*row) for row in self.catalog.sources()] if (self.root / CATALOG_FILE).exists() else []
+
+    def together(self, sources: Sequence[Source]) -> Source:
+        if not sources:
+            raise WorkspaceError(f"Nothing has been added to {self.root}. Give a source, or use `add` first.")
+        files = complete(*(source.files for source in sources))
+        # A table's own path stands for each of its rows that has no photo.
+        files = files.filter(pl.col("path").is_last_distinct() | (pl.col("status") == "skipped"))
+        return Source(str(self.root), files, [note for source in sources for note in source.notes])
+
+    def scan(self, files: pl.DataFrame, inspector: Inspector | None = None) -> pl.DataFrame:
+        files = scan(files, self.catalog, self.progress, inspector)
+        failed = files.filter(status="failed")
+        for path, reason in failed.select("path", "reason").head(_FAILURES_NOTED).iter_rows():
+            self.progress.note(f"Failed: {path}: {reason}")
+        if len(failed) > _FAILURES_NOTED:
+            self.progress.note(f"In all, {count(len(failed), 'file')} failed.")
+        return files
+
+    def models(self) -> list[Path]:
+        return [manifest.parent for manifest in sorted(self.root.glob(f"models/[!.]*/{MANIFEST}"))]
+
+    def model_folder(self, model: PathLike) -> Path:
+        for folder in (absolute(model), self.root / "models" / model):
+            if (folder / MANIFEST).is_file():
+                return folder
+        known = some([folder.name for folder in self.models()]) or "none"
+        raise ModelError(
+            f"{os.fspath(model)} is neither a model's folder nor a model in {self.root}, which has: {known}."
+        )
+
+    def check_name(self, name: str | None, overwrite: bool) -> None:
+        if name is None:
+            return
+        if not re.fullmatch(r"\w[\w .+=,()-]{0,99}", name):
+            raise WorkspaceError(f"{name!r} can't name a folder. Use letters, digits, spaces and - _ . only.")
+        if not overwrite and (self.root / "models" / name).exists():
+            raise WorkspaceError(f"{self.root / 'models' / name} exists. Choose another --name, or add --overwrite.")
+
+    def free_name(self, stem: str) -> str:
+        names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
+        return next(
+            name for name in names if not any((self.root / kind / name).exists() for kind in ("models", "reports"))
+        )

@@ -1,0 +1,1 @@
+"""Boxes, usability and views of car photos."""

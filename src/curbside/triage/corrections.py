@@ -1,0 +1,117 @@
+"""A person's corrections: reading them, fitting the network's answers to them, and letting them win."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from curbside.errors import SourceError
+from curbside.ingest.source import FIELD, USED, Source, field_names
+from curbside.metrics import softmax
+from curbside.models.model import Head
+from curbside.names import bare, match_field
+from curbside.progress import count
+from curbside.training.head import HeadRecipe, fit_head
+from curbside.triage.network import Reading
+from curbside.triage.vocabulary import VIEWS
+
+_SPELLINGS = {
+    "usable": dict.fromkeys(["yes", "y", "true", "1", "usable"], "yes")
+    | dict.fromkeys(["no", "n", "false", "0", "unusable"], "no"),
+    "view": {bare(view): view for view in VIEWS},
+}
+TASKS = tuple(_SPELLINGS)
+_ANCHORS = 1000
+_CORRECTION_WEIGHT = 10
+_PENALTY = 0.1
+
+
+def corrections_in(scanned: pl.DataFrame, origin: str, by_model: pl.DataFrame, by_person: pl.DataFrame) -> pl.DataFrame:
+    """`task`, `content` and `value` from a table with `usable` or `view`, such as an edited triage CSV."""
+    fields = field_names(scanned)
+    columns = {task: FIELD + name for task in _SPELLINGS if (name := match_field(task, fields))}
+    if not columns:
+        raise SourceError(f"{origin} needs a column `usable` or `view` beside the paths.")
+    parts = []
+    for task, column in columns.items():
+        given = scanned.filter(USED, pl.col(column).is_not_null())
+        values = {typed: _SPELLINGS[task].get(bare(typed)) for typed in given[column].unique(maintain_order=True)}
+        if wrong := [typed for typed, value in values.items() if value is None]:
+            raise SourceError(
+                f"{origin}: {task} can't be {wrong[0]!r}. Use {', '.join(dict.fromkeys(_SPELLINGS[task].values()))}."
+            )
+        parts.append(given.select(task=pl.lit(task), content="content", value=pl.col(column).replace(values)))
+    labels = pl.concat(parts)
+    if "usable_confidence" not in fields:
+        return labels
+    # In triage's own file, the rows that nobody touched are still the model's.
+    revisited = labels.join(by_person, on=["task", "content"], how="semi")
+    return pl.concat([labels.join(by_model, on=labels.columns, how="anti"), revisited])
+
+
+def latest(labels: pl.DataFrame, task: str, contents: pl.Series) -> pl.Series:
+    """The current label of each content, or null."""
+    own = labels.filter(task=task).unique("content", keep="last")
+    return contents.to_frame().join(own, on="content", how="left", maintain_order="left")["value"]
+
+
+def with_task(
+    source: Source, contents: pl.Series, task: str, by_person: pl.DataFrame, by_model: pl.DataFrame
+) -> Source:
+    """Make a task a field. A person's label beats the source's own; triage's serve where it has no such field."""
+    if own := match_field(task, field_names(source.files)):
+        return replace(
+            source,
+            files=source.files.with_columns(
+                latest(by_person, task, contents).fill_null(source.files[FIELD + own]).alias(FIELD + own)
+            ),
+        )
+    given, guessed = latest(by_person, task, contents), latest(by_model, task, contents)
+    if task == "view":
+        guessed = guessed.set(latest(by_model, "usable", contents).ne_missing("yes"), None)
+    unchecked = int((given.is_null() & guessed.is_not_null()).sum())
+    note = (
+        f"The {task} of {count(unchecked, 'photo')} is model-labelled, by triage. "
+        "A score on them measures agreement with triage, not the truth."
+    )
+    return Source(
+        source.location, source.files.with_columns(given.fill_null(guessed).alias(FIELD + task)), [*source.notes, note]
+    )
+
+
+def refit(reading: Reading, contents: pl.Series, corrections: pl.DataFrame) -> dict[str, Head]:
+    """For each corrected task, a change to its logits that follows the corrections and disturbs little else."""
+    heads = {}
+    for task, logits in reading.logits.items():
+        given = latest(corrections, task, contents)
+        if not len(corrected := given.is_not_null().arg_true().to_numpy()):
+            continue
+        targets, values = logits.argmax(1), given.drop_nulls()
+        if task == "usable":
+            targets[corrected] = np.where((values == "yes").to_numpy(), 0, 1 + logits[corrected, 1:].argmax(1))
+        else:
+            targets[corrected] = values.replace_strict(VIEWS, range(len(VIEWS))).to_numpy()
+        # Photos that the network is sure of hold the rest in place; those it doubts are free to follow.
+        sure = np.setdiff1d(
+            np.flatnonzero((softmax(logits).max(1) > 0.9) & (reading.outside_seen | (task == "usable"))), corrected
+        )
+        rows = np.concatenate(
+            [np.repeat(corrected, _CORRECTION_WEIGHT), np.random.default_rng(0).permutation(sure)[:_ANCHORS]]
+        )
+        start = np.zeros((reading.embedding.shape[1], logits.shape[1]), np.float32)
+        heads[task] = fit_head(
+            reading.embedding[rows], targets[rows], HeadRecipe(start, _PENALTY, 0), offsets=logits[rows]
+        )
+    return heads
+
+
+def corrected(verdicts: pl.DataFrame, contents: pl.Series, corrections: pl.DataFrame) -> pl.DataFrame:
+    usable, view = (pl.lit(latest(corrections, task, contents)) for task in ("usable", "view"))
+    changed = (usable == "yes") != pl.col("usable")
+    return verdicts.with_columns(
+        usable=pl.coalesce(usable == "yes", "usable"),
+        why=pl.when(changed).then(pl.when(usable == "no").then(pl.lit("your correction"))).otherwise("why"),
+        usable_probability=pl.coalesce((usable == "yes").cast(pl.Float32), "usable_probability"),
+        view=pl.coalesce(view, "view"),
+        view_confidence=pl.when(view.is_not_null()).then(1).otherwise("view_confidence"),
+    )

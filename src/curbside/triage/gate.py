@@ -1,0 +1,52 @@
+"""Triage before training: learn from usable crops only, and crop test photos as `predict` will."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from curbside.datasets.dataset import Dataset
+from curbside.features.cache import outputs_of
+from curbside.ingest.source import USED, complete, left_out
+from curbside.models.model import Locator
+from curbside.names import bare
+from curbside.progress import Progress
+from curbside.triage.corrections import corrected
+from curbside.triage.judge import read_photos
+from curbside.triage.network import Reading, shipped_network, with_crops
+
+REMOVED = "removed by triage"
+_ABOUT_USABILITY = {"usable", "unusable", "usability", "reason", "junk", "interior", "thumbnail", "showscar"}
+
+
+def gated(dataset: Dataset, by_person: pl.DataFrame, cache: Path, progress: Progress) -> tuple[Dataset, Locator | None]:
+    photos = dataset.photos()
+    unchanged = replace(
+        dataset, notes=[*dataset.notes, "The label is about usability itself, so triage removes and crops nothing."]
+    )
+    if _ABOUT_USABILITY & {bare(name) for name in (dataset.label, *dataset.classes)}:
+        return unchanged, None
+    verdicts, refits = read_photos(photos, by_person, cache, progress)
+    photos = with_crops(photos, verdicts)
+    kept = corrected(verdicts, photos["content"], by_person)
+    photos = photos.with_columns(keep=kept["usable"] | photos["cropped"].fill_null(False), why=kept["why"])
+    # Under any other name, such a label shows in one class being junk and another not.
+    shares = (
+        photos.filter(pl.col("split") != "test", pl.len().over("label") >= 10)
+        .group_by("label")
+        .agg(pl.col("keep").mean())["keep"]
+    )
+    if (shares < 0.15).any() and (shares > 0.75).any():
+        return unchanged, None
+    # A class whose training photos are all unusable keeps them, since it could not be learned otherwise.
+    learnable = (pl.col("keep") & (pl.col("split") == "train")).any().over("label")
+    photos = left_out(photos, ~pl.col("keep") & (pl.col("split") != "test") & learnable, f"{REMOVED}: " + pl.col("why"))
+    photos = photos.drop("keep").with_columns(split=pl.when(USED).then("split"))
+    return replace(dataset, files=complete(photos, dataset.files.filter(~USED))), Locator(shipped_network(), refits)
+
+
+def located(photos: pl.DataFrame, locator: Locator, cache: Path, progress: Progress) -> pl.DataFrame:
+    """Photos with the `crop` and `usable` that a saved model gives them."""
+    return with_crops(
+        photos, Reading.of(outputs_of(photos, locator.network, cache, progress), locator.refits).verdicts()
+    )

@@ -1,0 +1,94 @@
+"""The network that ships with Curbside, and how to read its output. `docs/triage-model.md` is its card."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from curbside.images.decode import WHOLE
+from curbside.ingest.source import BOX
+from curbside.metrics import softmax
+from curbside.models.model import Head
+from curbside.models.runtime import Network
+from curbside.storage import fingerprint
+from curbside.triage.vocabulary import KINDS, VIEWS
+
+FILE = Path(__file__).with_name("triage.onnx")
+SIDE = 192
+EMBEDDING = 128
+_DETAIL = 0.75  # lets a listing's usual photo be decoded at a quarter of its size
+_CROP_MARGIN = 0.06
+_SHARP_ENOUGH = 0.7  # sharp photos measure over 1.1, and about 0.5 once blurred by a two-hundredth of their width
+
+
+@cache
+def shipped_network() -> Network:
+    return Network(FILE, fingerprint(FILE.read_bytes()), SIDE, batch=1, detail=_DETAIL)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The network's output for some photos, a row each."""
+
+    logits: Mapping[str, np.ndarray]  # of the tasks `usable`, over KINDS, and `view`
+    outside_seen: np.ndarray
+    boxes: np.ndarray
+    sharpness: np.ndarray
+    embedding: np.ndarray = field(repr=False)
+
+    @classmethod
+    def of(cls, outputs: np.ndarray, refits: Mapping[str, Head]) -> "Reading":
+        """`refits` were fitted to a user's corrections, and each adds to a task's logits."""
+        kinds, views, seen, boxes, sharpness, embedding = np.split(
+            outputs, np.cumsum([len(KINDS), len(VIEWS), 1, 4, 1]), 1
+        )
+        logits = {"usable": kinds, "view": views}
+        logits |= {task: logits[task] + head(embedding) for task, head in refits.items()}
+        boxes = boxes.clip(0, 1)
+        return cls(
+            logits, (seen[:, 0] > 0) & (boxes[:, 2:] - boxes[:, :2] > 0.02).all(1), boxes, sharpness[:, 0], embedding
+        )
+
+    def verdicts(self) -> pl.DataFrame:
+        """`usable`, `reason`, `view`, the box in shares, `blurred`, and the confidence of each."""
+        kinds, views = softmax(self.logits["usable"]), softmax(self.logits["view"])
+        usable = kinds[:, 0] >= 0.5
+        table = pl.DataFrame(
+            {
+                "usable": usable,
+                "why": pl.Series(KINDS[1:])[kinds[:, 1:].argmax(1)],
+                "view": pl.Series(VIEWS)[views.argmax(1)],
+                **dict(zip(BOX, self.boxes.T.astype(float), strict=True)),
+                "usable_probability": kinds[:, 0],
+                "why_confidence": kinds[:, 1:].max(1) / (kinds[:, 1:].sum(1) + 1e-30),
+                "view_confidence": views.max(1),
+                "blurred": self.sharpness < _SHARP_ENOUGH,
+            }
+        )
+        seen = pl.lit(pl.Series(usable | self.outside_seen))
+        return table.with_columns(
+            pl.when(seen).then(pl.col("view", *BOX, "view_confidence")),
+            pl.when(~pl.col("usable")).then(pl.col("why", "why_confidence")),
+        )
+
+
+def crop() -> pl.Expr:
+    """What a classifier is shown of a photo with these verdicts: a usable car with a margin, or else all of it."""
+    x1, y1, x2, y2 = map(pl.col, BOX)
+    across, down = _CROP_MARGIN * (x2 - x1), _CROP_MARGIN * (y2 - y1)
+    edges = (x1 - across, y1 - down, x2 + across, y2 + down)
+    whole_car = pl.col("usable") & (across > 0) & (down > 0) & ~pl.col("cropped").fill_null(False)
+    return pl.concat_list(
+        pl.when(whole_car).then(edge.clip(0, 1)).otherwise(limit) for edge, limit in zip(edges, WHOLE, strict=True)
+    )
+
+
+def with_crops(photos: pl.DataFrame, verdicts: pl.DataFrame) -> pl.DataFrame:
+    """Add `crop`, `usable` and `why`. A photo that triage has cut out before is usable as it is."""
+    verdicts, packed = verdicts.with_columns(photos["cropped"]), pl.col("cropped").fill_null(False)
+    return photos.with_columns(
+        verdicts.select(crop=crop(), usable=pl.col("usable") | packed, why=pl.when(~packed).then("why"))
+    )

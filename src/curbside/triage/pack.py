@@ -1,0 +1,63 @@
+"""A zip of the usable crops with their fields, groups and split, to train on elsewhere."""
+
+import io
+import zipfile
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from curbside.errors import DatasetError, PhotoError
+from curbside.images.decode import decode, read_file
+from curbside.images.framing import DETAIL
+from curbside.ingest.source import FIELD, PACK_TABLE, field_names
+from curbside.progress import Progress
+from curbside.shards import in_threads, sliced
+from curbside.storage import for_spreadsheets, staged
+from curbside.triage.network import crop
+
+
+def write_pack(photos: pl.DataFrame, file: Path, longest_side: int | None, progress: Progress) -> None:
+    """`photos` are usable, and have their verdicts, `unit` and `split`."""
+    fields = {name: pl.col(FIELD + name) for name in field_names(photos)}
+    # A class folder stays one, so that `run` finds the same classes in the pack.
+    folder = pl.col("class_folder").str.replace_all(r"^\.+|[/\\:]", "_")
+    ours = {
+        "path": pl.concat_str(
+            pl.lit("photos"), folder, pl.row_index().cast(pl.String) + ".jpg", separator="/", ignore_nulls=True
+        ),
+        "split": pl.col("split"),
+        "group_id": pl.col("unit"),
+    }
+    fields = {(f"source_{name}" if name in ours else name): column for name, column in fields.items()}
+    table = photos.select(**ours, **fields, **{"triage_view": pl.col("view")} if "triage_view" not in fields else {})
+    crops = in_threads(
+        partial(_crops, longest_side=longest_side), sliced(photos.select("path", crop(), "width", "height"), 16)
+    )
+    with staged(file) as draft, zipfile.ZipFile(draft, "w") as pack:
+        for done, (name, jpeg) in enumerate(
+            zip(table["path"], (jpeg for shard in crops for jpeg in shard), strict=True)
+        ):
+            pack.writestr(name, jpeg)
+            progress.advance("Packing", done + 1, len(table))
+        exact = io.BytesIO()
+        table.write_parquet(exact)
+        pack.writestr(PACK_TABLE, exact.getvalue())
+        pack.writestr("photos.csv", for_spreadsheets(table).write_csv(), zipfile.ZIP_DEFLATED)
+
+
+def _crops(photos: pl.DataFrame, longest_side: int | None) -> list[bytes]:
+    return [_crop(path, box, width, height, longest_side) for path, box, width, height in photos.iter_rows()]
+
+
+def _crop(path: str, box: list[float], width: int, height: int, longest_side: int | None) -> bytes:
+    across, down = (box[2] - box[0]) * width, (box[3] - box[1]) * height
+    scale = min(1, longest_side / max(across, down)) if longest_side else 1
+    try:
+        photo = decode(read_file(path), round(DETAIL * scale * min(width, height)))
+    except PhotoError as error:
+        raise DatasetError(f"{path} can no longer be read ({error}). Run triage again.") from error
+    image, jpeg = photo.resized((max(1, round(across * scale)), max(1, round(down * scale))), box), io.BytesIO()
+    image.info.clear()
+    image.save(jpeg, "JPEG", quality=90, optimize=True)
+    return jpeg.getvalue()

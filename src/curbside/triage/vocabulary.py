@@ -1,0 +1,17 @@
+"""The verdicts and views of triage, in the order of the network's outputs."""
+
+USABLE = "usable"
+KINDS = (
+    USABLE,
+    "interior",
+    "close-up or cut off",
+    "open doors or missing panels",
+    "paperwork",
+    "logo or placeholder",
+    "car under a tarp",
+    "no car",
+)
+PLACEHOLDER = KINDS[5]
+# By the car's own sides: with its nose toward the picture's left, a car shows its left side.
+VIEWS = ("front", "rear", "left", "right", "front-left", "front-right", "rear-left", "rear-right")
+MIRRORED_VIEWS = (0, 1, 3, 2, 5, 4, 7, 6)

@@ -1,0 +1,84 @@
+import json
+import shutil
+import zipfile
+
+import polars as pl
+import pytest
+from PIL import Image
+
+from curbside import Workspace
+from curbside.models.model import Model
+
+from pictures import rows_of
+
+
+@pytest.fixture(scope="module")
+def listings(scrape):
+    return scrape.with_columns(half=(pl.col("listing").rank("dense") % 2).cast(str))
+
+
+def metrics_of(result):
+    return json.loads(result.report.with_name("metrics.json").read_text())
+
+
+def test_the_cars_preset_learns_from_usable_crops_and_predicts_alike(listings, backbone, tmp_path):
+    workspace = Workspace(tmp_path / "w")
+    result = workspace.run(listings, label="half", preset="cars", backbone=backbone)
+    metrics, split = metrics_of(result), pl.read_csv(result.report.with_name("split.csv"), infer_schema=False)
+    model = shutil.copytree(result.model, tmp_path / "moved")
+    assert set(workspace.predict(model, split.filter(pl.col("split") != "test"))["usable"]) == {"yes"}
+    assert len(split) + sum(metrics["removed_by_triage"].values()) == len(listings)
+    test = split.filter(split="test")
+    answers = workspace.predict(model, test)
+    right, usable = answers["label"] == test["label"], answers["usable"] == "yes"
+    assert answers["label"].null_count() == 0 and 0 < usable.sum() == metrics["test_usable"]["n"] < len(test)
+    assert (right.mean(), right.filter(usable).mean()) == pytest.approx(
+        (metrics["test"]["accuracy"], metrics["test_usable"]["accuracy"])
+    )
+    assert workspace.evaluate(result.model).scores == result.scores and "Removed by triage" in result.report.read_text()
+
+    each = workspace.predict(model, listings, probabilities=True).with_columns(listings["listing"]).filter(usable="yes")
+    expected = each.group_by("listing").agg(pl.col("p_0").mean(), pl.len())
+    pooled = workspace.predict(model, listings, group="listing", probabilities=True)
+    assert len(pooled) == listings["listing"].n_unique()
+    both = pooled.join(expected, left_on="group", right_on="listing")
+    assert (both["photos"] == both["len"]).all() and (both["p_0"] - both["p_0_right"]).abs().max() < 1e-5
+
+
+def test_cross_validation_scores_unusable_photos_too(listings, backbone, tmp_path):
+    metrics = metrics_of(Workspace(tmp_path).run(listings, label="half", preset="cars", backbone=backbone, folds=3))
+    assert metrics["test_usable"]["n"] < metrics["test"]["n"] == len(listings)
+
+
+@pytest.mark.parametrize("name", ["usable", "verdict"])
+def test_nothing_is_removed_when_the_label_is_usability(name, listings, backbone, tmp_path):
+    result = Workspace(tmp_path).run(listings.rename({"usable": name}), label=name, preset="cars", backbone=backbone)
+    assert (
+        len(rows_of(result.report.with_name("split.csv"))) == len(listings) and Model.load(result.model).locator is None
+    )
+
+
+def test_triage_makes_tasks_whose_labels_are_announced_as_a_models(listings, backbone, tmp_path):
+    workspace = Workspace(tmp_path)
+    workspace.triage(listings.select("path", "listing"))
+    result = workspace.train(label="view", backbone=backbone)
+    assert len(result.scores.per_class) == 8 and any("model-labelled" in finding.text for finding in result.findings)
+
+
+def test_a_pack_trains_a_model_that_crops_raw_photos_and_not_the_packs(listings, backbone, tmp_path):
+    table = Workspace(tmp_path / "home").triage(listings, label="half", pack=tmp_path / "cars.zip", pack_size=128).table
+    with zipfile.ZipFile(tmp_path / "cars.zip") as pack:
+        packed = pl.read_csv(pack.read("photos.csv"), infer_schema=False)
+        assert max(Image.open(pack.open(packed["path"][0])).size) == 128
+    assert len(packed) == len(table.filter(usable="yes")) and {"make", "listing"} < set(packed.columns)
+    assert packed.group_by("listing").agg(pl.col("split").n_unique())["split"].max() == 1
+
+    rented = Workspace(tmp_path / "rented")
+    result = rented.run(tmp_path / "cars.zip", label="half", backbone=backbone)
+    split = rows_of(result.report.with_name("split.csv"))
+    assert {row["path"].rsplit("/", 1)[1]: row["split"] for row in split} == {
+        path.rsplit("/", 1)[1]: side for path, side in packed.select("path", "split").rows()
+    }
+    assert pl.read_parquet(next(rented.root.glob("datasets/*")))["crop"].unique().to_list() == [[0, 0, 1, 1]]
+    assert set(rented.predict(result.model, listings)["usable"]) == {"yes", "no"}
+    assert set(rented.predict(result.model, tmp_path / "cars.zip")["usable"]) == {"yes"}
