@@ -1,43 +1,16 @@
 """Time `run` and `predict` beside their peers, one whole process at a time, and print a Markdown table.
 
-Usage: main_job.py DATA [--ultralytics PYTHON] [--only signs brands start]. Needs Linux or macOS, and `keras`.
+Usage: main_job.py DATA [--ultralytics PYTHON] [--only signs brands start]. Needs `keras`.
 """
 
 import argparse
 import csv
 import json
-import os
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
-PEERS = Path(__file__).parent / "peers"
-CURBSIDE = Path(sys.executable).parent / "curbside"
-
-
-@dataclass(frozen=True)
-class Timed:
-    seconds: float
-    gigabytes: float
-    output: str
-
-
-def timed(*command, repeats=1):
-    """The median time, and the peak memory of the largest process."""
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        times.append(time.perf_counter() - started)
-        if status:
-            sys.exit(f"{command} failed")
-    return Timed(statistics.median(times), usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6), output)
+from timing import CURBSIDE, PEERS, timed
 
 
 def row(work, run, accuracy="", comparison=""):
@@ -46,16 +19,7 @@ def row(work, run, accuracy="", comparison=""):
 
 def trained(data, workspace, name, *options):
     run = timed(
-        CURBSIDE,
-        "run",
-        data / "train.csv",
-        "--test",
-        data / "test.csv",
-        "--name",
-        name,
-        "-w",
-        workspace,
-        *options,
+        CURBSIDE, "run", data / "train.csv", "--test", data / "test.csv", "--name", name, "-w", workspace, *options
     )
     test = json.loads((workspace / "reports" / name / "metrics.json").read_text())["test"]
     return run, "{:.2%} ({:.2%} to {:.2%})".format(test["accuracy"], *test["intervals"]["accuracy"])
@@ -98,12 +62,7 @@ def brands(data, scratch, arguments):
     first, accuracy = trained(data / "brands", scratch / "brands", "first", *options)
     row("brands", first, accuracy, f"{peer.seconds / first.seconds:.2f}× the probe's speed")
     second, accuracy = trained(data / "brands", scratch / "brands", "second", *options, "--balance", "1")
-    row(
-        "again, with `--balance 1`",
-        second,
-        accuracy,
-        f"{second.seconds / first.seconds:.1%} of the first run",
-    )
+    row("again, with `--balance 1`", second, accuracy, f"{second.seconds / first.seconds:.1%} of the first run")
 
 
 def start(data, scratch, arguments):

@@ -27,12 +27,7 @@ def main(table):
             network.add(layers.Conv2D(filters, 3, padding="same", activation="relu"))
             network.add(layers.BatchNormalization())
         network.add(layers.MaxPooling2D())
-    for layer in (
-        layers.Flatten(),
-        layers.Dense(1024, "relu"),
-        layers.Dropout(0.5),
-        layers.Dense(43, "softmax"),
-    ):
+    for layer in (layers.Flatten(), layers.Dense(1024, "relu"), layers.Dropout(0.5), layers.Dense(43, "softmax")):
         network.add(layer)
     network.compile("adam", "sparse_categorical_crossentropy")
     started = time.perf_counter()

@@ -16,11 +16,7 @@ def main(folder):
 
     model = YOLO("yolo11n-cls.yaml")
     classifier = ClassificationModel("yolo11n-cls.yaml", nc=43, verbose=False)
-    classifier.args, classifier.task, classifier.transforms = (
-        model.model.args,
-        "classify",
-        classify_transforms(32),
-    )
+    classifier.args, classifier.task, classifier.transforms = (model.model.args, "classify", classify_transforms(32))
     model.model = classifier
     print(len([result.probs.top1 for result in model.predict(folder, imgsz=32, batch=256, stream=True, verbose=False)]))
 

@@ -1,0 +1,176 @@
+"""Score triage, and time it and its downloader beside their peers.
+
+Usage: triage.py DATA [--ultralytics PYTHON] [--img2dataset PROGRAM] [--only accuracy examples speed memory urls]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from PIL import Image
+
+from curbside import Settings, Workspace
+from curbside.features.cache import outputs_of
+from curbside.ingest.scan import scan
+from curbside.ingest.source import BOX, complete
+from curbside.metrics import score
+from curbside.models.backbone import Backbone
+from curbside.progress import SILENT
+from curbside.triage.geometry import overlap
+from curbside.triage.rules import matches_examples
+
+from timing import CURBSIDE, PEERS, timed
+
+HERE = Path(__file__).parent
+
+
+def listings(data):
+    """The labelled photos, with `unseen` for those whose listing the triage model never saw."""
+    held_out = (HERE.parent / "scripts/triage_model/test_listings.txt").read_text().split()
+    table = pl.read_csv(data / "listings/labels.csv", infer_schema=False)
+    return table.with_columns(path=f"{data}/listings/" + pl.col("path"), unseen=pl.col("listing").is_in(held_out))
+
+
+def share(name, holds, groups):
+    holds = np.asarray(holds).astype(int)
+    found = score(np.eye(2)[holds], np.ones(len(holds), int), np.asarray(groups)).accuracy
+    print(f"{name}: {found.value:.1%} ({found.low:.1%} to {found.high:.1%}) of {found.n}", flush=True)
+
+
+def accuracy(data, scratch, arguments):
+    workspace = Workspace(scratch / "accuracy")
+    dealer = pl.read_csv(HERE / "dealer_model_labels.csv").with_columns(
+        listing=pl.col("path").str.split("/").list.first()
+    )
+    unseen = listings(data).filter("unseen")
+    fixes = pl.read_csv(HERE / "listings_model_corrections.csv").with_columns(path=f"{data}/listings/" + pl.col("path"))
+    sets = {
+        "unseen listings": unseen,
+        "the same, corrected": unseen.update(fixes, on="path", include_nulls=True),
+        "dealer": dealer.with_columns(path=f"{data}/dealer/" + pl.col("path")),
+    }
+    for name, truth in sets.items():
+        table = truth.hstack(
+            workspace.triage(truth.select("path")).table.select(said="usable", seen="view", sure="usable_confidence")
+        )
+        junk, good = table.filter(usable="no"), table.filter(usable="yes")
+        share(f"{name}, usable or not", table["said"] == table["usable"], table["listing"])
+        share(f"{name}, junk let through", junk["said"] == "yes", junk["listing"])
+        share(f"{name}, view", good["seen"].eq_missing(good["view"]), good["listing"])
+        print(f"{name}, mean confidence in usable or not: {table['sure'].mean():.1%}")
+    truth = pl.read_csv(data / "boxes/boxes.csv").with_columns(path=f"{data}/boxes/" + pl.col("path"))
+    found = workspace.triage(truth.select("path")).table.select(BOX).fill_null(0)
+    print(f"boxes, mean IoU: {overlap(found.to_numpy(), truth.select(BOX).to_numpy()).mean():.3f}")
+
+
+def examples(data, scratch, arguments):
+    """A rule by example never uses what triage was trained on, so here it alone must find a reason in a whole pile."""
+    table, cache = listings(data), scratch / "examples"
+    network = Backbone(Settings().backbone, cache, SILENT).network
+
+    def features(photos):
+        return outputs_of(scan(complete(photos.select("path")), None, SILENT), network, cache, SILENT)
+
+    for reason in ("interior", "other"):
+        pile = table.filter("unseen", pl.col("reason").is_null() | (pl.col("reason") == reason))
+        wanted, others = pile["reason"].is_not_null().to_numpy(), table.filter(~pl.col("unseen"), reason=reason)
+        caught = np.array(
+            [matches_examples(features(pile), features(others.sample(10, seed=seed))) > 0.5 for seed in range(5)]
+        )
+        print(
+            f"ten examples of {reason!r}, over 5 draws: "
+            f"caught {caught[:, wanted].mean():.1%}, good photos lost {caught[:, ~wanted].mean():.1%}"
+        )
+
+
+def variations(paths, folder, number, size, **options):
+    """Distinct files: each a different crop."""
+    random = np.random.default_rng(0)
+    for at, path in enumerate(paths):
+        (folder / str(at)).mkdir(parents=True)
+        photo = Image.open(path).convert("RGB").resize((size[0] * 9 // 8, size[1] * 9 // 8))
+        for name in range(at, number, len(paths)):
+            left, top = (random.integers(side // 8) for side in size)
+            photo.crop((left, top, left + size[0], top + size[1])).save(folder / f"{at}/{name}.jpg", **options)
+    return folder
+
+
+def speed(data, scratch, arguments):
+    folder = variations(
+        sorted((data / "dealer").glob("*/*.jpg")), scratch / "large", 1000, (1225, 689), progressive=True, quality=90
+    )
+    runs = sorted(
+        (timed(CURBSIDE, "triage", folder, "-w", scratch / f"speed{n}") for n in range(3)), key=lambda run: run.seconds
+    )
+    print(f"triage: {1000 / runs[1].seconds:.0f} images/s, {runs[1].gigabytes:.2f} GB", flush=True)
+    if arguments.ultralytics:
+        peer = timed(arguments.ultralytics, PEERS / "yolo_and_two_cnns.py", folder)
+        print(
+            "YOLO11n and two MobileNetV3: "
+            f"{1000 / peer.seconds:.1f} images/s; ratio {peer.seconds / runs[1].seconds:.1f}"
+        )
+
+
+def memory(data, scratch, arguments):
+    for number in (1000, 100_000):
+        folder = variations(listings(data)["path"][:1000], scratch / f"small{number}", number, (256, 168))
+        run = timed(CURBSIDE, "triage", folder, "-w", scratch / f"memory{number}")
+        print(f"{number:,} small photos: {run.gigabytes:.2f} GB, {number / run.seconds:.0f} images/s", flush=True)
+
+
+def urls(data, scratch, arguments):
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+    with subprocess.Popen(
+        [sys.executable, HERE / "slow_server.py", data / "listings"], stdout=subprocess.PIPE
+    ) as server:
+        try:
+            port, table = int(server.stdout.readline()), scratch / "urls.txt"
+            table.write_text("".join(f"http://127.0.0.1:{port}/{number}.jpg\n" for number in range(10_000)))
+            for limit in (64, 256):
+                own = timed(
+                    CURBSIDE, "add", table, "--allow-private", "--connections", limit, "-w", scratch / f"urls{limit}"
+                )
+                print(
+                    f"{limit} connections: add, {10_000 / own.seconds:.0f} URLs/s ({own.output.splitlines()[0]})",
+                    flush=True,
+                )
+                if arguments.img2dataset:
+                    folder = scratch / f"peer{limit}"
+                    limits = ["--processes_count=2", f"--thread_count={limit // 2}", "--number_sample_per_shard=5000"]
+                    peer = timed(
+                        arguments.img2dataset,
+                        table,
+                        f"--output_folder={folder}",
+                        "--resize_mode=no",
+                        "--skip_reencode=True",
+                        *limits,
+                    )
+                    saved = len(list(folder.rglob("*.jpg")))
+                    print(
+                        f"img2dataset: {10_000 / peer.seconds:.0f} URLs/s ({saved:,} saved); ratio "
+                        f"{peer.seconds / own.seconds:.2f}"
+                    )
+        finally:
+            server.kill()
+
+
+def main():
+    jobs = {job.__name__: job for job in (accuracy, examples, speed, memory, urls)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds listings/, dealer/ and boxes/")
+    parser.add_argument("--ultralytics", metavar="PYTHON", help="the interpreter of an environment that has it")
+    parser.add_argument("--img2dataset", metavar="PROGRAM")
+    parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in arguments.only:
+            jobs[name](arguments.data.resolve(), Path(scratch), arguments)
+
+
+if __name__ == "__main__":
+    main()
