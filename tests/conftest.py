@@ -24,7 +24,7 @@ def real_data():
     return Path(_required(os.environ.get("CURBSIDE_DATA"), "the real photo sets, in CURBSIDE_DATA"))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # no longer, because Playwright keeps an event loop running meanwhile
 def browser():
     from playwright.sync_api import sync_playwright
 

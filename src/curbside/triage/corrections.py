@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from scipy.spatial.distance import cdist
 
 from curbside.errors import SourceError
 from curbside.ingest.source import FIELD, USED, Source, field_names
@@ -22,6 +23,7 @@ _SPELLINGS = {
 }
 TASKS = tuple(_SPELLINGS)
 _ANCHORS = 1000
+_NEIGHBOURS_FREED = 8
 _CORRECTION_WEIGHT = 10
 _PENALTY = 0.1
 
@@ -95,9 +97,13 @@ def refit(reading: Reading, contents: pl.Series, corrections: pl.DataFrame) -> d
         sure = np.setdiff1d(
             np.flatnonzero((softmax(logits).max(1) > 0.9) & (reading.outside_seen | (task == "usable"))), corrected
         )
-        rows = np.concatenate(
-            [np.repeat(corrected, _CORRECTION_WEIGHT), np.random.default_rng(0).permutation(sure)[:_ANCHORS]]
+        changed = reading.embedding[corrected[targets[corrected] != logits[corrected].argmax(1)]]
+        sure = np.random.default_rng(0).permutation(sure)[:_ANCHORS]
+        # So are those most like a photo that it got wrong, however sure it is of them.
+        sure = np.delete(
+            sure, np.argsort(cdist(changed, reading.embedding[sure]), axis=1)[:, :_NEIGHBOURS_FREED].ravel()
         )
+        rows = np.concatenate([np.repeat(corrected, _CORRECTION_WEIGHT), sure])
         start = np.zeros((reading.embedding.shape[1], logits.shape[1]), np.float32)
         heads[task] = fit_head(
             reading.embedding[rows], targets[rows], HeadRecipe(start, _PENALTY, 0), offsets=logits[rows]

@@ -20,7 +20,7 @@ _ORDINARY = [
 ]
 _TEXT_SHARPNESS = 100
 # Chosen on the triage model's training listings, teaching it interiors, details and open doors from ten photos each.
-_CONTRAST_SHARE, _SHRINKAGE, _BOUNDARY = 0.75, 5, 0.35
+_CONTRAST_SHARE, _SHRINKAGE, _BOUNDARY = 0.75, 5, 0.4
 
 
 def matches_words(features: np.ndarray, rule: str, backbone: Backbone) -> np.ndarray:
@@ -42,8 +42,8 @@ def matches_examples(features: np.ndarray, examples: np.ndarray) -> np.ndarray:
     spread = (others - origin).T @ (others - origin) / len(others)
     spread[np.diag_indices_from(spread)] += _SHRINKAGE * spread.diagonal().mean() + 1e-6
     whitening = np.linalg.inv(spread)
-    # An example resembles itself more than a new photo of its kind will, so each is scored without itself.
-    rest = (len(examples) * centre - examples) / (len(examples) - 1) if len(examples) > 1 else examples
-    typical = ((examples - origin) @ whitening * (rest - origin)).sum(1).mean()
+    # What a new photo of the kind should score: the median pair, since two shots of one car share much more.
+    pairs = (examples - origin) @ whitening @ (examples - origin).T
+    typical = np.median(pairs[np.triu_indices(len(examples), k=min(1, len(examples) - 1))])
     position = (features - origin) @ (whitening @ (centre - origin)) / max(typical, 1e-6)
     return softmax(np.stack([12 * (position - _BOUNDARY), np.zeros(len(position))], 1))[:, 0]
