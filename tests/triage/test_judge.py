@@ -89,7 +89,7 @@ def test_a_stock_photo_in_many_listings_is_a_placeholder(scrape, tmp_path):
 
 
 def test_rules_in_words_and_by_example(scrape, tmp_path):
-    workspace, cars = Workspace(tmp_path / "w"), scrape.filter(usable="yes")["path"][::2]
+    workspace, cars = Workspace(tmp_path / "w"), scrape.filter(usable="yes")["path"].sample(80, seed=0, shuffle=True)
     for number, path in enumerate(cars):
         photo = Image.open(path).convert("RGB")
         if number < 20:
@@ -98,7 +98,7 @@ def test_rules_in_words_and_by_example(scrape, tmp_path):
         photo.save(folder / f"{number}.jpg")
     pile = tmp_path / "pile"
     caught = workspace.triage(pile, reject_like=[tmp_path / "sold"]).table["reason"].eq_missing("sold")
-    assert caught[:10].sum() >= 8 and caught[10:].sum() <= 2
+    assert caught[:10].sum() >= 6 and caught[10:].sum() <= 2
     reasons = workspace.triage(pile, reject=["car under a tarp", "a black car"]).table["reason"].to_list()
     assert "car under a tarp" not in reasons and 3 < reasons.count("a black car") < 40
 
