@@ -59,11 +59,17 @@ class Network:
             if not self._compiled:
                 options = {"NUM_STREAMS": cores(), "INFERENCE_NUM_THREADS": cores(), "ENABLE_CPU_PINNING": False}
                 try:
-                    self._compiled.append(_openvino().compile_model(self.file, "CPU", options))
+                    compiled = _openvino().compile_model(self.file, "CPU", options)
                 except RuntimeError as error:
                     raise ModelError(
                         f"{self.file} is missing or damaged. Copy the model again, or retrain it."
                     ) from error
+                # OpenVINO sets up its NumPy bindings on first use, and two threads that get there together
+                # deadlock on the interpreter's lock. So the first use is here, alone.
+                first = compiled.create_infer_request()
+                first.get_input_tensor().data.fill(0)
+                first.infer(share_outputs=True)
+                self._compiled.append(compiled)
             return self._compiled[0]
 
 
