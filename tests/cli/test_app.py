@@ -123,3 +123,9 @@ def test_triage_and_thumbnails_write_their_tables(curbside, tmp_path):
     Path("listings.csv").write_text("title,thumbnail\n=1+1,photos/a/0.png\n")
     assert curbside("thumbnails", "listings.csv").stdout.splitlines()[1] == "'=1+1,photos/a/0.png,false,"
     assert curbside("thumbnails", "listings.csv", "--csv", "listings.csv").exit_code == 1
+
+
+def test_triage_lists_the_failures_even_if_nothing_can_be_read(curbside):
+    Path("broken.jpg").touch()
+    assert curbside("triage", "broken.jpg", "--csv", "out.csv").exit_code == 1
+    assert [(row["path"], row["error"]) for row in rows_of("out.csv")] == [("broken.jpg", "empty file")]

@@ -82,3 +82,15 @@ def test_a_pack_trains_a_model_that_crops_raw_photos_and_not_the_packs(listings,
     assert pl.read_parquet(next(rented.root.glob("datasets/*")))["crop"].unique().to_list() == [[0, 0, 1, 1]]
     assert set(rented.predict(result.model, listings)["usable"]) == {"yes", "no"}
     assert set(rented.predict(result.model, tmp_path / "cars.zip")["usable"]) == {"yes"}
+
+
+def test_a_pack_keeps_listing_folders_whole_when_no_label_is_named(listings, tmp_path):
+    for listing, path in listings.select("listing", "path").iter_rows():
+        (folder := tmp_path / f"a fine {listing[:4]} car").mkdir(exist_ok=True)
+        shutil.copy(path, folder)
+    table = pl.DataFrame({"path": map(str, tmp_path.glob("*/*")), "price": 1})
+    Workspace(tmp_path / "w").triage(table, pack=tmp_path / "cars.zip")
+    with zipfile.ZipFile(tmp_path / "cars.zip") as pack:
+        packed = pl.read_csv(pack.read("photos.csv"))
+    sides = packed.group_by(pl.col("path").str.split("/").list.get(1)).agg(pl.col("split").n_unique())["split"]
+    assert sides.max() == 1 and packed["split"].n_unique() == 3

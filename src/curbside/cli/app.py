@@ -135,7 +135,10 @@ def triage(
 
     with _opened(workspace) as opened:
         check_replaceable(csv, b"path,usable,reason,view,x1")
-        show_triage(opened.triage(*sources or [], **parsed(options)), csv)
+        triaged = opened.triage(*sources or [], **parsed(options))
+        show_triage(triaged, csv)
+        if triaged.table["usable"].is_null().all():
+            raise SourceError("No photo could be read.")
 
 
 @app.command()

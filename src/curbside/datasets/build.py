@@ -112,7 +112,10 @@ def loose_draft(source: Source, settings: Settings) -> Draft:
     field = labels.label_field(source.files, settings.label)
     files = labels.filtered(source.files, settings)
     require_photos(files)
-    files = files.with_columns(label=labels.with_labels(files, field)[0]["label"].fill_null(""), external=False)
+    # With a table, the label will be one of its fields, and the folders may well be listings.
+    undecided = settings.label is None and field == labels.FROM_FOLDERS and field_names(files)
+    label = pl.lit("") if undecided else labels.with_labels(files, field)[0]["label"].fill_null("")
+    files = files.with_columns(label=label, external=False)
     return Draft(files, field, groups.choose_grouping(files.filter(USED), settings.group), list(source.notes))
 
 

@@ -58,7 +58,7 @@ def _by_fields(photos: pl.DataFrame) -> Grouping | None:
             key = pl.when(~pl.col(FIELD + name).str.to_lowercase().is_in(_BLANKS)).then(FIELD + name)
             values = photos.select(key.drop_nulls().unique()).to_series()
             wheels = values.str.contains(_DRIVEN_WHEELS).sum() > len(values) / 2
-            if len(values) > 1 and not wheels and not photos[FIELD + name].equals(photos["label"]):
+            if 1 < len(values) < len(photos) and not wheels and not photos[FIELD + name].equals(photos["label"]):
                 keys[name] = key
         if keys:
             return Grouping(f"the field {' and '.join(map(repr, keys))} (inferred)", tuple(keys.values()))

@@ -77,9 +77,8 @@ def _answer(model: Model, photos: pl.DataFrame, pixels: list[np.ndarray] | None)
         photos = with_crops(photos, Reading.of(outputs, model.locator.refits).verdicts())
         boxes = photos["crop"].to_list()
     outputs, errors = model.network.run_shard(list(zip(pictures, boxes, strict=True)))
-    return photos.with_columns(photos["error"].fill_null(pl.Series(errors, dtype=pl.String))), model.probabilities(
-        outputs
-    )
+    photos = photos.with_columns(photos["error"].fill_null(pl.Series(errors, dtype=pl.String)))
+    return photos, model.probabilities(outputs)
 
 
 def _pooled(shards: list[tuple[pl.DataFrame, np.ndarray]]) -> tuple[pl.DataFrame, np.ndarray]:

@@ -67,7 +67,13 @@ def field_column(files: pl.DataFrame, name: str, option: str) -> str:
     return FIELD + match
 
 
+class NoPhotosError(DatasetError):
+    def __init__(self, files: pl.DataFrame) -> None:
+        self.files = files
+        first = files.sort(pl.col("status") != "failed", maintain_order=True).row(0, named=True)
+        super().__init__(f"None of the photos can be used. The first, {first['path']}: {first['reason']}.")
+
+
 def require_photos(files: pl.DataFrame) -> None:
     if files.filter(USED).is_empty():
-        first = files.sort(pl.col("status") != "failed", maintain_order=True).row(0, named=True)
-        raise DatasetError(f"None of the photos can be used. The first, {first['path']}: {first['reason']}.")
+        raise NoPhotosError(files)

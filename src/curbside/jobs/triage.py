@@ -13,7 +13,7 @@ from curbside.datasets.split import DEALT
 from curbside.errors import SettingsError, SourceError, WorkspaceError
 from curbside.ingest.copies import with_copies
 from curbside.ingest.read import SourceLike, as_table, photo_folder
-from curbside.ingest.source import USED, Source, require_photos
+from curbside.ingest.source import USED, NoPhotosError, Source, require_photos
 from curbside.ingest.tables import read_table
 from curbside.jobs.store import PathLike, Store, absolute
 from curbside.models.backbone import Backbone
@@ -76,21 +76,17 @@ def record_corrections(store: Store, table: SourceLike) -> None:
 
 
 def triage(store: Store, source: Source, settings: Settings, wishes: judge.Wishes, outputs: Outputs) -> Triaged:
-    draft, judged = _judged(store, source, settings, wishes)
-    failed, table = draft.files.filter(status="failed"), judge.as_table(judged)
-    table = pl.concat([table, failed.select("path", "url", error="reason")], how="diagonal")
-    with store.catalog.writing:
-        store.catalog.record_labels("model", judge.as_labels(judged))
-        folder = store.root / "reports" / store.free_name("triage")
-        with staged(folder) as pages:
-            pages.mkdir()
-            for_spreadsheets(table).write_csv(pages / "triage.csv", float_precision=4)
-            write_gallery(judged, failed, pages)
+    try:
+        draft, judged = _judged(store, source, settings, wishes)
+    except NoPhotosError as error:
+        return _published(store, error.files, judge.NO_VERDICTS)  # each file or URL still gets its status
+    store.catalog.record_labels("model", judge.as_labels(judged))
+    triaged = _published(store, draft.files, judged)
     if outputs.boxes:
         write_boxes(outputs.boxes, judged)
     if outputs.pack:
         if not judged["usable"].any():
-            raise SourceError(f"No photo is usable, so there is nothing to pack. See {folder / PAGE}")
+            raise SourceError(f"No photo is usable, so there is nothing to pack. See {triaged.gallery}")
         scheme = scheme_of(draft, settings)
         with store.catalog.writing:
             photos = split_loosely(
@@ -98,6 +94,18 @@ def triage(store: Store, source: Source, settings: Settings, wishes: judge.Wishe
             )
             store.catalog.record_placements(scheme, photos.filter(DEALT))
         write_pack(photos, outputs.pack, outputs.pack_size, store.progress)
+    return triaged
+
+
+def _published(store: Store, files: pl.DataFrame, judged: pl.DataFrame) -> Triaged:
+    failed = files.filter(status="failed")
+    table = pl.concat([judge.as_table(judged), failed.select("path", "url", error="reason")], how="diagonal")
+    with store.catalog.writing:
+        folder = store.root / "reports" / store.free_name("triage")
+        with staged(folder) as pages:
+            pages.mkdir()
+            for_spreadsheets(table).write_csv(pages / "triage.csv", float_precision=4)
+            write_gallery(judged, failed, pages)
     return Triaged(table, folder / "triage.csv", folder / PAGE)
 
 

@@ -30,19 +30,20 @@ def gated(dataset: Dataset, by_person: pl.DataFrame, cache: Path, progress: Prog
     photos = with_crops(photos, verdicts)
     kept = corrected(verdicts, photos["content"], by_person)
     photos = photos.with_columns(keep=kept["usable"] | photos["cropped"].fill_null(False), why=kept["why"])
-    # Under any other name, such a label shows in one class being junk and another not.
-    shares = (
-        photos.filter(pl.col("split") != "test", pl.len().over("label") >= 10)
-        .group_by("label")
-        .agg(pl.col("keep").mean())["keep"]
-    )
-    if (shares < 0.15).any() and (shares > 0.75).any():
+    if _explains_usability(photos):
         return unchanged, None
     # A class whose training photos are all unusable keeps them, since it could not be learned otherwise.
     learnable = (pl.col("keep") & (pl.col("split") == "train")).any().over("label")
     photos = left_out(photos, ~pl.col("keep") & (pl.col("split") != "test") & learnable, f"{REMOVED}: " + pl.col("why"))
     photos = photos.drop("keep").with_columns(split=pl.when(USED).then("split"))
     return replace(dataset, files=complete(photos, dataset.files.filter(~USED))), Locator(shipped_network(), refits)
+
+
+def _explains_usability(photos: pl.DataFrame) -> bool:
+    """Under any name, a label about usability accounts for most of the variance in triage's verdicts."""
+    keep = pl.col("keep").cast(pl.Float64)
+    sizeable = photos.filter(pl.col("split") != "test", pl.len().over("label") >= 10)
+    return bool(sizeable.select(keep.mean().over("label").var() > keep.var() / 2).item())
 
 
 def located(photos: pl.DataFrame, locator: Locator, cache: Path, progress: Progress) -> pl.DataFrame:

@@ -21,6 +21,11 @@ from curbside.triage.vocabulary import PLACEHOLDER
 
 _DARKEST = 60  # of 255, for the brightest twentieth of the photo
 _SMALLEST_SIDE = 120
+NO_VERDICTS = pl.DataFrame(
+    schema=dict.fromkeys(["path", "url", "why", "view", "flags"], pl.String)
+    | dict.fromkeys([*BOX, "usable_probability", "why_confidence", "view_confidence"], pl.Float32)
+    | {"usable": pl.Boolean, "picture": pl.Int64, "width": pl.Int64, "height": pl.Int64}
+)
 
 
 @dataclass(frozen=True)
