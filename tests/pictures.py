@@ -59,3 +59,13 @@ def column(files, name, under):
 def rows_of(path):
     with open(path, encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
+
+
+def tinted(folder, each=30, first_seed=0):
+    """Red, green and blue pictures, which even a backbone of random weights tells apart. Returns a table of them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    colours = ["red", "green", "blue"] * each
+    paths = [str(folder / f"{seed * 7919}x.png") for seed in range(first_seed, first_seed + len(colours))]
+    for seed, (colour, path) in enumerate(zip(colours, paths, strict=True), first_seed):
+        Image.blend(picture(seed), Image.new("RGB", (96, 64), colour), 0.6).save(path)
+    return pl.DataFrame({"path": paths, "truth": colours})

@@ -27,3 +27,7 @@ class ModelError(CurbsideError):
 
 class WorkspaceError(CurbsideError):
     """The workspace can't be opened, or an output would replace something."""
+
+
+class TaskError(CurbsideError):
+    """A task, a class or a label can't be made or changed as asked."""

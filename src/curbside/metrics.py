@@ -16,6 +16,9 @@ class Score:
     high: float
     n: int
 
+    def __str__(self) -> str:
+        return f"{self.value:.2%} ({self.low:.2%} to {self.high:.2%})"
+
 
 @dataclass(frozen=True)
 class ClassScores:
@@ -83,6 +86,14 @@ def score(probabilities: np.ndarray, targets: np.ndarray, groups: np.ndarray) ->
         ],
         confusion=[(int(cell // classes), int(cell % classes), int(n)) for cell, n in zip(cells, counts, strict=True)],
     )
+
+
+def share_of(holds: np.ndarray, groups: np.ndarray) -> Score:
+    """How often something holds of the photos."""
+    groups = np.unique(groups, return_inverse=True)[1]
+    everyone = np.zeros(len(groups), np.int64)
+    (photos, hits), _ = _tallies(groups, 1, [(everyone, None), (everyone, holds)])
+    return _score(hits[:, 0] / photos[:, 0], len(groups), int(groups.max()) + 1)
 
 
 def _tallies(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from curbside.metrics import Scores
+from curbside.metrics import Score, Scores
 
 if TYPE_CHECKING:
     from curbside.evaluation.findings import Finding
@@ -54,3 +54,9 @@ class Plan:
 class Status:
     sources: Mapping[str, int]  # photos in each
     models: Mapping[str, str]  # how each was trained
+
+
+@dataclass(frozen=True)
+class Applied:
+    photos: int  # that got a model label
+    accuracy: Score | None  # at that confidence, on the photos kept apart, if there are enough

@@ -16,6 +16,7 @@ Method = Literal["auto", "compact", "backbone"]
 
 PRESETS = Path(__file__).parent / "presets"
 DEFAULT_WORKSPACE = Path("curbside-workspace")
+LOOPBACK, DEFAULT_PORT = "127.0.0.1", 8765
 SPLITS = ("train", "test", "validation")
 
 

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import polars as pl
 
+from curbside.errors import WorkspaceError
+
 CATALOG_FILE = "curbside.sqlite"  # also what marks a folder as a workspace
 
 
@@ -31,6 +33,15 @@ def staged(target: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def check_replaceable(file: Path | None, header: bytes) -> None:
+    """Only an empty file or the same command's output is replaced: a slip of the tab key mustn't cost the labels."""
+    if file and file.exists():
+        with file.open("rb") as stream:
+            first_line = stream.readline(2**16)
+        if first_line and header not in first_line:
+            raise WorkspaceError(f"{file} exists and holds something else. Choose another file, or remove it.")
+
+
 def fingerprint(*parts: object) -> str:
     """A short stable name for a cache entry. Parts must have a complete `repr`, or be bytes."""
     digest = hashlib.sha256()
@@ -50,13 +61,13 @@ def resolved_from(folder: Path, paths: pl.Expr) -> pl.Expr:
     return pl.when(absolute).then(paths).otherwise(pl.lit(os.path.join(folder, "")) + paths)
 
 
-def for_spreadsheets(table: pl.DataFrame) -> pl.DataFrame:
+def for_spreadsheets(table: pl.DataFrame, relative: bool = True) -> pl.DataFrame:
     """Make paths open from the current folder, and keep a spreadsheet from running any cell as a formula."""
     formula = r"^[=+\-@\t\r]"
 
     def safe(name: str) -> pl.Expr:
         if name in ("path", "duplicate_of", "best_thumbnail"):
-            path = relative_to(Path.cwd(), pl.col(name))
+            path = relative_to(Path.cwd(), pl.col(name)) if relative else pl.col(name)
             return pl.when(path.str.contains(formula)).then("./" + path).otherwise(path).alias(name)
         text = pl.col(name)
         risky = text.str.contains(formula) & ~text.str.contains(r"^[+-]?[\d.,() -]*$")

@@ -105,7 +105,7 @@ def test_help_loads_nothing_heavy():
 
 def test_every_command_option_and_setting_is_documented():
     for name, command in typer.main.get_command(app).commands.items():
-        assert f"curbside {name}" in DOCS and hasattr(Workspace, name)
+        assert f"curbside {name}" in DOCS and hasattr(Workspace, name.replace("-", "_"))
         assert not [
             option
             for parameter in command.params

@@ -18,7 +18,7 @@ from curbside.errors import WorkspaceError
 from curbside.shards import sliced
 from curbside.storage import CATALOG_FILE, relative_to, resolved_from
 
-_PARAMETERS_PER_QUERY = 10_000
+_PARAMETERS_PER_QUERY = _ROWS_PER_READ = 10_000
 
 
 class Catalog:
@@ -30,7 +30,7 @@ class Catalog:
         self._engine = sa.create_engine(url, connect_args={"timeout": 600}, poolclass=sa.NullPool)
         # Python's driver would begin a transaction only at the first INSERT, leaving migrations outside it.
         sa.event.listen(self._engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
-        self.writing = FileLock(root / ".lock")  # re-entrant: hold it across a read and the write that follows
+        self.writing = FileLock(root / ".lock", poll_interval=0.005)  # re-entrant: hold it across a read and its write
         self._migrate()
 
     def known_files(self, paths: pl.Series) -> pl.DataFrame:
@@ -47,6 +47,7 @@ class Catalog:
             for some in sliced(self._stored(files), _PARAMETERS_PER_QUERY):
                 connection.execute(sa.delete(schema.files).where(schema.files.c.path.in_(some["path"].to_list())))
                 _insert(connection, schema.files, some)
+            _count_change(connection)
 
     def record_source(self, location: str, photos: pl.DataFrame, notes: Sequence[str]) -> None:
         """Add a source, or replace what it held. Columns that the catalog doesn't have are kept as fields."""
@@ -62,11 +63,12 @@ class Catalog:
             _insert(
                 connection, schema.photos, self._stored(photos).with_columns(fields=packed, source=source).drop(fields)
             )
+            _count_change(connection)
 
     def sources(self) -> Iterator[tuple[str, pl.DataFrame, list[str]]]:
         """The location, photos and notes of each source, in the order of adding."""
         for source, location, field_names, notes in self._read(sa.select(schema.sources).order_by("id")).rows():
-            photos = self._read(sa.select(schema.photos).where(schema.photos.c.source == source).order_by("id"))
+            photos = self._read_by_id(sa.select(schema.photos).filter_by(source=source))
             if fields := json.loads(field_names):
                 unpacked = pl.col("fields").str.json_decode(pl.Struct(dict.fromkeys(fields, pl.String)))
                 photos = photos.with_columns(unpacked.struct.unnest())
@@ -83,23 +85,43 @@ class Catalog:
             with self._transaction() as connection:
                 _insert(connection, schema.placements, new.select("content", "split", scheme=pl.lit(scheme)))
 
+    def revision(self) -> int:
+        """Changes whenever a source is added or a file is read."""
+        with self._connection() as connection:
+            return int(connection.scalar(sa.select(schema.revision.c.number)) or 0)
+
+    def history(self, after: int = 0, **wanted: str) -> pl.DataFrame:
+        """Every label given after the one with that `id`, oldest first. `wanted` may name a `task` and a `source`."""
+        return self._read_by_id(sa.select(schema.labels).filter_by(**wanted), after)
+
     def labels(self, source: str) -> pl.DataFrame:
-        """The `task`, `content` and `value` of every label that a person, or a model, has given: oldest first."""
-        table = schema.labels.c
-        return self._read(
-            sa.select(table.task, table.content, table.value).where(table.source == source).order_by("id")
-        )
+        """The `task`, `content` and `value` of every label from one source: oldest first."""
+        return self.history(source=source).select("task", "content", "value")
+
+    def append_labels(self, labels: pl.DataFrame) -> None:
+        with self._transaction() as connection:
+            _insert(connection, schema.labels, labels)
 
     def record_labels(self, source: str, labels: pl.DataFrame) -> None:
-        """Add those that differ from the source's latest."""
+        """Add those that differ from the source's latest, in steps short enough not to hold up a person's."""
         key = ["task", "content"]
-        with self.writing:
-            latest = self.labels(source).unique(key, keep="last")
-            new = labels.unique(key, keep="last", maintain_order=True).join(
-                latest, on=[*key, "value"], how="anti", nulls_equal=True
-            )
-            with self._transaction() as connection:
-                _insert(connection, schema.labels, new.with_columns(source=pl.lit(source)))
+        latest = self.labels(source).unique(key, keep="last")
+        new = labels.unique(key, keep="last", maintain_order=True).join(
+            latest, on=[*key, "value"], how="anti", nulls_equal=True
+        )
+        for some in sliced(new.with_columns(source=pl.lit(source)), _PARAMETERS_PER_QUERY):
+            self.append_labels(some)
+
+    def tasks(self) -> dict[str, str]:
+        return dict(self._read(sa.select(schema.tasks).order_by("name")).rows())
+
+    def record_task(self, name: str, definition: str, labels: pl.DataFrame | None) -> None:
+        """Save a task together with the labels that its change calls for."""
+        with self._transaction() as connection:
+            connection.execute(sa.delete(schema.tasks).filter_by(name=name))
+            connection.execute(sa.insert(schema.tasks), {"name": name, "definition": definition})
+            if labels is not None:
+                _insert(connection, schema.labels, labels)
 
     def _migrate(self) -> None:
         config = Config()
@@ -130,6 +152,14 @@ class Catalog:
             rows = pl.DataFrame(list(map(tuple, connection.execute(query))), schema=types, orient="row")
         return rows.with_columns(resolved_from(self._root, pl.col("path"))) if "path" in types else rows
 
+    def _read_by_id(self, query: sa.Select[Any], after: int = 0) -> pl.DataFrame:
+        """In pages, since SQLite commits nothing while a read is under way."""
+        pages: list[pl.DataFrame] = []
+        while not pages or len(pages[-1]) == _ROWS_PER_READ:
+            later = query.selected_columns.id > (pages[-1]["id"][-1] if pages else after)
+            pages.append(self._read(query.where(later).order_by("id").limit(_ROWS_PER_READ)))
+        return pl.concat(pages)
+
     def _stored(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.with_columns(relative_to(self._root, pl.col("path")))
 
@@ -137,3 +167,7 @@ class Catalog:
 def _insert(connection: sa.Connection, table: sa.Table, rows: pl.DataFrame) -> None:
     for some in sliced(rows, _PARAMETERS_PER_QUERY):
         connection.execute(sa.insert(table), some.to_dicts())
+
+
+def _count_change(connection: sa.Connection) -> None:
+    connection.execute(sa.update(schema.revision).values(number=schema.revision.c.number + 1))

@@ -74,6 +74,17 @@ labels = Table(
     Column("task", Text, nullable=False),
     Column("content", String(32), nullable=False),
     Column("value", Text),
-    Column("source", String(8), nullable=False),  # person or model
+    Column("source", String(8), nullable=False),  # person, imported or model
     Column("confidence", Float),
+    Column("screen", String(8)),  # where in the labelling app a person gave it
 )
+
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("name", String(200), primary_key=True),
+    Column("definition", Text, nullable=False),
+)
+
+# One row, which counts the changes to files and sources.
+revision = Table("revision", metadata, Column("number", BigInteger, nullable=False))

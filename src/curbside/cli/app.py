@@ -4,13 +4,12 @@ Everything heavy is imported inside them, so that `--help` answers at once.
 """
 
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from curbside.cli import labelling
 from curbside.cli.options import (
     GROUP,
     LABEL,
@@ -25,12 +24,10 @@ from curbside.cli.options import (
     parsed,
     taking,
 )
-from curbside.errors import CurbsideError, SourceError
+from curbside.cli.session import open_workspace
+from curbside.errors import SourceError
 from curbside.progress import count
 from curbside.settings import DEFAULT_WORKSPACE
-
-if TYPE_CHECKING:
-    from curbside.workspace import Workspace
 
 app = typer.Typer(
     help="From a messy pile of vehicle or road photos to a classifier whose score can be believed.",
@@ -43,6 +40,8 @@ SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP)]
 CsvFile = Annotated[Path | None, typer.Option("--csv", metavar="FILE", help="Write the rows to this file.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show labels, groups, counts, time and disk; store nothing.")]
 
+app.add_typer(labelling.app)
+
 
 def main() -> None:
     # A class name that the terminal can't show is no reason to lose the result.
@@ -50,28 +49,12 @@ def main() -> None:
     app(prog_name="curbside")
 
 
-@contextmanager
-def _opened(folder: Path) -> Iterator["Workspace"]:
-    """The workspace, with progress shown, and errors that a user can mend turned into one line."""
-    from curbside.cli.console import ConsoleProgress
-    from curbside.workspace import Workspace
-
-    try:
-        with closing(ConsoleProgress()) as progress:
-            yield Workspace(folder, progress)
-    except BrokenPipeError:
-        raise  # as in `curbside predict … | head`, which Typer ends quietly
-    except (CurbsideError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
-        sys.exit(1)
-
-
 @app.command()
 def demo(workspace: WorkspaceFolder = DEFAULT_WORKSPACE) -> None:
     """Try the whole pipeline on drawn road signs, with no download."""
     from curbside.cli.output import show_result
 
-    with _opened(workspace) as opened:
+    with open_workspace(workspace) as opened:
         show_result(opened.demo())
 
 
@@ -83,7 +66,7 @@ def run(
     """Split photos, train a classifier, score it and write its report."""
     from curbside.cli.output import show_plan, show_result
 
-    with _opened(workspace) as opened:
+    with open_workspace(workspace) as opened:
         if dry_run:
             show_plan(opened.plan(source, **parsed(options | {"name": None, "overwrite": None})))
         else:
@@ -105,10 +88,11 @@ def predict(
     **options: Any,
 ) -> None:
     """Classify photos with a saved model."""
-    from curbside.cli.output import check_replaceable, write_csv
+    from curbside.cli.output import write_csv
     from curbside.evaluation.predictions import Answers
+    from curbside.storage import check_replaceable
 
-    with _opened(workspace) as opened:
+    with open_workspace(workspace) as opened:
         check_replaceable(csv, b"path,label,confidence,error")
         shards = opened.stream(model, *sources, answers=Answers(top, probabilities, unsure_below), **parsed(options))
         rows, failed = write_csv(shards, csv)
@@ -131,9 +115,10 @@ def triage(
     **options: Any,
 ) -> None:
     """Find each photo's car, its view, and whether it is usable."""
-    from curbside.cli.output import check_replaceable, show_triage
+    from curbside.cli.output import show_triage
+    from curbside.storage import check_replaceable
 
-    with _opened(workspace) as opened:
+    with open_workspace(workspace) as opened:
         check_replaceable(csv, b"path,usable,reason,view,x1")
         triaged = opened.triage(*sources or [], **parsed(options))
         show_triage(triaged, csv)
@@ -150,10 +135,11 @@ def thumbnails(
     **options: Any,
 ) -> None:
     """Add to a table whether each listing's thumbnail shows the car, and its best photo."""
-    from curbside.cli.output import check_replaceable, write_csv
+    from curbside.cli.output import write_csv
     from curbside.ingest.tables import as_text
+    from curbside.storage import check_replaceable
 
-    with _opened(workspace) as opened:
+    with open_workspace(workspace) as opened:
         check_replaceable(csv, b"thumbnail_shows_car,best_thumbnail")
         listings = opened.thumbnails(table, **parsed(options))
         write_csv([as_text(listings)], csv)
@@ -172,7 +158,7 @@ def evaluate(
     """Score a saved model and write a report."""
     from curbside.cli.output import show_result
 
-    with _opened(workspace) as opened:
+    with open_workspace(workspace) as opened:
         show_result(opened.evaluate(model, source, **parsed(options)))
 
 
@@ -184,7 +170,7 @@ def add(
     """Check a source's photos and keep them in the workspace for `train`."""
     from curbside.cli.output import show_added, show_plan
 
-    with _opened(workspace) as opened:
+    with open_workspace(workspace) as opened:
         if dry_run:
             show_plan(opened.plan(source, **parsed(options)))
         else:
@@ -197,7 +183,7 @@ def train(workspace: WorkspaceFolder = DEFAULT_WORKSPACE, **options: Any) -> Non
     """Like `run`, on everything that has been added."""
     from curbside.cli.output import show_result
 
-    with _opened(workspace) as opened:
+    with open_workspace(workspace) as opened:
         show_result(opened.train(**parsed(options)))
 
 
@@ -206,5 +192,5 @@ def status(workspace: WorkspaceFolder = DEFAULT_WORKSPACE) -> None:
     """List the workspace's sources and models."""
     from curbside.cli.output import show_status
 
-    with _opened(workspace) as opened:
+    with open_workspace(workspace) as opened:
         show_status(opened.status())

@@ -13,6 +13,8 @@ WorkspaceFolder = Annotated[Path, typer.Option("--workspace", "-w", metavar="DIR
 SOURCE_HELP = "A photo, a folder, a zip or tar archive, or a table of paths."
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder, or its name in the workspace.")]
 
+Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen. Any but loopback requires a token.")]
+Port = Annotated[int, typer.Option(metavar="N", help="The port; 0 takes a free one.")]
 Options = dict[str, Any]
 
 
@@ -105,6 +107,9 @@ TRAINING = (
         device=(str, "NAME", "auto, cpu, cuda or mps, for training the compact network."),
     )
 )
+
+
+SUGGESTING = {name: TRAINING[name] for name in ("preset", "backbone", "prompt")}
 
 
 def taking(options: Options) -> Callable[[Callable[..., None]], Callable[..., None]]:

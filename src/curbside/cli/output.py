@@ -10,7 +10,6 @@ from pathlib import Path
 import polars as pl
 from typer import echo
 
-from curbside.errors import WorkspaceError
 from curbside.ingest.source import USED
 from curbside.progress import count, duration
 from curbside.results import Added, Plan, Result, Status, Triaged
@@ -70,15 +69,6 @@ def show_triage(triaged: Triaged, csv: Path | None) -> None:
     for name, photos in triaged.table.group_by(name=verdict).len().sort("name", descending=True).iter_rows():
         echo(f"{photos:>9,}  {name}")
     echo(f"Table:   {_short(csv or triaged.csv)}\nGallery: {_short(triaged.gallery)}")
-
-
-def check_replaceable(file: Path | None, header: bytes) -> None:
-    """Only an empty file or the same command's output is replaced: a slip of the tab key mustn't cost the labels."""
-    if file and file.exists():
-        with file.open("rb") as stream:
-            first_line = stream.readline(2**16)
-        if first_line and header not in first_line:
-            raise WorkspaceError(f"{file} exists and holds something else. Choose another --csv, or remove it.")
 
 
 def write_csv(shards: Iterable[pl.DataFrame], file: Path | None) -> tuple[int, int]:

@@ -94,6 +94,7 @@ def freeze(draft: Draft, placements: pl.DataFrame, settings: Settings) -> Datase
     files = left_out(draft.files, pl.lit(groups.recurring(draft.files, draft.grouping)), groups.PLACEHOLDER)
     require_photos(files)
     photos = _split(files.filter(USED), draft.grouping, placements, settings)
+    photos, notes = labels.without_scored_model_labels(photos, bool(settings.folds))
     classes = labels.classes_of(photos.filter(USED, split="train"), draft.label)
     photos = left_out(photos, ~pl.col("label").is_in(classes), UNLEARNED_CLASS)
     photos = with_folds(photos.with_columns(split=pl.when(USED).then("split")), settings)
@@ -104,7 +105,7 @@ def freeze(draft: Draft, placements: pl.DataFrame, settings: Settings) -> Datase
             "Add photos, cross-validate with --folds, or choose other groups with --group FIELD or --group none."
         )
     files = complete(photos, files.filter(~USED)).drop("fresh")
-    return Dataset(files, classes, draft.label, draft.grouping.description, draft.notes)
+    return Dataset(files, classes, draft.label, draft.grouping.description, [*draft.notes, *notes])
 
 
 def loose_draft(source: Source, settings: Settings) -> Draft:

@@ -62,5 +62,13 @@ class Dataset:
         return cls(pl.read_parquet(data).with_columns(resolved_from(workspace, pl.col("path"))), **facts)
 
 
+def latest_split(workspace: Path) -> pl.DataFrame:
+    """The `content` and `split` of the photos in the newest dataset."""
+    newest = max(workspace.glob("datasets/*.parquet"), key=lambda file: file.stat().st_mtime, default=None)
+    if newest is None:
+        return pl.DataFrame(schema={"content": pl.String, "split": pl.String})
+    return pl.read_parquet(newest, columns=["content", "split"], glob=False).drop_nulls().unique("content")
+
+
 def _file(workspace: Path, id: str) -> Path:
     return workspace / "datasets" / f"{id}.parquet"

@@ -12,7 +12,9 @@ from curbside.progress import count, some
 from curbside.settings import Settings
 
 FROM_FOLDERS = "folder"
+SOURCE_FIELD = "label_source"
 _LABEL_NAMES = ("label", "class", "classid", "classname")
+_FEWEST_TO_SCORE = 20
 _ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
 
@@ -89,6 +91,29 @@ def filtered(files: pl.DataFrame, settings: Settings, lenient: bool = False) -> 
                 f"{some(values.drop_nulls().unique().sort().to_list())}."
             )
     return files
+
+
+def marked_as_a_models(files: pl.DataFrame) -> pl.Expr:
+    """What a model labelled mustn't come back from an export as anything better."""
+    own = match_field(SOURCE_FIELD, field_names(files))
+    return pl.col(FIELD + own).str.to_lowercase().eq_missing("model") if own else pl.lit(False)
+
+
+def without_scored_model_labels(photos: pl.DataFrame, folds: bool) -> tuple[pl.DataFrame, list[str]]:
+    """A model's labels may be learned from. They are scored only where too few others could be, and never silently."""
+    by_model = marked_as_a_models(photos)
+    if not (total := len(photos.filter(USED, by_model))):
+        return photos, []
+    held_out = (pl.col("split") != "train") | folds
+    opening = f"The label of {count(total, 'photo')} is model-labelled."
+    if len(photos.filter(USED, (pl.col("split") == "test") | folds, ~by_model)) < _FEWEST_TO_SCORE:
+        return photos, [
+            f"{opening} Those are scored too, since under {_FEWEST_TO_SCORE} test photos have another label. "
+            "The score measures agreement with that model, not the truth."
+        ]
+    return left_out(photos, by_model & held_out, "model-labelled, and so not scored"), [
+        f"{opening} None of those is scored. Their model may have learned from test photos, which can raise the score."
+    ]
 
 
 def without_rare_classes(files: pl.DataFrame, smallest: int) -> pl.DataFrame:

@@ -53,6 +53,11 @@ def keep_outputs(contents: list[str], rows: np.ndarray, network: Network, cache:
     _write_shard(_outputs_folder(network, cache), np.array(contents, "S32"), rows)
 
 
+def cached_outputs(network: Network, cache: Path) -> Iterable[tuple[np.ndarray, np.ndarray]]:
+    """Keys and rows, shard by shard. A whole photo's key is its content."""
+    return ((shard["key"], shard["row"]) for shard in _shards(_outputs_folder(network, cache)))
+
+
 def _outputs_folder(network: Network, cache: Path) -> Path:
     return cache / f"outputs-{network.id}"
 

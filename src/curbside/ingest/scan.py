@@ -47,7 +47,7 @@ def scan(
         progress.advance("Reading photos", done, len(unread))
     found = pl.concat(parts, how="diagonal").drop("bytes", "modified")
     files = files.join(found, on="path", how="left", maintain_order="left")
-    return _with_relative_boxes(left_out(files, pl.col("error").is_not_null(), pl.col("error"), "failed").drop("error"))
+    return with_relative_boxes(left_out(files, pl.col("error").is_not_null(), pl.col("error"), "failed").drop("error"))
 
 
 def _stamp(path: str) -> tuple[str, int, int]:
@@ -58,7 +58,7 @@ def _stamp(path: str) -> tuple[str, int, int]:
     return path, status.st_size, status.st_mtime_ns
 
 
-def _with_relative_boxes(files: pl.DataFrame) -> pl.DataFrame:
+def with_relative_boxes(files: pl.DataFrame) -> pl.DataFrame:
     """Boxes as shares of the photo. One with no area inside the photo becomes null, and is marked `bad_box`."""
     in_pixels = pl.max_horizontal(BOX) > 1.5
     x1, y1, x2, y2 = corners = [

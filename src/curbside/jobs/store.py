@@ -53,7 +53,9 @@ class Store:
         return replace(source, files=with_downloads(source.files, self.root / "downloads", settings, self.progress))
 
     def add(self, source: SourceLike, settings: Settings) -> Source:
-        found = self.read(source, settings)
+        return self.keep(self.read(source, settings))
+
+    def keep(self, found: Source) -> Source:
         self.catalog.record_source(found.location, found.files, found.notes)
         for note in found.notes:
             self.progress.note(note)

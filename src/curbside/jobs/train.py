@@ -5,23 +5,28 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import polars as pl
+
 from curbside.datasets.build import Draft, draft_dataset, freeze, scheme_of, with_pictures_compared
+from curbside.datasets.labels import label_field
 from curbside.datasets.split import DEALT
 from curbside.evaluation.outcome import Outcome, train_and_score
 from curbside.evaluation.scoring import evaluate_test, own_test_photos, unseen_photos
 from curbside.ingest.read import SourceLike, read_source
 from curbside.ingest.source import USED, Source
 from curbside.jobs.store import Store
+from curbside.labelling.ledger import with_task
+from curbside.labelling.tasks import stored_tasks
 from curbside.models.model import Model
 from curbside.names import match_field
 from curbside.report.write import PAGE, write_report
 from curbside.results import Plan, Result
 from curbside.settings import Settings
 from curbside.storage import staged
-from curbside.triage.corrections import TASKS, with_task
 from curbside.triage.gate import gated
 from curbside.triage.network import shipped_network
 from curbside.triage.survey import surveying
+from curbside.triage.vocabulary import TASKS
 
 
 def plan(store: Store, source: SourceLike, test: "SourceLike | None", settings: Settings) -> Plan:
@@ -81,11 +86,14 @@ def evaluate(store: Store, folder: Path, source: "SourceLike | None", settings: 
 
 
 def _with_stored_labels(store: Store, source: Source, settings: Settings) -> Source:
-    """Fill in the label from the tasks that triage has made, if it is one of those."""
-    task = match_field(settings.label or "", TASKS)
-    if task is None or (by_model := store.catalog.labels("model")).is_empty():
+    """Fill in the label from the workspace, if it is a task that has labels or renamed classes there."""
+    tasks = stored_tasks(store.catalog)
+    if (name := match_field(settings.label or label_field(source.files, None), tasks)) is None:
         return source
-    return with_task(source, store.scan(source.files)["content"], task, store.catalog.labels("person"), by_model)
+    history = pl.concat(store.catalog.history(task=task) for task in (TASKS if name in TASKS else [name])).sort("id")
+    if history.is_empty() and not tasks[name].renamed:
+        return source
+    return with_task(source, store.scan(source.files), tasks[name], history)
 
 
 def _announced(store: Store, draft: Draft) -> Draft:

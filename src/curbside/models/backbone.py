@@ -1,7 +1,9 @@
 """A pretrained Hugging Face network: its image half as ONNX, and its text half for class names."""
 
 import json
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,10 @@ from curbside.models.runtime import Network
 from curbside.progress import Progress
 from curbside.storage import fingerprint, staged
 
+Reader = Callable[[list[str]], np.ndarray]
+
+_LOADING = threading.Lock()  # transformers changes global state as it loads
+
 
 @dataclass(frozen=True)
 class Backbone:
@@ -22,6 +28,7 @@ class Backbone:
     name: str  # on the hub, or a folder
     cache: Path
     progress: Progress
+    _readers: list[Reader] = field(default_factory=list, repr=False, compare=False)
 
     @cached_property
     def network(self) -> Network:
@@ -37,16 +44,30 @@ class Backbone:
 
     def describe(self, texts: list[str]) -> np.ndarray | None:
         """Unit-length features of each text, or None if the backbone knows only pictures."""
-        if "text_config" not in self._json("config.json"):
+        if not self._reads_text:
             return None
         file = self.cache / f"{self._id}-{fingerprint(texts)}.npy"
         if not file.exists():
-            from curbside.models.pretrained import embed_texts
-
-            features = embed_texts(self._folder, texts)
+            features = (self._readers[0] if self._readers else self._new_reader())(texts)
             with staged(file) as draft, draft.open("wb") as stream:
                 np.save(stream, features)
         return np.asarray(np.load(file))
+
+    def reader(self) -> Reader | None:
+        """`describe` with the text half kept in memory, for a caller that can't wait for it to load each time."""
+        if self._reads_text and not self._readers:
+            self._readers.append(self._new_reader())
+        return self._readers[0] if self._readers else None
+
+    def _new_reader(self) -> Reader:
+        with _LOADING:
+            from curbside.models.pretrained import text_reader
+
+            return text_reader(self._folder)
+
+    @cached_property
+    def _reads_text(self) -> bool:
+        return "text_config" in self._json("config.json")
 
     @cached_property
     def _id(self) -> str:

@@ -1,6 +1,7 @@
 """The parts of using a pretrained backbone that need torch and transformers."""
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -39,17 +40,23 @@ def write_image_graph(folder: Path, preprocessing: Mapping[str, Any], side: int,
     write_graph(_ImageFeatures(pretrained, preprocessing), side, 1, file)
 
 
-@torch.inference_mode()
-def embed_texts(folder: Path, texts: list[str]) -> np.ndarray:
+def text_reader(folder: Path) -> Callable[[list[str]], np.ndarray]:
     pretrained = load_pretrained(transformers.AutoModel, folder, dtype=torch.float32, use_safetensors=True)
     tokenizer = load_pretrained(transformers.AutoTokenizer, folder)
     length = pretrained.config.text_config.max_position_embeddings
-    features = []
-    # SigLIP learned from lower-case text that was padded to full length, with no attention mask.
-    for some in sliced([text.lower() for text in texts], 32):
-        tokens = tokenizer(some, padding="max_length", max_length=length, truncation=True, return_tensors="pt")
-        features.append(pretrained.get_text_features(input_ids=tokens["input_ids"]).pooler_output)
-    return nn.functional.normalize(torch.cat(features)).numpy()
+    turn = threading.Lock()  # a tokenizer can't be shared
+
+    @torch.inference_mode()
+    def read(texts: list[str]) -> np.ndarray:
+        features = []
+        # SigLIP learned from lower-case text that was padded to full length, with no attention mask.
+        for some in sliced([text.lower() for text in texts], 32):
+            with turn:
+                tokens = tokenizer(some, padding="max_length", max_length=length, truncation=True, return_tensors="pt")
+            features.append(pretrained.get_text_features(input_ids=tokens["input_ids"]).pooler_output)
+        return nn.functional.normalize(torch.cat(features)).numpy()
+
+    return read
 
 
 def load_pretrained(loader: Any, folder: Path, **options: Any) -> Any:

@@ -1,13 +1,12 @@
 """What the report and the gallery share: escaping, number formats and small pictures."""
 
 import base64
-import io
 import re
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from curbside.errors import PhotoError
-from curbside.images.decode import decode, read_file
+from curbside.images.preview import preview
 from curbside.progress import count
 
 _THUMBNAIL_SIDE = 280
@@ -33,11 +32,10 @@ def template(name: str) -> Template:
 
 def thumbnail(path: str) -> str | None:
     try:
-        image = decode(read_file(path), _THUMBNAIL_SIDE).image
+        return data_url(preview(path, _THUMBNAIL_SIDE), "image/jpeg")
     except PhotoError:
         return None
-    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    image.info.clear()  # no comment or position from the original goes into a file that gets passed around
-    jpeg = io.BytesIO()
-    image.save(jpeg, "JPEG", quality=88)
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
+
+
+def data_url(data: bytes, kind: str) -> str:
+    return f"data:{kind};base64,{base64.b64encode(data).decode()}"

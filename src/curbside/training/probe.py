@@ -1,5 +1,6 @@
 """The method for photos: a frozen pretrained backbone, its features cached, and a head chosen on held-out groups."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,16 +31,13 @@ _BOX_MARGIN = 0.05
 def train_probe(dataset: Dataset, settings: Settings, cache: Path, progress: Progress) -> Trained:
     backbone = Backbone(settings.backbone, cache / "backbones", progress)
     names = settings.display_names(dataset.classes)
-    worded = any(letter.isalpha() for name in names for letter in name)
-    described = (
-        backbone.describe([settings.prompt.replace("{}", name.replace("_", " ")) for name in names]) if worded else None
-    )
+    described = name_weights(backbone, names, settings.prompt)
     photos = dataset.photos("train", "validation").sort("content", "label")
     origins, boxes, targets = views_of(photos, dataset, settings)
     features = outputs_of(photos[origins], backbone.network, cache, progress, boxes)
     starts = [np.zeros((features.shape[1], len(names)), np.float32)]
     if described is not None:
-        starts.insert(0, _NAME_WEIGHT * described.T)
+        starts.insert(0, described)
     validation = (photos["split"] == "validation").to_numpy()
     plain = np.arange(len(origins)) < len(photos)
     curve: list[Point] = []
@@ -64,6 +62,14 @@ def train_probe(dataset: Dataset, settings: Settings, cache: Path, progress: Pro
         "photos."
     )
     return Trained(description, backbone.network, temperature, curve, "fitting step", head)
+
+
+def name_weights(backbone: Backbone, names: Sequence[str], prompt: str) -> np.ndarray | None:
+    """The head that the classes' names alone suggest, if they are words and the backbone reads."""
+    if not any(letter.isalpha() for name in names for letter in name):
+        return None
+    described = backbone.describe([prompt.replace("{}", name.replace("_", " ")) for name in names])
+    return None if described is None else _NAME_WEIGHT * described.T
 
 
 def views_of(photos: pl.DataFrame, dataset: Dataset, settings: Settings) -> tuple[list[int], list[Box], np.ndarray]:

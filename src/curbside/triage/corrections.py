@@ -1,27 +1,18 @@
 """A person's corrections: reading them, fitting the network's answers to them, and letting them win."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 from scipy.spatial.distance import cdist
 
 from curbside.errors import SourceError
-from curbside.ingest.source import FIELD, USED, Source, field_names
+from curbside.ingest.source import BOX, FIELD, USED, field_names
 from curbside.metrics import softmax
 from curbside.models.model import Head
 from curbside.names import bare, match_field
-from curbside.progress import count
 from curbside.training.head import HeadRecipe, fit_head
 from curbside.triage.network import Reading
-from curbside.triage.vocabulary import VIEWS
+from curbside.triage.vocabulary import BOX_TASK, REASON_TASK, SPELLINGS, VIEWS
 
-_SPELLINGS = {
-    "usable": dict.fromkeys(["yes", "y", "true", "1", "usable"], "yes")
-    | dict.fromkeys(["no", "n", "false", "0", "unusable"], "no"),
-    "view": {bare(view): view for view in VIEWS},
-}
-TASKS = tuple(_SPELLINGS)
 _ANCHORS = 1000
 _NEIGHBOURS_FREED = 8
 _CORRECTION_WEIGHT = 10
@@ -31,16 +22,16 @@ _PENALTY = 0.1
 def corrections_in(scanned: pl.DataFrame, origin: str, by_model: pl.DataFrame, by_person: pl.DataFrame) -> pl.DataFrame:
     """`task`, `content` and `value` from a table with `usable` or `view`, such as an edited triage CSV."""
     fields = field_names(scanned)
-    columns = {task: FIELD + name for task in _SPELLINGS if (name := match_field(task, fields))}
+    columns = {task: FIELD + name for task in SPELLINGS if (name := match_field(task, fields))}
     if not columns:
         raise SourceError(f"{origin} needs a column `usable` or `view` beside the paths.")
     parts = []
     for task, column in columns.items():
         given = scanned.filter(USED, pl.col(column).is_not_null())
-        values = {typed: _SPELLINGS[task].get(bare(typed)) for typed in given[column].unique(maintain_order=True)}
+        values = {typed: SPELLINGS[task].get(bare(typed)) for typed in given[column].unique(maintain_order=True)}
         if wrong := [typed for typed, value in values.items() if value is None]:
             raise SourceError(
-                f"{origin}: {task} can't be {wrong[0]!r}. Use {', '.join(dict.fromkeys(_SPELLINGS[task].values()))}."
+                f"{origin}: {task} can't be {wrong[0]!r}. Use {', '.join(dict.fromkeys(SPELLINGS[task].values()))}."
             )
         parts.append(given.select(task=pl.lit(task), content="content", value=pl.col(column).replace(values)))
     labels = pl.concat(parts)
@@ -55,30 +46,6 @@ def latest(labels: pl.DataFrame, task: str, contents: pl.Series) -> pl.Series:
     """The current label of each content, or null."""
     own = labels.filter(task=task).unique("content", keep="last")
     return contents.to_frame().join(own, on="content", how="left", maintain_order="left")["value"]
-
-
-def with_task(
-    source: Source, contents: pl.Series, task: str, by_person: pl.DataFrame, by_model: pl.DataFrame
-) -> Source:
-    """Make a task a field. A person's label beats the source's own; triage's serve where it has no such field."""
-    if own := match_field(task, field_names(source.files)):
-        return replace(
-            source,
-            files=source.files.with_columns(
-                latest(by_person, task, contents).fill_null(source.files[FIELD + own]).alias(FIELD + own)
-            ),
-        )
-    given, guessed = latest(by_person, task, contents), latest(by_model, task, contents)
-    if task == "view":
-        guessed = guessed.set(latest(by_model, "usable", contents).ne_missing("yes"), None)
-    unchecked = int((given.is_null() & guessed.is_not_null()).sum())
-    note = (
-        f"The {task} of {count(unchecked, 'photo')} is model-labelled, by triage. "
-        "A score on them measures agreement with triage, not the truth."
-    )
-    return Source(
-        source.location, source.files.with_columns(given.fill_null(guessed).alias(FIELD + task)), [*source.notes, note]
-    )
 
 
 def refit(reading: Reading, contents: pl.Series, corrections: pl.DataFrame) -> dict[str, Head]:
@@ -112,11 +79,19 @@ def refit(reading: Reading, contents: pl.Series, corrections: pl.DataFrame) -> d
 
 
 def corrected(verdicts: pl.DataFrame, contents: pl.Series, corrections: pl.DataFrame) -> pl.DataFrame:
-    usable, view = (pl.lit(latest(corrections, task, contents)) for task in ("usable", "view"))
+    usable, view, reason, box = (
+        pl.lit(latest(corrections, task, contents)) for task in ("usable", "view", REASON_TASK, BOX_TASK)
+    )
+    edges = box.str.split(" ").cast(pl.List(pl.Float64)).list
     changed = (usable == "yes") != pl.col("usable")
     return verdicts.with_columns(
+        *(pl.coalesce(edges.get(at), name).alias(name) for at, name in enumerate(BOX)),
         usable=pl.coalesce(usable == "yes", "usable"),
-        why=pl.when(changed).then(pl.when(usable == "no").then(pl.lit("your correction"))).otherwise("why"),
+        why=pl.when((usable == "no") & reason.is_not_null())
+        .then(reason)
+        .when(changed)
+        .then(pl.when(usable == "no").then(pl.lit("your correction")))
+        .otherwise("why"),
         usable_probability=pl.coalesce((usable == "yes").cast(pl.Float32), "usable_probability"),
         view=pl.coalesce(view, "view"),
         view_confidence=pl.when(view.is_not_null()).then(1).otherwise("view_confidence"),

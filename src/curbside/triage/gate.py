@@ -7,7 +7,7 @@ import polars as pl
 
 from curbside.datasets.dataset import Dataset
 from curbside.features.cache import outputs_of
-from curbside.ingest.source import USED, complete, left_out
+from curbside.ingest.source import BOX, USED, complete, left_out
 from curbside.models.model import Locator
 from curbside.names import bare
 from curbside.progress import Progress
@@ -27,8 +27,10 @@ def gated(dataset: Dataset, by_person: pl.DataFrame, cache: Path, progress: Prog
     if _ABOUT_USABILITY & {bare(name) for name in (dataset.label, *dataset.classes)}:
         return unchanged, None
     verdicts, refits = read_photos(photos, by_person, cache, progress)
-    photos = with_crops(photos, verdicts)
     kept = corrected(verdicts, photos["content"], by_person)
+    # A person's box serves for learning. A test photo is cropped as `predict` would crop it.
+    learned = pl.when(photos["split"] != "test")
+    photos = with_crops(photos, verdicts.with_columns(learned.then(kept[edge]).otherwise(edge) for edge in BOX))
     photos = photos.with_columns(keep=kept["usable"] | photos["cropped"].fill_null(False), why=kept["why"])
     if _explains_usability(photos):
         return unchanged, None

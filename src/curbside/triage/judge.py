@@ -68,12 +68,12 @@ def judge(
     verdicts = _rejecting(verdicts, recurs.cast(pl.Float32).to_numpy(), PLACEHOLDER)
     if wishes.reject or wishes.reject_like:
         verdicts = _with_rules(photos, verdicts, wishes, backbone, cache, progress)
-    verdicts = corrections.corrected(verdicts, photos["content"], by_person)
     if wishes.boxes or wishes.detector:
         own = _own_boxes(photos, verdicts, wishes, progress)
         verdicts = verdicts.with_columns(
             pl.coalesce(pl.Series(edge).fill_nan(None), name).alias(name) for name, edge in zip(BOX, own.T, strict=True)
         )
+    verdicts = corrections.corrected(verdicts, photos["content"], by_person)
     dark = np.concatenate(
         [
             np.quantile(brightness(stack(some.to_list())), 0.95, axis=(1, 2)) < _DARKEST

@@ -1,4 +1,4 @@
-"""Files, sources, photos, placements and labels."""
+"""Files, sources, photos, placements, labels and tasks."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Float, ForeignKey, Integer, LargeBinary, String, Text
@@ -47,4 +47,7 @@ def upgrade() -> None:
         Column("value", Text),
         Column("source", String(8), nullable=False),
         Column("confidence", Float),
+        Column("screen", String(8)),
     )
+    op.create_table("tasks", Column("name", String(200), primary_key=True), Column("definition", Text, nullable=False))
+    op.bulk_insert(op.create_table("revision", Column("number", BigInteger, nullable=False)), [{"number": 0}])

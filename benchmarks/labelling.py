@@ -1,0 +1,187 @@
+"""Simulate labelling, and time the app.
+
+Usage: labelling.py DATA [--only curve review keys million] [--keep DIR] [--tuning]
+"""
+
+import argparse
+import shutil
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import numpy as np
+import polars as pl
+from matplotlib.figure import Figure
+from playwright.sync_api import sync_playwright
+
+from curbside import Settings, Workspace
+from curbside.jobs.label import open_desk
+from curbside.jobs.store import Store
+from curbside.labelling.dealer import Dealer
+from curbside.labelling.ledger import Ledger
+from curbside.progress import SILENT
+
+from synthetic import synthetic_workspace
+from timing import CURBSIDE
+from triage import listings
+
+STEP, DECISIONS, SEEDS = 10, 300, 5
+MARKS = (50, 100, 150, 200, 300)
+
+
+class Simulation:
+    """The app's own queue and head on a task of nine numbered classes, so that triage and words are no help."""
+
+    def __init__(self, data, scratch, tuning):
+        table = listings(data).with_columns(truth=pl.when(usable="yes").then("view").otherwise(pl.lit("unusable")))
+        Workspace(scratch / "listings").add(table.select("path", "listing", "truth", "unseen"))
+        desk = open_desk(Store(scratch / "listings", SILENT), Settings())
+        self.task = desk.edit("nine", lambda task: task.with_classes(dict.fromkeys("012345678", "")))
+        desk.look_at_all(SILENT)
+        self.bench, self.photos = desk.bench, desk.bench.pool.photos
+        self.truth = self.photos["field:truth"].rank("dense").to_numpy().astype(int) - 1
+        self.unseen, self.tuning = (self.photos["field:unseen"] == "true").to_numpy(), tuning
+
+    def start(self, seed):
+        """Each seed has a pile of its own: nine tenths of the listings that aren't scored."""
+        listing = self.photos["field:listing"].rank("dense").to_numpy()
+        self.scored = ~self.unseen & (listing % SEEDS == seed) if self.tuning else self.unseen
+        self.pile = ~self.unseen & ~self.scored & (np.random.default_rng(seed).random(listing.max() + 1) < 0.9)[listing]
+        self.bench.ledger, self.bench.lessons = Ledger(self.photos), {}
+        self.bench.wanted = lambda _: self.pile
+
+    def answer(self, rows, truth):
+        labels = self.photos[rows].select("content", value=pl.Series(truth[rows]).cast(pl.String))
+        constants = {"id": 0, "task": "nine", "source": "person", "screen": "queue"}
+        self.bench.ledger.replay(labels.with_columns(**{name: pl.lit(value) for name, value in constants.items()}))
+        return self.bench.study(self.task)
+
+    def accuracy(self, rows):
+        return (self.answer(rows, self.truth).guesses[:, 0] == self.truth)[self.scored].mean()
+
+
+def curve(data, scratch, arguments):
+    simulation, curves, everything = (
+        Simulation(data, scratch, arguments.tuning),
+        {"the queue": [], "random order": []},
+        [],
+    )
+    bench, task = simulation.bench, simulation.task
+    for seed in range(SEEDS):
+        simulation.start(seed)
+        everything.append(simulation.accuracy(np.flatnonzero(simulation.pile)))
+        simulation.start(seed)
+        order = np.random.default_rng(seed).permutation(np.flatnonzero(simulation.pile))[:DECISIONS]
+        curves["random order"].append([simulation.accuracy(rows) for rows in order.reshape(-1, STEP)])
+        simulation.start(seed)
+        dealer, _ = Dealer(), bench.study(task)
+        curves["the queue"].append(
+            [simulation.accuracy(dealer.singles(bench, task, "", [], STEP)) for _ in range(0, DECISIONS, STEP)]
+        )
+    print(f"every label (about {simulation.pile.sum()}): {np.mean(everything):.1%}")
+    figure, decisions = Figure(figsize=(6.4, 3.6), layout="tight"), np.arange(STEP, DECISIONS + 1, STEP)
+    axes = figure.add_subplot(xlabel="decisions", ylabel="accuracy on other listings, %", ylim=(70, 96))
+    axes.axhline(100 * np.mean(everything), color="grey", linestyle="--", label="every label")
+    for name, runs in curves.items():
+        runs = 100 * np.array(runs)
+        axes.plot(decisions, runs.mean(0), label=name)
+        axes.fill_between(decisions, runs.min(0), runs.max(0), alpha=0.15)
+        marks = (runs[:, mark // STEP - 1] for mark in MARKS)
+        print(
+            name, *(f"{n}: {at.mean():.1f} ({at.min():.1f}–{at.max():.1f})" for n, at in zip(MARKS, marks, strict=True))
+        )
+    axes.legend(frameon=False, loc="lower right")
+    figure.savefig(scratch / "labelling.png", dpi=110)
+
+
+def review(data, scratch, arguments):
+    simulation, caught = Simulation(data, scratch, arguments.tuning), []
+    for seed in range(SEEDS):
+        simulation.start(seed)
+        rows, random, truth = np.flatnonzero(simulation.pile), np.random.default_rng(seed), simulation.truth.copy()
+        flipped = random.choice(rows, len(rows) // 20, replace=False)
+        truth[flipped] = (truth[flipped] + random.integers(1, 9, len(flipped))) % 9
+        caught.append(np.isin(flipped, simulation.answer(rows, truth).suspects[: len(rows) // 10]).mean())
+    print(f"flipped labels in the first tenth of review: {np.mean(caught):.1%} ({min(caught):.1%}–{max(caught):.1%})")
+
+
+@contextmanager
+def serving(task, workspace):
+    with subprocess.Popen([CURBSIDE, "label", task, "--port", "0", "-w", workspace], stdout=subprocess.PIPE) as app:
+        try:
+            yield app.stdout.readline().decode().strip()
+        finally:
+            app.kill()
+
+
+TIMED_KEY = """(code) => new Promise((done) => {
+  const shown = () => document.querySelector('.single')?.dataset.photo;
+  const [before, started] = [shown(), performance.now()];
+  document.body.dispatchEvent(new KeyboardEvent('keydown', { code, bubbles: true }));
+  const finish = () => done(performance.now() - started);
+  const check = () => (shown() && shown() !== before ? setTimeout(finish) : requestAnimationFrame(check));
+  requestAnimationFrame(check);
+})"""
+
+
+def key_times(url, presses):
+    """From the key to the end of the frame that draws the next photo, at three answers a second."""
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page()
+        page.goto(url)
+        page.wait_for_selector(".single")
+        times = [time.sleep(0.33) or page.evaluate(TIMED_KEY, f"Key{'QWEASDZXC'[n % 9]}") for n in range(presses)]
+    return "median {:.0f} ms, 95th percentile {:.0f} ms".format(*np.percentile(times, [50, 95]))
+
+
+def keys(data, scratch, arguments):
+    with tempfile.TemporaryDirectory() as folder:
+        Workspace(folder).add(listings(data).select("path", "listing"))
+        with serving("view", folder) as url:
+            print("key to next photo, from a cold start with the networks at work:", key_times(url, 150))
+
+
+def million(data, scratch, arguments):
+    folder = synthetic_workspace(scratch / "million", 1_000_000, listings(data)["path"].to_list(), features=True)
+    with serving("view", folder) as url, httpx.Client(base_url=url, trust_env=False, timeout=600) as client:
+        while (state := client.get("/api/state").json())["seen"] < state["wanted"] or not state["accuracy"]:
+            time.sleep(2)
+        photo = client.get("/api/browse?words=car").json()["photos"][0]["id"]
+        pages = [
+            "state", "review", "apply?above=0.9", "values?field=listing", "browse", "browse?page=20000",
+            "browse?field=brand&value=Brand 7", "browse?verdict=yes&view=rear&source=model&lowest=0.5&highest=0.9",
+            "browse?split=test", f"browse?like={photo}", "browse?words=a red car in snow",
+        ]  # fmt: skip
+        requests = [("GET", page, None) for page in pages] + [
+            ("POST", "next", {"browser": "b", "held": [], "number": 4}),
+            ("POST", "grid", {"browser": "b"}),
+            ("POST", "answer", {"photos": [photo], "label": "rear", "screen": "queue"}),
+        ]
+        for method, page, body in requests:
+            times = [client.request(method, f"/api/{page}", json=body).raise_for_status().elapsed for _ in range(9)]
+            print(
+                f"{page[:70]}: median {np.median(times).total_seconds() * 1000:.0f} ms, worst "
+                f"{max(times).total_seconds() * 1000:.0f}"
+            )
+        print("key to next photo:", key_times(url, 60))
+
+
+def main():
+    jobs = {job.__name__: job for job in (curve, review, keys, million)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds listings/")
+    parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the workspaces and the plot in this folder")
+    parser.add_argument("--tuning", action="store_true", help="score on tuning listings instead of the held-out ones")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in arguments.only:
+            jobs[name](arguments.data.resolve(), arguments.keep or Path(scratch), arguments)
+
+
+if __name__ == "__main__":
+    main()

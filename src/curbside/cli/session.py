@@ -1,0 +1,40 @@
+"""What every command runs inside."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from curbside.errors import CurbsideError
+
+if TYPE_CHECKING:
+    from curbside.web.server import Server
+    from curbside.workspace import Workspace
+
+
+@contextmanager
+def open_workspace(folder: Path) -> Iterator["Workspace"]:
+    """The workspace, with progress shown, and errors that a user can mend turned into one line."""
+    from curbside.cli.console import ConsoleProgress
+    from curbside.workspace import Workspace
+
+    try:
+        with closing(ConsoleProgress()) as progress:
+            yield Workspace(folder, progress)
+    except BrokenPipeError:
+        raise  # as in `curbside predict … | head`, which Typer ends quietly
+    except (CurbsideError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(1)
+
+
+def keep_serving(server: "Server", browse: bool) -> None:
+    typer.echo(server.url)
+    typer.echo("Ctrl-C stops it.", err=True)
+    if browse and sys.stdout.isatty() and not server.token:
+        typer.launch(server.url)
+    with server:
+        server.wait()

@@ -1,0 +1,1 @@
+"""Tasks, their labels, and what to ask a person next."""

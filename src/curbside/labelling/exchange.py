@@ -1,0 +1,84 @@
+"""Labels in from a table or class folders, and out to the same."""
+
+import re
+import shutil
+from pathlib import Path
+
+import polars as pl
+
+from curbside.datasets.labels import FROM_FOLDERS, SOURCE_FIELD, label_field, marked_as_a_models, with_labels
+from curbside.errors import TaskError, WorkspaceError
+from curbside.ingest.source import USED, field_names
+from curbside.labelling.bench import Bench
+from curbside.labelling.browse import confidences
+from curbside.labelling.ledger import IMPORTED, MODEL, SOURCES
+from curbside.labelling.tasks import UNUSABLE, Task
+from curbside.names import bare, folded, match_field
+from curbside.progress import some
+from curbside.storage import staged
+from curbside.triage.vocabulary import SPELLINGS
+
+
+def labels_in(scanned: pl.DataFrame, task: Task, field: str | None, origin: str) -> tuple[Task, pl.DataFrame]:
+    """The task with any new classes, and `task`, `content`, `value` and `source` of each label."""
+    fields = field_names(scanned)
+    field = label_field(scanned, field or match_field(task.name, fields))
+    files = with_labels(scanned, field)[0].filter(USED)
+    # The one folder that holds all of a table's photos is no class.
+    if files["label"].n_unique() < (2 if fields and field == FROM_FOLDERS else 1):
+        raise TaskError(
+            f"{origin} has no labels. Give class folders, or a table with a column {task.name!r} or `label`."
+        )
+    files = files.with_columns(pl.col("label").str.replace(r"^'([=+\-@])", "$1"))  # as an export guards a formula
+    if len(twice := files.filter(pl.col("label").n_unique().over("content") > 1)):
+        raise TaskError(
+            f"{origin} gives one picture several labels: {some(twice.sort('content')['path'].to_list(), 2)}."
+        )
+    by_model = marked_as_a_models(files)
+    files = files.select(
+        "content", "label", source=pl.when(by_model).then(pl.lit("model")).otherwise(pl.lit("imported"))
+    )
+    typed = files["label"].unique().sort().to_list()
+    if not task.is_triage:
+        task = task.covering(typed)
+        value = pl.col("label").replace(task.spellings(typed))
+        return task, files.select("content", "source", task=pl.lit(task.name), value=value)
+    views = {word: SPELLINGS["view"].get(bare(word)) for word in typed}
+    verdicts = {word: "yes" if views[word] else SPELLINGS["usable"].get(bare(word)) for word in typed}
+    if wrong := [word for word in typed if verdicts[word] is None]:
+        raise TaskError(f"{origin}: {wrong[0]!r} is neither a view nor {UNUSABLE!r}, yes or no.")
+    parts = [
+        files.select(
+            "content", "source", task=pl.lit(name), value=pl.col("label").replace_strict(values, return_dtype=pl.String)
+        )
+        for name, values in (("usable", verdicts), ("view", views))
+    ]
+    return task, pl.concat(parts).drop_nulls("value")
+
+
+def labels_table(bench: Bench, task: Task, with_model: bool) -> pl.DataFrame:
+    labels = bench.ledger.labels(task)
+    table = bench.pool.photos.select(
+        "path",
+        labels.values().alias("label"),
+        pl.Series(SOURCE_FIELD, SOURCES)[labels.sources],
+        confidence=pl.when(pl.Series(labels.sources == MODEL)).then(pl.Series(confidences(bench, task, labels))),
+    )
+    return table.filter(labels.sources >= (MODEL if with_model else IMPORTED)).sort("path")
+
+
+def write_class_folders(table: pl.DataFrame, target: Path) -> None:
+    """Copies, so that editing one can't change the original."""
+    folders = {name: _folder_name(name) for name in table["label"].unique()}
+    if len({folded(folder) for folder in folders.values()}) < len(folders):
+        raise WorkspaceError("Two classes would share a folder's name. Rename one, or export a CSV.")
+    with staged(target) as draft:
+        draft.mkdir()
+        for number, (path, label) in enumerate(table.select("path", "label").iter_rows()):
+            (folder := draft / folders[label]).mkdir(exist_ok=True)
+            name = Path(path).name
+            shutil.copyfile(path, folder / (f"{number}-{name}" if (folder / name).exists() else name))
+
+
+def _folder_name(label: str) -> str:
+    return re.sub(r'^\.|[<>:"/\\|?*]|[. ]$', "_", label)

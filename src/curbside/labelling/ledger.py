@@ -1,0 +1,165 @@
+"""Which label counts for each photo: a person's beats an imported one, which beats a model's."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from curbside.datasets.labels import SOURCE_FIELD, marked_as_a_models
+from curbside.ingest.source import FIELD, Source, field_names
+from curbside.labelling.tasks import UNUSABLE, Task
+from curbside.names import bare, match_field
+from curbside.triage.vocabulary import SPELLINGS
+
+SOURCES = ("none", "model", "imported", "person")
+NONE, MODEL, IMPORTED, PERSON = range(4)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """An entry for each photo."""
+
+    classes: list[str]
+    targets: np.ndarray  # the index of its class, or -1
+    sources: np.ndarray
+
+    @property
+    def trusted(self) -> np.ndarray:
+        return np.asarray(self.sources >= IMPORTED)
+
+    def values(self) -> pl.Series:
+        return pl.Series([*self.classes, None], dtype=pl.String)[self.targets.astype(np.int64)]
+
+    def are(self, name: str) -> np.ndarray:
+        return np.asarray(self.targets == (self.classes.index(name) if name in self.classes else -2))
+
+
+class Ledger:
+    """Replays the catalog's history into arrays, so that a million photos' labels are at hand in milliseconds."""
+
+    def __init__(self, photos: pl.DataFrame) -> None:
+        self._photos = photos
+        contents = photos["content"].fill_null("")
+        self._contents = contents.unique().sort()
+        self._content_of = self._contents.search_sorted(contents).to_numpy()
+        # Each task numbers its own values, with 0 for none.
+        self._values: dict[str, dict[str | None, int]] = defaultdict(lambda: {None: 0})
+        self._codes: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(len(self._contents), np.int32))
+        self._fields: dict[str, np.ndarray] = {}
+        self._screens: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(len(self._contents), bool))
+        self._confidence: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(self._contents), np.nan, np.float32))
+        self.last_id = 0
+
+    def replay(self, history: pl.DataFrame) -> None:
+        if history.is_empty():
+            return
+        self.last_id = history["id"][-1]
+        if self._contents.is_empty():
+            return
+        places = self._contents.search_sorted(history["content"]).clip(upper_bound=len(self._contents) - 1)
+        history = history.with_columns(place=places).filter(self._contents[places] == history["content"])
+        for (task, source), rows in history.partition_by("task", "source", as_dict=True).items():
+            # Of two entries for one place, NumPy assigns the later.
+            at = rows["place"].to_numpy()
+            self._codes[task, source][at] = self._coded(task, rows["value"])
+            if source == "model":
+                self._confidence[task][at] = rows["confidence"].to_numpy()
+            for screen in rows["screen"].drop_nulls().unique():
+                self._screens[task, screen][at[rows["screen"].eq_missing(screen).to_numpy()]] = True
+
+    def by_person(self, task: str, rows: Iterable[int]) -> list[str | None]:
+        values, codes = list(self._values[task]), self._codes[task, "person"]
+        return [values[codes[self._content_of[row]]] for row in rows]
+
+    def answered_on(self, task: Task, screen: str) -> np.ndarray:
+        """Whether a person has ever answered for each photo on that screen of the app."""
+        return np.asarray(self._screens["usable" if task.is_triage else task.name, screen][self._content_of])
+
+    def model_confidence(self, task: str) -> np.ndarray:
+        return np.asarray(self._confidence[task][self._content_of])
+
+    def complete(self, task: Task) -> Task:
+        """With a class for each value in the user's own field. A stored label always has one already."""
+        if task.is_triage or (codes := self._field(task.name)) is None:
+            return task
+        values = list(self._values[task.name])
+        return task.covering(filter(None, (values[code] for code in np.flatnonzero(np.bincount(codes)))))
+
+    def labels(self, task: Task) -> Labels:
+        """As the app sees them: for triage's tasks, the eight views and `unusable` in one."""
+        if not task.is_triage:
+            return self.plain(task)
+        usable, view = self.of_triage("usable"), self.of_triage("view")
+        junk = usable.are("no") & (usable.sources >= view.sources)
+        return Labels(
+            [*view.classes, UNUSABLE],
+            np.where(junk, np.int16(len(view.classes)), view.targets),
+            np.where(junk, usable.sources, view.sources),
+        )
+
+    def of_triage(self, name: str) -> Labels:
+        return self.plain(Task(name, dict.fromkeys(SPELLINGS[name].values(), "")))
+
+    def plain(self, task: Task) -> Labels:
+        index, field = {name: at for at, name in enumerate(task.classes)}, self._field(task.name)
+        values = list(self._values[task.name])
+        if task.is_triage:
+            typed = {value: SPELLINGS[task.name].get(bare(value), "") for value in values if value}
+        else:
+            typed = task.spellings(filter(None, values))
+        as_stored = np.array([index.get(value or "", -1) for value in values], np.int16)
+        as_typed = np.array([index.get(typed.get(value or "", ""), -1) for value in values], np.int16)
+        targets, sources = np.full(len(self._photos), -1, np.int16), np.zeros(len(self._photos), np.int8)
+        for source, name in ((MODEL, "model"), (IMPORTED, "field"), (IMPORTED, "imported"), (PERSON, "person")):
+            if name == "field" and field is not None:
+                given = as_typed[field]
+            elif (task.name, name) in self._codes:
+                given = as_stored.take(self._codes[task.name, name], mode="clip")[self._content_of]
+            else:
+                continue
+            np.copyto(targets, given, where=given >= 0)
+            np.copyto(sources, source, where=given >= 0)
+        return Labels(list(task.classes), targets, sources)
+
+    def _column(self, task: str) -> str | None:
+        own = match_field(task, field_names(self._photos))
+        return FIELD + own if own else "class_folder" if task == "folder" else None
+
+    def _field(self, task: str) -> np.ndarray | None:
+        if task not in self._fields and (column := self._column(task)):
+            self._fields[task] = self._coded(
+                task, self._photos.select(pl.when(~marked_as_a_models(self._photos)).then(column)).to_series()
+            )
+        return self._fields.get(task)
+
+    def _coded(self, task: str, values: pl.Series) -> np.ndarray:
+        known, found = self._values[task], values.drop_nulls().unique().to_list()
+        codes = [known.setdefault(value, len(known)) for value in found]
+        return values.replace_strict(found, codes, default=0, return_dtype=pl.Int32).to_numpy()
+
+
+def with_task(source: Source, scanned: pl.DataFrame, task: Task, history: pl.DataFrame) -> Source:
+    """Make a task a field of the source, with the source of each label beside it."""
+    ledger = Ledger(scanned)
+    ledger.replay(history)
+    labels = ledger.of_triage(task.name) if task.is_triage else ledger.plain(ledger.complete(task))
+    values, own = labels.values(), match_field(task.name, field_names(scanned))
+    if task.name == "view":
+        usable = ledger.of_triage("usable")
+        overruled = usable.are("no") & ((usable.sources > labels.sources) | ~labels.trusted)
+        values = values.set(pl.Series(overruled), None)
+    if own and task.is_triage:
+        if any(bare(typed) not in SPELLINGS[task.name] for typed in scanned[FIELD + own].drop_nulls().unique()):
+            return source  # the user's own classes, which only share the name
+        values = values.set(pl.Series(~labels.trusted), None)
+        # The classes stay as the user spells them.
+        spelled = {
+            SPELLINGS[task.name][bare(typed)]: typed for typed in scanned[FIELD + own].drop_nulls().unique().sort()
+        }
+        values = values.replace(spelled)
+    sources = pl.Series(FIELD + (match_field(SOURCE_FIELD, field_names(scanned)) or SOURCE_FIELD), SOURCES)
+    return replace(
+        source, files=source.files.with_columns(values.alias(FIELD + (own or task.name)), sources[labels.sources])
+    )

@@ -1,0 +1,82 @@
+"""The photos that can be labelled: one for each content, in the order of their hashes, which is a random one."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from curbside.catalog.catalog import Catalog
+from curbside.datasets.build import loose_draft
+from curbside.datasets.groups import with_units
+from curbside.ingest.copies import with_copies
+from curbside.ingest.scan import with_relative_boxes
+from curbside.ingest.source import BOX, FIELD, USED, Source, complete
+from curbside.settings import Settings
+from curbside.storage import fingerprint, staged
+
+KEPT_APART = 6  # one in this many groups, and one in this many questions
+_FEWEST_GROUPS = 20  # to keep whole ones apart; with fewer, each picture stands alone
+_COLUMNS = {"content": pl.String, "width": pl.Int64, "height": pl.Int64, "picture": pl.Int64, "unit": pl.Int64}
+
+
+@dataclass(frozen=True)
+class Pool:
+    photos: pl.DataFrame
+
+    def __len__(self) -> int:
+        return len(self.photos)
+
+    def rows_of(self, contents: pl.Series) -> np.ndarray:
+        """The row of each content, or -1."""
+        if not len(self):
+            return np.full(len(contents), -1)
+        rows = self.photos["content"].search_sorted(contents).clip(upper_bound=len(self) - 1)
+        return np.where((self.photos["content"][rows] == contents).to_numpy(), rows.to_numpy().astype(np.int64), -1)
+
+    @cached_property
+    def pictures(self) -> np.ndarray:
+        return self.photos["picture"].to_numpy()
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        return self.photos["unit"].to_numpy()
+
+    @cached_property
+    def kept_apart(self) -> np.ndarray:
+        """By a hash of the group, so that the choice is the same at every start."""
+        chance = pl.col("content").min().over("unit").str.tail(6).str.to_integer(base=16)
+        return self.photos.select(chance % KEPT_APART == 0).to_series().to_numpy()
+
+    @cached_property
+    def by_path(self) -> np.ndarray:
+        return self.photos["path"].arg_sort().to_numpy()
+
+    def with_copies_of(self, chosen: np.ndarray) -> np.ndarray:
+        pictures = np.zeros(self.pictures.max(initial=0) + 1, bool)
+        pictures[self.pictures[chosen]] = True
+        return np.asarray(pictures[self.pictures])
+
+
+def load_pool(catalog: Catalog, cache: Path) -> Pool:
+    """What has been added and read. Finding copies and groups among a million photos is worth keeping."""
+    file = cache / "pool" / f"{fingerprint(str(cache), catalog.revision())}.parquet"
+    if file.is_file():
+        return Pool(pl.read_parquet(file, glob=False).rechunk())
+    files = complete(*(photos for _, photos, _ in catalog.sources())).filter(USED)
+    files = files.unique("path", keep="last", maintain_order=True)
+    files = files.join(catalog.known_files(files["path"]), on="path", maintain_order="left")
+    if files.is_empty():
+        return Pool(complete(pl.DataFrame(schema=_COLUMNS)))
+    draft = loose_draft(Source("", with_relative_boxes(files)), Settings())
+    photos = with_units(with_copies(draft.files), draft.grouping)
+    if photos["unit"].n_unique() < _FEWEST_GROUPS:
+        photos = photos.with_columns(unit="picture")
+    kept = [*_COLUMNS, "path", "class_folder", "given_split", *BOX, pl.selectors.starts_with(FIELD)]
+    photos = photos.select(kept).unique("content", keep="first").sort("content").rechunk()
+    for earlier in file.parent.glob("*.parquet"):
+        earlier.unlink(missing_ok=True)
+    with staged(file) as written:
+        photos.write_parquet(written)
+    return Pool(photos)

@@ -1,0 +1,82 @@
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from curbside import CurbsideError, Workspace
+
+from pictures import class_folders, rows_of, tinted
+
+
+def labels_of(workspace, task, **options):
+    table = workspace.export_labels(task, **options)
+    return {Path(path).name: (label, source) for path, label, source, _ in table.iter_rows()}
+
+
+@pytest.mark.parametrize("target", ["out/labels.csv", "folders"])
+def test_labels_survive_a_round_trip(target, tmp_path):
+    table = tinted(tmp_path / "photos", each=3).with_columns(pl.col("truth").replace({"red": "07", "green": "NA"}))
+    first, second = Workspace(tmp_path / "a"), Workspace(tmp_path / "b")
+    assert first.import_labels("truth", table) == 9
+    first.export_labels("truth", tmp_path / target)
+    second.add(tmp_path / "photos")
+    second.import_labels("colour", tmp_path / target)
+    assert labels_of(second, "colour") == labels_of(first, "truth") and len(second.status().sources) == 1
+    assert list(second.task("colour").classes) == ["07", "blue", "NA"]
+
+
+def test_a_model_label_stays_one_when_it_is_imported(tmp_path):
+    workspace, table = Workspace(tmp_path / "w"), tinted(tmp_path / "photos", each=1)
+    workspace.import_labels("truth", table.with_columns(label_source=pl.Series(["model", "person", None])))
+    assert sorted(labels_of(workspace, "truth", with_model=True).values()) == [
+        ("blue", "imported"),
+        ("green", "imported"),
+        ("red", "model"),
+    ]
+
+
+def test_renaming_and_merging_reach_stored_labels_fields_and_training(tmp_path, backbone):
+    workspace, table = Workspace(tmp_path / "w"), tinted(tmp_path / "photos", each=12)
+    workspace.add(table)
+    workspace.import_labels("truth", table[:6])
+    workspace.task("truth", rename={"RED": "warm", "green": "cold"})
+    assert set(workspace.task("Truth", rename={"blue": "Cold"}).classes) == {"warm", "cold"}
+    assert dict(workspace.export_labels("truth")["label"].value_counts().rows()) == {"warm": 12, "cold": 24}
+    split = rows_of(workspace.train(label="truth", backbone=backbone).report.with_name("split.csv"))
+    assert {row["label"] for row in split} == {"warm", "cold"} and len(split) == 36
+
+
+def test_class_folders_are_the_task_folder(tmp_path):
+    workspace = Workspace(tmp_path / "w")
+    workspace.add(class_folders(tmp_path / "photos", each=2))
+    assert workspace.export_labels("folder")["label"].to_list() == ["a", "a", "b", "b"]
+
+
+def test_class_names_stay_text(tmp_path):
+    workspace = Workspace(tmp_path / "w")
+    names = pl.Series(["../../up", "=1+1", ".hidden"])
+    workspace.import_labels("label", tinted(tmp_path / "photos", each=1).with_columns(label=names))
+    workspace.export_labels("label", tmp_path / "out")
+    workspace.export_labels("label", tmp_path / "out.csv")
+    assert len(list((tmp_path / "out").glob("[!.]*/*.png"))) == 3
+    assert "'=1+1" in [row["label"] for row in rows_of(tmp_path / "out.csv")]
+    workspace.import_labels("again", tmp_path / "out.csv")
+    assert labels_of(workspace, "again") == labels_of(workspace, "label")
+
+
+def test_mistakes_are_named_and_nothing_is_replaced(tmp_path):
+    workspace, table = Workspace(tmp_path / "w"), tinted(tmp_path / "photos", each=1)
+    workspace.import_labels("truth", table)
+    (tmp_path / "mine.csv").write_text("path,label\n")
+    for mistake, cause in [
+        (lambda: workspace.export_labels("truth", tmp_path / "photos"), "exists"),
+        (lambda: workspace.export_labels("truth", tmp_path / "mine.csv"), "holds something else"),
+        (lambda: workspace.import_labels("view", table, label="truth"), "neither a view"),
+        (lambda: workspace.import_labels("other", table), "no labels"),
+        (lambda: workspace.task("view", classes=["top"]), "fixed"),
+        (lambda: workspace.task("truth", rename={"pink": "red"}), "no class 'pink'"),
+        (lambda: workspace.task("truth", classes=[" "]), "can't be a name"),
+        (lambda: workspace.apply("truth", above=90), "from 0 to 1"),
+    ]:
+        with pytest.raises(CurbsideError, match=cause):
+            mistake()
