@@ -46,7 +46,7 @@ def synthetic_workspace(folder, number, pictures, features):
                 "signature": [row.tobytes() for row in signatures(len(rows), random)],
             }
         )
-        catalog.record_files(files.with_columns(bytes=1, modified=1, width=380, height=250))
+        catalog.record_files(files.with_columns(bytes=1, modified=1, width=380, height=250, sharpness=1))
         listing = pl.Series(rows // PHOTOS_PER_LISTING)
         fields = {"field:listing": listing.cast(pl.String), "field:brand": "brand " + (listing % 40).cast(pl.String)}
         catalog.record_source(f"part {start}", complete(files.select("path", **fields)), [])

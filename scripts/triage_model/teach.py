@@ -71,7 +71,7 @@ def layout_features(photos, work):
     """DINOv2's summary and three columns of its patches, which keep left apart from right: [mirrored, photo]."""
     network = AutoModel.from_pretrained(fetch("facebook/dinov2-small", "", progress))
     features = []
-    for frames in torch.from_numpy(frames_of(photos, 168, work, progress)).split(16):
+    for frames in torch.from_numpy(frames_of(photos, 168, work, progress)[:]).split(16):
         pixels = (frames.permute(0, 3, 1, 2) - 115.0) / 58
         with torch.autocast("cpu", torch.bfloat16, enabled=BFLOAT16):
             tokens = network(torch.cat([pixels, pixels.flip(3)])).last_hidden_state.float()

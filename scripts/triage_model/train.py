@@ -44,7 +44,7 @@ def real_examples(lessons, work):
     views = views * (outside * (0.25 + 0.75 * kinds[:, 0]))[:, None]
     boxes = np.where(outside[:, None], found[:, :4], [0, 0, 1, 1])
     weights = np.where(lessons["listing"].is_null(), 0.7, 1.0) * (1.6 - 0.6 * kinds[:, 0])
-    return [frames_of(lessons, drawn.SIDE, work, progress), kinds, views, boxes, outside, weights]
+    return [frames_of(lessons, drawn.SIDE, work, progress)[:], kinds, views, boxes, outside, weights]
 
 
 def drawn_examples(data, frames, kinds, boxes, paths):
@@ -95,7 +95,7 @@ def loss_of(logits, predicted, kinds, views, boxes, outside):
 def validate(student, lessons, work):
     """The calibration of each logit, after reporting the scores on the labels as given."""
     with torch.inference_mode():
-        frames = torch.from_numpy(frames_of(lessons, SIDE, work, progress))
+        frames = torch.from_numpy(frames_of(lessons, SIDE, work, progress)[:])
         rows = torch.cat([Shipped(student.eval(), 1)(some) for some in frames.split(BATCH)]).numpy()
     kinds, views, _, boxes, _ = np.split(rows, np.cumsum([len(KINDS), len(VIEWS), 1, 4]), 1)
     usable = (lessons["given"] == "usable").to_numpy()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 
 from curbside.metrics import Score, Scores
@@ -60,3 +61,46 @@ class Status:
 class Applied:
     photos: int  # that got a model label
     accuracy: Score | None  # at that confidence, on the photos kept apart, if there are enough
+
+
+@dataclass(frozen=True)
+class Previewed:
+    report: Path
+    cells: pl.DataFrame | None  # of the balancing plan: `before`, and then `kept`, `mirrored` and `warped`
+
+
+@dataclass(frozen=True)
+class Comparison:
+    table: pl.DataFrame  # a row for each model, the best on validation first
+    summary: str
+    cases: Mapping[str, Scores]  # the crop study's four
+    report: Path
+
+
+@dataclass(frozen=True)
+class Corrupted:
+    clean: Score
+    corruptions: Mapping[str, Sequence[float]]  # accuracy at each severity
+    summary: str
+    findings: Sequence["Finding"]
+    report: Path
+
+
+@dataclass(frozen=True)
+class Bias:
+    table: pl.DataFrame  # as the report shows it
+    summary: str
+    plain: Path
+    robust: Path
+    report: Path
+
+
+@dataclass(frozen=True)
+class Explained:
+    """An entry for each photo."""
+
+    paths: Sequence[str]
+    labels: Sequence[str]
+    heat_maps: Sequence[np.ndarray]  # from 0 to 1, over the part of the photo that the model is shown
+    nearest: Sequence[Sequence[str]]  # training photos
+    report: Path

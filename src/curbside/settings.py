@@ -4,7 +4,7 @@ import math
 import tomllib
 import typing
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,12 +12,47 @@ from curbside.errors import SettingsError
 from curbside.names import match_field, match_names
 
 Effort = Literal["quick", "standard", "best"]
-Method = Literal["auto", "compact", "backbone"]
+Method = Literal["auto", "scratch", "backbone"]
+Equalise = Literal["off", "histogram", "clahe"]
+InputRange = Literal["standard", "0..1", "-1..1", "0..255", "centred"]
+Crop = Literal["auto", "box", "off"]
+Combine = Literal["mean", "vote"]
 
 PRESETS = Path(__file__).parent / "presets"
 DEFAULT_WORKSPACE = Path("curbside-workspace")
 LOOPBACK, DEFAULT_PORT = "127.0.0.1", 8765
 SPLITS = ("train", "test", "validation")
+
+
+# The settings that decide which photos there are, and their labels and split.
+OF_THE_DATASET = (
+    "label",
+    "group",
+    "pattern",
+    "photos",
+    "path_column",
+    "where",
+    "min_class_size",
+    "stratify",
+    "shares",
+    "folds",
+    "triage",
+)
+_LIMITS: dict[str, tuple[float, float]] = {
+    "seed": (0, 2**32 - 1),
+    "connections": (1, 256),
+    "width": (1, 4096),
+    "depth": (1, 32),
+    "dropout": (0, 0.95),
+    "epochs": (1, 100_000),
+    "batch_size": (2, 65_536),
+    "patience": (1, 100_000),
+    "unfreeze": (1, 1000),
+    "per_cell": (1, 10_000_000),
+    "members": (1, 64),
+    **dict.fromkeys(["balance", "mirroring", "pseudo_above"], (0, 1)),
+}
+_WIDEST_SPANS = {"rotation": 180, "shift": 0.5, "zoom": 0.9, "shear": 60}
 
 
 @dataclass(frozen=True)
@@ -40,11 +75,40 @@ class Settings:
     effort: Effort = "standard"
     seed: int = 0
     method: Method = "auto"
+    network: Any = None
+    width: int | None = None
+    depth: int | None = None
+    dropout: float | None = None
+    image_size: int | Sequence[int] | None = None
     epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    patience: int | None = None
+    tensorboard: bool = False
+    unfreeze: int | Literal["all"] | None = None
+    regions: bool | None = None
     backbone: str = "google/siglip2-base-patch16-224"
     prompt: str = "a photo of a {}."
     penalty: float | None = None
+    grayscale: bool = False
+    equalise: Equalise = "off"
+    input_range: InputRange = "standard"
+    crop: Crop = "auto"
+    rotation: float | str = 12.5
+    shift: float | str = 0.05
+    zoom: float | str = 0.12
+    shear: float | str = 5.5
+    mirroring: float | Literal["off"] = 0.5
+    robust: bool = False
     balance: float = 0.5
+    balance_by: Sequence[str] = ()
+    per_cell: int | None = None
+    members: int | None = None
+    combine: Combine = "mean"
+    tta: bool | None = None
+    refit: bool | None = None
+    per_view: bool = False
+    pseudo_above: float = 0.9
     mirror_keeps: Sequence[str] = ()
     mirror_swaps: Mapping[str, str] = field(default_factory=dict)
     names: Mapping[str, str] = field(default_factory=dict)
@@ -59,13 +123,16 @@ class Settings:
         rules = {
             "shares are three positive numbers, for train, test and validation": shares_valid,
             "folds is a field or a number from 2 up": not isinstance(self.folds, int) or self.folds >= 2,
-            "seed is from 0 to 4294967295": 0 <= self.seed < 2**32,
-            "connections is from 1 to 256": 1 <= self.connections <= 256,
-            "epochs is at least 1": self.epochs is None or self.epochs >= 1,
             "penalty is above 0": self.penalty is None or 0 < self.penalty < math.inf,
-            "balance is from 0 to 1": 0 <= self.balance <= 1,
+            "learning_rate is above 0": self.learning_rate is None or 0 < self.learning_rate < math.inf,
+            "image_size is from 16 to 1024": all(size is None or 16 <= size <= 1024 for size in self.image_sizes()),
+            "balance_by goes with per_cell": not self.balance_by or self.per_cell is not None,
             "prompt has {} where the class name goes": "{}" in self.prompt,
         }
+        for name, (low, high) in _LIMITS.items():
+            value = getattr(self, name)
+            rules[f"{name} is from {low} to {high:,}"] = not isinstance(value, int | float) or low <= value <= high
+        self.spans()
         for rule, holds in rules.items():
             if not holds:
                 raise SettingsError(f"A setting is out of range: {rule}.")
@@ -74,18 +141,51 @@ class Settings:
     def load(cls, preset: str | Path | None = None, **options: Any) -> "Settings":
         """The defaults, overridden by a preset, overridden by the options that aren't None."""
         given = _read_preset(preset) if preset else {}
-        given |= {name: value for name, value in options.items() if value is not None}
-        known = {setting.name: setting.type for setting in fields(cls)}
+        return cls().changed(given | {name: value for name, value in options.items() if value is not None})
+
+    def changed(self, given: Mapping[str, Any]) -> "Settings":
+        known = {setting.name: setting.type for setting in fields(self)}
         values: dict[str, Any] = {}
         for typed, value in given.items():
             name = match_field(typed, known)
             if name is None:
                 raise SettingsError(f"There is no setting {typed!r}. The settings are: {', '.join(known)}.")
             values[name] = [value] if isinstance(value, str) and known[name] == Sequence[str] else value
-        return cls(**values)
+        return replace(self, **values)
+
+    def stored(self) -> dict[str, Any]:
+        """As JSON with no paths, and nothing that would run code when it is read back."""
+        values = {setting.name: getattr(self, setting.name) for setting in fields(self)} | {"photos": None}
+        if Path(self.backbone).expanduser().is_dir():
+            values["backbone"] = Path(self.backbone).name
+        if self.network is not None and (not isinstance(self.network, str) or ":" in self.network):
+            values["network"] = "user's own"
+        return values
+
+    def image_sizes(self) -> list[int | None]:
+        return list(self.image_size) or [None] if isinstance(self.image_size, Sequence) else [self.image_size]
+
+    def spans(self) -> dict[str, tuple[float, float]]:
+        """The least and the most of each kind of warp."""
+        spans = {}
+        for name, widest in _WIDEST_SPANS.items():
+            given = str(getattr(self, name)).strip().lower()
+            try:
+                ends = [float(end) for end in ("0" if given == "off" else given).split("..", 1)]
+            except ValueError:
+                ends = [math.inf]
+            if not all(abs(end) <= widest for end in ends):
+                raise SettingsError(f"{name} is off, a number up to {widest} for both ways, or a range like -0.1..0.3.")
+            spans[name] = (min(ends), max(ends)) if len(ends) == 2 else (-abs(ends[0]), abs(ends[0]))
+        return spans
+
+    def mirror_chance(self) -> float:
+        return 0 if self.mirroring == "off" else self.mirroring
 
     def mirrored_classes(self, classes: Sequence[str]) -> list[int]:
         """For each class, the index of the class that its mirror image has, or -1 where that is unknown."""
+        if not self.mirror_chance():
+            return [-1] * len(classes)
         swaps = {**self.mirror_swaps, **{right: left for left, right in self.mirror_swaps.items()}}
         rules = {name: name for name in self.mirror_keeps} | swaps
         rule_of, class_of = match_names(classes, rules), match_names(rules, classes)
@@ -115,6 +215,8 @@ def _read_preset(preset: str | Path) -> dict[str, Any]:
 
 def _has_type(value: Any, hint: Any) -> bool:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if hint is Any:
+        return True
     if origin is Literal:
         return value in arguments
     if origin is Sequence:

@@ -2,9 +2,10 @@
 
 import hashlib
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -37,9 +38,17 @@ def check_replaceable(file: Path | None, header: bytes) -> None:
     """Only an empty file or the same command's output is replaced: a slip of the tab key mustn't cost the labels."""
     if file and file.exists():
         with file.open("rb") as stream:
-            first_line = stream.readline(2**16)
-        if first_line and header not in first_line:
+            opening = b"".join(stream.readline(2**16) for _ in header.splitlines())
+        if opening and header not in opening:
             raise WorkspaceError(f"{file} exists and holds something else. Choose another file, or remove it.")
+
+
+def folder_names(classes: Iterable[str]) -> dict[str, str]:
+    """A name for each class's folder that is safe on any system."""
+    folders = {name: re.sub(r'^\.|[<>:"/\\|?*\x00-\x1f]|[. ]$', "_", name) for name in classes}
+    if len({folder.casefold() for folder in folders.values()}) < len(folders):
+        raise WorkspaceError("Two classes would share a folder's name. Rename one, or write a CSV.")
+    return folders
 
 
 def fingerprint(*parts: object) -> str:

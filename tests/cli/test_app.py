@@ -72,7 +72,7 @@ def test_predict_replaces_only_earlier_predictions(curbside, trained, signs):
 
 def test_a_dry_run_shows_the_plan_and_stores_nothing(curbside, signs, tmp_path):
     result = curbside("run", signs, "--dry-run")
-    assert all(text in result.stdout for text in ("30  Stop", "Groups: 100", "Method: compact", "Time:", "Disk:"))
+    assert all(text in result.stdout for text in ("30  Stop", "Groups: 100", "Method: scratch", "Time:", "Disk:"))
     assert not list(tmp_path.iterdir())
 
 

@@ -1,23 +1,66 @@
+import numpy as np
+import pytest
 import torch
+from PIL import ImageOps
 
-from curbside.images.augment import Augmenter, look, standardise
-from curbside.models.compact import FRAME_SIDE, FromFrames
+from curbside import Settings
+from curbside.images.augment import Augmenter
+from curbside.images.framing import frame
+from curbside.images.preprocess import FromFrames, Preprocessor
+from curbside.images.warp import DRAWS, warps
+from curbside.models.graph import write_graph
+from curbside.models.runtime import Network
+from curbside.training.goals import Classify
+
+from pictures import picture
+
+FRAMES = np.stack([np.asarray(picture(seed, (48, 48))) for seed in range(3)])
+STILL = dict.fromkeys(["rotation", "shift", "zoom", "shear"], "off")
 
 
-def test_the_exported_preprocessing_is_the_training_one():
-    frames = torch.randint(
-        256, (3, FRAME_SIDE, FRAME_SIDE, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"foveated": True},
+        {"scaling": "0..1", "equalise": "histogram"},
+        {"scaling": "-1..1", "equalise": "clahe", "grayscale": True},
+    ],
+)
+def test_the_stored_preprocessing_is_the_training_one(options, tmp_path):
+    preprocessor = Preprocessor(32, **options)
+    plain = preprocessor(
+        preprocessor.look(torch.tensor(FRAMES).permute(0, 3, 1, 2).float(), torch.eye(2, 3).expand(3, 2, 3))
     )
-    plain = standardise(look(frames.permute(0, 3, 1, 2).float(), torch.eye(2, 3).expand(3, 2, 3), 32))
-    assert torch.allclose(FromFrames(torch.nn.Identity(), 32)(frames), plain, atol=1e-3)
+    write_graph(FromFrames(torch.nn.Flatten(), preprocessor, 48), 48, 3, tmp_path / "graph.onnx")
+    assert np.abs(Network(tmp_path / "graph.onnx", "", 48, 3).run(FRAMES) - plain.flatten(1).numpy()).mean() < 0.02
+
+
+def test_equalising_agrees_with_pillow():
+    grey = picture(0, (128, 128)).convert("L")
+    ours = Preprocessor(128, "0..255", equalise="histogram")(
+        torch.tensor(np.asarray(grey)).float().expand(1, 3, -1, -1)
+    )
+    assert np.abs(ours[0, 0].numpy() - np.asarray(ImageOps.equalize(grey))).max() < 5
 
 
 def test_photos_are_mirrored_only_by_the_map_and_their_class_follows():
     torch.manual_seed(0)
-    frames = torch.zeros(900, FRAME_SIDE, FRAME_SIDE, 3, dtype=torch.uint8)
-    frames[:, :, : FRAME_SIDE // 2] = 200
-    targets, boxes = torch.arange(900) % 3, torch.tensor([0.1, 0.1, 0.9, 0.9]).expand(900, 4)
-    inputs, classes = Augmenter(32, torch.tensor([1, 0, -1]))(frames, boxes, targets)
+    frames = torch.zeros(900, 48, 48, 3, dtype=torch.uint8)
+    frames[:, :, :24] = 200
+    targets, boxes = np.arange(900) % 3, torch.tensor([0.1, 0.1, 0.9, 0.9]).expand(900, 4)
+    goal = Classify(targets, 900, [1, 0, -1], 0, 0)
+    inputs, framings = Augmenter(Preprocessor(32), Settings())(frames, boxes, goal.mirrorable)
     mirrored = inputs[..., :16].mean((1, 2, 3)) < inputs[..., 16:].mean((1, 2, 3))
-    assert (mirrored == (classes != targets)).all()
+    kept_class = goal.judge(torch.eye(3)[targets], torch.arange(900), framings)[3]
+    assert (mirrored != kept_class).all()
     assert not mirrored[targets == 2].any() and 0.4 < mirrored[targets < 2].float().mean() < 0.6
+
+
+def test_a_warp_keeps_to_its_range_and_is_the_same_in_the_loop_and_in_a_plan():
+    draws = np.random.default_rng(0).random((50, DRAWS))
+    assert (warps(draws, Settings(**STILL).spans()) == np.eye(2, 3)).all()
+    turned = warps(draws, Settings(**STILL | {"rotation": "10..30"}).spans())
+    assert (np.abs(np.degrees(np.arcsin(turned[:, 1, 0])) - 20) <= 10).all()
+    warp = warps(draws[:1], Settings(rotation=40, shift=0.2, shear=20).spans())
+    in_loop = Preprocessor(48).look(torch.tensor(FRAMES[:1]).permute(0, 3, 1, 2).float(), torch.tensor(warp).float())
+    assert np.abs(in_loop[0].permute(1, 2, 0).numpy() - frame(FRAMES[0], 48, (0, 0, 1, 1, *warp.ravel()))).mean() < 2

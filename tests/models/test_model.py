@@ -8,7 +8,7 @@ import pytest
 
 from curbside import Workspace
 from curbside.errors import ModelError
-from curbside.models.model import Model
+from curbside.models.folder import load_model
 
 
 def test_a_model_is_plain_files_with_no_paths(trained, signs):
@@ -32,7 +32,7 @@ def test_a_moved_model_predicts_alike_without_torch_or_telemetry(trained, signs,
 
 
 def test_an_answer_does_not_depend_on_the_batch(trained):
-    network = Model.load(trained[1].model).network
+    network = load_model(trained[1].model).members[0].network
     frames = np.random.default_rng(0).integers(256, size=(70, 48, 48, 3), dtype=np.uint8)
     assert (network.run(frames)[41] == network.run(frames[41:42])[0]).all()
 

@@ -36,7 +36,7 @@ def test_a_stopped_run_resumes_to_the_very_model_of_an_unbroken_one(signs, tmp_p
 
 @pytest.mark.parametrize(
     ("side", "photos", "method"),
-    [(40, 30_000, "compact"), (140, 4000, "compact"), (40, 60, "backbone"), (380, 30_000, "backbone")],
+    [(40, 30_000, "scratch"), (140, 4000, "scratch"), (40, 60, "backbone"), (380, 30_000, "backbone")],
 )
 def test_the_method_follows_the_photos(side, photos, method):
     assert choose_method(pl.DataFrame({"width": [side], "height": [side]}), photos, Settings()) == method

@@ -4,6 +4,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Double,
     Float,
     ForeignKey,
     Integer,
@@ -28,6 +29,7 @@ files = Table(
     Column("width", Integer, nullable=False),
     Column("height", Integer, nullable=False),
     Column("signature", LargeBinary, nullable=False),
+    Column("sharpness", Double, nullable=False),
 )
 
 sources = Table(

@@ -9,11 +9,12 @@ from typing import Annotated, Any
 
 import typer
 
-from curbside.cli import labelling
+from curbside.cli import experiments, failures, labelling
 from curbside.cli.options import (
     GROUP,
     LABEL,
     RULES,
+    RUN,
     SELECTION,
     SOURCE_HELP,
     TABLES,
@@ -40,7 +41,8 @@ SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP)]
 CsvFile = Annotated[Path | None, typer.Option("--csv", metavar="FILE", help="Write the rows to this file.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show labels, groups, counts, time and disk; store nothing.")]
 
-app.add_typer(labelling.app)
+for area in (labelling, experiments, failures):
+    app.add_typer(area.app)
 
 
 def main() -> None:
@@ -59,7 +61,7 @@ def demo(workspace: WorkspaceFolder = DEFAULT_WORKSPACE) -> None:
 
 
 @app.command()
-@taking(SELECTION | TRAINING | TABLES)
+@taking(RUN)
 def run(
     source: SourceName, workspace: WorkspaceFolder = DEFAULT_WORKSPACE, dry_run: DryRun = False, **options: Any
 ) -> None:
@@ -68,7 +70,7 @@ def run(
 
     with open_workspace(workspace) as opened:
         if dry_run:
-            show_plan(opened.plan(source, **parsed(options | {"name": None, "overwrite": None})))
+            show_plan(opened.plan(source, **parsed(options | dict.fromkeys(["name", "overwrite", "pseudo"]))))
         else:
             show_result(opened.run(source, **parsed(options)))
 
@@ -84,17 +86,26 @@ def predict(
     unsure_below: Annotated[
         float | None, typer.Option(metavar="0..1", help="Mark answers under this confidence as unsure.")
     ] = None,
+    precision: Annotated[
+        float | None, typer.Option(metavar="0..1", help="Mark as unsure what it takes to be this often right.")
+    ] = None,
+    submission: Annotated[bool, typer.Option("--submission", help="Write GTSRB's submission format instead.")] = False,
     workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     **options: Any,
 ) -> None:
     """Classify photos with a saved model."""
-    from curbside.cli.output import write_csv
+    from curbside.cli.output import write_csv, write_submission
     from curbside.evaluation.predictions import Answers
     from curbside.storage import check_replaceable
 
     with open_workspace(workspace) as opened:
-        check_replaceable(csv, b"path,label,confidence,error")
-        shards = opened.stream(model, *sources, answers=Answers(top, probabilities, unsure_below), **parsed(options))
+        check_replaceable(csv, b".ppm; " if submission else b"path,label,confidence,error")
+        shards = opened.stream(
+            model, *sources, answers=Answers(top, probabilities, unsure_below, precision), **parsed(options)
+        )
+        if submission:
+            write_submission(shards, csv)
+            return
         rows, failed = write_csv(shards, csv)
         opened.progress.note(
             f"Classified {count(rows - failed, 'group' if options['group'] else 'photo')}."

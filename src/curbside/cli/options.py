@@ -1,13 +1,15 @@
 """The options that commands share. Each is named after the setting that it sets."""
 
 import inspect
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from curbside.settings import Effort, Method
+from curbside.settings import Combine, Crop, Effort, Equalise, InputRange, Method
 
 WorkspaceFolder = Annotated[Path, typer.Option("--workspace", "-w", metavar="DIR", help="The workspace's folder.")]
 SOURCE_HELP = "A photo, a folder, a zip or tar archive, or a table of paths."
@@ -19,8 +21,9 @@ Options = dict[str, Any]
 
 
 def _flag(name: str) -> str:
-    # A preset can turn triage on, so there has to be a way to turn it off.
-    return "--triage/--no-triage" if name == "triage" else f"--{name.replace('_', '-')}"
+    # A preset or an effort can turn these on, so there has to be a way to turn them off.
+    flag = name.replace("_", "-")
+    return f"--{flag}/--no-{flag}" if name in ("triage", "regions", "tta", "refit", "robust") else f"--{flag}"
 
 
 def _panel(title: str, **options: tuple[Any, str | None, str]) -> Options:
@@ -96,20 +99,68 @@ TRAINING = (
         overwrite=(bool, None, "Replace the model of that name."),
     )
     | _panel(
-        "Fine control",
-        triage=(bool, None, "Learn from usable cars only, cropped. On in the cars preset."),
+        "Network",
         method=(Method, None, "Default: chosen from the photos' size and number."),
-        balance=(float, "0..1", "From every photo counting equally to every class. Default: 0.5."),
-        epochs=(int, "N", "For the compact network."),
-        backbone=(str, "NAME|DIR", "A Hugging Face image model."),
+        network=(str, "NAME", "From scratch: compact, linear, mlp, lenet, cnn, vgg, or your own net.py:MyNet."),
+        width=(int, "N", "Of the first layer."),
+        depth=(int, "N", "Blocks or hidden layers."),
+        dropout=(float, "0..1", "Before the last layer."),
+        image_size=(str, "PIXELS", "The input's side. Several, as in 32,48, make an ensemble."),
+        backbone=(str, "NAME|DIR", "A Hugging Face or timm image model."),
+        unfreeze=(str, "N|all", "Fine-tune the backbone's last N blocks, or all of it."),
+        regions=(bool, None, "Let the head read one part of the picture. Default: if the whole does badly."),
         prompt=(str, "TEXT", "Describes a class to the backbone, as in 'a photo of a {} car.'"),
         penalty=(float, "X", "The head's regularisation. Default: chosen on held-out groups."),
-        device=(str, "NAME", "auto, cpu, cuda or mps, for training the compact network."),
+    )
+    | _panel(
+        "Training loop",
+        epochs=(int, "N", "Default: by effort."),
+        batch_size=(int, "N", "Default: up to 256."),
+        learning_rate=(float, "X", "Default: by network."),
+        patience=(int, "EPOCHS", "Stop after this long without a gain on validation."),
+        tensorboard=(bool, None, "Log to the workspace's tensorboard folder."),
+        device=(str, "NAME", "auto, cpu, cuda or mps."),
+    )
+    | _panel(
+        "Preprocessing",
+        triage=(bool, None, "Learn from usable cars only, cropped. On in the cars preset."),
+        crop=(Crop, None, "box learns to find the subject from the table's boxes."),
+        grayscale=(bool, None, "Drop the colours."),
+        equalise=(Equalise, None, "Even out the contrast."),
+        input_range=(InputRange, None, "How a network from scratch gets its pixels."),
+    )
+    | _panel(
+        "Augmentation and balancing",
+        rotation=(str, "RANGE|off", "Degrees, as 10 or -5..20. Default: 12.5."),
+        shift=(str, "RANGE|off", "A share of the side. Default: 0.05."),
+        zoom=(str, "RANGE|off", "A share of the size. Default: 0.12."),
+        shear=(str, "RANGE|off", "Degrees. Default: 5.5."),
+        mirroring=(str, "0..1|off", "The chance, where the mirror map allows it. Default: 0.5."),
+        robust=(bool, None, "Also learn from corrupted photos: fog, noise, blur and more."),
+        balance=(float, "0..1", "From every photo counting equally to every class. Default: 0.5."),
+        per_cell=(int, "N", "Bring every class, or cell of --balance-by, to N training samples."),
+        balance_by=(list[str], "FIELD", "A field of the cells. May be repeated."),
+    )
+    | _panel(
+        "Ensembles",
+        members=(int, "N", "Networks, each with another seed."),
+        combine=(Combine, None, "Default: mean."),
+        tta=(bool, None, "See each photo in several framings when predicting."),
+        refit=(bool, None, "Learn from the validation photos too, once they have served."),
+        per_view=(bool, None, "A network for each of triage's views."),
+        pseudo=(str, "SOURCE", "Unlabelled photos to label with the model, and then learn from."),
+        pseudo_above=(float, "0..1", "The least confidence for that. Default: 0.9."),
     )
 )
 
 
+RUN = SELECTION | TRAINING | TABLES
+NAMING = {name: TRAINING[name] for name in ("name", "overwrite")}
 SUGGESTING = {name: TRAINING[name] for name in ("preset", "backbone", "prompt")}
+
+
+def without(options: Options, *names: str) -> Options:
+    return {name: kind for name, kind in options.items() if name not in names}
 
 
 def taking(options: Options) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -127,11 +178,19 @@ def taking(options: Options) -> Callable[[Callable[..., None]], Callable[..., No
     return extend
 
 
+def typed(text: str) -> Any:
+    """A number, a truth value or a list of numbers where the text spells one."""
+    with suppress(ValueError):
+        values = json.loads(f"[{text.lower()}]")
+        return values[0] if len(values) == 1 else values
+    return text
+
+
 def parsed(options: Options) -> Options:
     """The options that were given, as the Python API takes them."""
     given = {name: value for name, value in options.items() if value not in (None, [], ())}
-    if given.get("folds", "").isdigit():
-        given["folds"] = int(given["folds"])
+    for name in given.keys() & {"folds", "image_size", "unfreeze", "mirroring"}:
+        given[name] = typed(given[name])
     if "shares" in given:
         try:
             given["shares"] = [float(share) for share in given["shares"].replace(",", "/").split("/")]

@@ -3,17 +3,21 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
 
 import polars as pl
 from typer import echo
 
 from curbside.ingest.source import USED
 from curbside.progress import count, duration
-from curbside.results import Added, Plan, Result, Status, Triaged
+from curbside.results import Added, Comparison, Plan, Previewed, Result, Status, Triaged
 from curbside.storage import for_spreadsheets, staged
+
+if TYPE_CHECKING:
+    from curbside.evaluation.findings import Finding
 
 _CLASSES_LISTED = 50
 
@@ -71,15 +75,57 @@ def show_triage(triaged: Triaged, csv: Path | None) -> None:
     echo(f"Table:   {_short(csv or triaged.csv)}\nGallery: {_short(triaged.gallery)}")
 
 
+def show_report(
+    report: Path, summary: str = "", table: Sequence[Sequence[str]] = (), findings: Sequence["Finding"] = ()
+) -> None:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        echo("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]))
+    for finding in findings:
+        echo(f"{finding.title}. {finding.text}")
+    echo(f"{summary}\nReport: {_short(report)}".lstrip())
+
+
+def show_preview(previewed: Previewed) -> None:
+    cells = previewed.cells
+    show_report(
+        previewed.report,
+        table=() if cells is None else [cells.columns, *cells.head(_CLASSES_LISTED).cast(pl.String).rows()],
+    )
+
+
+def show_comparison(comparison: Comparison) -> None:
+    from curbside.report.experiments import comparison_rows
+
+    cases = [f"{name}: {scores.accuracy}" for name, scores in comparison.cases.items()]
+    show_report(comparison.report, "\n".join([*cases, comparison.summary]), comparison_rows(comparison.table))
+
+
 def write_csv(shards: Iterable[pl.DataFrame], file: Path | None) -> tuple[int, int]:
-    """Write CSV to the file, which appears only when whole, or to stdout. Returns the rows, and those that failed."""
+    """Returns the rows, and those that failed."""
     rows = failed = 0
-    with ExitStack() as stack:
-        stream = stack.enter_context(stack.enter_context(staged(file)).open("wb")) if file else sys.stdout.buffer
+    with _output(file) as stream:
         for shard in shards:
             stream.write(for_spreadsheets(shard).write_csv(include_header=not rows, float_precision=6).encode())
             rows, failed = rows + len(shard), failed + (shard["error"].count() if "error" in shard.columns else 0)
     return rows, failed
+
+
+def write_submission(shards: Iterable[pl.DataFrame], file: Path | None) -> None:
+    from curbside.ingest.gtsrb import submission_lines
+
+    with _output(file) as stream:
+        stream.writelines(map(str.encode, submission_lines(shards)))
+
+
+@contextmanager
+def _output(file: Path | None) -> Iterator[BinaryIO]:
+    """The file, which appears only when it is whole, or stdout."""
+    if file is None:
+        yield sys.stdout.buffer
+        return
+    with staged(file) as draft, draft.open("wb") as stream:
+        yield stream
 
 
 def _show_files(files: pl.DataFrame) -> None:

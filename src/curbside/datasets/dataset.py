@@ -1,16 +1,20 @@
 """A frozen choice of photos, labels and split."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from curbside.datasets.balancing import Plan, balancing_plan
 from curbside.ingest.source import USED
 from curbside.progress import count
+from curbside.settings import Settings
 from curbside.storage import fingerprint, relative_to, resolved_from, staged
+
+_MOST_VALIDATED = 20_000
 
 
 @dataclass(frozen=True)
@@ -20,9 +24,24 @@ class Dataset:
     label: str  # the field, or "folder"
     grouping: str
     notes: list[str]
+    plan: Plan | None = None
 
     def photos(self, *splits: str) -> pl.DataFrame:
         return self.files.filter(USED, pl.col("split").is_in(splits) if splits else True)
+
+    def planned(self, settings: Settings) -> "Dataset":
+        """With the balancing plan that the settings ask for, if any."""
+        return replace(self, plan=balancing_plan(self.photos("train"), self.label, self.classes, settings))
+
+    def samples(self) -> pl.DataFrame:
+        """What training sees: the training photos as the plan has them, and the validation photos as they are."""
+        if self.plan is None:
+            return self.photos("train", "validation")
+        return pl.concat([self.plan.applied(self.photos("train")), self.photos("validation")], how="diagonal")
+
+    def validation(self) -> pl.DataFrame:
+        """The validation photos that a model keeps its answers for, in their order."""
+        return self.photos("validation").sort("content", "label").head(_MOST_VALIDATED)
 
     def targets(self, photos: pl.DataFrame) -> np.ndarray:
         return photos["label"].replace_strict(self.classes, range(len(self.classes)), return_dtype=pl.Int64).to_numpy()
@@ -38,7 +57,8 @@ class Dataset:
 
     @cached_property
     def id(self) -> str:
-        return fingerprint(self.files.select("path", "status", "content", "label", "split", "unit", "fold").write_csv())
+        used = self.photos().select("content", "label", "split", "unit", "fold")
+        return fingerprint(used.write_csv(), len(self.files))
 
     def save(self, workspace: Path) -> None:
         facts = {
@@ -51,6 +71,10 @@ class Dataset:
         files = self.files.drop("signature").with_columns(relative_to(workspace, pl.col("path")))
         with staged(_file(workspace, self.id)) as draft:
             files.write_parquet(draft, metadata={"curbside": json.dumps(facts)})
+        if plan := self.plan:
+            name = fingerprint(plan.cells.rows(), plan.spans)
+            with staged(workspace / "datasets" / "plans" / f"{self.id}-{name}.parquet") as draft:
+                plan.samples.write_parquet(draft, metadata={"curbside": json.dumps({"format": 1, "spans": plan.spans})})
 
     @classmethod
     def load(cls, workspace: Path, id: str) -> "Dataset | None":

@@ -5,6 +5,7 @@ import re
 
 import polars as pl
 
+from curbside.datasets.derived import derived, is_formula
 from curbside.errors import DatasetError, SettingsError
 from curbside.ingest.source import FIELD, USED, field_column, field_names, left_out
 from curbside.names import bare, folded, match_field, match_names, natural_order
@@ -23,15 +24,18 @@ def label_field(files: pl.DataFrame, chosen: str | None) -> str:
     fields = field_names(files)
     if chosen is None:
         return next((name for name in fields if bare(name) in _LABEL_NAMES), FROM_FOLDERS)
-    if chosen == FROM_FOLDERS:
-        return FROM_FOLDERS
+    if chosen == FROM_FOLDERS or (is_formula(chosen) and chosen not in fields):
+        return chosen
     return field_column(files, chosen, "--label").removeprefix(FIELD)
 
 
 def with_labels(files: pl.DataFrame, field: str) -> tuple[pl.DataFrame, list[str]]:
     """Add `label`. Spellings that differ only in case or spacing become the commonest of them."""
     from_folders = field == FROM_FOLDERS and FIELD + field not in files.columns
-    files = files.with_columns(label=pl.col("class_folder" if from_folders else FIELD + field).str.strip_chars())
+    column = "class_folder" if from_folders else FIELD + field
+    files = files.with_columns(
+        label=pl.col(column).str.strip_chars() if column in files.columns else derived(files, field)
+    )
     missing = "not in a class folder" if from_folders else f"no value for {field}"
     files = left_out(files, pl.col("label").is_null(), pl.col("reason").fill_null(missing))
     spellings = files.filter(USED)["label"].value_counts().sort("count", "label", descending=[True, False])["label"]
@@ -46,6 +50,8 @@ def with_known_labels(files: pl.DataFrame, field: str, chosen: str | None, class
     """Label photos that are to be scored, which may lack the training set's field and spell its classes otherwise."""
     if chosen is None and field == FROM_FOLDERS:
         field = label_field(files, None)
+    elif is_formula(chosen or field) and field_names(files):
+        field = chosen or field
     elif (own := match_field(chosen or field, field_names(files))) or chosen:
         field = own or label_field(files, chosen)
     else:
@@ -65,13 +71,17 @@ def describe(field: str) -> str:
     return "folder names" if field == FROM_FOLDERS else f"the field {field!r}"
 
 
+def parts_of(condition: str) -> tuple[str, ...]:
+    """Its field, sign and value."""
+    if not (parts := re.fullmatch(r"\s*(.+?)\s*(!=|>=|<=|==?|>|<)\s*(.*?)\s*", condition)):
+        raise SettingsError(f"--where {condition!r} is not like 'light=day', 'view!=rear,front' or 'year>=2015'.")
+    return parts.groups()
+
+
 def filtered(files: pl.DataFrame, settings: Settings, lenient: bool = False) -> pl.DataFrame:
     """Leave out photos that fail a condition. With `lenient`, one on a field that they lack is passed over."""
     for condition in settings.where:
-        parts = re.fullmatch(r"\s*(.+?)\s*(!=|>=|<=|==?|>|<)\s*(.*?)\s*", condition)
-        if not parts:
-            raise SettingsError(f"--where {condition!r} is not like 'light=day', 'view!=rear,front' or 'year>=2015'.")
-        name, sign, value = parts.groups()
+        name, sign, value = parts_of(condition)
         if lenient and match_field(name, field_names(files)) is None:
             continue
         values = files[field_column(files, name, "--where")]

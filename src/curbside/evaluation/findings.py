@@ -1,8 +1,9 @@
 """What a careful reader would conclude from a dataset and its scores, in plain words."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
 from curbside.datasets import groups, split
@@ -10,6 +11,8 @@ from curbside.datasets.build import UNLEARNED_CLASS
 from curbside.datasets.dataset import Dataset
 from curbside.evaluation.scoring import LEARNED, Evaluation
 from curbside.ingest.source import USED
+from curbside.metrics import share_of
+from curbside.models.model import Model
 from curbside.progress import count, some
 from curbside.settings import Settings
 from curbside.training.result import Point
@@ -31,7 +34,8 @@ def conflicting_copies(dataset: Dataset, settings: Settings) -> pl.DataFrame:
         pl.col("reason").ne_missing(groups.PLACEHOLDER),
     )
     partners = [
-        min(own, other) if other >= 0 else own for own, other in enumerate(settings.mirrored_classes(dataset.classes))
+        min(own, other) if other >= 0 else own
+        for own, other in enumerate(replace(settings, mirroring=0.5).mirrored_classes(dataset.classes))
     ]
     either_way = pl.col("label").replace_strict(dataset.classes, partners, return_dtype=pl.Int64)
     conflict = (either_way.n_unique().over("picture") > 1) | (pl.col("label").n_unique().over("content") > 1)
@@ -124,6 +128,14 @@ def triage_findings(dataset: Dataset, usable: Evaluation | None) -> Iterator[Fin
             f"{count(accuracy.n, 'scored photo')} that triage finds usable.",
             False,
         )
+
+
+def parent_findings(model: Model, evaluation: Evaluation) -> Iterator[Finding]:
+    if model.parents:
+        parents, name = np.array(model.parents), model.label.partition(":")[0].strip()
+        right = parents[evaluation.probabilities.argmax(1)] == parents[evaluation.targets]
+        accuracy = share_of(right, evaluation.photos["unit"].to_numpy())
+        yield Finding(f"The {name} alone", f"It is right on {accuracy}.", False)
 
 
 def score_findings(

@@ -1,17 +1,35 @@
 """Everything that a report tells, gathered in one place."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from curbside.datasets.dataset import Dataset
-from curbside.evaluation.findings import Finding, data_findings, score_findings, triage_findings
+from curbside.evaluation.confidence import threshold_of
+from curbside.evaluation.findings import Finding, data_findings, parent_findings, score_findings, triage_findings
 from curbside.evaluation.scoring import Evaluation, cross_validate, evaluate_test, evaluation_of
+from curbside.evaluation.slices import Slice, shortcut_findings, slice_findings, slices_of
+from curbside.features.cache import answer_of
+from curbside.images.decode import WHOLE
+from curbside.metrics import Score, share_of
 from curbside.models.model import Locator, Model
 from curbside.progress import Progress
 from curbside.settings import Settings
-from curbside.training.result import Trained
+from curbside.training.result import Trained, Work
 from curbside.training.train import train_model
+
+_PRECISIONS = (0.9, 0.95, 0.99, 0.999)
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """For a wanted precision, and what it gives on the test set."""
+
+    precision: float
+    threshold: float | None
+    answered: float
+    right: float
 
 
 @dataclass(frozen=True)
@@ -22,6 +40,7 @@ class Outcome:
     test: Evaluation  # the test set, or the pooled folds where there is none
     folds: Evaluation | None = None
     trained: Trained | None = None  # None when a saved model is scored
+    by_members: Sequence[Score] = ()
 
     @property
     def cross_validated(self) -> bool:
@@ -30,9 +49,27 @@ class Outcome:
     @cached_property
     def usable(self) -> Evaluation | None:
         """The score on those of the photos that triage finds usable."""
-        if not self.model.locator or not (kept := self.test.photos["usable"]).any():
+        if not self.model.triages or not (kept := self.test.photos["usable"]).any():
             return None
         return evaluation_of(self.test.photos.filter(kept), self.test.probabilities[kept.to_numpy()], self.dataset)
+
+    @cached_property
+    def slices(self) -> list[Slice]:
+        return slices_of(self.test)
+
+    @cached_property
+    def thresholds(self) -> list[Threshold]:
+        if not self.model.held_out or self.cross_validated:
+            return []
+        confidence, right = self.test.probabilities.max(1), self.test.probabilities.argmax(1) == self.test.targets
+        found = []
+        for precision in _PRECISIONS:
+            threshold = threshold_of(self.model, precision)
+            kept = confidence >= (2 if threshold is None else threshold)
+            found.append(
+                Threshold(precision, threshold, float(kept.mean()), float(right[kept].sum() / max(kept.sum(), 1)))
+            )
+        return found
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -40,16 +77,33 @@ class Outcome:
         found = [
             *data_findings(self.dataset, self.settings),
             *triage_findings(self.dataset, self.usable),
+            *shortcut_findings(self.dataset, self.model.display_names),
+            *slice_findings(self.slices, self.test.scores.accuracy),
+            *parent_findings(self.model, self.test),
             *score_findings(self.dataset, self.test, self.model.display_names, curve),
         ]
         return sorted(found, key=lambda finding: not finding.serious)
 
 
-def train_and_score(
-    dataset: Dataset, locator: Locator | None, settings: Settings, cache: Path, progress: Progress
-) -> Outcome:
-    folds = cross_validate(dataset, settings, cache, progress) if settings.folds else None
-    model, trained = train_model(dataset, settings, cache, progress)
-    model = replace(model, locator=locator)
-    test = folds if folds and dataset.photos("test").is_empty() else evaluate_test(model, dataset, cache, progress)
-    return Outcome(model, dataset, settings, test, folds, trained)
+def train_and_score(work: Work, locator: Locator | None) -> Outcome:
+    folds = cross_validate(work, locator) if work.settings.folds else None
+    model, trained = train_model(work, locator)
+    dataset = work.dataset.planned(work.settings)
+    test = (
+        folds
+        if folds and dataset.photos("test").is_empty()
+        else evaluate_test(model, dataset, work.cache, work.progress)
+    )
+    return Outcome(
+        model, dataset, work.settings, test, folds, trained, member_curve(model, test, work.cache, work.progress)
+    )
+
+
+def member_curve(model: Model, test: Evaluation, cache: Path, progress: Progress) -> list[Score]:
+    """Test accuracy with the first network, the first two, and so on."""
+    starts = [at for at, member in enumerate(model.members) if tuple(member.box) == WHOLE]
+    if len(starts) < 2 or any(member.view for member in model.members) or test.photos["fold"].is_not_null().any():
+        return []
+    smaller = (replace(model, members=model.members[:end]) for end in [*starts[1:], len(model.members)])
+    guesses = (answer_of(own, test.photos, cache, progress).probabilities.argmax(1) for own in smaller)
+    return [share_of(own == test.targets, test.photos["unit"].to_numpy()) for own in guesses]

@@ -1,36 +1,52 @@
 """A model's answers for a source, as a stream of small tables."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import polars as pl
 
 from curbside.errors import SettingsError
+from curbside.evaluation.confidence import threshold_of
+from curbside.features.cache import crops_of
 from curbside.images.decode import WHOLE, Box
-from curbside.images.framing import Picture
+from curbside.images.framing import Picture, frame_shard, inside
 from curbside.ingest.folders import folder_of
 from curbside.ingest.source import USED, complete, field_column
 from curbside.metrics import ranked
 from curbside.models.model import Model
 from curbside.progress import Progress
 from curbside.shards import in_threads
-from curbside.triage.network import Reading, with_crops
+from curbside.triage.network import with_location
 
 
 @dataclass(frozen=True)
 class Answers:
-    """Which columns follow `path,label,confidence,error,name`."""
+    """Which columns follow `path,label,confidence,error,name,unsure`."""
 
     top: int = 1
     probabilities: bool = False
     unsure_below: float | None = None
+    precision: float | None = None
 
     def __post_init__(self) -> None:
         if self.top < 1:
             raise SettingsError("--top is at least 1.")
         if self.unsure_below is not None and not 0 <= self.unsure_below <= 1:
             raise SettingsError("--unsure-below is a confidence from 0 to 1, such as 0.8.")
+        if self.precision is not None and (not 0 < self.precision < 1 or self.unsure_below is not None):
+            raise SettingsError("--precision is a share such as 0.99, and takes the place of --unsure-below.")
+
+    def for_model(self, model: Model) -> "Answers":
+        """With a wanted precision turned into that model's threshold."""
+        if self.precision is None:
+            return self
+        if (threshold := threshold_of(model, self.precision)) is None:
+            raise SettingsError(
+                f"The model's validation photos can't show a precision of {self.precision:g}. Ask for less."
+            )
+        return replace(self, unsure_below=threshold, precision=None)
 
 
 def predictions(
@@ -42,7 +58,11 @@ def predictions(
 ) -> Iterator[pl.DataFrame]:
     """Rows for each source's files, or its pictures. Those are named by their number."""
     listed = [(_photos_in(source, group), source if isinstance(source, list) else None) for source in sources]
-    size, total, done = model.network.shard_size, sum(len(photos) for photos, _ in listed), 0
+    size, total, done = (
+        min(member.network.shard_size for member in model.members),
+        sum(len(photos) for photos, _ in listed),
+        0,
+    )
     shards = (
         (photos[start : start + size], pixels and pixels[start : start + size])
         for photos, pixels in listed
@@ -51,13 +71,13 @@ def predictions(
 
     def answered() -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
         nonlocal done
-        for photos, probabilities in in_threads(lambda shard: _answer(model, *shard), shards):
+        for photos, probabilities in in_threads(lambda shard: answer_shard(model, *shard), shards):
             done += len(photos)
             progress.advance("Predicting", done, total)
             yield photos, probabilities
 
     for photos, probabilities in [_pooled(list(answered()))] if group else answered():
-        yield _table(model, photos, probabilities, answers)
+        yield answers_table(model, photos, probabilities, answers)
 
 
 def _photos_in(source: pl.DataFrame | list[np.ndarray], group: str | None) -> pl.DataFrame:
@@ -69,16 +89,31 @@ def _photos_in(source: pl.DataFrame | list[np.ndarray], group: str | None) -> pl
     return files.filter(pl.col("status") != "skipped").select(**columns)
 
 
-def _answer(model: Model, photos: pl.DataFrame, pixels: list[np.ndarray] | None) -> tuple[pl.DataFrame, np.ndarray]:
+def answer_shard(
+    model: Model, photos: pl.DataFrame, pixels: Sequence[Picture] | None
+) -> tuple[pl.DataFrame, np.ndarray]:
+    """The photos with their `error`, `unfamiliar` and what the locator finds, and their probabilities."""
     pictures: Sequence[Picture] = pixels or photos["path"].to_list()
-    boxes: Sequence[Box] = [WHOLE] * len(photos)
     if model.locator:
-        outputs, _ = model.locator.network.run_shard(list(zip(pictures, boxes, strict=True)))
-        photos = with_crops(photos, Reading.of(outputs, model.locator.refits).verdicts())
-        boxes = photos["crop"].to_list()
-    outputs, errors = model.network.run_shard(list(zip(pictures, boxes, strict=True)))
-    photos = photos.with_columns(photos["error"].fill_null(pl.Series(errors, dtype=pl.String)))
-    return photos, model.probabilities(outputs)
+        outputs, _ = model.locator.network.run_shard([(picture, WHOLE) for picture in pictures])
+        photos = with_location(photos, outputs, model.locator)
+    crops = crops_of(photos)
+    failures: list[list[str | None]] = []
+
+    @cache
+    def frames(side: int, detail: float, part: Box) -> np.ndarray:
+        framed, errors = frame_shard(
+            [(own, inside(crop, part)) for own, crop in zip(pictures, crops, strict=True)], side, detail
+        )
+        failures.append(errors)
+        return framed
+
+    views = photos["view"].to_list() if model.triages else None
+    answer = model.answer(lambda network, part: network.run(frames(network.side, network.detail, part)), views)
+    errors = photos["error"].fill_null(pl.Series(failures[0], dtype=pl.String))
+    return pl.DataFrame(
+        [*photos.drop("error"), errors, pl.Series("unfamiliar", model.unlike_training(answer))]
+    ), answer.probabilities
 
 
 def _pooled(shards: list[tuple[pl.DataFrame, np.ndarray]]) -> tuple[pl.DataFrame, np.ndarray]:
@@ -88,11 +123,11 @@ def _pooled(shards: list[tuple[pl.DataFrame, np.ndarray]]) -> tuple[pl.DataFrame
     rank = read.cast(pl.Int8) + (read & (pl.col("usable") if "usable" in photos.columns else True))
     photos = photos.with_row_index().with_columns(key=pl.coalesce("group", "path"))
     voters = photos.filter(rank == rank.max().over("key")).group_by("key", maintain_order=True)
-    groups = voters.agg(pl.exclude("index").first(), "index", photos=pl.len())
+    groups = voters.agg(pl.exclude("index", "unfamiliar").first(), pl.col("unfamiliar").all(), "index", photos=pl.len())
     return groups, np.stack([probabilities[rows].mean(0) for rows in groups["index"].to_list()])
 
 
-def _table(model: Model, photos: pl.DataFrame, probabilities: np.ndarray, answers: Answers) -> pl.DataFrame:
+def answers_table(model: Model, photos: pl.DataFrame, probabilities: np.ndarray, answers: Answers) -> pl.DataFrame:
     order = ranked(probabilities, answers.top)
     confidences = np.take_along_axis(probabilities, order, 1)
     classes = pl.Series(model.classes)
@@ -103,11 +138,15 @@ def _table(model: Model, photos: pl.DataFrame, probabilities: np.ndarray, answer
         "error": photos["error"],
         "name": pl.Series(model.display_names)[order[:, 0]],
     }
+    unsure = photos["unfamiliar"].to_numpy() | (confidences[:, 0] < (answers.unsure_below or 0))
+    columns["unsure"] = pl.Series(["no", "yes"])[unsure.astype(int)]
     columns |= {name: photos[name] for name in ("group", "photos") if name in photos.columns}
-    if model.locator:
+    if model.parents:
+        parents = np.array(model.parents)
+        together = (probabilities * (parents == parents[order[:, :1]])).sum(1)
+        columns |= {"parent": pl.Series(parents[order[:, 0]]), "parent_confidence": together}
+    if model.triages:
         columns |= {"usable": pl.Series(["no", "yes"])[photos["usable"].cast(pl.UInt8)], "reason": photos["why"]}
-    if answers.unsure_below is not None:
-        columns["unsure"] = pl.Series(["no", "yes"])[(confidences[:, 0] < answers.unsure_below).astype(int)]
     for rank in range(1, order.shape[1]):
         columns |= {f"label_{rank + 1}": classes[order[:, rank]], f"confidence_{rank + 1}": confidences[:, rank]}
     if answers.probabilities:

@@ -11,15 +11,16 @@ from curbside.datasets import groups, labels
 from curbside.datasets.dataset import Dataset
 from curbside.datasets.split import fold_split
 from curbside.errors import DatasetError
-from curbside.features.cache import crops_of, outputs_of
+from curbside.features.cache import answer_of
 from curbside.images.likeness import marks, recognised
 from curbside.images.signature import stack
 from curbside.ingest.copies import with_copies
 from curbside.ingest.source import USED, complete, left_out
 from curbside.metrics import Scores, score
-from curbside.models.model import Model
+from curbside.models.model import Answer, Locator, Model
 from curbside.progress import Progress, count, some
 from curbside.settings import Settings
+from curbside.training.result import Work
 from curbside.training.train import train_model
 from curbside.triage.gate import REMOVED, located
 
@@ -41,17 +42,20 @@ def evaluation_of(photos: pl.DataFrame, probabilities: np.ndarray, dataset: Data
 
 
 def evaluate_test(model: Model, dataset: Dataset, cache: Path, progress: Progress) -> Evaluation:
-    photos = dataset.photos("test")
-    photos = located(photos, model.locator, cache, progress) if model.locator else photos
-    return evaluation_of(photos, _probabilities(model, photos, cache, progress), dataset)
+    photos, answer = answered(model, dataset.photos("test"), cache, progress)
+    return evaluation_of(photos, answer.probabilities, dataset)
 
 
-def _probabilities(model: Model, photos: pl.DataFrame, cache: Path, progress: Progress) -> np.ndarray:
-    return model.probabilities(outputs_of(photos, model.network, cache, progress, crops_of(photos)))
+def answered(model: Model, photos: pl.DataFrame, cache: Path, progress: Progress) -> tuple[pl.DataFrame, Answer]:
+    """The photos as the model's locator finds them, marked where they are `unfamiliar`, and its answer."""
+    photos = located(photos, model.locator, cache, progress)
+    answer = answer_of(model, photos, cache, progress)
+    return photos.with_columns(unfamiliar=pl.Series(model.unlike_training(answer))), answer
 
 
-def cross_validate(dataset: Dataset, settings: Settings, cache: Path, progress: Progress) -> Evaluation:
+def cross_validate(work: Work, locator: Locator | None) -> Evaluation:
     """Score each fold with a model that never saw it, and pool the answers."""
+    dataset, settings, cache, progress = work.dataset, work.settings, work.cache, work.progress
     # What triage kept from training is scored in its fold all the same, as a test photo would be.
     removed = pl.col("reason").str.starts_with(REMOVED).fill_null(False)
     whole = dataset.files.filter(USED | removed).with_columns(
@@ -65,27 +69,22 @@ def cross_validate(dataset: Dataset, settings: Settings, cache: Path, progress: 
         photos = left_out(photos, removed & (pl.col("split") != "test"), REMOVED)
         learned = set(photos.filter(USED, split="train")["label"])
         part = replace(dataset, files=photos, classes=[name for name in dataset.classes if name in learned])
-        model, _ = train_model(part, settings, cache, progress)
-        scored.append(part.photos("test"))
+        model, _ = train_model(replace(work, dataset=part), locator)
+        held, answer = answered(model, part.photos("test"), cache, progress)
+        scored.append(held)
         # A class that only this fold has gets no probability, and so counts as wrong, as it would in use.
         answers.append(np.zeros((len(scored[-1]), len(dataset.classes)), np.float32))
-        answers[-1][:, np.isin(dataset.classes, part.classes)] = _probabilities(model, scored[-1], cache, progress)
+        answers[-1][:, np.isin(dataset.classes, part.classes)] = answer.probabilities
     return evaluation_of(pl.concat(scored), np.concatenate(answers), dataset)
 
 
-def own_test_photos(
-    folder: Path, model: Model, workspaces: list[Path], scan: Callable[[pl.DataFrame], pl.DataFrame]
-) -> Dataset:
+def own_test_photos(folder: Path, dataset: Dataset, scan: Callable[[pl.DataFrame], pl.DataFrame]) -> Dataset:
     """The model's dataset, less the test photos that have changed or gone since."""
-    dataset = next(filter(None, (Dataset.load(workspace, model.about["dataset"]) for workspace in workspaces)), None)
-    if dataset is None or dataset.photos("test").is_empty():
-        cause = (
-            "isn't in the workspace that trained it"
-            if dataset is None
-            else "was cross-validated, and has no test split"
-        )
-        raise DatasetError(f"{folder} {cause}. Give labelled photos to score it on.")
-    now = scan(complete(dataset.photos("test").select("path"))).select("path", now="content").unique("path")
+    if dataset.photos("test").is_empty():
+        raise DatasetError(f"{folder} was cross-validated, and has no test split. Give labelled photos to score it on.")
+    now = (
+        scan(complete(dataset.photos("test").select("path"))).select("path", "signature", now="content").unique("path")
+    )
     files = dataset.files.join(now, on="path", how="left", maintain_order="left")
     files = left_out(
         files,

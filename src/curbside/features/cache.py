@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from curbside.errors import DatasetError
-from curbside.images.decode import WHOLE, Box
-from curbside.images.framing import frame_shard
+from curbside.images.decode import MIRRORED, WHOLE, Box
+from curbside.images.framing import frame_shard, inside
+from curbside.models.model import Answer, Model
 from curbside.models.runtime import Network
 from curbside.progress import Progress
 from curbside.shards import in_parallel, shard_size, sliced
@@ -20,17 +21,40 @@ Pictures = list[tuple[str, Box]]
 Pass = Callable[[Pictures], Iterable[tuple[np.ndarray, list[str | None]]]]
 
 _SECONDS_AT_RISK = 5  # the most work that a crash loses
-_SHARD_BYTES = 2**25
+_SHARD_BYTES = 2**27
+_WORTH_MAPPING = 2**22
+
+
+class Rows:
+    """Rows that stay in their memory-mapped shards, so that there may be more of them than fit in memory."""
+
+    def __init__(self, shards: list[np.ndarray], shard_of: np.ndarray, place: np.ndarray) -> None:
+        self._shards, self._shard_of, self._place = shards, shard_of, place
+
+    def __len__(self) -> int:
+        return len(self._place)
+
+    def __getitem__(self, chosen: np.ndarray | slice) -> np.ndarray:
+        shard_of, place = self._shard_of[chosen], self._place[chosen]
+        rows = np.empty((len(place), *self._shards[0].shape[1:]), self._shards[0].dtype)
+        order = np.argsort(shard_of, kind="stable")
+        for own in np.split(order, np.flatnonzero(np.diff(shard_of[order])) + 1) if len(order) else []:
+            rows[own] = self._shards[shard_of[own[0]]][place[own]]
+        return rows
 
 
 def crops_of(photos: pl.DataFrame) -> list[Box]:
-    """What a model is shown of each photo: its `crop`, if triage gave it one, or all of it."""
-    return list(map(tuple, photos["crop"].to_list())) if "crop" in photos.columns else [WHOLE] * len(photos)
+    """What a model is shown of each photo: its `crop` or all of it, mirrored and warped if a balancing plan says so."""
+    crops = list(map(tuple, photos["crop"].to_list())) if "crop" in photos.columns else [WHOLE] * len(photos)
+    if "warp" not in photos.columns:
+        return list(crops)
+    return [
+        (*(inside(crop, MIRRORED) if mirrored else crop), *(warp or ()))
+        for crop, (mirrored, warp) in zip(crops, photos.select("mirrored", "warp").iter_rows(), strict=True)
+    ]
 
 
-def frames_of(
-    photos: pl.DataFrame, side: int, cache: Path, progress: Progress, boxes: list[Box] | None = None
-) -> np.ndarray:
+def frames_of(photos: pl.DataFrame, side: int, cache: Path, progress: Progress, boxes: list[Box] | None = None) -> Rows:
     """uint8 [photo, side, side, 3]"""
 
     def decode_all(pictures: Pictures) -> Iterable[tuple[np.ndarray, list[str | None]]]:
@@ -39,12 +63,26 @@ def frames_of(
     return _cached(photos, boxes, cache / f"frames-{side}", decode_all, partial(progress.advance, "Resizing"))
 
 
+def output_rows(
+    photos: pl.DataFrame, network: Network, cache: Path, progress: Progress, boxes: list[Box] | None = None
+) -> Rows:
+    """What the network gives for each photo, or for a box in each."""
+    advance = partial(progress.advance, "Running the network")
+    return _cached(photos, boxes, _outputs_folder(network, cache), network.stream, advance)
+
+
 def outputs_of(
     photos: pl.DataFrame, network: Network, cache: Path, progress: Progress, boxes: list[Box] | None = None
 ) -> np.ndarray:
-    """What the network gives for each photo, or for a box in each."""
-    return _cached(
-        photos, boxes, _outputs_folder(network, cache), network.stream, partial(progress.advance, "Running the network")
+    return output_rows(photos, network, cache, progress, boxes)[:]
+
+
+def answer_of(model: Model, photos: pl.DataFrame, cache: Path, progress: Progress) -> Answer:
+    """For photos that have the `crop` and `view` that the model's locator gives them, if it has one."""
+    crops = crops_of(photos)
+    return model.answer(
+        lambda network, part: outputs_of(photos, network, cache, progress, [inside(crop, part) for crop in crops]),
+        photos["view"].to_list() if "view" in photos.columns else None,
     )
 
 
@@ -64,7 +102,7 @@ def _outputs_folder(network: Network, cache: Path) -> Path:
 
 def _cached(
     photos: pl.DataFrame, boxes: list[Box] | None, folder: Path, compute: Pass, advance: Callable[[int, int], None]
-) -> np.ndarray:
+) -> Rows:
     boxes = boxes or [WHOLE] * len(photos)
     keys = np.array(
         [
@@ -80,25 +118,29 @@ def _cached(
     if len(missing):
         paths = photos["path"].to_list()
         _fill(folder, keys[missing], [(paths[at], boxes[at]) for at in missing], compute, advance)
-    rows = None
+    shards: list[np.ndarray] = []
+    shard_of, place = np.zeros((2, len(wanted)), np.int64)
     for shard in _shards(folder):
-        if rows is None:
-            rows = np.empty((len(keys), *shard["row"].shape[1:]), shard["row"].dtype)
         places = np.searchsorted(wanted, shard["key"]).clip(max=len(wanted) - 1)
-        found = wanted[places] == shard["key"]
-        rows[first[places[found]]] = shard["row"][found]
-    assert rows is not None
-    repeats = np.flatnonzero(first[inverse] != np.arange(len(keys)))
-    rows[repeats] = rows[first[inverse[repeats]]]
-    return rows
+        if len(found := np.flatnonzero(wanted[places] == shard["key"])):
+            shard_of[places[found]], place[places[found]] = len(shards), found
+            shards.append(shard["row"])
+    return Rows(shards, shard_of[inverse], place[inverse])
 
 
 def _shards(folder: Path) -> Iterable[np.ndarray]:
     for file in sorted(folder.glob("*.npy")):
         try:
-            yield np.load(file, mmap_mode="r")
+            yield _mapped(file)
         except (ValueError, EOFError):
             file.unlink()  # cut short by a power failure; its rows are computed again
+
+
+def _mapped(file: Path) -> np.ndarray:
+    """A small shard is read instead, since each mapped one keeps a file open."""
+    if file.stat().st_size < _WORTH_MAPPING:
+        return np.asarray(np.load(file))
+    return np.asarray(np.load(file, mmap_mode="r"))
 
 
 def _fill(

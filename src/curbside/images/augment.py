@@ -1,65 +1,52 @@
-"""What the compact network sees of a frame, plain or augmented. Everything works on whole batches."""
+"""What a network sees of a frame in training. Everything works on whole batches."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-_CENTRE_SPACING = 0.6  # samples are this much closer at the centre, where digits and pictograms are
+from curbside.images.corruptions import corrupted_at_random
+from curbside.images.preprocess import Preprocessor
+from curbside.images.warp import DRAWS, warps
+from curbside.settings import Settings
 
-
-def look(frames: Tensor, transforms: Tensor, side: int) -> Tensor:
-    """Sample float frames through an affine transform each, finely at the centre and coarsely at the edges."""
-    steps = _steps(side, frames.device)
-    points = torch.stack(torch.broadcast_tensors(steps, steps[:, None], steps.new_ones(())), -1).view(-1, 3)
-    edge = 1 - 1 / frames.shape[-1]  # clamping repeats the border on every device; Apple's lacks that mode
-    grid = (points @ transforms.transpose(1, 2)).clamp_(-edge, edge).view(-1, side, side, 2)
-    return functional.grid_sample(frames, grid, align_corners=False)
-
-
-def standardise(pixels: Tensor) -> Tensor:
-    """Lift the shadows, then scale by the centre's mean and spread, so that sky behind a sign can't dim it."""
-    lifted = (pixels + 2).sqrt()
-    margin = pixels.shape[-1] // 6
-    centre = lifted[:, :, margin:-margin, margin:-margin]
-    mean = centre.mean((1, 2, 3), keepdim=True)
-    spread = (centre - mean).square().mean((1, 2, 3), keepdim=True).sqrt()
-    return ((lifted - mean) / (spread + 0.125)).clamp(-4, 4)
-
-
-def _steps(side: int, device: torch.device) -> Tensor:
-    even = (torch.arange(side, device=device) + 0.5) * (2 / side) - 1
-    return even * (_CENTRE_SPACING + (1 - _CENTRE_SPACING) * even**2)
+_CORRUPTED_SHARE = 0.5
 
 
 class Augmenter:
     """Draws from torch's generator for the device, which the training loop seeds."""
 
-    def __init__(self, side: int, mirrored_classes: Tensor) -> None:
-        self._side, self._mirrored, self._device = side, mirrored_classes, mirrored_classes.device
-        places = torch.arange(side, device=self._device)
-        widths = torch.linspace(0.01, side / 25, 16, device=self._device).view(-1, 1, 1, 1)
+    def __init__(self, preprocessor: Preprocessor, settings: Settings) -> None:
+        self._preprocessor, self._side, self._device = preprocessor, preprocessor.side, preprocessor.steps.device
+        self._spans, self._mirroring, self._robust = settings.spans(), settings.mirror_chance(), settings.robust
+        places = torch.arange(self._side, device=self._device)
+        widths = torch.linspace(0.01, min(self._side, 64) / 25, 16, device=self._device).view(-1, 1, 1, 1)
         blurs = (-((places - places[:, None]) / widths).square() / 2).clamp(min=-30).exp()
         self._blurs = blurs / blurs.sum(-1, keepdim=True)
 
-    def __call__(self, frames: Tensor, boxes: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Network inputs and their classes, from uint8 [batch, height, width, 3] and boxes as shares."""
-        mirror = (self._mirrored[targets] >= 0) & (self._uniform(len(targets)) > 0)
-        pixels = look(frames.permute(0, 3, 1, 2).float(), self._framings(boxes, mirror), self._side)
-        inputs = self._covered(standardise(self._relit(self._blurred(pixels))))
-        return inputs, torch.where(mirror, self._mirrored[targets], targets)
+    def __call__(self, frames: Tensor, boxes: Tensor, mirrorable: Tensor) -> tuple[Tensor, Tensor]:
+        """Network inputs and the warp of each, from uint8 [batch, height, width, 3] and boxes as shares."""
+        pixels = frames.permute(0, 3, 1, 2).float()
+        # Corrupted samples are spared the other distortions: both together would often leave nothing to see.
+        plain = round(len(frames) * (1 - _CORRUPTED_SHARE * self._robust))
+        if self._robust:
+            pixels[plain:] = corrupted_at_random(pixels[plain:])
+        framings = self._framings(boxes, mirrorable)
+        pixels = self._preprocessor.look(pixels, framings)
+        pixels[:plain] = self._relit(self._blurred(pixels[:plain]))
+        inputs = self._preprocessor(pixels)
+        if self._preprocessor.standard:
+            inputs[:plain] = self._covered(inputs[:plain])
+        return inputs, framings
 
-    def _framings(self, boxes: Tensor, mirror: Tensor) -> Tensor:
+    def _framings(self, boxes: Tensor, mirrorable: Tensor) -> Tensor:
         size = len(boxes)
+        framings: Tensor = warps(torch.rand(size, DRAWS, device=self._device), self._spans, torch)
+        framings[:, :, 0] *= 1 - 2 * (mirrorable & (torch.rand(size, device=self._device) < self._mirroring))[:, None]
         # About half keep the whole picture, which is what `predict` is given; the rest close in on the box.
         tightness = (self._uniform(size, 1) + 0.1).clamp(min=0)
-        reach = 1 + (boxes[:, 2:] - boxes[:, :2] - 1) * tightness
-        reach = reach * (0.12 * self._uniform(size, 1) + 0.07 * self._uniform(size, 2)).exp()
-        centre = (boxes[:, 2:] + boxes[:, :2] - 1) * tightness + 0.1 * self._uniform(size, 2) * reach
-        turn = 0.22 * self._uniform(size)
-        sheared = turn + 0.1 * self._uniform(size)
-        across = torch.stack([turn.cos(), turn.sin()], 1) * (1 - 2 * mirror.float())[:, None]
-        down = torch.stack([-sheared.sin(), sheared.cos()], 1)
-        return torch.stack([across * reach, down * reach, centre], 2)
+        framings *= (1 + (boxes[:, 2:] - boxes[:, :2] - 1) * tightness)[:, :, None]
+        framings[:, :, 2] += (boxes[:, 2:] + boxes[:, :2] - 1) * tightness
+        return framings
 
     def _blurred(self, pixels: Tensor) -> Tensor:
         """Half the batch, by different amounts across and down, as motion does."""
@@ -81,9 +68,9 @@ class Augmenter:
     def _covered(self, inputs: Tensor) -> Tensor:
         """Stickers and branches."""
         size = len(inputs)
-        inside = (
-            _steps(self._side, self._device) - 0.9 * self._uniform(size, 2, 1)
-        ).abs() < 0.2 + 0.15 * self._uniform(size, 2, 1)
+        inside = (self._preprocessor.steps - 0.9 * self._uniform(size, 2, 1)).abs() < 0.2 + 0.15 * self._uniform(
+            size, 2, 1
+        )
         patch = inside[:, :1, :, None] & inside[:, 1:, None, :] & (self._uniform(size, 1, 1, 1) > 0.4)
         paint = torch.randn(size, 1, 1, 1, device=self._device) + 0.3 * torch.randn(size, 3, 1, 1, device=self._device)
         return torch.where(patch, paint, inputs)

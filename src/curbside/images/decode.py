@@ -41,7 +41,7 @@ _UPRIGHT = {
 # Left, top, right and bottom, as shares of the upright photo's width and height. A left edge that lies
 # to the right of the right one mirrors the picture.
 Box = Sequence[float]
-WHOLE = (0.0, 0.0, 1.0, 1.0)
+WHOLE, MIRRORED = (0.0, 0.0, 1.0, 1.0), (1.0, 0.0, 0.0, 1.0)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 import numpy as np
+from PIL import Image
 
 from curbside.errors import PhotoError
 from curbside.images.decode import WHOLE, Box, decode, from_array, read_file
+from curbside.images.warp import warped
 
 Picture = str | np.ndarray  # a file's path, or 8-bit pixels
 
 # Pixels to decode for each one of the frame. libjpeg's reduction aliases, and half as many again hides that.
 DETAIL = 1.5
+BOX_MARGIN, SMALLEST_BOX = 0.1, 0.05
 
 # On tiny pictures, two threads spend longer handing over the interpreter's lock than decoding. Taking turns
 # shard by shard leaves the other threads to run the network meanwhile.
@@ -22,9 +25,37 @@ _TINY_PICTURES_TURN = threading.Lock()
 
 def frame(picture: Picture, side: int, box: Box = WHOLE, detail: float = DETAIL) -> np.ndarray:
     """The box, squeezed into a square of RGB bytes by antialiased bicubic resizing."""
-    at_least = round(detail * side / min(abs(box[2] - box[0]), box[3] - box[1]))
+    return np.frombuffer(framed(picture, (side, side), box, detail).tobytes(), np.uint8).reshape(side, side, 3)
+
+
+def framed(picture: Picture, size: tuple[int, int], box: Box = WHOLE, detail: float = DETAIL) -> Image.Image:
+    """A balancing plan's box has the six numbers of a warp after its four edges."""
+    across, down = abs(box[2] - box[0]), box[3] - box[1]
+    at_least = round(detail * min(size) / min(across, down))
     photo = decode(read_file(picture), at_least) if isinstance(picture, str) else from_array(picture)
-    return np.frombuffer(photo.resized((side, side), box).tobytes(), np.uint8).reshape(side, side, 3)
+    image = photo.resized(size, box[:4])
+    return warped(image, box[4:], across * photo.size[0] / (down * photo.size[1])) if box[4:] else image
+
+
+def in_proportion(picture: Picture, size: tuple[int, int], box: Box, longest: int) -> Image.Image:
+    """The box of a photo of that size, unsqueezed, and shrunk if a side is over `longest`."""
+    sides = np.array([abs(box[2] - box[0]), box[3] - box[1]]) * size
+    width, height = (sides * min(1, longest / sides.max())).round().clip(16).astype(int).tolist()
+    return framed(picture, (width, height), box)
+
+
+def inside(crop: Box, part: Box) -> Box:
+    """A part of a crop, as a box of the photo."""
+    if part == WHOLE:
+        return crop
+    return tuple(crop[at % 2] + share * (crop[at % 2 + 2] - crop[at % 2]) for at, share in enumerate(part))
+
+
+def around(boxes: np.ndarray) -> np.ndarray:
+    """The crop for each box that a localiser gives."""
+    centre = (boxes[:, :2] + boxes[:, 2:]).clip(0, 2) / 2
+    reach = (boxes[:, 2:] - boxes[:, :2]).clip(SMALLEST_BOX) * (0.5 + BOX_MARGIN)
+    return np.asarray(np.hstack([centre - reach, centre + reach]).clip(0, 1), float)
 
 
 def frame_shard(

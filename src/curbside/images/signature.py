@@ -13,8 +13,8 @@ SIDE = 16
 COLOUR_SIDE = 4
 SIGNATURE_BYTES = SIDE**2 + 2 * COLOUR_SIDE**2
 
-# content, width, height, signature, error
-Inspection = tuple[str | None, int | None, int | None, bytes | None, str | None]
+# content, width, height, signature, sharpness, error
+Inspection = tuple[str | None, int | None, int | None, bytes | None, float | None, str | None]
 
 
 def inspect_shard(paths: Sequence[str]) -> list[Inspection]:
@@ -26,11 +26,21 @@ def inspect(path: str, at_least: int = 6 * SIDE) -> tuple[Inspection, Decoded | 
         data = read_file(path)
         photo = decode(data, at_least)
     except PhotoError as error:
-        return (None, None, None, None, str(error)), None
+        return (None, None, None, None, None, str(error)), None
     sketch = photo.resized((SIDE, SIDE), kernel=Image.Resampling.BILINEAR).convert("YCbCr")
     colour = sketch.reduce(SIDE // COLOUR_SIDE).tobytes()
     signature = sketch.tobytes()[::3] + colour[1::3] + colour[2::3]
-    return (hashlib.sha256(data).hexdigest()[:32], *photo.size, signature, None), photo
+    return (hashlib.sha256(data).hexdigest()[:32], *photo.size, signature, _sharpness(photo), None), photo
+
+
+def _sharpness(photo: Decoded) -> float:
+    """The strength of the picture's edges at one fixed size, against that at half the size."""
+    fine = photo.image.getchannel(1).resize((4 * SIDE, 4 * SIDE), Image.Resampling.BILINEAR)
+    steps = [
+        np.diff(np.frombuffer(own.tobytes(), np.uint8).reshape(own.size).astype(np.float32)).ravel()
+        for own in (fine, fine.reduce(2))
+    ]
+    return float(steps[0] @ steps[0] / (steps[1] @ steps[1] + SIDE**2))
 
 
 def stack(signatures: Sequence[bytes]) -> np.ndarray:

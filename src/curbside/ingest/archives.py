@@ -27,14 +27,14 @@ def unpack(archive: Path, store: Path) -> Path:
         with staged(folder) as draft:
             (draft / contents.name).mkdir(parents=True)
             try:
-                _extract(archive, draft / contents.name)
+                extract(archive, draft / contents.name)
             except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, RuntimeError) as error:
                 cause = str(error).splitlines()[0].rstrip(":")
                 raise SourceError(f"{archive} is damaged, cut short or locked with a password ({cause}).") from error
     return contents
 
 
-def _extract(archive: Path, folder: Path) -> None:
+def extract(archive: Path, folder: Path) -> None:
     allowed = max(MAX_GROWTH * archive.stat().st_size, ALWAYS_ALLOWED_BYTES)
     for name, size, member in _members(archive):
         allowed -= size + _BLOCK

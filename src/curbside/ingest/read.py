@@ -140,7 +140,9 @@ def _tables_inside(files: pl.DataFrame, label: str | None) -> list[tuple[Path, p
                 if label and len(paths) == 1:
                     raise
                 continue
-            if is_sign_benchmark(table) or (label and match_field(label, table.columns)):
+            if is_sign_benchmark(table) or (
+                label and any(match_field(name, table.columns) for name in (label, re.split("[+:/]", label)[0]))
+            ):
                 tables.append((path, table))
     return tables
 

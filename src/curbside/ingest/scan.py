@@ -15,7 +15,14 @@ from curbside.shards import in_parallel, shard_size, sliced
 if TYPE_CHECKING:
     from curbside.catalog.catalog import Catalog
 
-_INSPECTION = {"content": pl.String, "width": pl.Int64, "height": pl.Int64, "signature": pl.Binary, "error": pl.String}
+_INSPECTION = {
+    "content": pl.String,
+    "width": pl.Int64,
+    "height": pl.Int64,
+    "signature": pl.Binary,
+    "sharpness": pl.Float64,
+    "error": pl.String,
+}
 
 
 # From shards of paths, and how many paths there are in all, to what each shard's files hold.
@@ -25,7 +32,7 @@ Inspector = Callable[[Iterable[list[str]], int], Iterable[list[Inspection]]]
 def scan(
     files: pl.DataFrame, catalog: "Catalog | None", progress: Progress, inspector: Inspector | None = None
 ) -> pl.DataFrame:
-    """Add `content`, `width`, `height`, `signature` and `fresh` (read just now); mark the files that fail."""
+    """Add `content`, `width`, `height`, `signature`, `sharpness` and `fresh` (read just now); mark failures."""
     paths = files.filter(USED)["path"].unique(maintain_order=True)
     stamps = pl.DataFrame(
         map(_stamp, paths), schema={"path": pl.String, "bytes": pl.Int64, "modified": pl.Int64}, orient="row"

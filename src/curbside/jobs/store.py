@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,10 +15,10 @@ from curbside.errors import ModelError, WorkspaceError
 from curbside.ingest.read import SourceLike, read_source
 from curbside.ingest.scan import Inspector, scan
 from curbside.ingest.source import IS_URL, Source, complete
-from curbside.models.model import MANIFEST
+from curbside.models.folder import MANIFEST
 from curbside.progress import Progress, count, some
 from curbside.settings import Settings
-from curbside.storage import CATALOG_FILE
+from curbside.storage import CATALOG_FILE, staged
 
 if TYPE_CHECKING:
     from curbside.catalog.catalog import Catalog
@@ -85,7 +85,7 @@ class Store:
         return [manifest.parent for manifest in sorted(self.root.glob(f"models/[!.]*/{MANIFEST}"))]
 
     def model_folder(self, model: PathLike) -> Path:
-        for folder in (absolute(model), self.root / "models" / model):
+        for folder in self._places(model):
             if (folder / MANIFEST).is_file():
                 return folder
         known = some([folder.name for folder in self.models()]) or "none"
@@ -100,6 +100,22 @@ class Store:
             raise WorkspaceError(f"{name!r} can't name a folder. Use letters, digits, spaces and - _ . only.")
         if not overwrite and (self.root / "models" / name).exists():
             raise WorkspaceError(f"{self.root / 'models' / name} exists. Choose another --name, or add --overwrite.")
+
+    def is_model(self, name: object) -> bool:
+        return isinstance(name, str | os.PathLike) and any(
+            (folder / MANIFEST).is_file() for folder in self._places(name)
+        )
+
+    def write_report(self, stem: str, files: Mapping[str, str]) -> Path:
+        """Text files in a new folder of `reports`. Returns the first."""
+        with self.catalog.writing, staged(folder := self.root / "reports" / self.free_name(stem)) as draft:
+            draft.mkdir()
+            for name, text in files.items():
+                (draft / name).write_bytes(text.encode())
+        return folder / next(iter(files))
+
+    def _places(self, model: PathLike) -> list[Path]:
+        return [absolute(model), self.root / "models" / model]
 
     def free_name(self, stem: str) -> str:
         names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))

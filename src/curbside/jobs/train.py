@@ -2,27 +2,35 @@
 
 import re
 import tempfile
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from curbside.datasets.build import Draft, draft_dataset, freeze, scheme_of, with_pictures_compared
+from curbside.datasets.dataset import Dataset
 from curbside.datasets.labels import label_field
 from curbside.datasets.split import DEALT
+from curbside.errors import DatasetError, SettingsError
 from curbside.evaluation.outcome import Outcome, train_and_score
 from curbside.evaluation.scoring import evaluate_test, own_test_photos, unseen_photos
+from curbside.evaluation.teaching import with_pseudo_labels
 from curbside.ingest.read import SourceLike, read_source
-from curbside.ingest.source import USED, Source
+from curbside.ingest.source import USED, Source, complete
 from curbside.jobs.store import Store
 from curbside.labelling.ledger import with_task
 from curbside.labelling.tasks import stored_tasks
-from curbside.models.model import Model
+from curbside.models.folder import load_model, save_model
+from curbside.models.model import Locator, Model
 from curbside.names import match_field
 from curbside.report.write import PAGE, write_report
 from curbside.results import Plan, Result
-from curbside.settings import Settings
+from curbside.settings import OF_THE_DATASET, Settings
 from curbside.storage import staged
+from curbside.training.result import Work
+from curbside.training.train import train_model
 from curbside.triage.gate import gated
 from curbside.triage.network import shipped_network
 from curbside.triage.survey import surveying
@@ -43,9 +51,34 @@ def plan(store: Store, source: SourceLike, test: "SourceLike | None", settings: 
     return Plan(draft.files.select("path", "status", "reason", "label"), sizes, draft.named_groups(), costs)
 
 
+@dataclass(frozen=True)
+class Frozen:
+    """A dataset that several models can be trained on."""
+
+    dataset: Dataset
+    locator: Locator | None  # triage's, if it made the dataset
+    settings: Settings
+
+
 def train(
-    store: Store, source: Source, test: "SourceLike | None", settings: Settings, name: str | None, overwrite: bool
+    store: Store,
+    source: Source,
+    test: "SourceLike | None",
+    pseudo: "SourceLike | None",
+    settings: Settings,
+    name: str | None,
+    overwrite: bool,
 ) -> Result:
+    unlabelled = None if pseudo is None else store.read(pseudo, replace(settings, label=None))
+    frozen = prepare(store, source, test, settings)
+    work = Work(frozen.dataset, settings, store.cache, store.progress)
+    if unlabelled:
+        files = store.scan(unlabelled.files)
+        work = with_pseudo_labels(work, train_model(work, frozen.locator)[0], files, settings.pseudo_above)
+    return publish(store, train_and_score(work, frozen.locator), name, overwrite)
+
+
+def prepare(store: Store, source: Source, test: "SourceLike | None", settings: Settings) -> Frozen:
     held = None if test is None else _with_stored_labels(store, store.read(test, settings), settings)
     draft = _announced(store, draft_dataset(_with_stored_labels(store, source, settings), held, settings))
     triaged = settings.triage or draft.files["cropped"].any()
@@ -61,25 +94,67 @@ def train(
     )
     for note in (*dataset.notes[len(draft.notes) :], dataset.summary()):
         store.progress.note(note)
-    outcome = train_and_score(dataset, locator, settings, store.cache, store.progress)
-    with catalog.writing:
+    return Frozen(dataset, locator, settings)
+
+
+def dataset_of(store: Store, folder: Path, model: Model) -> Dataset:
+    for workspace in (folder.parent.parent, store.root):
+        if dataset := Dataset.load(workspace, model.about["dataset"]):
+            return dataset
+    raise DatasetError(
+        f"{folder} isn't in the workspace that trained it, which has its photos and split. Give that with -w."
+    )
+
+
+def reopened(store: Store, folder: Path, options: Mapping[str, Any]) -> Frozen:
+    """A saved model's dataset, and its settings with these changes."""
+    model = load_model(folder)
+    dataset = dataset_of(store, folder, model)
+    if fixed := [name for name in options if match_field(name, OF_THE_DATASET)]:
+        raise SettingsError(f"{fixed[0]} would change the dataset, which is that of {folder.name}. Use `run` for that.")
+    now = (
+        store.scan(complete(dataset.photos().select("path"))).select("path", "signature", now="content").unique("path")
+    )
+    files = dataset.files.join(now, on="path", how="left", maintain_order="left")
+    if len(changed := files.filter(USED, pl.col("now").ne_missing(pl.col("content")))):
+        raise DatasetError(
+            f"{changed['path'][0]} has moved or changed since {folder.name} was trained. Use `run` again."
+        )
+    locator = replace(model.locator, crops=True) if model.locator and model.triages else None
+    return Frozen(
+        replace(dataset, files=files.drop("now")), locator, Settings().changed(model.about["settings"]).changed(options)
+    )
+
+
+def publish(
+    store: Store, outcome: Outcome, name: str | None, overwrite: bool = False, stem: str | None = None
+) -> Result:
+    """Store a model, its dataset and its report: as `name`, or else as `stem` or the label, numbered if need be."""
+    label = outcome.dataset.label
+    with store.catalog.writing:
         store.check_name(name, overwrite)
-        name = name or store.free_name("model" if draft.label == "folder" else re.sub(r"\W+", "-", draft.label))
-        dataset.save(store.root)
+        name = name or store.free_name(
+            re.sub(r"[^\w.=-]+", "-", stem or ("model" if label == "folder" else label))[:90]
+        )
+        outcome.dataset.save(store.root)
         result = _report(store, outcome, name, store.root / "models" / name)
         # Last, because a model's folder is what says that the run finished and its name is taken.
         with staged(result.model) as folder:
-            outcome.model.save(folder)
+            save_model(outcome.model, folder)
     return result
 
 
-def evaluate(store: Store, folder: Path, source: "SourceLike | None", settings: Settings) -> Result:
-    model = Model.load(folder)
+def scored_photos(store: Store, folder: Path, model: Model, source: "SourceLike | None", settings: Settings) -> Dataset:
+    """The labelled photos of a source that a model can fairly be scored on, or its own test split."""
     if source is None:
-        dataset = own_test_photos(folder, model, [folder.parent.parent, store.root], store.scan)
-    else:
-        found = store.read(source, replace(settings, label=settings.label or model.label))
-        dataset = unseen_photos(model, store.scan(found.files), list(found.notes), settings)
+        return own_test_photos(folder, dataset_of(store, folder, model), store.scan)
+    found = store.read(source, replace(settings, label=settings.label or model.label))
+    return unseen_photos(model, store.scan(found.files), list(found.notes), settings)
+
+
+def evaluate(store: Store, folder: Path, source: "SourceLike | None", settings: Settings) -> Result:
+    model = load_model(folder)
+    dataset = scored_photos(store, folder, model, source, settings)
     outcome = Outcome(model, dataset, settings, evaluate_test(model, dataset, store.cache, store.progress))
     with store.catalog.writing:
         return _report(store, outcome, store.free_name(f"{folder.name}-evaluation"), folder)

@@ -132,7 +132,7 @@ def _judged(store: Store, source: Source, settings: Settings, wishes: judge.Wish
     draft = loose_draft(source, settings)
     files = with_copies(store.scan(draft.files, surveying(shipped_network(), store.cache)))
     require_photos(files)
-    backbone = Backbone(settings.backbone, store.cache / "backbones", store.progress)
+    backbone = Backbone.of(settings, store.cache, store.progress)
     judged = judge.judge(
         files, draft.grouping, store.catalog.labels("person"), wishes, backbone, store.cache, store.progress
     )

@@ -27,6 +27,7 @@ class Bench:
     def __init__(self, catalog: Catalog, cache: Path, prompt: str) -> None:
         self.revision, self._cache, self._prompt = catalog.revision(), cache, prompt
         self.pool = load_pool(catalog, cache)
+        self.by_path = self.pool.photos["path"].arg_sort().to_numpy()
         self.ledger = Ledger(self.pool.photos)
         self.ledger.replay(catalog.history())
         self.triage = Looks(shipped_network(), self.pool, cache)

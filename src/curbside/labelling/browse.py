@@ -54,7 +54,7 @@ def found(bench: Bench, task: Task, filters: Filters) -> np.ndarray:
         return _like(bench, task, filters.like, passes)
     if filters.words.strip():
         return _described(bench, filters.words, passes)
-    return np.asarray(bench.pool.by_path[passes[bench.pool.by_path]])
+    return np.asarray(bench.by_path[passes[bench.by_path]])
 
 
 def confidences(bench: Bench, task: Task, labels: Labels) -> np.ndarray:

@@ -136,6 +136,9 @@ class Desk:
             progress.advance("Looking at photos", int(self.bench.seen.sum()), int(self.bench.wanted(tasks[0]).sum()))
 
     def start(self) -> None:
+        # Before any thread: SciPy looks into torch if it is in `sys.modules`, and fails while it is half imported.
+        import torch  # noqa: F401
+
         self._workers = [
             threading.Thread(target=self._repeat, args=[job], daemon=True) for job in (self._look, self._learn)
         ]
@@ -192,7 +195,7 @@ class Desk:
             try:
                 job()
                 self.problems.pop(job.__name__, None)
-            except (CurbsideError, OSError) as error:
+            except Exception as error:  # whatever it is, the page should say so, and labelling go on
                 self.problems[job.__name__] = str(error)
                 self._stopped.wait(5 * _SECONDS_BETWEEN_POLLS)
 

@@ -1,21 +1,20 @@
 """Labels in from a table or class folders, and out to the same."""
 
-import re
 import shutil
 from pathlib import Path
 
 import polars as pl
 
 from curbside.datasets.labels import FROM_FOLDERS, SOURCE_FIELD, label_field, marked_as_a_models, with_labels
-from curbside.errors import TaskError, WorkspaceError
+from curbside.errors import TaskError
 from curbside.ingest.source import USED, field_names
 from curbside.labelling.bench import Bench
 from curbside.labelling.browse import confidences
 from curbside.labelling.ledger import IMPORTED, MODEL, SOURCES
 from curbside.labelling.tasks import UNUSABLE, Task
-from curbside.names import bare, folded, match_field
+from curbside.names import bare, match_field
 from curbside.progress import some
-from curbside.storage import staged
+from curbside.storage import folder_names, staged
 from curbside.triage.vocabulary import SPELLINGS
 
 
@@ -69,16 +68,10 @@ def labels_table(bench: Bench, task: Task, with_model: bool) -> pl.DataFrame:
 
 def write_class_folders(table: pl.DataFrame, target: Path) -> None:
     """Copies, so that editing one can't change the original."""
-    folders = {name: _folder_name(name) for name in table["label"].unique()}
-    if len({folded(folder) for folder in folders.values()}) < len(folders):
-        raise WorkspaceError("Two classes would share a folder's name. Rename one, or export a CSV.")
+    folders = folder_names(table["label"].unique())
     with staged(target) as draft:
         draft.mkdir()
         for number, (path, label) in enumerate(table.select("path", "label").iter_rows()):
             (folder := draft / folders[label]).mkdir(exist_ok=True)
             name = Path(path).name
             shutil.copyfile(path, folder / (f"{number}-{name}" if (folder / name).exists() else name))
-
-
-def _folder_name(label: str) -> str:
-    return re.sub(r'^\.|[<>:"/\\|?*]|[. ]$', "_", label)

@@ -14,8 +14,8 @@ from curbside.shards import sliced
 
 # Past this many photos, a search ranks short sketches first and then only the best of those in full.
 _SEARCHED_IN_FULL = 20_000
-_SKETCH_SIZE = 64
-_SHORTLIST = 3000
+_SKETCH_SIZE = 48
+_SHORTLIST = 1500
 
 
 class Looks:
@@ -47,8 +47,10 @@ class Looks:
         rows = np.flatnonzero(among & self.known)
         if self._sketch and len(rows) > _SHORTLIST:
             basis, sketches = self._sketch
-            rows = np.sort(rows[np.argpartition(-(sketches @ (query @ basis))[rows], _SHORTLIST)[:_SHORTLIST]])
-        return rows[np.argsort(-(self[rows] @ query), kind="stable")[:most]] if len(rows) else rows
+            # `einsum` stays off BLAS, whose threads crawl while the head refits.
+            likeness = np.einsum("ij,j", sketches, query @ basis)[rows]
+            rows = np.sort(rows[np.argpartition(likeness, -_SHORTLIST)[-_SHORTLIST:]])
+        return rows[np.argsort(-np.einsum("ij,j", self[rows], query), kind="stable")[:most]] if len(rows) else rows
 
     def _put(self, rows: np.ndarray, outputs: np.ndarray) -> None:
         if not len(rows):

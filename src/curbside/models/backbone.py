@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,7 +14,12 @@ from curbside.errors import ModelError
 from curbside.models.hub import fetch
 from curbside.models.runtime import Network
 from curbside.progress import Progress
+from curbside.settings import Settings
 from curbside.storage import fingerprint, staged
+
+if TYPE_CHECKING:
+    from curbside.images.preprocess import Preprocessor
+    from curbside.models.pretrained import ImageFeatures
 
 Reader = Callable[[list[str]], np.ndarray]
 
@@ -28,19 +33,46 @@ class Backbone:
     name: str  # on the hub, or a folder
     cache: Path
     progress: Progress
+    image_size: int | None = None
+    grayscale: bool = False
+    equalise: str = "off"
+    grid: int = 0  # cells across and down whose features follow the whole picture's
     _readers: list[Reader] = field(default_factory=list, repr=False, compare=False)
+
+    @classmethod
+    def of(cls, settings: Settings, cache: Path, progress: Progress) -> "Backbone":
+        side = settings.image_sizes()[0]
+        return cls(settings.backbone, cache / "backbones", progress, side, settings.grayscale, settings.equalise)
+
+    @property
+    def side(self) -> int:
+        return self.image_size or self._usual_side
 
     @cached_property
     def network(self) -> Network:
-        size = self._preprocessing.get("crop_size") or self._preprocessing.get("size", 224)
-        side = size if isinstance(size, int) else size.get("height") or size["shortest_edge"]
-        file = self.cache / f"{self._id}.onnx"
-        if not file.exists():
-            from curbside.models.pretrained import write_image_graph
+        id = fingerprint(self._id, self.side, self.grayscale, self.equalise, self.grid)
+        if not (file := self.cache / f"{id}.onnx").exists():
+            with _LOADING:
+                from curbside.images.preprocess import FromFrames
+                from curbside.models.graph import write_graph
 
-            self.progress.note(f"Preparing {self.name} for this workspace.")
-            write_image_graph(self._folder, self._preprocessing, side, file)
-        return Network(file, self._id, side, batch=1)
+                self.progress.note(f"Preparing {self.name} for this workspace.")
+                write_graph(FromFrames(self.features(), self.preprocessor(), self.side), self.side, 1, file)
+        return Network(file, id, self.side, batch=1)
+
+    def features(self) -> "ImageFeatures":
+        from curbside.models.pretrained import ImageFeatures
+
+        fixed = self._preprocessing.get("fixed_input_size")  # timm builds such a network for one size
+        options = {"model_args": {"img_size": self.side}} if fixed else {}
+        return ImageFeatures(self._folder, self.image_size is not None, self.grid, **options)
+
+    def preprocessor(self) -> "Preprocessor":
+        from curbside.images.preprocess import Preprocessor
+
+        own = self._preprocessing
+        mean, spread = ([255 * value for value in own.get(f"image_{name}") or own[name]] for name in ("mean", "std"))
+        return Preprocessor(self.side, (mean, spread), self.grayscale, self.equalise)
 
     def describe(self, texts: list[str]) -> np.ndarray | None:
         """Unit-length features of each text, or None if the backbone knows only pictures."""
@@ -79,7 +111,15 @@ class Backbone:
 
     @cached_property
     def _preprocessing(self) -> dict[str, Any]:
-        return self._json("preprocessor_config.json")
+        return self._json("config.json").get("pretrained_cfg") or self._json("preprocessor_config.json")
+
+    @property
+    def _usual_side(self) -> int:
+        own = self._preprocessing
+        if "input_size" in own:
+            return int(own["input_size"][-1]) if own["input_size"][-1] < 500 else 224  # timm gives DINOv2 518 pixels
+        size = own.get("crop_size") or own.get("size", 224)
+        return int(size if isinstance(size, int) else size.get("height") or size["shortest_edge"])
 
     def _json(self, name: str) -> dict[str, Any]:
         try:

@@ -1,25 +1,17 @@
-"""A trained model and its folder: JSON, safetensors and ONNX, with no photos, pickles or absolute paths."""
+"""A trained model: locate, preprocess, one or more networks, calibrate."""
 
-import json
-import os
-import shutil
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib.metadata import version
-from pathlib import Path
+from functools import cache
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
 
-from curbside.errors import ModelError
+from curbside.images.decode import WHOLE, Box
 from curbside.metrics import softmax
 from curbside.models.runtime import Network
 
-FORMAT = 1
-MANIFEST = "model.json"
+WITHIN = ": "  # between the two parts of a class such as `Volkswagen: Golf`
 
 
 @dataclass(frozen=True)
@@ -35,10 +27,42 @@ class Head:
 
 @dataclass(frozen=True)
 class Locator:
-    """The triage network that finds the car. A model keeps its own copy, so that it always crops as it learned."""
+    """The network that finds the subject. A model keeps its own copy, so that it always crops as it learned."""
 
     network: Network
-    refits: Mapping[str, Head]  # by task, from the user's corrections
+    refits: Mapping[str, Head] = field(default_factory=dict)  # of triage, by task, from the user's corrections
+    triages: bool = True  # if not, it was learned from the training boxes, and gives a box alone
+    crops: bool = True
+
+
+@dataclass(frozen=True)
+class Member:
+    """One network's opinion. Test-time augmentation is several members that share a network."""
+
+    network: Network
+    temperature: float
+    head: Head | None = None
+    centres: np.ndarray | None = field(default=None, repr=False)  # with a head: each class's mean features
+    weights: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)  # under torch's names
+    box: Box = WHOLE  # the part of the crop that it is shown
+    order: Sequence[int] | None = None  # if that is mirrored: the class that each class turns into
+    view: str | None = None  # the only view that it answers for
+
+    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        own = softmax((self.head(outputs) if self.head else outputs) / np.float32(self.temperature))
+        return own if self.order is None else own[:, self.order]
+
+    def familiarity(self, outputs: np.ndarray) -> np.ndarray:
+        """Low for photos unlike those that it learned from."""
+        if self.centres is None:
+            return np.asarray(outputs.max(1) - outputs.mean(1))
+        return np.asarray((outputs[:, : self.centres.shape[1]].astype(np.float64) @ self.centres.T).max(1), np.float32)
+
+
+@dataclass(frozen=True)
+class Answer:
+    probabilities: np.ndarray  # [photo, class]
+    familiarity: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -46,71 +70,53 @@ class Model:
     classes: list[str]
     display_names: list[str]
     label: str  # the field that it learned, or "folder"
-    network: Network
-    head: Head | None
-    temperature: float
-    about: Mapping[str, Any]  # method, settings and versions, for people to read
-    learned: Mapping[str, np.ndarray] = field(repr=False)  # marks of the photos that it learned from
-    weights: Mapping[str, np.ndarray] = field(repr=False)  # a network trained here, under torch's names
+    members: Sequence[Member]
+    combine: str = "mean"
     locator: Locator | None = None
+    least_familiar: float | None = None  # below this, a photo is unlike the training set
+    about: Mapping[str, Any] = field(default_factory=dict)  # method, settings and versions, for people to read
+    learned: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)  # marks of the photos that it learned
+    held_out: Answer | None = field(default=None, repr=False)  # for its validation photos, before any refit to them
+    held_out_targets: np.ndarray | None = field(default=None, repr=False)
 
-    def probabilities(self, outputs: np.ndarray) -> np.ndarray:
-        """Calibrated probabilities from the network's outputs."""
-        return softmax((self.head(outputs) if self.head else outputs) / np.float32(self.temperature))
+    @property
+    def triages(self) -> bool:
+        return bool(self.locator and self.locator.triages)
 
-    def save(self, folder: Path) -> None:
-        folder.mkdir()
-        versions = {name: version(name) for name in ("curbside", "torch", "openvino", "pillow")}
-        manifest = {
-            "format": FORMAT,
-            "classes": self.classes,
-            "display_names": self.display_names,
-            "label": self.label,
-            "locator": _store(self.locator.network, folder / "locator.onnx") if self.locator else None,
-            "network": _store(self.network, folder / "network.onnx"),
-            "temperature": self.temperature,
-            "about": {**self.about, "versions": versions},
-        }
-        (folder / MANIFEST).write_text(json.dumps(manifest, indent=2, ensure_ascii=False), encoding="utf-8")
-        heads = {"head": self.head, **(self.locator.refits if self.locator else {})}
-        parts = {"learned": self.learned, "weights": self.weights} | {
-            name: vars(head) for name, head in heads.items() if head
-        }
-        tensors = {
-            f"{part}.{name}": np.ascontiguousarray(array)
-            for part, arrays in parts.items()
-            for name, array in arrays.items()
-        }
-        save_file(tensors, folder / "tensors.safetensors")
+    @property
+    def parents(self) -> list[str] | None:
+        """Each class's first part, if the label is one field within another."""
+        within = ":" in self.label and all(WITHIN in name for name in self.classes)
+        return [name.partition(WITHIN)[0] for name in self.classes] if within else None
 
-    @classmethod
-    def load(cls, folder: Path) -> "Model":
-        try:
-            manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
-            if manifest.pop("format") > FORMAT:
-                raise ModelError(f"{folder} was saved by a newer Curbside. Upgrade to use it.")
-            parts: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-            for key, array in load_file(folder / "tensors.safetensors").items():
-                part, _, name = key.partition(".")
-                parts[part][name] = array
-            manifest |= {name: parts.pop(name, {}) for name in ("learned", "weights")}
-            heads = {name: Head(**arrays) for name, arrays in parts.items()}
-            manifest |= {
-                "head": heads.pop("head", None),
-                "network": Network(folder / "network.onnx", **manifest["network"]),
-            }
-            if manifest["locator"]:
-                manifest["locator"] = Locator(Network(folder / "locator.onnx", **manifest["locator"]), heads)
-            return cls(**manifest)
-        except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
-            raise ModelError(
-                f"{folder} is not a whole Curbside model ({error}). Copy it again, or retrain it."
-            ) from error
+    def answer(self, run: Callable[[Network, Box], np.ndarray], views: Sequence[str | None] | None = None) -> Answer:
+        """`run` gives a network's outputs for a part of each photo's crop. `views` are triage's."""
+        run = cache(run)
+        outputs = [run(member.network, tuple(member.box)) for member in self.members]
+        answers = [
+            Answer(member.probabilities(own), member.familiarity(own))
+            for member, own in zip(self.members, outputs, strict=True)
+        ]
+        own_views = np.array([member.view or "" for member in self.members])
+        if not any(own_views):
+            return combined(answers, self.combine)
+        asked = np.array([view or "" for view in views or [None] * len(outputs[0])])
+        return combined(answers, self.combine, own_views[:, None] == np.where(np.isin(asked, own_views), asked, ""))
+
+    def unlike_training(self, answer: Answer) -> np.ndarray:
+        return answer.familiarity < (-np.inf if self.least_familiar is None else self.least_familiar)
 
 
-def _store(network: Network, file: Path) -> dict[str, Any]:
-    try:
-        os.link(network.file, file)  # models on one backbone share its 370 MB
-    except OSError:
-        shutil.copyfile(network.file, file)
-    return {"id": network.id, "side": network.side, "batch": network.batch, "detail": network.detail}
+def combined(answers: Sequence[Answer], how: str, asked: np.ndarray | None = None) -> Answer:
+    """By `mean` or `vote`. `asked` is [answer, photo]: who has a say."""
+    if len(answers) == 1:
+        return answers[0]
+    probabilities = np.stack([answer.probabilities for answer in answers])
+    say = np.ones(probabilities.shape[:2], np.float32) if asked is None else asked.astype(np.float32)
+    voters = say.sum(0)[:, None]
+    mean = (say[..., None] * probabilities).sum(0) / voters
+    if how == "vote":
+        # The mean counts as one more vote, which settles a tie and can do no more.
+        votes = say[..., None] * (probabilities == probabilities.max(2, keepdims=True))
+        mean = (votes.sum(0) + mean) / (voters + 1)
+    return Answer(mean, (say * np.stack([answer.familiarity for answer in answers])).sum(0) / voters[:, 0])

@@ -1,7 +1,9 @@
 """The parts of using a pretrained backbone that need torch and transformers."""
 
+import inspect
+import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,35 +11,78 @@ import numpy as np
 import torch
 import transformers
 from torch import Tensor, nn
+from torch.nn import functional
 
 from curbside.errors import ModelError
-from curbside.models.graph import write_graph
 from curbside.shards import sliced
 
 
-class _ImageFeatures(nn.Module):
-    def __init__(self, pretrained: Any, preprocessing: Mapping[str, Any]) -> None:
-        super().__init__()
-        self.pretrained = pretrained
-        self.mean, self.spread = (
-            255 * torch.tensor(preprocessing[name]).view(3, 1, 1) for name in ("image_mean", "image_std")
-        )
+class ImageFeatures(nn.Module):
+    """From normalised pixels to unit-length features. With `grid`, those of each cell of the picture follow them."""
 
-    def forward(self, frames: Tensor) -> Tensor:
-        embed = getattr(self.pretrained, "get_image_features", self.pretrained)
-        features = embed(pixel_values=(frames.permute(0, 3, 1, 2).float() - self.mean) / self.spread)
+    def __init__(self, folder: Path, resized: bool, grid: int = 0, **options: Any) -> None:
+        super().__init__()
+        pretrained = load_pretrained(
+            transformers.AutoModel, folder, dtype=torch.float32, use_safetensors=True, **options
+        )
+        if pretrained.config.model_type == "vit":
+            pretrained.pooler = None
+        if hasattr(pretrained, "text_model"):
+            del pretrained.text_model
+        self.pretrained, self.grid = pretrained, grid
+        stretchable = "interpolate_pos_encoding" in inspect.signature(self._embed).parameters
+        self._options = {"interpolate_pos_encoding": True} if resized and stretchable else {}
+
+    @property
+    def _embed(self) -> Any:
+        return getattr(self.pretrained, "get_image_features", self.pretrained)
+
+    def blocks(self) -> list[nn.Module]:
+        """The repeated units of a CNN or ViT, in order."""
+
+        def inside(module: nn.Module) -> list[nn.Module]:
+            found = []
+            for child in module.children():
+                repeated = isinstance(module, nn.ModuleList | nn.Sequential)
+                named = type(child).__name__.endswith(("Block", "Layer", "Bottleneck", "Residual"))
+                found += [child] if repeated and named else inside(child)
+            return found
+
+        if not (blocks := inside(self.pretrained)):
+            raise ModelError("This backbone's blocks can't be told apart. Use --unfreeze all and --no-regions.")
+        return blocks
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        middle: list[Any] = []
+        if self.grid:
+            # Two thirds of the way through, a cell still describes its own part of the picture.
+            blocks = self.blocks()
+            hook = blocks[2 * len(blocks) // 3 - 1].register_forward_hook(lambda _, __, output: middle.append(output))
+        features = self._embed(pixel_values=pixels, **self._options)
         # Without its pooler, which a classifier's checkpoint lacks, a ViT's summary is its class token.
         pooled = features.last_hidden_state[:, 0] if features.pooler_output is None else features.pooler_output
-        return nn.functional.normalize(pooled.flatten(1))
+        pooled = functional.normalize(pooled.flatten(1))
+        if not self.grid:
+            return pooled
+        hook.remove()
+        cells = self._cells(middle[0][0] if isinstance(middle[0], tuple) else middle[0])
+        width = max(int(pooled.shape[-1]), int(cells.shape[-1]))
+        padded = [functional.pad(part, (0, width - int(part.shape[-1]))) for part in (pooled[:, None], cells)]
+        return torch.cat(padded, 1).flatten(1)
 
-
-def write_image_graph(folder: Path, preprocessing: Mapping[str, Any], side: int, file: Path) -> None:
-    pretrained = load_pretrained(transformers.AutoModel, folder, dtype=torch.float32, use_safetensors=True)
-    if pretrained.config.model_type == "vit":
-        pretrained.pooler = None
-    if hasattr(pretrained, "text_model"):
-        del pretrained.text_model
-    write_graph(_ImageFeatures(pretrained, preprocessing), side, 1, file)
+    def _cells(self, hidden: Tensor) -> Tensor:
+        if hidden.ndim == 4:
+            hidden = (hidden if hidden.shape[1] == hidden.shape[2] else hidden.permute(0, 2, 3, 1)).flatten(1, 2)
+        side = math.isqrt(int(hidden.shape[1]))
+        shares = np.array(
+            [
+                [row * side // self.grid <= at < -(-(row + 1) * side // self.grid) for at in range(side)]
+                for row in range(self.grid)
+            ],
+            np.float32,
+        )
+        shares /= shares.sum(1, keepdims=True)
+        return torch.from_numpy(np.kron(shares, shares)) @ functional.normalize(hidden[:, -(side**2) :], dim=2)
 
 
 def text_reader(folder: Path) -> Callable[[list[str]], np.ndarray]:
@@ -54,7 +99,7 @@ def text_reader(folder: Path) -> Callable[[list[str]], np.ndarray]:
             with turn:
                 tokens = tokenizer(some, padding="max_length", max_length=length, truncation=True, return_tensors="pt")
             features.append(pretrained.get_text_features(input_ids=tokens["input_ids"]).pooler_output)
-        return nn.functional.normalize(torch.cat(features)).numpy()
+        return functional.normalize(torch.cat(features)).numpy()
 
     return read
 

@@ -59,7 +59,7 @@ class Network:
             if not self._compiled:
                 options = {"NUM_STREAMS": cores(), "INFERENCE_NUM_THREADS": cores(), "ENABLE_CPU_PINNING": False}
                 try:
-                    compiled = _openvino().compile_model(self.file, "CPU", options)
+                    compiled = openvino_core().compile_model(self.file, "CPU", options)
                 except RuntimeError as error:
                     raise ModelError(
                         f"{self.file} is missing or damaged. Copy the model again, or retrain it."
@@ -74,7 +74,7 @@ class Network:
 
 
 @cache
-def _openvino() -> Any:
+def openvino_core() -> Any:
     # Importing OpenVINO's converter reports to Intel. The package does without it when the import fails.
     converter = "openvino.tools.ovc"
     blocked = sys.modules.setdefault(converter, None) is None  # type: ignore[arg-type]

@@ -10,8 +10,10 @@ from curbside.evaluation.findings import conflicting_copies, removed_by_triage
 from curbside.evaluation.outcome import Outcome
 from curbside.ingest.source import USED
 from curbside.metrics import ranked
+from curbside.report.experiments import balancing_section, layers_section, members_section, plan_section
 from curbside.report.plots import learning_curve
 from curbside.report.templating import template, thumbnail
+from curbside.report.trust import confidence_section, slices_section
 from curbside.storage import relative_to
 
 _PICTURES = 12
@@ -50,6 +52,12 @@ def render(outcome: Outcome, name: str) -> str:
             :10
         ],
         folds=_fold_scores(outcome),
+        of_training=[
+            *([balancing_section(dataset.plan), plan_section(dataset)] if dataset.plan else []),
+            *([members_section(outcome.by_members)] if outcome.by_members else []),
+        ],
+        of_trust=[*([slices_section(outcome)] if outcome.slices else []), confidence_section(outcome)],
+        of_network=[layers_section(trained.layers)] if trained and trained.layers else [],
         mistakes=_cards(outcome, _worst_mistakes(outcome)),
         samples=_cards(outcome, np.random.default_rng(0).permutation(len(test.photos))[:_PICTURES].tolist()),
     )

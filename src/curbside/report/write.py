@@ -39,6 +39,9 @@ def _metrics(outcome: Outcome) -> dict[str, Any]:
         "folds": _figures(outcome.folds, classes) if outcome.folds else None,
         "curve": [asdict(point) for point in outcome.trained.curve] if outcome.trained else None,
         "files": dict(files["status"].value_counts().sort("status").iter_rows()),
+        "slices": [asdict(own) for own in outcome.slices],
+        "thresholds": [asdict(own) for own in outcome.thresholds],
+        "by_members": [asdict(own) for own in outcome.by_members],
         "groups_from": outcome.dataset.grouping,
         "findings": [asdict(finding) for finding in outcome.findings],
     }

@@ -8,14 +8,16 @@ import numpy as np
 import polars as pl
 import torch
 
+from curbside.features.cache import Rows
 from curbside.images.decode import WHOLE
 from curbside.images.signature import inspect_shard
-from curbside.models.compact import FRAME_SIDE
 from curbside.settings import Settings
 from curbside.shards import cores
 from curbside.training.device import fastest_precision
-from curbside.training.loop import Examples, Trainer
-from curbside.training.recipe import choose_method, recipe_for
+from curbside.training.goals import Classify
+from curbside.training.loop import Trainer
+from curbside.training.networks import scratch_network, scratch_preprocessor
+from curbside.training.recipe import Recipe, choose_method, members_of, recipe_for
 
 _CATALOG_BYTES_PER_PHOTO = 900
 _UNSEEN_SIDE = 1000  # of photos that are still to be downloaded
@@ -56,19 +58,24 @@ def estimate(photos: pl.DataFrame, classes: list[str], settings: Settings) -> Es
         return Estimate(
             method, seconds, _BACKBONE_BYTES + len(photos) * (_CATALOG_BYTES_PER_PHOTO + 4 * _BACKBONE_FEATURES)
         )
-    recipe = recipe_for(round(learned * (1 - settings.shares[2] / sum(settings.shares))) or 1, settings)
-    noise = np.random.default_rng(0).integers(256, size=(recipe.batch, FRAME_SIDE, FRAME_SIDE, 3), dtype=np.uint8)
-    trial = Trainer(
-        Examples(noise, np.tile(np.array(WHOLE, np.float32), (recipe.batch, 1)), np.zeros(recipe.batch, np.int64)),
-        classes,
-        recipe,
-        settings,
-    )
     rounds = 1 + (settings.folds if isinstance(settings.folds, int) else 3 if settings.folds else 0)
-    seconds += 10 + rounds * recipe.epochs * learned / recipe.batch * _time(
-        lambda: trial.step(torch.arange(recipe.batch), 1).sum().item()
+    for member in members_of(settings, method):
+        recipe = recipe_for(round(learned * (1 - settings.shares[2] / sum(settings.shares))) or 1, member)
+        seconds += 10 + rounds * recipe.epochs * learned / recipe.batch * _step_seconds(recipe, classes, member)
+    return Estimate(method, seconds, len(photos) * _CATALOG_BYTES_PER_PHOTO + learned * 3 * recipe.frame**2)
+
+
+def _step_seconds(recipe: Recipe, classes: list[str], settings: Settings) -> float:
+    size = recipe.batch
+    noise = np.random.default_rng(0).integers(256, size=(size, recipe.frame, recipe.frame, 3), dtype=np.uint8)
+    frames, boxes = Rows([noise], np.zeros(size, int), np.arange(size)), np.tile(np.array(WHOLE, np.float32), (size, 1))
+    goal = Classify(np.zeros(size, np.int64), size, settings.mirrored_classes(classes), 0, recipe.smoothing)
+    network, preprocessor = (
+        scratch_network(len(classes), recipe, settings),
+        scratch_preprocessor(recipe, settings, noise),
     )
-    return Estimate(method, seconds, len(photos) * _CATALOG_BYTES_PER_PHOTO + learned * noise[0].nbytes)
+    trial = Trainer(network, preprocessor, frames, boxes, goal, recipe, settings)
+    return _time(lambda: trial.step(torch.arange(size), 1).sum().item())
 
 
 def _time(work: Callable[[], object]) -> float:

@@ -1,7 +1,7 @@
 """The method for photos: a frozen pretrained backbone, its features cached, and a head chosen on held-out groups."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +10,19 @@ from threadpoolctl import threadpool_limits
 
 from curbside.datasets.allocation import FREE, allocate
 from curbside.datasets.dataset import Dataset
-from curbside.features.cache import crops_of, outputs_of
-from curbside.images.decode import Box
+from curbside.features.cache import crops_of, frames_of, outputs_of
+from curbside.images.decode import MIRRORED, Box
+from curbside.images.framing import inside
 from curbside.ingest.source import BOX
 from curbside.models.backbone import Backbone
-from curbside.models.model import Head
+from curbside.models.model import Head, Member
+from curbside.models.runtime import Network
 from curbside.progress import Progress, count
 from curbside.settings import Settings
+from curbside.shards import in_threads, sliced
 from curbside.training.head import HeadRecipe, fit_head
-from curbside.training.result import Point, Trained, calibrate, measure
+from curbside.training.regions import GRID, POOLED, Region, regions
+from curbside.training.result import Point, Trained, Work, calibrate, class_weights, measure
 
 # By cross-validation on car brands, names at this weight cut the loss by a sixth; twice the weight did less.
 _NAME_WEIGHT = 50
@@ -26,42 +30,126 @@ _PENALTIES = (3, 0.6, 0.12, 0.024, 0.005, 0.001)
 _FOLDS = 4
 _ENOUGH_TO_CHOOSE_BY = 1000  # validation photos; with fewer, training photos take turns as well
 _BOX_MARGIN = 0.05
+_GOOD_WITHOUT_REGIONS, _MOST_FOR_REGIONS = 0.85, 5000
 
 
-def train_probe(dataset: Dataset, settings: Settings, cache: Path, progress: Progress) -> Trained:
-    backbone = Backbone(settings.backbone, cache / "backbones", progress)
-    names = settings.display_names(dataset.classes)
+@dataclass(frozen=True)
+class _Views:
+    """What a head learns from. Each photo's plain view comes first, in order."""
+
+    outputs: np.ndarray
+    targets: np.ndarray
+    validation: np.ndarray
+    plain: np.ndarray
+    turns: list[tuple[np.ndarray, np.ndarray]]  # the views to learn from, and those to score
+
+
+def train_probe(work: Work) -> Trained:
+    settings, backbone = work.settings, Backbone.of(work.settings, work.cache, work.progress)
+    photos = work.dataset.samples().sort("content", "label", maintain_order=True)
+    if not settings.regions:
+        trained, accuracy = _fitted(work, photos, backbone)
+        # Looking at regions costs a second pass, which is worth it only where the whole picture does badly.
+        if settings.regions is False or accuracy >= _GOOD_WITHOUT_REGIONS or len(photos) > _MOST_FOR_REGIONS:
+            return trained
+        work.progress.note(f"The whole picture gives {accuracy:.0%} on held-out photos. Trying its parts.")
+    return _fitted(work, photos, replace(backbone, grid=GRID))[0]
+
+
+def _fitted(work: Work, photos: pl.DataFrame, backbone: Backbone) -> tuple[Trained, float]:
+    """The training, and its balanced accuracy on held-out photos."""
+    settings, names = work.settings, work.settings.display_names(work.dataset.classes)
     described = name_weights(backbone, names, settings.prompt)
-    photos = dataset.photos("train", "validation").sort("content", "label")
-    origins, boxes, targets = views_of(photos, dataset, settings)
-    features = outputs_of(photos[origins], backbone.network, cache, progress, boxes)
-    starts = [np.zeros((features.shape[1], len(names)), np.float32)]
-    if described is not None:
-        starts.insert(0, described)
-    validation = (photos["split"] == "validation").to_numpy()
-    plain = np.arange(len(origins)) < len(photos)
+    views = _views(work, photos, backbone.network)
+    targets, validation, plain = views.targets, views.validation, views.plain
     curve: list[Point] = []
 
     def trace(head: Head) -> None:
-        logits = head(features[plain])
-        train, held = (measure(logits[side], targets[plain][side]) for side in (~validation, validation))
+        train, held = (
+            measure(head(features[plain & side]), targets[plain & side]) for side in (~validation, validation)
+        )
         curve.append(Point(len(curve), *train, *held))
 
     # NumPy's and SciPy's BLAS each keep a pool of spinning threads, and on small products they starve each other.
-    with threadpool_limits(1 if len(features) < 20_000 else None):
-        turns = [
-            (~held[origins], held[origins] & plain) for held in _held_out(photos, targets[plain], validation, settings)
-        ]
-        recipe, temperature = _choose(features, targets, turns, starts, settings, progress)
-        fit_head(features[~validation[origins]], targets[~validation[origins]], recipe, trace)
-        head = fit_head(features, targets, recipe)
-    description = (
-        "A linear head on "
-        f"{Path(settings.backbone).name}{', started from the class names' if recipe.start.any() else ''}, "
-        f"with penalty {recipe.penalty:g}, fitted to {count(len(origins), 'view')} of the training and validation "
-        "photos."
+    with threadpool_limits(1 if len(targets) < 20_000 else None):
+        region = _best_region(views, len(names), settings) if backbone.grid and views.turns else None
+        region = region or (next(regions()) if backbone.grid else POOLED)
+        features = region.of(views.outputs)
+        starts = [np.zeros((features.shape[1], len(names)), np.float32)]
+        if described is not None and not region.name and len(described) == features.shape[1]:
+            starts.insert(0, described)
+        recipe, temperature, accuracy = _choose(features, targets, views.turns, starts, settings, work.progress)
+        pilot = fit_head(features[~validation], targets[~validation], recipe, trace)
+        head = pilot if settings.refit is False else fit_head(features, targets, recipe)
+    whole = (next(regions()) if backbone.grid else POOLED).of(views.outputs[plain & ~validation])
+    centres = np.stack(
+        [whole[targets[plain & ~validation] == at].mean(0) for at in np.unique(targets[plain & ~validation])]
     )
-    return Trained(description, backbone.network, temperature, curve, "fitting step", head)
+    centres /= np.linalg.norm(centres, axis=1, keepdims=True)
+    member, before = (
+        Member(backbone.network, temperature, region.on_all_outputs(own), centres) for own in (head, pilot)
+    )
+    description = (
+        f"A linear head on {Path(settings.backbone).name}{region.name}"
+        f"{', started from the class names' if recipe.start.any() else ''}, with penalty {recipe.penalty:g}, fitted to "
+        + (
+            "the training photos."
+            if head is pilot
+            else f"{count(len(targets), 'view')} of the training and validation photos."
+        )
+    )
+    return Trained(description, member, before, curve, "fitting step"), accuracy
+
+
+def _views(work: Work, photos: pl.DataFrame, network: Network) -> _Views:
+    origins, boxes, targets = views_of(photos, work.dataset, work.settings)
+    outputs = outputs_of(photos[origins], network, work.cache, work.progress, boxes)
+    if work.settings.robust:
+        outputs = np.concatenate([outputs, corrupted_outputs(photos, network, work)])
+        origins, targets = [*origins, *range(len(photos))], np.concatenate([targets, targets[: len(photos)]])
+    validation, plain = (photos["split"] == "validation").to_numpy(), np.arange(len(origins)) < len(photos)
+    turns = [
+        (~held[origins], held[origins] & plain) for held in _held_out(photos, targets[plain], validation, work.settings)
+    ]
+    return _Views(outputs, targets, validation[origins], plain, turns)
+
+
+def corrupted_outputs(photos: pl.DataFrame, network: Network, work: Work) -> np.ndarray:
+    """Of one corrupted copy of each photo."""
+    import torch
+
+    from curbside.images.corruptions import corrupted_at_random
+    from curbside.training.device import seeded
+
+    frames = frames_of(photos, network.side, work.cache, work.progress, crops_of(photos))
+
+    def batches() -> Iterator[np.ndarray]:
+        for rows in sliced(np.arange(len(photos)), 8):
+            work.progress.advance("Corrupting", int(rows[-1]) + 1, len(photos))
+            pixels = corrupted_at_random(torch.from_numpy(frames[rows]).permute(0, 3, 1, 2))
+            yield pixels.permute(0, 2, 3, 1).byte().numpy()
+
+    with seeded(work.settings.seed, torch.device("cpu")):
+        return np.concatenate(list(in_threads(network.run, batches())))
+
+
+def _best_region(views: _Views, classes: int, settings: Settings) -> Region:
+    def loss(region: Region) -> float:
+        features = region.of(views.outputs)
+        recipe = HeadRecipe(np.zeros((features.shape[1], classes), np.float32), _PENALTIES[2], settings.balance)
+        # The whole picture is the safer bet, and has to be clearly beaten.
+        return calibrate(*_held_out_logits(features, views.targets, views.turns, recipe))[1] * (
+            1.1 if region.name else 1
+        )
+
+    return min(regions(), key=loss)
+
+
+def _held_out_logits(
+    features: np.ndarray, targets: np.ndarray, turns: list[tuple[np.ndarray, np.ndarray]], recipe: HeadRecipe
+) -> tuple[np.ndarray, np.ndarray]:
+    logits = [fit_head(features[learn], targets[learn], recipe)(features[held]) for learn, held in turns]
+    return np.concatenate(logits), np.concatenate([targets[held] for _, held in turns])
 
 
 def name_weights(backbone: Backbone, names: Sequence[str], prompt: str) -> np.ndarray | None:
@@ -78,16 +166,18 @@ def views_of(photos: pl.DataFrame, dataset: Dataset, settings: Settings) -> tupl
     views: list[tuple[int, Box, int]] = list(zip(range(len(photos)), crops_of(photos), targets, strict=True))
     if settings.effort != "quick":
         for at, (x1, y1, x2, y2) in enumerate(photos.select(BOX).iter_rows()):
-            if x1 is not None:
+            if x1 is not None and "crop" not in photos.columns:
                 across, down = _BOX_MARGIN * (x2 - x1), _BOX_MARGIN * (y2 - y1)
                 views.append(
                     (at, (max(x1 - across, 0), max(y1 - down, 0), min(x2 + across, 1), min(y2 + down, 1)), targets[at])
                 )
         # Each view costs a backbone pass. Mirroring tells most where it changes the class, so the rest wait for `best`.
         views += [
-            (at, (box[2], box[1], box[0], box[3]), mirrored[target])
+            (at, inside(box, MIRRORED), mirrored[target])
             for at, box, target in views
-            if mirrored[target] >= 0 and (settings.effort == "best" or mirrored[target] != target)
+            if dataset.plan is None
+            and mirrored[target] >= 0
+            and (settings.effort == "best" or mirrored[target] != target)
         ]
     return [view[0] for view in views], [view[1] for view in views], np.array([view[2] for view in views])
 
@@ -111,18 +201,23 @@ def _choose(
     starts: list[np.ndarray],
     settings: Settings,
     progress: Progress,
-) -> tuple[HeadRecipe, float]:
-    """The recipe with the least calibrated loss on held-out photos, and its temperature."""
+) -> tuple[HeadRecipe, float, float]:
+    """The recipe with the least calibrated loss on held-out photos, with its temperature and balanced accuracy."""
     penalties = (settings.penalty,) if settings.penalty else _PENALTIES
-    best = (np.inf, HeadRecipe(starts[0], settings.penalty or _PENALTIES[1], settings.balance), 1.0)
+    best = (np.inf, HeadRecipe(starts[0], settings.penalty or _PENALTIES[1], settings.balance), 1.0, 1.0)
     for done, start in enumerate(starts if turns else []):
         previous = np.inf
         for penalty in penalties:
             recipe = replace(best[1], start=start, penalty=penalty)
-            logits = [fit_head(features[learn], targets[learn], recipe)(features[held]) for learn, held in turns]
-            temperature, loss = calibrate(np.concatenate(logits), np.concatenate([targets[held] for _, held in turns]))
+            logits, truth = _held_out_logits(features, targets, turns, recipe)
+            temperature, loss = calibrate(logits, truth)
             if loss < best[0]:
-                best = (loss, recipe, temperature)
+                best = (
+                    loss,
+                    recipe,
+                    temperature,
+                    float(np.mean((logits.argmax(1) == truth) * class_weights(truth, 1))),
+                )
             if loss > previous:
                 break
             previous = loss

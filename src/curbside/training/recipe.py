@@ -1,52 +1,87 @@
-"""Everything that `--effort` decides, and the choice between the two methods."""
+"""Everything that `--effort` decides, and the choice between the methods."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import polars as pl
 
+from curbside.errors import SettingsError
 from curbside.settings import Settings
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """For the compact network. Chosen on held-out GTSRB tracks, never on its test set."""
+    """For the training loop. The defaults were chosen on held-out GTSRB tracks, never on its test set."""
 
     side: int
-    widths: tuple[int, ...]
-    depths: tuple[int, ...]
     epochs: int
-    batch: int = 256
-    filter_rate: float = 0.06
-    readout_rate: float = 6e-4
-    norm_rate: float = 6e-3
+    batch: int
+    rate: float = 0.06  # Muon's, for the filters; or AdamW's, for everything
+    muon: bool = True
     smoothing: float = 0.3
     # A photo is drawn in proportion to this plus its recent error, so time goes to those still unlearned.
     easy_weight: float = 0.3
 
+    @property
+    def frame(self) -> int:
+        """The side that photos are kept at. A small input is sampled from a larger frame, which keeps warps sharp."""
+        return max(self.side, min(48, round(1.5 * self.side)))
 
-_RECIPES = {
-    "quick": (32, (32, 64, 128), (1, 1, 1), 7),
-    "standard": (48, (32, 64, 128), (1, 1, 1), 28),
-    "best": (48, (64, 128, 256), (1, 1, 1), 40),
-}
+
+_SIDES_AND_EPOCHS = {"quick": (32, 7), "standard": (48, 28), "best": (48, 22)}
+_FINE_TUNING_EPOCHS = {"quick": 3, "standard": 8, "best": 20}
+_BEST_SIZES, _BEST_WIDTH = (32, 40, 48), 64
 _EPOCH_SIZE = 20_000  # a smaller set gets more epochs, since it needs nearly as many steps
 _MOST_EXTRA_EPOCHS = 12
 
 
 def recipe_for(photos: int, settings: Settings) -> Recipe:
-    side, widths, depths, epochs = _RECIPES[settings.effort]
+    side, epochs = _SIDES_AND_EPOCHS[settings.effort]
     extra = min(max(_EPOCH_SIZE / photos, 1), _MOST_EXTRA_EPOCHS)
+    recipe = Recipe(
+        settings.image_sizes()[0] or side,
+        settings.epochs or math.ceil(epochs * extra),
+        settings.batch_size or min(256, max(32, photos // 8)),
+    )
+    if settings.network not in (None, "compact", "vgg"):  # Muon needs batch norm after every convolution
+        recipe = replace(recipe, rate=2e-3, muon=False, smoothing=0.1)
+    return replace(recipe, rate=settings.learning_rate or recipe.rate)
+
+
+def fine_tuning_recipe(side: int, convolutional: bool, settings: Settings) -> Recipe:
+    epochs, rate = _FINE_TUNING_EPOCHS[settings.effort], 2e-4 if convolutional else 2e-5
     return Recipe(
-        side, widths, depths, settings.epochs or math.ceil(epochs * extra), batch=min(256, max(32, photos // 8))
+        side, settings.epochs or epochs, settings.batch_size or 32, settings.learning_rate or rate, False, 0.1, 1
     )
 
 
-def choose_method(sizes: pl.DataFrame, photos: int, settings: Settings) -> Literal["compact", "backbone"]:
+def choose_method(sizes: pl.DataFrame, photos: int, settings: Settings) -> Literal["scratch", "backbone"]:
     """From the `width` and `height` of the photos, or of a sample of them."""
+    if settings.network is not None and (settings.unfreeze or settings.method == "backbone"):
+        raise SettingsError("--network trains from scratch, so it can't go with --unfreeze or --method backbone.")
     if settings.method != "auto":
         return settings.method
+    if settings.network is not None or settings.unfreeze:
+        return "backbone" if settings.unfreeze else "scratch"
     typical = sizes.select(pl.max_horizontal("width", "height").median()).item()
     # A backbone has little to work with in a thumbnail, and a network from scratch needs many examples.
-    return "compact" if (typical <= 96 and photos >= 200) or (typical <= 200 and photos >= 1500) else "backbone"
+    small = (typical <= 96 and photos >= 200) or (typical <= 200 and photos >= 1500)
+    return "scratch" if small and settings.backbone == Settings.backbone else "backbone"
+
+
+def members_of(settings: Settings, method: str) -> list[Settings]:
+    """The settings of each network in the model. `best` turns on whatever the user has left open."""
+    if best := settings.effort == "best":
+        settings = replace(settings, tta=settings.tta is not False)
+    if best and method == "scratch":
+        settings = replace(settings, refit=settings.refit is not False)
+        if settings.network in (None, "compact"):
+            settings = replace(
+                settings, width=settings.width or _BEST_WIDTH, image_size=settings.image_size or _BEST_SIZES
+            )
+    sizes = settings.image_sizes()
+    return [
+        replace(settings, seed=(settings.seed + number) % 2**32, image_size=sizes[number % len(sizes)])
+        for number in range(settings.members or len(sizes))
+    ]

@@ -1,14 +1,18 @@
-"""What either method of training gives back."""
+"""What every method of training is given, and gives back."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+import polars as pl
 from scipy.optimize import minimize_scalar
 
+from curbside.datasets.dataset import Dataset
 from curbside.metrics import log_loss
-from curbside.models.model import Head
-from curbside.models.runtime import Network
+from curbside.models.model import Member
+from curbside.progress import Progress
+from curbside.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -23,14 +27,38 @@ class Point:
 
 
 @dataclass(frozen=True)
+class Teacher:
+    """Another model's probabilities for some photos, by content."""
+
+    contents: pl.Series  # sorted
+    probabilities: np.ndarray
+
+    def probabilities_for(self, photos: pl.DataFrame, mirrored: list[int]) -> np.ndarray:
+        """Softened, since what it takes a photo's runners-up to be is what a label can't tell."""
+        soft = np.sqrt(self.probabilities[self.contents.search_sorted(photos["content"]).to_numpy()])
+        if "mirrored" in photos.columns:
+            turned = soft[:, [at if other < 0 else other for at, other in enumerate(mirrored)]]
+            soft = np.where(photos["mirrored"].fill_null(False).to_numpy()[:, None], turned, soft)
+        return np.asarray(soft / soft.sum(1, keepdims=True), np.float32)
+
+
+@dataclass(frozen=True)
+class Work:
+    dataset: Dataset
+    settings: Settings
+    cache: Path
+    progress: Progress
+    teacher: Teacher | None = None
+
+
+@dataclass(frozen=True)
 class Trained:
     description: str
-    network: Network
-    temperature: float
+    member: Member
+    pilot: Member | None  # the same before it learned the validation photos, if there was such a time
     curve: list[Point]
     step_name: str
-    head: Head | None = None
-    weights: Mapping[str, np.ndarray] = field(default_factory=dict)
+    layers: Sequence[tuple[str, str, str, int]] = ()
 
 
 def measure(logits: np.ndarray, targets: np.ndarray) -> tuple[float, float] | tuple[None, None]:

@@ -1,44 +1,118 @@
 """From a dataset to a model, by whichever method suits the photos."""
 
-from dataclasses import asdict
-from pathlib import Path
+import time
+from collections.abc import Callable
+from dataclasses import replace
 
-from curbside.datasets.dataset import Dataset
+import polars as pl
+
+from curbside.errors import SettingsError
+from curbside.features.cache import answer_of, outputs_of
+from curbside.images.framing import around
 from curbside.images.likeness import marks
 from curbside.images.signature import stack
-from curbside.models.model import Model
-from curbside.progress import Progress
+from curbside.ingest.source import USED
+from curbside.models.model import Locator, Member, Model
+from curbside.progress import count
 from curbside.settings import Settings
-from curbside.training.recipe import choose_method
-from curbside.training.result import Trained
+from curbside.training.ensembles import augmented, validated
+from curbside.training.probe import train_probe
+from curbside.training.recipe import choose_method, members_of
+from curbside.training.result import Trained, Work
+
+_FEWEST_FOR_A_VIEW = 20
 
 
-def train_model(dataset: Dataset, settings: Settings, cache: Path, progress: Progress) -> tuple[Model, Trained]:
-    photos = dataset.photos("train", "validation")
-    method = choose_method(photos, len(photos), settings)
-    # Imported here, because the compact method loads torch and a head on cached features needn't.
-    if method == "compact":
-        from curbside.training.scratch import train_compact as train
-    else:
-        from curbside.training.probe import train_probe as train
-    trained = train(dataset, settings, cache, progress)
+def train_model(work: Work, locator: Locator | None) -> tuple[Model, Trained]:
+    """The model, and the training of its first member."""
+    started = time.monotonic()
+    work, locator = _cropped(replace(work, dataset=work.dataset.planned(work.settings)), locator)
+    dataset, photos = work.dataset, work.dataset.photos("train", "validation")
+    method = choose_method(photos, len(photos), work.settings)
+    plans = members_of(work.settings, method)
+    parts = [part for own, view in _by_view(work) for part in _members(own, plans, method, view)]
+
+    def assembled(members: list[Member]) -> Model:
+        members = augmented(members, work.settings.mirrored_classes(dataset.classes)) if plans[0].tta else members
+        names = work.settings.display_names(dataset.classes)
+        return Model(dataset.classes, names, dataset.label, members, work.settings.combine, locator)
+
+    pilot, validation = assembled([part.pilot for part in parts if part.pilot]), dataset.validation()
+    held_out = answer_of(pilot, validation, work.cache, work.progress) if len(validation) else None
+    model = validated(assembled([part.member for part in parts]), held_out)
+    about = {
+        "dataset": dataset.id,
+        "method": method,
+        "description": _described(parts, plans[0], locator),
+        "parameters": sum(size for part in parts for *_, size in part.layers) or None,
+        "seconds": round(time.monotonic() - started, 1),
+        "settings": work.settings.stored(),
+    }
     # Validation photos count as learned too: they chose the temperature.
     known = marks(stack(photos.unique("content").sort("content")["signature"].to_list()))
-    backbone = Path(settings.backbone).name if Path(settings.backbone).expanduser().is_dir() else settings.backbone
-    model = Model(
-        classes=dataset.classes,
-        display_names=settings.display_names(dataset.classes),
-        label=dataset.label,
-        network=trained.network,
-        head=trained.head,
-        temperature=trained.temperature,
-        about={
-            "dataset": dataset.id,
-            "method": method,
-            "description": trained.description,
-            "settings": asdict(settings) | {"photos": None, "backbone": backbone},
-        },
-        learned=known,
-        weights=trained.weights,
-    )
-    return model, trained
+    return replace(model, about=about, learned=known, held_out_targets=dataset.targets(validation)), parts[0]
+
+
+def _cropped(work: Work, locator: Locator | None) -> tuple[Work, Locator | None]:
+    files = work.dataset.files
+    if work.settings.crop == "off":
+        files, locator = files.drop("crop", strict=False), locator and replace(locator, crops=False)
+    elif work.settings.crop == "box" and not locator:
+        from curbside.training.networks import train_localiser
+
+        locator, photos = train_localiser(work), work.dataset.photos("train", "validation").unique("content")
+        crops = around(outputs_of(photos, locator.network, work.cache, work.progress))
+        files = files.join(
+            photos.select("content", crop=pl.Series(crops.tolist())), on="content", how="left", maintain_order="left"
+        )
+    return replace(work, dataset=replace(work.dataset, files=files)), locator
+
+
+def _by_view(work: Work) -> list[tuple[Work, str | None]]:
+    """All the photos, which answer where no view's own network does; then those of each view that has enough."""
+    parts: list[tuple[Work, str | None]] = [(work, None)]
+    if not work.settings.per_view:
+        return parts
+    if "view" not in (files := work.dataset.files).columns:
+        raise SettingsError("--per-view routes each photo by triage's view. Add --triage, or --preset cars.")
+    for view in files["view"].drop_nulls().unique().sort():
+        own = replace(work.dataset, files=files.filter(USED, view=view), plan=None).planned(work.settings)
+        if len(train := own.photos("train")) >= _FEWEST_FOR_A_VIEW and train["label"].n_unique() > 1:
+            # Its mirror image would be another view.
+            parts.append((replace(work, dataset=own, settings=replace(work.settings, mirroring="off")), view))
+    return parts
+
+
+def _members(work: Work, plans: list[Settings], method: str, view: str | None) -> list[Trained]:
+    plans = [replace(plan, mirroring=work.settings.mirroring) for plan in plans]
+    if method == "backbone" and not work.settings.unfreeze:
+        parts = [train_probe(replace(work, settings=plan)) for plan in plans]
+    else:
+        # Imported here, because it loads torch and a head on cached features needn't.
+        from curbside.training.networks import fine_tune, train_from_scratch
+
+        train: Callable[[Work, Member | None], Trained] = fine_tune if method == "backbone" else train_from_scratch
+        parts = [train(replace(work, settings=plans[0]), None)]
+        # With `refit`, only the first network leaves validation out. It calibrates the rest.
+        pilot = parts[0].member if plans[0].refit else None
+        parts += [train(replace(work, settings=plan), pilot) for plan in plans[1:]]
+        if pilot and len(plans) == 1:
+            again = train(replace(work, settings=plans[0]), pilot)
+            parts = [replace(parts[0], member=again.member, description=again.description)]
+    return [
+        replace(part, member=replace(part.member, view=view), pilot=part.pilot and replace(part.pilot, view=view))
+        for part in parts
+    ]
+
+
+def _described(parts: list[Trained], settings: Settings, locator: Locator | None) -> str:
+    sentences = list(dict.fromkeys(part.description for part in parts if not part.member.view))
+    if views := list(dict.fromkeys(part.member.view for part in parts if part.member.view)):
+        sentences.append(f"Photos of {count(len(views), 'view')} ({', '.join(views)}) go to that view's own.")
+    elif len(parts) > 1:
+        sentences.insert(0, f"The {settings.combine} of {len(parts)} networks.")
+    if settings.tta:
+        sentences.append("Each photo is seen in several framings.")
+    if locator and locator.crops:
+        sentences.append(f"It finds the {'car' if locator.triages else 'subject'} first, and looks at that crop.")
+    return " ".join(sentences)

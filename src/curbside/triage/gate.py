@@ -13,7 +13,7 @@ from curbside.names import bare
 from curbside.progress import Progress
 from curbside.triage.corrections import corrected
 from curbside.triage.judge import read_photos
-from curbside.triage.network import Reading, shipped_network, with_crops
+from curbside.triage.network import shipped_network, with_crops, with_location
 
 REMOVED = "removed by triage"
 _ABOUT_USABILITY = {"usable", "unusable", "usability", "reason", "junk", "interior", "thumbnail", "showscar"}
@@ -30,7 +30,10 @@ def gated(dataset: Dataset, by_person: pl.DataFrame, cache: Path, progress: Prog
     kept = corrected(verdicts, photos["content"], by_person)
     # A person's box serves for learning. A test photo is cropped as `predict` would crop it.
     learned = pl.when(photos["split"] != "test")
-    photos = with_crops(photos, verdicts.with_columns(learned.then(kept[edge]).otherwise(edge) for edge in BOX))
+    photos = with_crops(
+        photos,
+        verdicts.with_columns(learned.then(kept[edge]).otherwise(edge) for edge in (*BOX, "view", "view_confidence")),
+    )
     photos = photos.with_columns(keep=kept["usable"] | photos["cropped"].fill_null(False), why=kept["why"])
     if _explains_usability(photos):
         return unchanged, None
@@ -48,8 +51,8 @@ def _explains_usability(photos: pl.DataFrame) -> bool:
     return bool(sizeable.select(keep.mean().over("label").var() > keep.var() / 2).item())
 
 
-def located(photos: pl.DataFrame, locator: Locator, cache: Path, progress: Progress) -> pl.DataFrame:
-    """Photos with the `crop` and `usable` that a saved model gives them."""
-    return with_crops(
-        photos, Reading.of(outputs_of(photos, locator.network, cache, progress), locator.refits).verdicts()
-    )
+def located(photos: pl.DataFrame, locator: Locator | None, cache: Path, progress: Progress) -> pl.DataFrame:
+    """Photos with the `crop`, and any verdict, that a saved model gives them."""
+    if locator is None:
+        return photos.drop("crop", strict=False)
+    return with_location(photos, outputs_of(photos, locator.network, cache, progress), locator)

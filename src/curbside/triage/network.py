@@ -9,9 +9,10 @@ import numpy as np
 import polars as pl
 
 from curbside.images.decode import WHOLE
+from curbside.images.framing import around
 from curbside.ingest.source import BOX
 from curbside.metrics import softmax
-from curbside.models.model import Head
+from curbside.models.model import Head, Locator
 from curbside.models.runtime import Network
 from curbside.storage import fingerprint
 from curbside.triage.vocabulary import KINDS, VIEWS
@@ -87,8 +88,24 @@ def crop() -> pl.Expr:
 
 
 def with_crops(photos: pl.DataFrame, verdicts: pl.DataFrame) -> pl.DataFrame:
-    """Add `crop`, `usable` and `why`. A photo that triage has cut out before is usable as it is."""
+    """Add `crop`, `usable`, `why` and the view. A photo that triage has cut out before is usable as it is."""
     verdicts, packed = verdicts.with_columns(photos["cropped"]), pl.col("cropped").fill_null(False)
     return photos.with_columns(
-        verdicts.select(crop=crop(), usable=pl.col("usable") | packed, why=pl.when(~packed).then("why"))
+        verdicts.select(
+            "view",
+            "view_confidence",
+            box=pl.concat_list(pl.col(BOX).fill_null(np.nan)),
+            crop=crop(),
+            usable=pl.col("usable") | packed,
+            why=pl.when(~packed).then("why"),
+        )
     )
+
+
+def with_location(photos: pl.DataFrame, outputs: np.ndarray, locator: Locator) -> pl.DataFrame:
+    """From the outputs of a model's locator, of either kind."""
+    if locator.triages:
+        photos = with_crops(photos, Reading.of(outputs, locator.refits).verdicts())
+    else:
+        photos = photos.with_columns(crop=pl.Series(around(outputs).tolist()))
+    return photos if locator.crops else photos.drop("crop")

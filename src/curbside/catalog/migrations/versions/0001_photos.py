@@ -1,7 +1,7 @@
 """Files, sources, photos, placements, labels and tasks."""
 
 from alembic import op
-from sqlalchemy import BigInteger, Boolean, Column, Float, ForeignKey, Integer, LargeBinary, String, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Float, ForeignKey, Integer, LargeBinary, String, Text
 
 revision = "0001"
 down_revision = None
@@ -15,6 +15,7 @@ def upgrade() -> None:
         Column("content", String(32), nullable=False),
         *(Column(name, Integer, nullable=False) for name in ("width", "height")),
         Column("signature", LargeBinary, nullable=False),
+        Column("sharpness", Double, nullable=False),
     )
     op.create_table(
         "sources",

@@ -1,11 +1,8 @@
-"""The public API. It wires the stages together and computes nothing.
+"""The API for the main job, on top of the other areas."""
 
-Each job is imported where it is used, so that `predict` starts without SQLAlchemy, SciPy or torch.
-"""
-
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 
@@ -14,27 +11,21 @@ from curbside.evaluation.predictions import Answers, predictions
 from curbside.ingest import arrays
 from curbside.ingest.read import SourceLike, gathered
 from curbside.ingest.source import USED, field_names
-from curbside.jobs.store import PathLike, Store, absolute
-from curbside.models.model import Model
-from curbside.progress import SILENT, Progress
-from curbside.results import Added, Applied, Plan, Result, Status, Triaged
-from curbside.settings import DEFAULT_PORT, DEFAULT_WORKSPACE, LOOPBACK, Effort, Settings
+from curbside.jobs.store import PathLike, absolute
+from curbside.models.folder import load_model
+from curbside.results import Added, Plan, Result, Status, Triaged
+from curbside.settings import Effort, Settings
 from curbside.storage import staged
+from curbside.workspace.experiments import Experiments
+from curbside.workspace.failures import Failures
+from curbside.workspace.labelling import Labelling
 
-if TYPE_CHECKING:
-    from curbside.labelling.tasks import Task
-    from curbside.web.server import Server
 
-
-class Workspace:
+class Workspace(Labelling, Experiments, Failures):
     """One folder with a catalog, a cache, models and reports. It is made when something is first stored.
 
     Wherever a method takes `**settings`, those are fields of `Settings`.
     """
-
-    def __init__(self, folder: PathLike = DEFAULT_WORKSPACE, progress: Progress = SILENT) -> None:
-        self._store = Store(folder, progress)
-        self.root, self.progress = self._store.root, progress
 
     def run(
         self,
@@ -43,6 +34,7 @@ class Workspace:
         label: str | None = None,
         group: str | None = None,
         test: "SourceLike | None" = None,
+        pseudo: "SourceLike | None" = None,
         preset: str | Path | None = None,
         effort: Effort | None = None,
         seed: int | None = None,
@@ -55,7 +47,7 @@ class Workspace:
 
         chosen = Settings.load(preset, label=label, group=group, effort=effort, seed=seed, **settings)
         self._store.check_name(name, overwrite)
-        return train(self._store, self._store.read(source, chosen), test, chosen, name, overwrite)
+        return train(self._store, self._store.read(source, chosen), test, pseudo, chosen, name, overwrite)
 
     def plan(
         self, source: SourceLike, *, test: "SourceLike | None" = None, preset: str | Path | None = None, **settings: Any
@@ -77,6 +69,7 @@ class Workspace:
         self,
         *,
         test: "SourceLike | None" = None,
+        pseudo: "SourceLike | None" = None,
         preset: str | Path | None = None,
         name: str | None = None,
         overwrite: bool = False,
@@ -87,7 +80,7 @@ class Workspace:
 
         chosen = Settings.load(preset, **settings)
         self._store.check_name(name, overwrite)
-        return train(self._store, self._store.together(self._store.added()), test, chosen, name, overwrite)
+        return train(self._store, self._store.together(self._store.added()), test, pseudo, chosen, name, overwrite)
 
     def predict(
         self,
@@ -96,23 +89,26 @@ class Workspace:
         top: int = 1,
         probabilities: bool = False,
         unsure_below: float | None = None,
+        precision: float | None = None,
         **settings: Any,
     ) -> pl.DataFrame:
         """A row for every picture, or with `group` for every group: `path`, `label`, `confidence`, `error`, …"""
-        return pl.concat(self.stream(model, *sources, answers=Answers(top, probabilities, unsure_below), **settings))
+        return pl.concat(
+            self.stream(model, *sources, answers=Answers(top, probabilities, unsure_below, precision), **settings)
+        )
 
     def stream(
         self, model: PathLike, *sources: SourceLike, answers: Answers | None = None, **settings: Any
     ) -> Iterator[pl.DataFrame]:
         """`predict`, a few rows at a time."""
-        loaded, chosen = Model.load(self._store.model_folder(model)), Settings.load(**settings)
+        loaded, chosen = load_model(self._store.model_folder(model)), Settings.load(**settings)
         if not sources:
             raise SourceError("Give at least one source to predict on.")
         listed = [
             arrays.pictures_in(source) if arrays.is_pixels(source) else self._store.read(source, chosen).files
             for source in gathered(sources)
         ]
-        return predictions(loaded, listed, answers or Answers(), chosen.group, self.progress)
+        return predictions(loaded, listed, (answers or Answers()).for_model(loaded), chosen.group, self.progress)
 
     def evaluate(self, model: PathLike, source: "SourceLike | None" = None, **settings: Any) -> Result:
         """Score a saved model on new labelled photos or, with no source, on its own test split."""
@@ -158,59 +154,6 @@ class Workspace:
             self._store, listings, Settings.load(**settings), triage.wishes(self._store, reject, reject_like)
         )
 
-    def label(
-        self,
-        task: str,
-        *sources: SourceLike,
-        classes: Sequence[str] | Mapping[str, str] = (),
-        host: str = LOOPBACK,
-        port: int = DEFAULT_PORT,
-        preset: str | Path | None = None,
-        **settings: Any,
-    ) -> "Server":
-        """Add the sources, and start the labelling app on all that was added. It runs at `url` until it is closed."""
-        from curbside.jobs import label
-        from curbside.web.label import serve_labelling
-
-        chosen = Settings.load(preset, **settings)
-        for source in gathered(sources):
-            self._store.scan(self._store.add(source, chosen).files)
-        desk = label.open_desk(self._store, chosen)
-        return serve_labelling(
-            desk, label.edit_task(desk, task, classes, {}, None) if classes else desk.task(task), host, port
-        )
-
-    def task(
-        self,
-        name: str,
-        *,
-        classes: Sequence[str] | Mapping[str, str] = (),
-        rename: Mapping[str, str] | None = None,
-        target: int | None = None,
-    ) -> "Task":
-        """Make or change a task. `classes` are added, with descriptions if a mapping; renaming to a class merges."""
-        from curbside.jobs import label
-
-        return label.edit_task(label.open_desk(self._store, Settings()), name, classes, rename or {}, target)
-
-    def apply(self, task: str, *, above: float = 0.9, preset: str | Path | None = None, **settings: Any) -> Applied:
-        """Give model labels to the unlabelled photos that the task's head is at least this sure of."""
-        from curbside.jobs import label
-
-        return label.apply(self._store, task, above, Settings.load(preset, **settings))
-
-    def import_labels(self, task: str, source: SourceLike, **settings: Any) -> int:
-        """Take a task's labels from a table or class folders. Returns how many pictures got one."""
-        from curbside.jobs import label
-
-        return label.import_labels(self._store, task, source, Settings.load(**settings))
-
-    def export_labels(self, task: str, target: PathLike | None = None, *, with_model: bool = False) -> pl.DataFrame:
-        """A task's labels, also written to `target`: a .csv file, or a new folder of class folders."""
-        from curbside.jobs import label
-
-        return label.export_labels(self._store, task, absolute(target) if target else None, with_model)
-
     def demo(self) -> Result:
         """The whole pipeline on road signs that it draws itself, with no download."""
         from curbside.images.drawn_signs import draw_signs
@@ -225,5 +168,5 @@ class Workspace:
     def status(self) -> Status:
         return Status(
             {source.location: len(source.files.filter(USED)) for source in self._store.added()},
-            {folder.name: Model.load(folder).about["description"] for folder in self._store.models()},
+            {folder.name: load_model(folder).about["description"] for folder in self._store.models()},
         )

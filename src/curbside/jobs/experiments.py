@@ -1,0 +1,174 @@
+"""Experiments on a frozen dataset: previews, comparisons, ensembles and distillation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from curbside.errors import DatasetError, SettingsError, WorkspaceError
+from curbside.evaluation.comparison import Entry, compared
+from curbside.evaluation.outcome import Outcome, member_curve, train_and_score
+from curbside.evaluation.scoring import Evaluation, evaluate_test, own_test_photos
+from curbside.evaluation.teaching import with_pseudo_labels, with_teacher
+from curbside.ingest.read import SourceLike
+from curbside.jobs.store import Store
+from curbside.jobs.train import Frozen, dataset_of, publish, reopened
+from curbside.models.folder import load_model
+from curbside.names import match_field
+from curbside.report.experiments import comparison_lead, comparison_page
+from curbside.results import Comparison, Previewed, Result
+from curbside.settings import OF_THE_DATASET, Settings
+from curbside.storage import for_spreadsheets
+from curbside.training.ensembles import augmented, joined
+from curbside.training.recipe import choose_method
+from curbside.training.result import Work
+
+Variants = dict[str, dict[str, Any]]
+
+CNN, VIT = "timm/resnet50.a1_in1k", "google/vit-base-patch16-224"  # both know ImageNet's classes and no words
+SMALL_BACKBONE = "timm/mobilenetv3_large_100.ra_in1k"
+MAX_VARIANTS = 100
+
+
+def preview(store: Store, frozen: Frozen, target: Path | None) -> Previewed:
+    from curbside.report.samples import samples_page, write_samples
+
+    if target and target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise WorkspaceError(f"{target} exists. Give a new folder, or a new .csv file.")
+    dataset = frozen.dataset.planned(frozen.settings)
+    dataset.save(store.root)
+    if target:
+        write_samples(dataset, target, store.progress)
+    report = store.write_report("preview", {"report.html": samples_page(dataset, frozen.settings)})
+    return Previewed(report, dataset.plan.cells if dataset.plan else None)
+
+
+def variants_of(frozen: Frozen, sweep: Mapping[str, Sequence[Any]], study: str | None) -> Variants:
+    """Every combination of the sweep's values, crossed with a study's two sides."""
+    studies: dict[str | None, Variants] = {
+        None: {"": {}},
+        "crop": {"cropped": {"crop": "box"}, "uncropped": {"crop": "off"}},
+        "architecture": {
+            name: {"backbone": own, "method": "backbone", "network": None, "image_size": None}
+            for name, own in (("CNN", CNN), ("ViT", VIT))
+        },
+        "views": {"one model": {"per_view": False}, "one per view": {"per_view": True}},
+    }
+    if study not in studies:
+        raise SettingsError(f"There is no study {study!r}. There are: crop, architecture, views.")
+    if study == "views" and not frozen.locator:
+        raise SettingsError("The views study routes each photo by triage's view. Use --triage, or --preset cars.")
+    if fixed := [name for name in sweep if match_field(name, OF_THE_DATASET)]:
+        raise SettingsError(f"A sweep runs on one dataset, and {fixed[0]} would change it.")
+    axes = [{f"{name}={value}": {name: value} for value in values} for name, values in sweep.items()]
+    variants = {}
+    for parts in product(*(axis.items() for axis in (studies[study], *axes))):
+        variants[" ".join(name for name, _ in parts).strip()] = {
+            key: value for _, own in parts for key, value in own.items()
+        }
+        if len(variants) > MAX_VARIANTS:
+            raise SettingsError(f"That sweep has over {MAX_VARIANTS} models.")
+    return variants
+
+
+def trained_entries(store: Store, frozen: Frozen, stem: str, variants: Variants) -> list[Entry]:
+    chosen = {name: frozen.settings.changed(changes) for name, changes in variants.items()}  # any mistake comes first
+    entries = []
+    for number, (name, settings) in enumerate(chosen.items(), 1):
+        store.progress.note(f"Model {number} of {len(chosen)}: {name}")
+        outcome = train_and_score(Work(frozen.dataset, settings, store.cache, store.progress), frozen.locator)
+        folder = publish(store, outcome, None, stem=f"{stem}-{name}").model
+        entries.append(Entry(folder.name, folder, outcome.model, outcome.dataset, outcome.test))
+    return entries
+
+
+def saved_entry(store: Store, folder: Path) -> Entry:
+    model = load_model(folder)
+    dataset = dataset_of(store, folder, model)
+    test = evaluate_test(model, own_test_photos(folder, dataset, store.scan), store.cache, store.progress)
+    return Entry(folder.name, folder, model, dataset, test)
+
+
+def compare(store: Store, entries: Sequence[Entry], study: str | None) -> Comparison:
+    if len(entries) < 2:
+        raise SettingsError("Give two models or more, or one with --sweep or --study.")
+    matrices: dict[str, Evaluation] = (
+        {entry.name: entry.test for entry in entries} if study and len(entries) == 2 else {}
+    )
+    if study == "crop" and len(entries) == 2:
+        locator = entries[0].model.locator
+        if entries[0].dataset.photos("test").is_empty():
+            raise DatasetError("The crop study needs a test set. Leave out --folds.")
+        matrices = {
+            f"Trained {learned}, given {given}": evaluate_test(
+                replace(entry.model, locator=own), entry.dataset, store.cache, store.progress
+            )
+            for entry, learned in zip(entries, ("cropped", "uncropped"), strict=True)
+            for own, given in ((locator, "cropped"), (None, "uncropped"))
+        }
+    table = compared(entries)
+    page = comparison_page(
+        f"The {study} study" if study else "Comparison", table, matrices, entries[0].model.display_names
+    )
+    report = store.write_report(
+        "comparison", {"report.html": page, "comparison.csv": for_spreadsheets(table).write_csv()}
+    )
+    cases = {name: own.scores for name, own in matrices.items()} if study == "crop" else {}
+    return Comparison(table, comparison_lead(table), cases, report)
+
+
+def ensemble(
+    store: Store, folders: Sequence[Path], combine: str, tta: bool, name: str | None, overwrite: bool
+) -> Result:
+    if len(folders) < 2 and not (folders and tta):
+        raise SettingsError("Give two models or more, or one with --tta.")
+    models, frozen = list(map(load_model, folders)), reopened(store, folders[0], {"combine": combine})
+    model, dataset = joined(models, combine), frozen.dataset
+    if dataset.photos("test").is_empty():
+        raise DatasetError(f"{folders[0]} was cross-validated, and has no test split. Use `run --members` instead.")
+    if tta:
+        model = replace(model, members=augmented(model.members, frozen.settings.mirrored_classes(model.classes)))
+    description = (
+        f"The {combine} of "
+        f"{', '.join(folder.name for folder in folders)}{', each photo in several framings' if tta else ''}."
+    )
+    seconds = sum(own.about["seconds"] for own in models)
+    model = replace(model, about={**model.about, "description": description, "seconds": seconds, "parameters": None})
+    test = evaluate_test(model, dataset, store.cache, store.progress)
+    outcome = Outcome(
+        model, dataset, frozen.settings, test, by_members=member_curve(model, test, store.cache, store.progress)
+    )
+    return publish(store, outcome, name, overwrite, "ensemble")
+
+
+def distil(
+    store: Store,
+    folder: Path,
+    pseudo: "SourceLike | None",
+    options: Mapping[str, Any],
+    name: str | None,
+    overwrite: bool,
+) -> Result:
+    teacher, frozen = load_model(folder), reopened(store, folder, options)
+    if frozen.settings.folds:
+        raise SettingsError(
+            f"{folder.name} was cross-validated, and its last fit saw every fold. Train it without --folds."
+        )
+    # The student keeps what describes the task, and none of what made the teacher large.
+    kept = (*OF_THE_DATASET, "prompt", "crop", "mirror_keeps", "mirror_swaps", "names", "balance", "seed")
+    settings = Settings(**{key: getattr(frozen.settings, key) for key in kept}).changed(options)
+    photos = frozen.dataset.photos("train", "validation")
+    if choose_method(photos, len(photos), settings) == "backbone":
+        backbone = settings.backbone if settings.backbone != Settings.backbone else SMALL_BACKBONE
+        settings = replace(settings, backbone=backbone, unfreeze=settings.unfreeze or "all")
+    work = Work(frozen.dataset, settings, store.cache, store.progress)
+    if pseudo is not None:
+        work = with_pseudo_labels(
+            work, teacher, store.scan(store.read(pseudo, Settings()).files), options.get("pseudo_above", 0)
+        )
+    outcome = train_and_score(with_teacher(work, teacher), frozen.locator)
+    about = {**outcome.model.about, "description": f"{outcome.model.about['description']} Taught by {folder.name}."}
+    return publish(
+        store, replace(outcome, model=replace(outcome.model, about=about)), name, overwrite, f"{folder.name}-small"
+    )

@@ -1,0 +1,165 @@
+"""Where a model will fail, and why: robustness, the bias experiment and explanations."""
+
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from curbside.datasets.dataset import Dataset
+from curbside.datasets.labels import filtered, parts_of
+from curbside.errors import DatasetError, SettingsError
+from curbside.evaluation.explanation import heat_map, nearest
+from curbside.evaluation.robustness import Robustness, sample_of, under_corruption
+from curbside.evaluation.scoring import answered
+from curbside.features.cache import crops_of
+from curbside.images.corruptions import KINDS, TRAINED_ON
+from curbside.images.framing import frame, in_proportion
+from curbside.images.kernels import kernel_named
+from curbside.ingest.source import FIELD, USED, Source, field_column, require_photos
+from curbside.jobs.experiments import trained_entries
+from curbside.jobs.store import Store
+from curbside.jobs.train import Frozen, dataset_of
+from curbside.metrics import share_of
+from curbside.models.folder import load_model
+from curbside.models.insides import insides
+from curbside.models.model import Model
+from curbside.report.explanation import Case, explanation_page
+from curbside.report.robustness import (
+    UNSEEN,
+    bias_page,
+    bias_rows,
+    robustness_findings,
+    robustness_lead,
+    robustness_page,
+)
+from curbside.results import Bias, Corrupted, Explained
+from curbside.settings import Settings
+
+MAX_EXPLAINED = 12
+_EXPLAINED_SIDE = 320
+
+
+def robustness(store: Store, name: str, model: Model, dataset: Dataset, sample: int | None, seed: int) -> Corrupted:
+    found = _measured(store, model, dataset, sample, seed)
+    findings = list(robustness_findings(found))
+    figures = {
+        "clean": found.clean.value,
+        "corruptions": found.accuracy,
+        "n": found.clean.n,
+        "clean_interval": [found.clean.low, found.clean.high],
+        "mean_error": {
+            "all": found.mean_error(KINDS),
+            "trained_on_if_robust": found.mean_error(TRAINED_ON),
+            "never_trained_on": found.mean_error(UNSEEN),
+        },
+        "confidence": {kind: own.tolist() for kind, own in found.confidence.items()},
+        "findings": [asdict(finding) for finding in findings],
+    }
+    files = {
+        "report.html": robustness_page(name, found, model.display_names),
+        "robustness.json": json.dumps(figures, indent=2),
+    }
+    return Corrupted(
+        found.clean, found.accuracy, robustness_lead(found), findings, store.write_report(f"{name}-robustness", files)
+    )
+
+
+def bias(store: Store, frozen: Frozen, stem: str, on: str | None, sample: int | None) -> Bias:
+    """Train without and with corruption, on all the photos or on one slice, and score both on the rest."""
+    if frozen.settings.folds:
+        raise SettingsError("The bias experiment needs a test set. Leave out --folds.")
+    dataset, others = _slice_alone(frozen.dataset, on) if on else (frozen.dataset, None)
+    entries = trained_entries(
+        store, replace(frozen, dataset=dataset), stem, {"plain": {"robust": False}, "robust": {"robust": True}}
+    )
+    rows = [
+        ["Test photos", "plain", "robust"],
+        [on or "clean", *(str(entry.test.scores.accuracy) for entry in entries)],
+    ]
+    for (value,), photos in others.partition_by("slice", as_dict=True).items() if others is not None else ():
+        guesses = (
+            answered(entry.model, photos, store.cache, store.progress)[1].probabilities.argmax(1) for entry in entries
+        )
+        scores = (share_of(own == dataset.targets(photos), photos["unit"].to_numpy()) for own in guesses)
+        rows.append([f"{value} ({len(photos):,} photos)", *map(str, scores)])
+    found = {
+        name: _measured(store, entry.model, dataset, sample, frozen.settings.seed)
+        for name, entry in zip(rows[0][1:], entries, strict=True)
+    }
+    errors = [[own.mean_error(kinds) for own in found.values()] for kinds in (TRAINED_ON, UNSEEN)]
+    lead = (
+        "Robust training takes the error under corruption from {:.1%} to {:.1%} on kinds that it uses, and from "
+        "{:.1%} to {:.1%} on the others."
+    ).format(*errors[0], *errors[1])
+    report = store.write_report("bias", {"report.html": bias_page(lead, rows, found)})
+    return Bias(
+        pl.DataFrame([*rows[1:], *bias_rows(found)], rows[0], orient="row"),
+        lead,
+        entries[0].folder,
+        entries[1].folder,
+        report,
+    )
+
+
+def explain(store: Store, folder: Path, source: Source, kernel: str) -> Explained:
+    model, weights, files = load_model(folder), kernel_named(kernel), source.files.filter(USED)
+    if len(files) > MAX_EXPLAINED:
+        store.progress.note(f"Explaining {MAX_EXPLAINED} of {len(files):,} photos, evenly spread.")
+        files = files[np.linspace(0, len(files) - 1, MAX_EXPLAINED).astype(int)]
+    require_photos(files := store.scan(files) if len(files) else source.files)
+    photos, answer = answered(model, files.filter(USED), store.cache, store.progress)
+    try:
+        train = dataset_of(store, folder, model).photos("train")
+        neighbours: list[pl.DataFrame | None] = [*nearest(model, photos, train, store.cache, store.progress)]
+    except DatasetError:  # the workspace or its photos are elsewhere
+        neighbours = [None] * len(photos)
+    guesses, crops, cases = answer.probabilities.argmax(1), crops_of(photos), []
+    side = min(_EXPLAINED_SIDE, 2 * max(member.network.side for member in model.members))
+    for at, photo in enumerate(photos.iter_rows(named=True)):
+        crop = np.asarray(in_proportion(photo["path"], (photo["width"], photo["height"]), crops[at], side))
+        said = (
+            f"{model.display_names[guesses[at]]}, "
+            f"{answer.probabilities[at].max():.1%}{', unsure' if photo['unfamiliar'] else ''}"
+        )
+        cases.append(
+            Case(photo["path"], said, crop, heat_map(model, crop, photo.get("view"), guesses[at]), neighbours[at])
+        )
+        store.progress.advance("Explaining", at + 1, len(photos))
+    network = model.members[0].network
+    names = dict(zip(model.classes, model.display_names, strict=True))
+    page = explanation_page(
+        folder.name, cases, names, *insides(network, frame(cases[0].path, network.side, crops[0])), weights
+    )
+    return Explained(
+        photos["path"].to_list(),
+        [model.classes[guess] for guess in guesses],
+        [case.heat for case in cases],
+        [[] if own is None else own["path"].to_list() for own in neighbours],
+        store.write_report(f"{folder.name}-explained", {"report.html": page}),
+    )
+
+
+def _measured(store: Store, model: Model, dataset: Dataset, sample: int | None, seed: int) -> Robustness:
+    if sample is not None and sample < 1:
+        raise SettingsError("--sample is at least 1.")
+    photos = sample_of(dataset, model, sample, seed)
+    return under_corruption(model, photos, dataset.targets(photos), seed, store.progress)
+
+
+def _slice_alone(dataset: Dataset, condition: str) -> tuple[Dataset, pl.DataFrame]:
+    """The dataset without its other slices; and their photos, short of those whose group it learns from."""
+    files = filtered(dataset.files, Settings(where=[condition]))
+    outside = dataset.files.select(USED).to_series() & ~files.select(USED).to_series()
+    inside = replace(dataset, files=files.with_columns(split=pl.when(USED).then("split")))
+    others = dataset.files.filter(outside).join(inside.photos("train", "validation"), on="unit", how="anti")
+    if inside.photos("train")["label"].n_unique() < 2 or inside.photos("test").is_empty() or others.is_empty():
+        raise DatasetError(
+            f"--on {condition} must leave two classes to learn, test photos, and groups outside it. "
+            "With few groups, try --group none."
+        )
+    field = field_column(dataset.files, parts_of(condition)[0], "--on")
+    return inside, others.with_columns(slice=f"{field.removeprefix(FIELD)}=" + pl.col(field).fill_null("(none)")).sort(
+        "slice"
+    )

@@ -1,0 +1,106 @@
+"""A model's folder: JSON, safetensors and ONNX, with no photos, pickles or absolute paths."""
+
+import json
+import os
+import shutil
+from collections import defaultdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from curbside.errors import ModelError
+from curbside.models.model import Answer, Head, Locator, Member, Model
+from curbside.models.runtime import Network
+
+FORMAT = 1
+MANIFEST = "model.json"
+_PLAIN = ("classes", "display_names", "label", "combine", "least_familiar", "about")
+
+
+def save_model(model: Model, folder: Path) -> None:
+    folder.mkdir()
+    networks: dict[str, dict[str, Any]] = {}
+    parts: dict[str, dict[str, Any]] = {
+        "learned": dict(model.learned),
+        "held_out": vars(model.held_out) | {"targets": model.held_out_targets} if model.held_out else {},
+    }
+
+    def stored(network: Network, name: str) -> str:
+        if network.id not in networks:
+            try:
+                os.link(network.file, folder / f"{name}.onnx")  # models on one backbone share its 370 MB
+            except OSError:
+                shutil.copyfile(network.file, folder / f"{name}.onnx")
+            networks[network.id] = {
+                "file": f"{name}.onnx",
+                "side": network.side,
+                "batch": network.batch,
+                "detail": network.detail,
+            }
+        return network.id
+
+    members, locator = [], None
+    for number, member in enumerate(model.members, 1):
+        network = stored(member.network, f"network-{len(networks) + 1}" if networks else "network")
+        members.append(
+            {"network": network} | {name: getattr(member, name) for name in ("temperature", "box", "order", "view")}
+        )
+        parts[f"weights-{number}"] = dict(member.weights)
+        if member.head:
+            parts[f"head-{number}"] = vars(member.head) | {"centres": member.centres}
+    if own := model.locator:
+        locator = {"network": stored(own.network, "locator"), "triages": own.triages, "crops": own.crops}
+        parts |= {f"refit-{task}": vars(head) for task, head in own.refits.items()}
+    manifest = {"format": FORMAT, "networks": networks, "members": members, "locator": locator}
+    manifest |= {name: getattr(model, name) for name in _PLAIN}
+    manifest["about"] = {
+        **model.about,
+        "versions": {name: version(name) for name in ("curbside", "torch", "openvino", "pillow")},
+    }
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2, ensure_ascii=False), encoding="utf-8")
+    tensors = {
+        f"{part}.{name}": np.ascontiguousarray(array)
+        for part, arrays in parts.items()
+        for name, array in arrays.items()
+    }
+    save_file(tensors, folder / "tensors.safetensors")
+
+
+def load_model(folder: Path) -> Model:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
+        if manifest["format"] > FORMAT:
+            raise ModelError(f"{folder} was saved by a newer Curbside. Upgrade to use it.")
+        parts: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+        for key, array in load_file(folder / "tensors.safetensors").items():
+            part, _, name = key.partition(".")
+            parts[part][name] = array
+        networks = {
+            id: Network(folder / Path(own.pop("file")).name, id, **own) for id, own in manifest["networks"].items()
+        }
+        if not all(id.isalnum() for id in networks):
+            raise ValueError("a network's id is not a hash")  # it names a folder of the cache
+        members = []
+        for number, own in enumerate(manifest["members"], 1):
+            centres = (head := parts[f"head-{number}"]).pop("centres", None)
+            own |= {"network": networks[own["network"]], "head": Head(**head) if head else None}
+            members.append(Member(**own, centres=centres, weights=parts[f"weights-{number}"]))
+        if locator := manifest["locator"]:
+            refits = {
+                name.removeprefix("refit-"): Head(**head) for name, head in parts.items() if name.startswith("refit-")
+            }
+            locator = Locator(**locator | {"network": networks[locator["network"]]}, refits=refits)
+        return Model(
+            members=members,
+            locator=locator,
+            learned=parts["learned"],
+            held_out_targets=parts["held_out"].pop("targets", None),
+            held_out=Answer(**parts["held_out"]) if parts["held_out"] else None,
+            **{name: manifest[name] for name in _PLAIN},
+        )
+    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+        raise ModelError(f"{folder} is not a whole Curbside model ({error}). Copy it again, or retrain it.") from error

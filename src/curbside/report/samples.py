@@ -1,0 +1,99 @@
+"""What training will see: shown beside the originals, or written out."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+
+from curbside.datasets.dataset import Dataset
+from curbside.features.cache import crops_of
+from curbside.images.augment import Augmenter
+from curbside.images.decode import Box
+from curbside.images.framing import frame, in_proportion
+from curbside.images.preview import as_jpeg
+from curbside.progress import Progress
+from curbside.report.experiments import balancing_section, plan_section
+from curbside.report.sheet import Section, Strip, picture, sheet
+from curbside.settings import Settings
+from curbside.shards import in_threads
+from curbside.storage import folder_names, for_spreadsheets, staged
+from curbside.training.device import seeded
+from curbside.training.networks import boxes_of, scratch_preprocessor
+from curbside.training.recipe import choose_method, recipe_for
+
+Photo = dict[str, Any]
+
+_ORIGINALS, _VARIANTS = 8, 6
+_SHOWN_SIDE, _WRITTEN_SIDE = 160, 640
+
+
+def samples_page(dataset: Dataset, settings: Settings) -> str:
+    train = dataset.photos("train")
+    sections = [balancing_section(dataset.plan), plan_section(dataset)] if dataset.plan else []
+    from_scratch = choose_method(train, len(train), settings) == "scratch"
+    if from_scratch or settings.unfreeze or not sections:
+        sections.append(_loop_section(dataset, settings, from_scratch))
+    return sheet("Training samples", dataset.summary(), sections)
+
+
+def _loop_section(dataset: Dataset, settings: Settings, from_scratch: bool) -> Section:
+    photos = dataset.photos("train").sample(fraction=1, shuffle=True, seed=settings.seed)
+    photos = photos.sort(pl.int_range(pl.len()).over("label"), maintain_order=True).head(_ORIGINALS)
+    own = settings if from_scratch else replace(settings, image_size=_SHOWN_SIDE, input_range="0..1")
+    recipe, mirrored = recipe_for(len(photos), own), settings.mirrored_classes(dataset.classes)
+    frames = np.stack(
+        [frame(path, recipe.frame, box) for path, box in zip(photos["path"], crops_of(photos), strict=True)]
+    )
+    columns = frames, boxes_of(photos), np.array(mirrored)[dataset.targets(photos)] >= 0
+    with seeded(settings.seed, torch.device("cpu")):
+        augment = Augmenter(scratch_preprocessor(recipe, own, frames), own)
+        inputs = augment(*(torch.from_numpy(np.concatenate([column] * _VARIANTS)) for column in columns))[0]
+    low, high = inputs.amin((1, 2, 3), keepdim=True), inputs.amax((1, 2, 3), keepdim=True)
+    pixels = (255 * (inputs - low) / (high - low + 1e-6)).byte().permute(0, 2, 3, 1).numpy()
+    names = settings.display_names(dataset.classes)
+    strips = [
+        Strip(
+            names[target],
+            [(picture(frames[at]), "original"), *((picture(sample), "") for sample in pixels[at :: len(photos)])],
+        )
+        for at, target in enumerate(dataset.targets(photos))
+    ]
+    text = (
+        "Drawn afresh for every batch, and shown as the network gets them. A person should still be able to name each."
+    )
+    if not from_scratch and not settings.unfreeze:
+        text += " These photos go to a frozen backbone, which gets no such samples without --unfreeze or --per-cell."
+    return Section("Augmentation in the training loop", text, strips=strips)
+
+
+def write_samples(dataset: Dataset, target: Path, progress: Progress) -> None:
+    """As a list if `target` is a .csv file, and otherwise as `split/class/` folders of pictures."""
+    samples = pl.concat([dataset.samples(), dataset.photos("test")], how="diagonal")
+    boxes = crops_of(samples)
+    with staged(target) as draft:
+        if target.suffix.lower() == ".csv":
+            numbers = np.array([(*box, 1, 0, 0, 0, 1, 0)[:10] for box in boxes])
+            names = ["crop_left", "crop_top", "crop_right", "crop_bottom", *(f"warp_{at}" for at in range(6))]
+            table = samples.select("path", "label", "split", group="unit").hstack(
+                pl.DataFrame(numbers, names, orient="row")
+            )
+            for_spreadsheets(table, relative=False).write_csv(draft, float_precision=5)
+            return
+        folders = folder_names(dataset.classes)
+        write = partial(_write_sample, draft, folders)
+        for done, _ in enumerate(
+            in_threads(write, enumerate(zip(samples.iter_rows(named=True), boxes, strict=True))), 1
+        ):
+            progress.advance("Writing", done, len(samples))
+
+
+def _write_sample(root: Path, folders: dict[str, str], job: tuple[int, tuple[Photo, Box]]) -> None:
+    number, (photo, box) = job
+    # The group leads the name, so that a run on these folders keeps it together again.
+    file = root / photo["split"] / folders[photo["label"]] / f"{photo['unit']:06}_{number}.jpg"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(as_jpeg(in_proportion(photo["path"], (photo["width"], photo["height"]), box, _WRITTEN_SIDE)))

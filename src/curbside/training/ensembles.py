@@ -1,0 +1,49 @@
+"""Models of several members: test-time augmentation, joining saved models, and what validation says of the whole."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from curbside.errors import ModelError
+from curbside.images.decode import MIRRORED, WHOLE
+from curbside.models.model import Answer, Member, Model, combined
+
+_CLOSER = ((0.05, 0.05, 0.95, 0.95), (0.07, 0.07, 0.99, 0.99), (0.01, 0.01, 0.93, 0.93))
+_UNFAMILIAR_SHARE = 0.015  # of validation photos
+_FEWEST_TO_JUDGE_BY = 30
+
+
+def augmented(members: Sequence[Member], mirrored: Sequence[int]) -> list[Member]:
+    """Each member also on the mirror image, if the map covers every class, or else on three closer framings."""
+    more = []
+    for member in members:
+        if tuple(member.box) == WHOLE:
+            plain = replace(member, weights={})
+            if min(mirrored) >= 0:
+                more += [member, replace(plain, box=MIRRORED, order=list(mirrored))]
+            else:
+                more += [member, *(replace(plain, box=box) for box in _CLOSER)]
+    return more
+
+
+def validated(model: Model, held_out: Answer | None) -> Model:
+    enough = held_out is not None and len(held_out.familiarity) >= _FEWEST_TO_JUDGE_BY
+    least = float(np.quantile(held_out.familiarity, _UNFAMILIAR_SHARE, method="lower")) if held_out and enough else None
+    return replace(model, held_out=held_out, least_familiar=least)
+
+
+def joined(models: Sequence[Model], combine: str) -> Model:
+    """Saved models of one dataset as one."""
+    first = models[0]
+
+    def cropping(model: Model) -> object:
+        return model.locator and (model.locator.network.id, model.locator.crops)
+
+    if any(model.about["dataset"] != first.about["dataset"] or cropping(model) != cropping(first) for model in models):
+        raise ModelError("An ensemble's models must share one dataset and crop alike. `compare --sweep` makes such.")
+    if len(models) > 1 and any(member.view for model in models for member in model.members):
+        raise ModelError("A model with a network for each view can't join an ensemble. Train it with --members.")
+    members = [member for model in models for member in model.members]
+    held = [model.held_out for model in models for _ in model.members if model.held_out]
+    return validated(replace(first, members=members, combine=combine), combined(held, combine) if held else None)

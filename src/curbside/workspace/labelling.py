@@ -1,0 +1,74 @@
+"""The API for tasks and their labels."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from curbside.ingest.read import SourceLike, gathered
+from curbside.jobs.store import PathLike, absolute
+from curbside.results import (
+    Applied,
+)
+from curbside.settings import DEFAULT_PORT, LOOPBACK, Settings
+from curbside.workspace.base import Base
+
+if TYPE_CHECKING:
+    from curbside.labelling.tasks import Task
+    from curbside.web.server import Server
+
+
+class Labelling(Base):
+    def label(
+        self,
+        task: str,
+        *sources: SourceLike,
+        classes: Sequence[str] | Mapping[str, str] = (),
+        host: str = LOOPBACK,
+        port: int = DEFAULT_PORT,
+        preset: str | Path | None = None,
+        **settings: Any,
+    ) -> "Server":
+        """Add the sources, and start the labelling app on all that was added. It runs at `url` until it is closed."""
+        from curbside.jobs import label
+        from curbside.web.label import serve_labelling
+
+        chosen = Settings.load(preset, **settings)
+        for source in gathered(sources):
+            self._store.scan(self._store.add(source, chosen).files)
+        desk = label.open_desk(self._store, chosen)
+        return serve_labelling(
+            desk, label.edit_task(desk, task, classes, {}, None) if classes else desk.task(task), host, port
+        )
+
+    def task(
+        self,
+        name: str,
+        *,
+        classes: Sequence[str] | Mapping[str, str] = (),
+        rename: Mapping[str, str] | None = None,
+        target: int | None = None,
+    ) -> "Task":
+        """Make or change a task. `classes` are added, with descriptions if a mapping; renaming to a class merges."""
+        from curbside.jobs import label
+
+        return label.edit_task(label.open_desk(self._store, Settings()), name, classes, rename or {}, target)
+
+    def apply(self, task: str, *, above: float = 0.9, preset: str | Path | None = None, **settings: Any) -> Applied:
+        """Give model labels to the unlabelled photos that the task's head is at least this sure of."""
+        from curbside.jobs import label
+
+        return label.apply(self._store, task, above, Settings.load(preset, **settings))
+
+    def import_labels(self, task: str, source: SourceLike, **settings: Any) -> int:
+        """Take a task's labels from a table or class folders. Returns how many pictures got one."""
+        from curbside.jobs import label
+
+        return label.import_labels(self._store, task, source, Settings.load(**settings))
+
+    def export_labels(self, task: str, target: PathLike | None = None, *, with_model: bool = False) -> pl.DataFrame:
+        """A task's labels, also written to `target`: a .csv file, or a new folder of class folders."""
+        from curbside.jobs import label
+
+        return label.export_labels(self._store, task, absolute(target) if target else None, with_model)
