@@ -13,22 +13,27 @@ settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=
 settings.load_profile("seeded")
 
 
-def _required(found, what):
+def required(found, what):
     if not found:
         (pytest.fail if os.environ.get("CURBSIDE_REQUIRE_ALL") else pytest.skip)(f"needs {what}")
     return found
 
 
 @pytest.fixture(scope="session")
+def require():
+    return required
+
+
+@pytest.fixture(scope="session")
 def real_data():
-    return Path(_required(os.environ.get("CURBSIDE_DATA"), "the real photo sets, in CURBSIDE_DATA"))
+    return Path(required(os.environ.get("CURBSIDE_DATA"), "the real photo sets, in CURBSIDE_DATA"))
 
 
 @pytest.fixture(scope="module")  # no longer, because Playwright keeps an event loop running meanwhile
 def browser():
     from playwright.sync_api import sync_playwright
 
-    program = _required(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium on PATH")
+    program = required(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium on PATH")
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=quiet)

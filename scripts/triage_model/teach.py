@@ -22,9 +22,9 @@ from curbside.ingest.scan import scan
 from curbside.ingest.source import complete
 from curbside.metrics import softmax
 from curbside.models.backbone import Backbone
+from curbside.models.device import fastest_precision
 from curbside.models.hub import fetch
 from curbside.settings import SPLITS
-from curbside.training.device import fastest_precision
 from curbside.triage.detector import Detector
 from curbside.triage.vocabulary import KINDS, MIRRORED_VIEWS, VIEWS
 

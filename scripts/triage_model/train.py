@@ -16,9 +16,9 @@ from torch.nn import functional
 from curbside import ConsoleProgress
 from curbside.features.cache import frames_of
 from curbside.images.framing import frame
+from curbside.models.device import fastest_precision
 from curbside.models.graph import write_graph
 from curbside.storage import staged
-from curbside.training.device import fastest_precision
 from curbside.training.result import calibrate
 from curbside.triage.geometry import area, overlap
 from curbside.triage.network import FILE, SIDE

@@ -104,3 +104,13 @@ class Explained:
     heat_maps: Sequence[np.ndarray]  # from 0 to 1, over the part of the photo that the model is shown
     nearest: Sequence[Sequence[str]]  # training photos
     report: Path
+
+
+@dataclass(frozen=True)
+class Exported:
+    file: Path
+    checked: int
+    checked_on: str
+    agreement: float  # the share of those on which it gives `predict`'s label
+    model_accuracy: float | None  # both only where they are the model's test photos
+    accuracy: float | None

@@ -20,7 +20,7 @@ Combine = Literal["mean", "vote"]
 
 PRESETS = Path(__file__).parent / "presets"
 DEFAULT_WORKSPACE = Path("curbside-workspace")
-LOOPBACK, DEFAULT_PORT = "127.0.0.1", 8765
+LOOPBACK, LABELLING_PORT, SERVING_PORT = "127.0.0.1", 8765, 8000
 SPLITS = ("train", "test", "validation")
 
 
@@ -31,6 +31,7 @@ OF_THE_DATASET = (
     "pattern",
     "photos",
     "path_column",
+    "query",
     "where",
     "min_class_size",
     "stratify",
@@ -64,6 +65,7 @@ class Settings:
     pattern: str | None = None
     photos: str | None = None
     path_column: str | None = None
+    query: str | None = None
     connections: int = 8
     allow_private: bool = False
     where: Sequence[str] = ()
@@ -99,7 +101,7 @@ class Settings:
     zoom: float | str = 0.12
     shear: float | str = 5.5
     mirroring: float | Literal["off"] = 0.5
-    robust: bool = False
+    robust: bool | None = None
     balance: float = 0.5
     balance_by: Sequence[str] = ()
     per_cell: int | None = None
@@ -155,7 +157,10 @@ class Settings:
 
     def stored(self) -> dict[str, Any]:
         """As JSON with no paths, and nothing that would run code when it is read back."""
-        values = {setting.name: getattr(self, setting.name) for setting in fields(self)} | {"photos": None}
+        values = {setting.name: getattr(self, setting.name) for setting in fields(self)} | {
+            "photos": None,
+            "query": None,
+        }
         if Path(self.backbone).expanduser().is_dir():
             values["backbone"] = Path(self.backbone).name
         if self.network is not None and (not isinstance(self.network, str) or ":" in self.network):

@@ -1,4 +1,4 @@
-"""Running a pure function over shards of photos on every core, with results in order and memory flat."""
+"""Running a pure function over shards of photos, on every core or on a cluster: in order, with memory flat."""
 
 import os
 import threading
@@ -18,6 +18,19 @@ _PHOTOS_WORTH_PROCESSES = 6000
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def rank() -> int:
+    """This process's place among those that `torchrun` started."""
+    return int(os.environ.get("RANK", 0)) if team_size() > 1 else 0
+
+
+def team_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
+
+
+def cluster() -> str | None:
+    return os.environ.get("CURBSIDE_CLUSTER") or None
 
 
 def sliced(items: Any, size: int) -> Iterator[Any]:
@@ -44,10 +57,19 @@ def in_threads(work: Callable[[Shard], Result], shards: Iterable[Shard]) -> Iter
         pool.shutdown(cancel_futures=True)
 
 
+def spread(work: Callable[[Shard], Result], shards: Iterable[Shard]) -> Iterator[Result]:
+    """For a stage: on the cluster if there is one, and otherwise in threads."""
+    if address := cluster():
+        from curbside.cluster import on_cluster
+
+        return on_cluster(address, work, shards)
+    return in_threads(work, shards)
+
+
 def in_parallel(work: Callable[[Shard], Result], shards: Iterable[Shard], photos: int) -> Iterator[Result]:
     """For work that mostly decodes. `work` and the shards must be picklable."""
-    if photos < _PHOTOS_WORTH_PROCESSES:
-        yield from in_threads(work, shards)
+    if photos < _PHOTOS_WORTH_PROCESSES or cluster():
+        yield from spread(work, shards)
         return
     from joblib import Parallel, delayed
 

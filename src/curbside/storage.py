@@ -13,7 +13,22 @@ import polars as pl
 
 from curbside.errors import WorkspaceError
 
-CATALOG_FILE = "curbside.sqlite"  # also what marks a folder as a workspace
+CATALOG_FILE, SERVER_FILE = "curbside.sqlite", "curbside-catalog.url"
+CATALOG_BYTES_PER_PHOTO = 900
+_SPARE_BYTES = 2**26
+
+
+def is_workspace(folder: Path | str) -> bool:
+    return any(os.path.exists(os.path.join(folder, name)) for name in (CATALOG_FILE, SERVER_FILE))
+
+
+def require_room(folder: Path, size: float, purpose: str) -> None:
+    """Before a long job, not hours into it."""
+    free = shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free
+    if size > max(free - _SPARE_BYTES, 0):
+        raise WorkspaceError(
+            f"{purpose} needs about {size / 1e6:,.0f} MB in {folder}, which has {free / 1e6:,.0f} MB free. Make room."
+        )
 
 
 @contextmanager

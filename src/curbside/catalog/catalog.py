@@ -8,34 +8,29 @@ from typing import Any
 
 import polars as pl
 import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
-from alembic.util import CommandError
 from filelock import FileLock
 
 from curbside.catalog import schema
+from curbside.catalog.servers import catalog_url, engine_for, errors_named, remember
 from curbside.errors import WorkspaceError
 from curbside.shards import sliced
-from curbside.storage import CATALOG_FILE, relative_to, resolved_from
+from curbside.storage import fingerprint, relative_to, resolved_from
 
 _PARAMETERS_PER_QUERY = _ROWS_PER_READ = 10_000
 
 
 class Catalog:
     def __init__(self, root: Path) -> None:
-        self._root = root
+        self.root, self._url = root, catalog_url(root)
+        self._engine = engine_for(self._url, WorkspaceError)
         root.mkdir(parents=True, exist_ok=True)
-        # SQLite's default journal, not WAL, which fails on network drives.
-        url = sa.URL.create("sqlite", database=str(root / CATALOG_FILE))
-        self._engine = sa.create_engine(url, connect_args={"timeout": 600}, poolclass=sa.NullPool)
-        # Python's driver would begin a transaction only at the first INSERT, leaving migrations outside it.
-        sa.event.listen(self._engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
         self.writing = FileLock(root / ".lock", poll_interval=0.005)  # re-entrant: hold it across a read and its write
         self._migrate()
+        remember(root, self._url)
 
     def known_files(self, paths: pl.Series) -> pl.DataFrame:
         """What was read from those of `paths` that have been read before."""
-        stored = paths.to_frame("path").select(relative_to(self._root, pl.col("path"))).to_series().to_list()
+        stored = paths.to_frame("path").select(relative_to(self.root, pl.col("path"))).to_series().to_list()
         queries = [
             sa.select(schema.files).where(schema.files.c.path.in_(some))
             for some in sliced(stored or [""], _PARAMETERS_PER_QUERY)
@@ -54,25 +49,35 @@ class Catalog:
         fields = [name for name in photos.columns if name not in schema.photos.c]
         location = self._stored(pl.DataFrame({"path": [location]})).item()
         packed = pl.struct(fields).struct.json_encode() if fields else pl.lit(None, pl.String)
+        photos = self._stored(photos).with_columns(fields=packed).drop(fields)
+        row = {"location": location, "field_names": json.dumps(fields), "notes": json.dumps(notes)}
+        digest = fingerprint(row, pl.__version__, photos.hash_rows().to_numpy().tobytes())
         with self._transaction() as connection:
-            source = connection.scalar(sa.select(schema.sources.c.id).where(schema.sources.c.location == location))
-            connection.execute(sa.delete(schema.photos).where(schema.photos.c.source == source))
-            connection.execute(sa.delete(schema.sources).where(schema.sources.c.id == source))
-            row = {"id": source, "location": location, "field_names": json.dumps(fields), "notes": json.dumps(notes)}
-            source = connection.execute(sa.insert(schema.sources).returning(schema.sources.c.id), row).scalar_one()
-            _insert(
-                connection, schema.photos, self._stored(photos).with_columns(fields=packed, source=source).drop(fields)
-            )
+            known = connection.execute(sa.select(schema.sources).filter_by(location=location)).first()
+            if known and known.digest == digest:
+                return
+            values = row | {"digest": digest, "photos": len(photos.filter(status="used"))}
+            if known:
+                connection.execute(sa.delete(schema.photos).filter_by(source=known.id))
+                connection.execute(sa.update(schema.sources).filter_by(id=known.id).values(values))
+            else:
+                connection.execute(sa.insert(schema.sources), values)
+            source = connection.scalar(sa.select(schema.sources.c.id).filter_by(location=location))
+            _insert(connection, schema.photos, photos.with_columns(source=source))
             _count_change(connection)
+
+    def sizes(self) -> dict[str, int]:
+        """The photos in each source."""
+        return dict(self._read(sa.select(schema.sources).order_by("id")).select("location", "photos").rows())
 
     def sources(self) -> Iterator[tuple[str, pl.DataFrame, list[str]]]:
         """The location, photos and notes of each source, in the order of adding."""
-        for source, location, field_names, notes in self._read(sa.select(schema.sources).order_by("id")).rows():
-            photos = self._read_by_id(sa.select(schema.photos).filter_by(source=source))
-            if fields := json.loads(field_names):
+        for source in self._read(sa.select(schema.sources).order_by("id")).rows(named=True):
+            photos = self._read_by_id(sa.select(schema.photos).filter_by(source=source["id"]))
+            if fields := json.loads(source["field_names"]):
                 unpacked = pl.col("fields").str.json_decode(pl.Struct(dict.fromkeys(fields, pl.String)))
                 photos = photos.with_columns(unpacked.struct.unnest())
-            yield location, photos.drop("id", "source", "fields"), json.loads(notes)
+            yield source["location"], photos.drop("id", "source", "fields"), json.loads(source["notes"])
 
     def placements(self, scheme: str) -> pl.DataFrame:
         table = schema.placements
@@ -124,6 +129,14 @@ class Catalog:
                 _insert(connection, schema.labels, labels)
 
     def _migrate(self) -> None:
+        with self._connection() as connection:  # without Alembic or the lock, which a running job may hold
+            migrated = sa.inspect(connection).has_table("alembic_version")
+            if migrated and connection.scalar(sa.text("SELECT version_num FROM alembic_version")) == schema.VERSION:
+                return
+        from alembic import command
+        from alembic.config import Config
+        from alembic.util import CommandError
+
         config = Config()
         config.set_main_option("script_location", "curbside.catalog:migrations")
         with self._transaction() as connection:
@@ -131,15 +144,12 @@ class Catalog:
             try:
                 command.upgrade(config, "head")
             except CommandError as error:
-                raise WorkspaceError(f"{self._root} was written by a newer Curbside. Upgrade to open it.") from error
+                raise WorkspaceError(f"{self.root} was written by a newer Curbside. Upgrade to open it.") from error
 
     @contextmanager
     def _connection(self) -> Iterator[sa.Connection]:
-        try:
-            with self._engine.begin() as connection:
-                yield connection
-        except sa.exc.DatabaseError as error:
-            raise WorkspaceError(f"{self._root / CATALOG_FILE} can't be used: {error.orig}.") from error
+        with errors_named(self._url, WorkspaceError), self._engine.begin() as connection:
+            yield connection
 
     @contextmanager
     def _transaction(self) -> Iterator[sa.Connection]:
@@ -150,7 +160,7 @@ class Catalog:
         types = {column.name: column.type.python_type for column in query.selected_columns}
         with self._connection() as connection:
             rows = pl.DataFrame(list(map(tuple, connection.execute(query))), schema=types, orient="row")
-        return rows.with_columns(resolved_from(self._root, pl.col("path"))) if "path" in types else rows
+        return rows.with_columns(resolved_from(self.root, pl.col("path"))) if "path" in types else rows
 
     def _read_by_id(self, query: sa.Select[Any], after: int = 0) -> pl.DataFrame:
         """In pages, since SQLite commits nothing while a read is under way."""
@@ -161,7 +171,7 @@ class Catalog:
         return pl.concat(pages)
 
     def _stored(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return rows.with_columns(relative_to(self._root, pl.col("path")))
+        return rows.with_columns(relative_to(self.root, pl.col("path")))
 
 
 def _insert(connection: sa.Connection, table: sa.Table, rows: pl.DataFrame) -> None:

@@ -5,15 +5,17 @@ from sqlalchemy import (
     Boolean,
     Column,
     Double,
-    Float,
     ForeignKey,
     Integer,
     LargeBinary,
     MetaData,
     String,
     Table,
-    Text,
 )
+
+from curbside.catalog.kinds import ID, KEY, TEXT
+
+VERSION = "0001"  # the latest migration
 
 metadata = MetaData()
 
@@ -22,7 +24,7 @@ metadata = MetaData()
 files = Table(
     "files",
     metadata,
-    Column("path", Text, primary_key=True),
+    Column("path", KEY, primary_key=True),
     Column("bytes", BigInteger, nullable=False),
     Column("modified", BigInteger, nullable=False),
     Column("content", String(32), nullable=False),
@@ -35,28 +37,30 @@ files = Table(
 sources = Table(
     "sources",
     metadata,
-    Column("id", Integer, primary_key=True),
-    Column("location", Text, nullable=False, unique=True),
-    Column("field_names", Text, nullable=False),
-    Column("notes", Text, nullable=False),
+    Column("id", ID, primary_key=True),
+    Column("location", KEY, nullable=False, unique=True),
+    Column("photos", BigInteger, nullable=False),
+    Column("digest", String(16), nullable=False),
+    Column("field_names", TEXT, nullable=False),
+    Column("notes", TEXT, nullable=False),
 )
 
 photos = Table(
     "photos",
     metadata,
-    Column("id", Integer, primary_key=True),
+    Column("id", ID, primary_key=True),
     Column("source", ForeignKey("sources.id"), nullable=False, index=True),
-    Column("path", Text, nullable=False),
+    Column("path", TEXT, nullable=False),
     Column("status", String(8), nullable=False),
-    Column("reason", Text),
-    Column("class_folder", Text),
-    Column("subfolder", Text),
+    Column("reason", TEXT),
+    Column("class_folder", TEXT),
+    Column("subfolder", TEXT),
     Column("given_split", String(10)),
-    *(Column(name, Float) for name in ("x1", "y1", "x2", "y2")),
-    Column("rows", Text),
-    Column("url", Text),
+    *(Column(name, Double) for name in ("x1", "y1", "x2", "y2")),
+    Column("rows", TEXT),
+    Column("url", TEXT),
     Column("cropped", Boolean),
-    Column("fields", Text),
+    Column("fields", TEXT),
 )
 
 # A scheme is one way of splitting: a label, shares, and any chosen groups and strata.
@@ -72,20 +76,20 @@ placements = Table(
 labels = Table(
     "labels",
     metadata,
-    Column("id", Integer, primary_key=True),
-    Column("task", Text, nullable=False),
+    Column("id", ID, primary_key=True),
+    Column("task", TEXT, nullable=False),
     Column("content", String(32), nullable=False),
-    Column("value", Text),
+    Column("value", TEXT),
     Column("source", String(8), nullable=False),  # person, imported or model
-    Column("confidence", Float),
+    Column("confidence", Double),
     Column("screen", String(8)),  # where in the labelling app a person gave it
 )
 
 tasks = Table(
     "tasks",
     metadata,
-    Column("name", String(200), primary_key=True),
-    Column("definition", Text, nullable=False),
+    Column("name", KEY, primary_key=True),
+    Column("definition", TEXT, nullable=False),
 )
 
 # One row, which counts the changes to files and sources.

@@ -4,12 +4,13 @@ Everything heavy is imported inside them, so that `--help` answers at once.
 """
 
 import sys
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from curbside.cli import experiments, failures, labelling
+from curbside.cli import experiments, failures, labelling, shipping
 from curbside.cli.options import (
     GROUP,
     LABEL,
@@ -29,6 +30,7 @@ from curbside.cli.session import open_workspace
 from curbside.errors import SourceError
 from curbside.progress import count
 from curbside.settings import DEFAULT_WORKSPACE
+from curbside.shards import rank
 
 app = typer.Typer(
     help="From a messy pile of vehicle or road photos to a classifier whose score can be believed.",
@@ -41,14 +43,15 @@ SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP)]
 CsvFile = Annotated[Path | None, typer.Option("--csv", metavar="FILE", help="Write the rows to this file.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show labels, groups, counts, time and disk; store nothing.")]
 
-for area in (labelling, experiments, failures):
+for area in (labelling, experiments, failures, shipping):
     app.add_typer(area.app)
 
 
 def main() -> None:
     # A class name that the terminal can't show is no reason to lose the result.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    app(prog_name="curbside")
+    with redirect_stdout(None) if rank() else nullcontext():  # under `torchrun`, the first process speaks for all
+        app(prog_name="curbside")
 
 
 @app.command()

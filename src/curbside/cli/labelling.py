@@ -8,7 +8,7 @@ import typer
 from curbside.cli.options import LABEL, SOURCE_HELP, SUGGESTING, TABLES, Host, Port, WorkspaceFolder, parsed, taking
 from curbside.cli.session import keep_serving, open_workspace
 from curbside.progress import count
-from curbside.settings import DEFAULT_PORT, DEFAULT_WORKSPACE, LOOPBACK
+from curbside.settings import DEFAULT_WORKSPACE, LABELLING_PORT, LOOPBACK
 
 app = typer.Typer()
 
@@ -24,7 +24,7 @@ def label(
     sources: Annotated[list[str] | None, typer.Argument(metavar="[SOURCE...]", help="Photos to add first.")] = None,
     classes: Classes = "",
     host: Host = LOOPBACK,
-    port: Port = DEFAULT_PORT,
+    port: Port = LABELLING_PORT,
     workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     **options: Any,
 ) -> None:

@@ -41,6 +41,7 @@ TABLES = _panel(
     photos=(str, "DIR", "Where a table's photos are, if not beside it."),
     path_column=(str, "FIELD", "The column of paths, where a table has several."),
     pattern=(str, "TEXT", "Read fields from paths, as in '{brand}/{listing}_*.jpg'."),
+    query=(str, "SQL", "The SELECT to read, where the source is a database's URL."),
     connections=(int, "N", "Downloads at once from one host. Default: 8."),
     allow_private=(bool, None, "Let URLs reach private and loopback addresses."),
 )
@@ -136,7 +137,7 @@ TRAINING = (
         zoom=(str, "RANGE|off", "A share of the size. Default: 0.12."),
         shear=(str, "RANGE|off", "Degrees. Default: 5.5."),
         mirroring=(str, "0..1|off", "The chance, where the mirror map allows it. Default: 0.5."),
-        robust=(bool, None, "Also learn from corrupted photos: fog, noise, blur and more."),
+        robust=(bool, None, "Also learn from fog, noise, blur and more. On for the compact network."),
         balance=(float, "0..1", "From every photo counting equally to every class. Default: 0.5."),
         per_cell=(int, "N", "Bring every class, or cell of --balance-by, to N training samples."),
         balance_by=(list[str], "FIELD", "A field of the cells. May be repeated."),

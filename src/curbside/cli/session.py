@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 import typer
 
 from curbside.errors import CurbsideError
+from curbside.progress import SILENT
+from curbside.shards import rank
 
 if TYPE_CHECKING:
     from curbside.web.server import Server
@@ -23,7 +25,7 @@ def open_workspace(folder: Path) -> Iterator["Workspace"]:
 
     try:
         with closing(ConsoleProgress()) as progress:
-            yield Workspace(folder, progress)
+            yield Workspace(folder, SILENT if rank() else progress)
     except BrokenPipeError:
         raise  # as in `curbside predict … | head`, which Typer ends quietly
     except (CurbsideError, OSError) as error:

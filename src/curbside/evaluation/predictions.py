@@ -15,9 +15,9 @@ from curbside.images.framing import Picture, frame_shard, inside
 from curbside.ingest.folders import folder_of
 from curbside.ingest.source import USED, complete, field_column
 from curbside.metrics import ranked
-from curbside.models.model import Model
+from curbside.models.model import Answer, Model
 from curbside.progress import Progress
-from curbside.shards import in_threads
+from curbside.shards import spread
 from curbside.triage.network import with_location
 
 
@@ -71,7 +71,7 @@ def predictions(
 
     def answered() -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
         nonlocal done
-        for photos, probabilities in in_threads(lambda shard: answer_shard(model, *shard), shards):
+        for photos, probabilities in spread(lambda shard: answer_shard(model, *shard), shards):
             done += len(photos)
             progress.advance("Predicting", done, total)
             yield photos, probabilities
@@ -89,16 +89,15 @@ def _photos_in(source: pl.DataFrame | list[np.ndarray], group: str | None) -> pl
     return files.filter(pl.col("status") != "skipped").select(**columns)
 
 
-def answer_shard(
-    model: Model, photos: pl.DataFrame, pixels: Sequence[Picture] | None
-) -> tuple[pl.DataFrame, np.ndarray]:
-    """The photos with their `error`, `unfamiliar` and what the locator finds, and their probabilities."""
-    pictures: Sequence[Picture] = pixels or photos["path"].to_list()
+def answer_pictures(
+    model: Model, pictures: Sequence[Picture], cropped: pl.Series | None = None
+) -> tuple[Answer, list[str | None], pl.DataFrame | None]:
+    """The answer, why each picture failed if it did, and what the model's locator found."""
+    located, crops, failures = None, list[Box]([WHOLE] * len(pictures)), []
     if model.locator:
         outputs, _ = model.locator.network.run_shard([(picture, WHOLE) for picture in pictures])
-        photos = with_location(photos, outputs, model.locator)
-    crops = crops_of(photos)
-    failures: list[list[str | None]] = []
+        flags = pl.DataFrame({"cropped": [False] * len(pictures) if cropped is None else cropped})
+        crops = crops_of(located := with_location(flags, outputs, model.locator))
 
     @cache
     def frames(side: int, detail: float, part: Box) -> np.ndarray:
@@ -108,11 +107,22 @@ def answer_shard(
         failures.append(errors)
         return framed
 
-    views = photos["view"].to_list() if model.triages else None
+    views = located["view"].to_list() if located is not None and model.triages else None
     answer = model.answer(lambda network, part: network.run(frames(network.side, network.detail, part)), views)
-    errors = photos["error"].fill_null(pl.Series(failures[0], dtype=pl.String))
+    return answer, failures[0], located
+
+
+def answer_shard(
+    model: Model, photos: pl.DataFrame, pixels: Sequence[Picture] | None
+) -> tuple[pl.DataFrame, np.ndarray]:
+    """The photos with their `error`, `unfamiliar` and what the locator finds, and their probabilities."""
+    answer, errors, located = answer_pictures(model, pixels or photos["path"].to_list(), photos["cropped"])
+    marks = (
+        photos["error"].fill_null(pl.Series(errors, dtype=pl.String)),
+        pl.Series("unfamiliar", model.unlike_training(answer)),
+    )
     return pl.DataFrame(
-        [*photos.drop("error"), errors, pl.Series("unfamiliar", model.unlike_training(answer))]
+        [*photos.drop("error"), *marks, *([] if located is None else located.drop("cropped"))]
     ), answer.probabilities
 
 

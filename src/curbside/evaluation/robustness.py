@@ -13,10 +13,10 @@ from curbside.evaluation.predictions import answer_shard
 from curbside.images.corruptions import KINDS, SEVERITIES, corrupted
 from curbside.images.framing import framed
 from curbside.metrics import Score, share_of
+from curbside.models.device import seeded
 from curbside.models.model import Model
 from curbside.progress import Progress
 from curbside.shards import in_threads, sliced
-from curbside.training.device import seeded
 
 _LONGEST_SIDE, _SHORTEST_SIDE = 448, 32
 _PIXELS_IN_A_BATCH = 2**19  # which keeps a batch in the processor's cache

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from filelock import FileLock
 
 from curbside.errors import DatasetError
 from curbside.images.decode import MIRRORED, WHOLE, Box
@@ -15,14 +16,15 @@ from curbside.models.model import Answer, Model
 from curbside.models.runtime import Network
 from curbside.progress import Progress
 from curbside.shards import in_parallel, shard_size, sliced
-from curbside.storage import fingerprint, staged
+from curbside.storage import fingerprint, require_room, staged
 
 Pictures = list[tuple[str, Box]]
 Pass = Callable[[Pictures], Iterable[tuple[np.ndarray, list[str | None]]]]
 
 _SECONDS_AT_RISK = 5  # the most work that a crash loses
 _SHARD_BYTES = 2**27
-_WORTH_MAPPING = 2**22
+_WORTH_MAPPING = 2**20
+_MOST_SMALL_SHARDS, _MOST_MERGED = 100, 400
 
 
 class Rows:
@@ -128,19 +130,29 @@ def _cached(
     return Rows(shards, shard_of[inverse], place[inverse])
 
 
-def _shards(folder: Path) -> Iterable[np.ndarray]:
-    for file in sorted(folder.glob("*.npy")):
+def _shards(folder: Path) -> list[np.ndarray]:
+    """Mapped, not read. Each keeps a file open, so the many small shards of a slow pass are merged first."""
+    if not folder.is_dir():
+        return []
+    with FileLock(folder / ".lock"):
+        small = [file for file in folder.glob("*.npy") if file.stat().st_size < _SHARD_BYTES // 2]
+        while len(small) > _MOST_SMALL_SHARDS:
+            ends = np.cumsum([file.stat().st_size for file in small[:_MOST_MERGED]])
+            merged, small = small[: (taken := int(np.searchsorted(ends, _SHARD_BYTES, "right")))], small[taken:]
+            if parts := list(_mapped(merged)):
+                whole = np.concatenate(parts)
+                written = _write_shard(folder, whole["key"], whole["row"])
+                for file in set(merged) - {written}:
+                    file.unlink(missing_ok=True)
+        return list(_mapped(sorted(folder.glob("*.npy"))))
+
+
+def _mapped(files: list[Path]) -> Iterable[np.ndarray]:
+    for file in files:
         try:
-            yield _mapped(file)
+            yield np.asarray(np.load(file, mmap_mode="r" if file.stat().st_size > _WORTH_MAPPING else None))
         except (ValueError, EOFError):
             file.unlink()  # cut short by a power failure; its rows are computed again
-
-
-def _mapped(file: Path) -> np.ndarray:
-    """A small shard is read instead, since each mapped one keeps a file open."""
-    if file.stat().st_size < _WORTH_MAPPING:
-        return np.asarray(np.load(file))
-    return np.asarray(np.load(file, mmap_mode="r"))
 
 
 def _fill(
@@ -152,6 +164,8 @@ def _fill(
         for (path, _), error in zip(pictures[done : done + len(rows)], errors, strict=True):
             if error:
                 raise DatasetError(f"{path} can no longer be read ({error}). Put it back, or run again without it.")
+        if not done:
+            require_room(folder, len(keys) * (rows[0].nbytes + keys.itemsize), "The cache")
         pending.append(rows)
         done += len(rows)
         advance(done, len(keys))
@@ -164,8 +178,9 @@ def _fill(
             pending, saved, saved_at = [], done, time.monotonic()
 
 
-def _write_shard(folder: Path, keys: np.ndarray, rows: np.ndarray) -> None:
+def _write_shard(folder: Path, keys: np.ndarray, rows: np.ndarray) -> Path:
     shard = np.empty(len(keys), [("key", keys.dtype), ("row", rows.dtype, rows.shape[1:])])
     shard["key"], shard["row"] = keys, rows
-    with staged(folder / f"{fingerprint(keys.tobytes())}.npy") as draft, draft.open("wb") as stream:
+    with staged(file := folder / f"{fingerprint(keys.tobytes())}.npy") as draft, draft.open("wb") as stream:
         np.save(stream, shard)
+    return file

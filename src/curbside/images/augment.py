@@ -17,7 +17,7 @@ class Augmenter:
 
     def __init__(self, preprocessor: Preprocessor, settings: Settings) -> None:
         self._preprocessor, self._side, self._device = preprocessor, preprocessor.side, preprocessor.steps.device
-        self._spans, self._mirroring, self._robust = settings.spans(), settings.mirror_chance(), settings.robust
+        self._spans, self._mirroring, self._robust = settings.spans(), settings.mirror_chance(), bool(settings.robust)
         places = torch.arange(self._side, device=self._device)
         widths = torch.linspace(0.01, min(self._side, 64) / 25, 16, device=self._device).view(-1, 1, 1, 1)
         blurs = (-((places - places[:, None]) / widths).square() / 2).clamp(min=-30).exp()

@@ -128,7 +128,7 @@ def jpeg_compression(pixels: Tensor, at: int) -> Tensor:
     def rounded(planes: Tensor, table: Tensor) -> Tensor:
         blocks = planes.unflatten(3, (-1, 8)).unflatten(2, (-1, 8)).transpose(3, 4).flatten(4)
         blocks = ((blocks @ (transform.T / table)).round_() * table) @ transform
-        return blocks.unflatten(4, (8, 8)).transpose(3, 4).reshape(planes.shape)
+        return torch.unflatten(blocks, 4, (8, 8)).transpose(3, 4).reshape(planes.shape)
 
     mix = pixels.new_tensor([[0.299, 0.587, 0.114], [-0.1687, -0.3313, 0.5], [0.5, -0.4187, -0.0813]])
     padded = functional.pad(pixels - 0.5, (0, -width % 16, 0, -height % 16), "replicate")

@@ -12,7 +12,7 @@ from curbside.errors import PhotoError
 from curbside.images.decode import WHOLE, Box, decode, from_array, read_file
 from curbside.images.warp import warped
 
-Picture = str | np.ndarray  # a file's path, or 8-bit pixels
+Picture = str | bytes | np.ndarray  # a file's path or contents, or 8-bit pixels
 
 # Pixels to decode for each one of the frame. libjpeg's reduction aliases, and half as many again hides that.
 DETAIL = 1.5
@@ -32,7 +32,8 @@ def framed(picture: Picture, size: tuple[int, int], box: Box = WHOLE, detail: fl
     """A balancing plan's box has the six numbers of a warp after its four edges."""
     across, down = abs(box[2] - box[0]), box[3] - box[1]
     at_least = round(detail * min(size) / min(across, down))
-    photo = decode(read_file(picture), at_least) if isinstance(picture, str) else from_array(picture)
+    picture = read_file(picture) if isinstance(picture, str) else picture
+    photo = decode(picture, at_least) if isinstance(picture, bytes) else from_array(picture)
     image = photo.resized(size, box[:4])
     return warped(image, box[4:], across * photo.size[0] / (down * photo.size[1])) if box[4:] else image
 
@@ -75,6 +76,12 @@ def frame_shard(
 
 def _is_tiny(picture: Picture) -> bool:
     try:
-        return (os.path.getsize(picture) if isinstance(picture, str) else picture.nbytes) < 2**14
+        return (
+            os.path.getsize(picture)
+            if isinstance(picture, str)
+            else len(picture)
+            if isinstance(picture, bytes)
+            else picture.nbytes
+        ) < 2**14
     except (OSError, ValueError):
         return False

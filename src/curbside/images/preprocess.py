@@ -58,7 +58,7 @@ class Preprocessor(nn.Module):
         size, levels = self.side // tiles, light.round().clamp(0, 255).long()
         tiled = levels[:, 0, : size * tiles, : size * tiles].reshape(-1, tiles, size, tiles, size)
         tiled = tiled.transpose(2, 3).reshape(-1, tiles**2, size**2)
-        shares = light.new_zeros(len(light), tiles**2, 256).scatter_add(2, tiled, torch.ones_like(tiled).float())
+        shares = light.new_zeros(light.shape[0], tiles**2, 256).scatter_add(2, tiled, torch.ones_like(tiled).float())
         shares = shares / size**2
         if tiles > 1:
             shares = shares.clamp(max=_CLIP_LIMIT / 256)
@@ -73,12 +73,14 @@ class FromFrames(nn.Module):
     def __init__(self, network: nn.Module, preprocessor: Preprocessor, frame: int) -> None:
         super().__init__()
         self.network, self.preprocessor = network, preprocessor
-        self.resample: Tensor | None = None
+        resample = None
         if preprocessor.foveated or frame != preprocessor.side:
             # `look` is linear and treats rows and columns alike, so it exports as one small matrix.
             device = preprocessor.steps.device
             basis = torch.eye(frame, device=device)[:, None, None, :].expand(-1, 1, frame, -1)
-            self.resample = preprocessor.look(basis, torch.eye(2, 3, device=device).expand(frame, 2, 3))[:, 0, 0]
+            resample = preprocessor.look(basis, torch.eye(2, 3, device=device).expand(frame, 2, 3))[:, 0, 0]
+        self.resample: Tensor | None
+        self.register_buffer("resample", resample)
 
     def forward(self, frames: Tensor) -> Tensor:
         pixels = frames.permute(0, 3, 1, 2).float()

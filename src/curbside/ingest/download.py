@@ -5,10 +5,11 @@ import hashlib
 import os
 import threading
 import time
-from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable
+from collections import ChainMap, defaultdict, deque
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from email.utils import parsedate_to_datetime
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,8 +21,9 @@ from curbside.errors import PhotoError
 from curbside.images.decode import SUFFIXES, identify
 from curbside.ingest.addresses import PublicResolver, check_url
 from curbside.ingest.source import IS_URL, USED, left_out
-from curbside.progress import Progress
+from curbside.progress import SILENT, Progress
 from curbside.settings import Settings
+from curbside.shards import cluster, spread
 from curbside.storage import staged
 
 Item = TypeVar("Item")
@@ -42,18 +44,35 @@ def with_downloads(files: pl.DataFrame, folder: Path, settings: Settings, progre
     files = files.with_columns(url=pl.when(IS_URL).then("path"))
     urls = files.filter(USED)["url"].drop_nulls().unique(maintain_order=True).to_list()
     targets = {url: _file_for(url, folder) for url in urls}
-    downloader = _Downloader(
-        {url: file for url, file in targets.items() if not os.path.exists(file)}, settings, progress
-    )
+    missing = {url: file for url, file in targets.items() if not os.path.exists(file)}
+    if cluster():
+        # A host's URLs stay together, so that its limit holds however many machines there are.
+        shards = [{url: missing[url] for url in urls} for urls in _by_host(missing)]
+        errors = dict(ChainMap(*spread(partial(_downloaded, settings=settings, progress=SILENT), shards)))
+    else:
+        errors = _downloaded(missing, settings, progress)
+    error = pl.col("url").replace_strict(errors, default=None, return_dtype=pl.String)
+    files = left_out(files, error.is_not_null(), error, "failed")
+    return files.with_columns(path=pl.when(USED).then(pl.col("path").replace(targets)).otherwise("path"))
+
+
+def _downloaded(targets: dict[str, str], settings: Settings, progress: Progress) -> dict[str, str]:
+    """Returns why each URL failed, if it did."""
+    downloader = _Downloader(targets, settings, progress)
     # In a thread of its own, because a notebook's thread already runs an event loop.
     with ThreadPoolExecutor(1) as pool:
         try:
             pool.submit(asyncio.run, downloader.run()).result()
         finally:
             downloader.stopped.set()
-    error = pl.col("url").replace_strict(downloader.errors, default=None, return_dtype=pl.String)
-    files = left_out(files, error.is_not_null(), error, "failed")
-    return files.with_columns(path=pl.when(USED).then(pl.col("path").replace(targets)).otherwise("path"))
+    return downloader.errors
+
+
+def _by_host(urls: Iterable[str]) -> deque[deque[str]]:
+    by_host: dict[str, deque[str]] = defaultdict(deque)
+    for url in urls:
+        by_host[url.split("/")[2].lower()].append(url)
+    return deque(by_host.values())
 
 
 def _file_for(url: str, folder: Path) -> str:
@@ -82,9 +101,6 @@ class _Downloader:
         self._hosts: dict[str | None, _Host] = defaultdict(lambda: _Host(settings.connections))
 
     async def run(self) -> None:
-        by_host: dict[str, deque[str]] = defaultdict(deque)
-        for url in self._targets:
-            by_host[url.split("/")[2].lower()].append(url)
         connector = aiohttp.TCPConnector(limit=0, resolver=None if self._settings.allow_private else PublicResolver())
         # No proxy, .netrc or cookies: a proxy would resolve names unchecked, and the others would leak.
         session = aiohttp.ClientSession(
@@ -93,7 +109,7 @@ class _Downloader:
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": "curbside", "Accept": "image/*"},
         )
-        queues = deque(by_host.values())
+        queues = _by_host(self._targets)
 
         async def serve_url(url: str) -> None:
             await self._download(session, url)

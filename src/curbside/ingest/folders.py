@@ -13,7 +13,7 @@ from curbside.errors import SettingsError
 from curbside.images.decode import SUFFIXES
 from curbside.ingest.source import FIELD, USED, complete
 from curbside.names import bare
-from curbside.storage import CATALOG_FILE
+from curbside.storage import is_workspace
 
 _SYSTEM = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found", "__pycache__"}
 _SYSTEM |= {"thumbs.db", "desktop.ini"}
@@ -56,7 +56,7 @@ def list_folder(root: Path) -> pl.DataFrame:
                 rows.append(
                     (entry.path, "used", None) if name.endswith(SUFFIXES) else (entry.path, "skipped", NOT_A_PICTURE)
                 )
-            elif os.path.exists(os.path.join(entry.path, CATALOG_FILE)):
+            elif is_workspace(entry.path):
                 rows.append((entry.path, "skipped", "a Curbside workspace"))
             else:
                 pending.append(entry.path)

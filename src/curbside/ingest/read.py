@@ -33,6 +33,9 @@ SourceLike: TypeAlias = (
 )
 
 
+_DATABASE = r"\s*[A-Za-z][\w+]+://"
+
+
 def gathered(sources: Sequence[SourceLike]) -> list[SourceLike]:
     """Each run of picture files as one source, since a shell's `*.jpg` may give thousands."""
 
@@ -52,6 +55,12 @@ def read_source(source: SourceLike, settings: Settings, store: Path) -> Source:
     if isinstance(source, str) and re.match(URL, source):
         location, files = source, complete(pl.DataFrame({"path": [source]}))
         notes: list[str] = []
+    elif isinstance(source, str) and re.match(_DATABASE, source):
+        from curbside.catalog.servers import query_table
+
+        name, table = query_table(source, settings.query)
+        location = f"Query {fingerprint(settings.query)} of {name}"
+        files, notes = photos_of(as_text(table), "the query", photo_folder(settings, Path.cwd()), settings)
     elif isinstance(source, str | os.PathLike):
         location = os.path.abspath(os.path.expanduser(source))
         files, notes = _read_path(Path(location), settings, store)

@@ -11,6 +11,7 @@ from curbside.images.signature import Inspection, inspect_shard
 from curbside.ingest.source import BOX, USED, left_out
 from curbside.progress import Progress
 from curbside.shards import in_parallel, shard_size, sliced
+from curbside.storage import CATALOG_BYTES_PER_PHOTO, require_room
 
 if TYPE_CHECKING:
     from curbside.catalog.catalog import Catalog
@@ -39,6 +40,8 @@ def scan(
     )
     known = stamps.join(catalog.known_files(paths), on=stamps.columns) if catalog else stamps.clear()
     unread = stamps.join(known, on="path", how="anti", maintain_order="left")
+    if catalog:
+        require_room(catalog.root, len(unread) * CATALOG_BYTES_PER_PHOTO, "The catalog")
     parts = [pl.DataFrame(schema=_INSPECTION), known.with_columns(fresh=False)]
     shards = list(sliced(unread, shard_size(unread, 1000)))
     inspector = inspector or partial(in_parallel, inspect_shard)

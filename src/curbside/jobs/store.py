@@ -14,11 +14,11 @@ import polars as pl
 from curbside.errors import ModelError, WorkspaceError
 from curbside.ingest.read import SourceLike, read_source
 from curbside.ingest.scan import Inspector, scan
-from curbside.ingest.source import IS_URL, Source, complete
+from curbside.ingest.source import IS_URL, USED, Source, complete
 from curbside.models.folder import MANIFEST
 from curbside.progress import Progress, count, some
 from curbside.settings import Settings
-from curbside.storage import CATALOG_FILE, staged
+from curbside.storage import fingerprint, is_workspace, staged
 
 if TYPE_CHECKING:
     from curbside.catalog.catalog import Catalog
@@ -42,6 +42,10 @@ class Store:
 
         return Catalog(self.root)
 
+    @property
+    def has_catalog(self) -> bool:
+        return is_workspace(self.root)
+
     def read(self, source: SourceLike, settings: Settings) -> Source:
         return self.downloaded(read_source(source, settings, self.root), settings)
 
@@ -62,7 +66,7 @@ class Store:
         return found
 
     def added(self) -> list[Source]:
-        return [Source(*row) for row in self.catalog.sources()] if (self.root / CATALOG_FILE).exists() else []
+        return [Source(*row) for row in self.catalog.sources()] if self.has_catalog else []
 
     def together(self, sources: Sequence[Source]) -> Source:
         if not sources:
@@ -80,6 +84,17 @@ class Store:
         if len(failed) > _FAILURES_NOTED:
             self.progress.note(f"In all, {count(len(failed), 'file')} failed.")
         return files
+
+    def copies_among(self, scanned: pl.DataFrame) -> int:
+        """Kept, so that adding an unchanged source again compares nothing."""
+        contents = scanned.filter(USED)["content"]
+        file = self.cache / "copies" / fingerprint(contents.sort().str.join().item())
+        if not file.is_file():
+            from curbside.ingest.copies import with_copies
+
+            with staged(file) as draft:
+                draft.write_text(str(len(contents) - with_copies(scanned)["picture"].drop_nulls().n_unique()))
+        return int(file.read_text() or 0)
 
     def models(self) -> list[Path]:
         return [manifest.parent for manifest in sorted(self.root.glob(f"models/[!.]*/{MANIFEST}"))]

@@ -28,6 +28,7 @@ from curbside.names import match_field
 from curbside.report.write import PAGE, write_report
 from curbside.results import Plan, Result
 from curbside.settings import OF_THE_DATASET, Settings
+from curbside.shards import rank
 from curbside.storage import staged
 from curbside.training.result import Work
 from curbside.training.train import train_model
@@ -131,6 +132,14 @@ def publish(
 ) -> Result:
     """Store a model, its dataset and its report: as `name`, or else as `stem` or the label, numbered if need be."""
     label = outcome.dataset.label
+    if rank():  # under `torchrun`, the first process stores for all
+        return Result(
+            store.root / "models" / (name or ""),
+            store.root / "reports",
+            outcome.test.scores,
+            outcome.cross_validated,
+            [],
+        )
     with store.catalog.writing:
         store.check_name(name, overwrite)
         name = name or store.free_name(

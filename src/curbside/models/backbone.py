@@ -12,7 +12,7 @@ import numpy as np
 
 from curbside.errors import ModelError
 from curbside.models.hub import fetch
-from curbside.models.runtime import Network
+from curbside.models.runtime import Network, Runner
 from curbside.progress import Progress
 from curbside.settings import Settings
 from curbside.storage import fingerprint, staged
@@ -36,13 +36,23 @@ class Backbone:
     image_size: int | None = None
     grayscale: bool = False
     equalise: str = "off"
+    device: str = "auto"
     grid: int = 0  # cells across and down whose features follow the whole picture's
+    _runners: list[Runner | None] = field(default_factory=list, init=False, repr=False, compare=False)
     _readers: list[Reader] = field(default_factory=list, repr=False, compare=False)
 
     @classmethod
     def of(cls, settings: Settings, cache: Path, progress: Progress) -> "Backbone":
         side = settings.image_sizes()[0]
-        return cls(settings.backbone, cache / "backbones", progress, side, settings.grayscale, settings.equalise)
+        return cls(
+            settings.backbone,
+            cache / "backbones",
+            progress,
+            side,
+            settings.grayscale,
+            settings.equalise,
+            settings.device,
+        )
 
     @property
     def side(self) -> int:
@@ -58,7 +68,20 @@ class Backbone:
 
                 self.progress.note(f"Preparing {self.name} for this workspace.")
                 write_graph(FromFrames(self.features(), self.preprocessor(), self.side), self.side, 1, file)
-        return Network(file, id, self.side, batch=1)
+        return Network(file, id, self.side, batch=1, on_gpu=None if self.device == "cpu" else self._on_gpu)
+
+    def _on_gpu(self) -> Runner | None:
+        """Asked only when there is a photo to compute, since finding a GPU takes torch."""
+        if not self._runners:
+            with _LOADING:
+                from curbside.images.preprocess import FromFrames
+                from curbside.models.device import choose_device
+                from curbside.models.graph import runner_on
+
+                if not self._runners and (device := choose_device(self.device)).type != "cpu":
+                    self._runners.append(runner_on(device, FromFrames(self.features(), self.preprocessor(), self.side)))
+                self._runners.append(None)
+        return self._runners[0]
 
     def features(self) -> "ImageFeatures":
         from curbside.models.pretrained import ImageFeatures

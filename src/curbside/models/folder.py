@@ -104,3 +104,10 @@ def load_model(folder: Path) -> Model:
         )
     except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
         raise ModelError(f"{folder} is not a whole Curbside model ({error}). Copy it again, or retrain it.") from error
+
+
+def description_of(folder: Path) -> str:
+    try:
+        return str(json.loads((folder / MANIFEST).read_bytes())["about"]["description"])
+    except (ValueError, KeyError, TypeError):
+        return "damaged"

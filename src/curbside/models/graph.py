@@ -1,15 +1,56 @@
-"""Writing a torch module as the ONNX graph that a `Network` runs."""
+"""A torch module as a `Network` runs it: written as an ONNX graph, or kept on a GPU."""
 
+import threading
 import warnings
 from pathlib import Path
 
+import numpy as np
 import torch
 
+from curbside.errors import ModelError
+from curbside.models.device import fastest_precision
+from curbside.models.runtime import Network, Runner
 from curbside.storage import staged
 
+_GPU_BATCH = 8
 
-def write_graph(module: torch.nn.Module, side: int, batch: int, file: Path) -> None:
-    example = torch.zeros(batch, side, side, 3, dtype=torch.uint8)
+
+def write_graph(module: torch.nn.Module, side: int, batch: int, file: Path) -> int:
+    """Every graph takes one photo, as an export needs. Returns `batch` if it takes that many too, and otherwise 1."""
+    example, axes = torch.zeros(1, side, side, 3, dtype=torch.uint8), {"frames": [0]} if batch > 1 else None
     with staged(file) as draft, warnings.catch_warnings(action="ignore"), torch.no_grad():
-        # The tracing exporter: torch.export's takes several seconds more, on every run.
-        torch.onnx.export(module.eval(), (example,), draft, input_names=["frames"], opset_version=18, dynamo=False)
+        try:
+            # The tracing exporter: torch.export's takes several seconds more, on every run.
+            torch.onnx.export(
+                module.eval(),
+                (example,),
+                draft,
+                input_names=["frames"],
+                dynamic_axes=axes,
+                opset_version=18,
+                dynamo=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            raise ModelError(f"The network can't be stored as ONNX: {str(error).splitlines()[0]}") from error
+    try:
+        return (
+            batch
+            if batch > 1 and Network(file, "", side, batch).graph().output().get_partial_shape()[0] == batch
+            else 1
+        )
+    except RuntimeError:  # as when a user's network calls `len` on its input
+        return 1
+
+
+def runner_on(device: torch.device, module: torch.nn.Module) -> Runner:
+    """Threads share it, so that some decode while the device works for another."""
+    module, mixed = module.eval().to(device), fastest_precision(device) == torch.bfloat16
+
+    def run(frames: np.ndarray) -> np.ndarray:
+        padded = torch.from_numpy(np.resize(frames, (-(-len(frames) // _GPU_BATCH) * _GPU_BATCH, *frames.shape[1:])))
+        with turn, torch.inference_mode(), torch.autocast(device.type, torch.bfloat16, enabled=mixed):
+            outputs = torch.cat([module(some) for some in padded.to(device).split(_GPU_BATCH)])
+        return outputs[: len(frames)].float().cpu().numpy()
+
+    turn = threading.Lock()
+    return run

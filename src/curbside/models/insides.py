@@ -12,7 +12,7 @@ _STAGES_OF_A_VIT = 4
 def insides(network: Network, frame: np.ndarray) -> tuple[np.ndarray | None, list[np.ndarray]]:
     """Kernels as [kernel, height, width, 3], and maps as [channel, height, width] for each block."""
     core = openvino_core()
-    graph = core.read_model(network.file)
+    graph = network.graph()
     nodes = [node for node in graph.get_ordered_ops() if node.get_output_size() == 1]
     first = next((node for node in nodes if node.get_type_name() == "Convolution"), None)
     if first is None:

@@ -82,7 +82,9 @@ class ImageFeatures(nn.Module):
             np.float32,
         )
         shares /= shares.sum(1, keepdims=True)
-        return torch.from_numpy(np.kron(shares, shares)) @ functional.normalize(hidden[:, -(side**2) :], dim=2)
+        return torch.from_numpy(np.kron(shares, shares)).to(hidden.device) @ functional.normalize(
+            hidden[:, -(side**2) :], dim=2
+        )
 
 
 def text_reader(folder: Path) -> Callable[[list[str]], np.ndarray]:

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -13,7 +13,9 @@ import numpy as np
 from curbside.errors import ModelError
 from curbside.images.decode import Box
 from curbside.images.framing import DETAIL, Picture, frame_shard
-from curbside.shards import cores, in_threads, sliced
+from curbside.shards import cores, sliced, spread
+
+Runner = Callable[[np.ndarray], np.ndarray]
 
 _COMPILING = threading.Lock()
 
@@ -27,13 +29,18 @@ class Network:
     side: int
     batch: int
     detail: float = DETAIL
-    _compiled: list[Any] = field(default_factory=list, repr=False, compare=False)
-    _of_thread: threading.local = field(default_factory=threading.local, repr=False, compare=False)
+    on_gpu: Callable[[], Runner | None] | None = field(default=None, repr=False, compare=False)
+    _compiled: list[Any] = field(default_factory=list, init=False, repr=False, compare=False)
+    _of_thread: threading.local = field(default_factory=threading.local, init=False, repr=False, compare=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A cluster's worker compiles each network once, however many shards it is sent."""
+        return _in_worker, (self.file, self.id, self.side, self.batch, self.detail)
 
     def stream(self, pictures: Sequence[tuple[Picture, Box]]) -> Iterator[tuple[np.ndarray, list[str | None]]]:
         """Outputs and errors, shard by shard and in order."""
 
-        return in_threads(self.run_shard, sliced(pictures, self.shard_size))
+        return spread(self.run_shard, sliced(pictures, self.shard_size))
 
     @property
     def shard_size(self) -> int:
@@ -45,6 +52,8 @@ class Network:
 
     def run(self, frames: np.ndarray) -> np.ndarray:
         """Every batch is padded to one size, so that a photo's answer never depends on its company."""
+        if self.on_gpu and (runner := self.on_gpu()):
+            return runner(frames)
         if not hasattr(self._of_thread, "request"):
             self._of_thread.request = self._compile().create_infer_request()
         request, outputs = self._of_thread.request, []
@@ -54,12 +63,17 @@ class Network:
             outputs.append(request.get_output_tensor().data[: len(some)].copy())
         return np.concatenate(outputs)
 
+    def graph(self) -> Any:
+        graph = openvino_core().read_model(self.file)
+        graph.reshape([self.batch, self.side, self.side, 3])
+        return graph
+
     def _compile(self) -> Any:
         with _COMPILING:
             if not self._compiled:
                 options = {"NUM_STREAMS": cores(), "INFERENCE_NUM_THREADS": cores(), "ENABLE_CPU_PINNING": False}
                 try:
-                    compiled = openvino_core().compile_model(self.file, "CPU", options)
+                    compiled = openvino_core().compile_model(self.graph(), "CPU", options)
                 except RuntimeError as error:
                     raise ModelError(
                         f"{self.file} is missing or damaged. Copy the model again, or retrain it."
@@ -71,6 +85,11 @@ class Network:
                 first.infer(share_outputs=True)
                 self._compiled.append(compiled)
             return self._compiled[0]
+
+
+@cache
+def _in_worker(*fields: Any) -> Network:
+    return Network(*fields)
 
 
 @cache

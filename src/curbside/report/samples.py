@@ -15,15 +15,15 @@ from curbside.images.augment import Augmenter
 from curbside.images.decode import Box
 from curbside.images.framing import frame, in_proportion
 from curbside.images.preview import as_jpeg
+from curbside.models.device import seeded
 from curbside.progress import Progress
 from curbside.report.experiments import balancing_section, plan_section
 from curbside.report.sheet import Section, Strip, picture, sheet
 from curbside.settings import Settings
 from curbside.shards import in_threads
 from curbside.storage import folder_names, for_spreadsheets, staged
-from curbside.training.device import seeded
 from curbside.training.networks import boxes_of, scratch_preprocessor
-from curbside.training.recipe import choose_method, recipe_for
+from curbside.training.recipe import choose_method, members_of, recipe_for
 
 Photo = dict[str, Any]
 
@@ -43,7 +43,11 @@ def samples_page(dataset: Dataset, settings: Settings) -> str:
 def _loop_section(dataset: Dataset, settings: Settings, from_scratch: bool) -> Section:
     photos = dataset.photos("train").sample(fraction=1, shuffle=True, seed=settings.seed)
     photos = photos.sort(pl.int_range(pl.len()).over("label"), maintain_order=True).head(_ORIGINALS)
-    own = settings if from_scratch else replace(settings, image_size=_SHOWN_SIDE, input_range="0..1")
+    own = (
+        members_of(settings, "scratch")[0]
+        if from_scratch
+        else replace(settings, image_size=_SHOWN_SIDE, input_range="0..1")
+    )
     recipe, mirrored = recipe_for(len(photos), own), settings.mirrored_classes(dataset.classes)
     frames = np.stack(
         [frame(path, recipe.frame, box) for path, box in zip(photos["path"], crops_of(photos), strict=True)]

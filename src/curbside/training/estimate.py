@@ -11,15 +11,15 @@ import torch
 from curbside.features.cache import Rows
 from curbside.images.decode import WHOLE
 from curbside.images.signature import inspect_shard
+from curbside.models.device import fastest_precision
 from curbside.settings import Settings
 from curbside.shards import cores
-from curbside.training.device import fastest_precision
+from curbside.storage import CATALOG_BYTES_PER_PHOTO
 from curbside.training.goals import Classify
 from curbside.training.loop import Trainer
 from curbside.training.networks import scratch_network, scratch_preprocessor
 from curbside.training.recipe import Recipe, choose_method, members_of, recipe_for
 
-_CATALOG_BYTES_PER_PHOTO = 900
 _UNSEEN_SIDE = 1000  # of photos that are still to be downloaded
 # Of the default backbone, a ViT-B/16 at 224 pixels.
 _BACKBONE_BYTES, _BACKBONE_FEATURES, _BACKBONE_TOKENS, _BACKBONE_WEIGHTS = 372e6, 768, 196, 86e6
@@ -56,13 +56,13 @@ def estimate(photos: pl.DataFrame, classes: list[str], settings: Settings) -> Es
         )
         seconds += 20 + len(photos) * _time(lambda: tokens @ layer.T) * _BACKBONE_WEIGHTS / layer.numel()
         return Estimate(
-            method, seconds, _BACKBONE_BYTES + len(photos) * (_CATALOG_BYTES_PER_PHOTO + 4 * _BACKBONE_FEATURES)
+            method, seconds, _BACKBONE_BYTES + len(photos) * (CATALOG_BYTES_PER_PHOTO + 4 * _BACKBONE_FEATURES)
         )
     rounds = 1 + (settings.folds if isinstance(settings.folds, int) else 3 if settings.folds else 0)
     for member in members_of(settings, method):
         recipe = recipe_for(round(learned * (1 - settings.shares[2] / sum(settings.shares))) or 1, member)
         seconds += 10 + rounds * recipe.epochs * learned / recipe.batch * _step_seconds(recipe, classes, member)
-    return Estimate(method, seconds, len(photos) * _CATALOG_BYTES_PER_PHOTO + learned * 3 * recipe.frame**2)
+    return Estimate(method, seconds, len(photos) * CATALOG_BYTES_PER_PHOTO + learned * 3 * recipe.frame**2)
 
 
 def _step_seconds(recipe: Recipe, classes: list[str], settings: Settings) -> float:

@@ -43,11 +43,14 @@ class Classify:
         self.mirrorable = self._mirrored[self._targets] >= 0
 
     def judge(self, outputs: Tensor, chosen: Tensor, warps: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        own, partners = self._targets[chosen].to(outputs.device), self._mirrored.to(outputs.device)
+        own, partners = (
+            self._targets[chosen].to(outputs.device, non_blocking=True),
+            self._mirrored.to(outputs.device, non_blocking=True),
+        )
         flipped = warps[:, 0, 0] * warps[:, 1, 1] < warps[:, 0, 1] * warps[:, 1, 0]
         wanted = targets = torch.where(flipped, partners[own], own)
         if self._soft is not None:
-            soft = self._soft[chosen].to(outputs.device)
+            soft = self._soft[chosen].to(outputs.device, non_blocking=True)
             turned = soft[:, torch.where(partners >= 0, partners, torch.arange(len(partners), device=outputs.device))]
             hard = functional.one_hot(targets, len(partners)).float()
             wanted = torch.lerp(hard, torch.where(flipped[:, None], turned, soft), _TEACHERS_SHARE)
@@ -69,7 +72,9 @@ class Locate:
         self.weights, self.mirrorable = torch.ones(size), torch.ones(size, dtype=torch.bool)
 
     def judge(self, outputs: Tensor, chosen: Tensor, warps: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        corners = (self._corners[chosen].to(outputs.device) - warps[:, None, :, 2]) / warps.diagonal(0, 1, 2)[:, None]
+        corners = (self._corners[chosen].to(outputs.device, non_blocking=True) - warps[:, None, :, 2]) / warps.diagonal(
+            0, 1, 2
+        )[:, None]
         gaps = (outputs - (torch.cat([corners.amin(1), corners.amax(1)], 1) + 1).clamp(0, 2) / 2).abs()
         worst = gaps.detach().amax(1)
         return gaps.mean(), gaps.detach().mean(1), (4 * worst).clamp(max=1), worst < _NEAR_ENOUGH

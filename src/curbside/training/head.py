@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy.optimize import minimize
 
+from curbside.features.cache import Rows
 from curbside.metrics import softmax
 from curbside.models.model import Head
 from curbside.training.result import class_weights
 
 _BIAS_INPUT = 0.5
+_ROWS_AT_ONCE = 2**15  # more than these are read again at every step
 
 
 @dataclass(frozen=True)
@@ -21,30 +24,37 @@ class HeadRecipe:
 
 
 def fit_head(
-    features: np.ndarray,
+    features: np.ndarray | Rows,
     targets: np.ndarray,
     recipe: HeadRecipe,
     each_step: Callable[[Head], None] | None = None,
-    offsets: np.ndarray | float = 0,
+    offsets: np.ndarray | None = None,
 ) -> Head:
     """Penalised logistic regression by L-BFGS. `offsets` are logits that the head's will be added to."""
     # Centred and scaled, so that a penalty means the same on every backbone.
-    mean = features.mean(0)
-    spread = np.sqrt(np.square(features - mean).sum(1).mean()) + 1e-6
-    inputs = np.hstack([(features - mean) / spread, np.full((len(features), 1), _BIAS_INPUT, np.float32)])
-    opening, weights, rows = (
-        features @ recipe.start + offsets,
-        class_weights(targets, recipe.balance),
-        np.arange(len(targets)),
-    )
-    shape = (inputs.shape[1], recipe.start.shape[1])
+    sample = features[:: -(-len(targets) // _ROWS_AT_ONCE)]
+    mean = sample.mean(0)
+    spread = np.sqrt(np.square(sample - mean).sum(1).mean()) + 1e-6
+    weights, shape = class_weights(targets, recipe.balance), (len(mean) + 1, recipe.start.shape[1])
+
+    @lru_cache(1)
+    def part(start: int) -> tuple[np.ndarray, np.ndarray]:
+        some = features[start : start + _ROWS_AT_ONCE]
+        inputs = np.hstack([(some - mean) / spread, np.full((len(some), 1), _BIAS_INPUT, np.float32)])
+        return inputs, some @ recipe.start + (0 if offsets is None else offsets[start : start + _ROWS_AT_ONCE])
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        errors = softmax(opening + inputs @ flat.reshape(shape).astype(np.float32))
-        loss = -(weights * np.log(errors[rows, targets] + 1e-30)).sum(dtype=float)
-        errors[rows, targets] -= 1
-        gradient = (inputs.T @ (weights[:, None] * errors)).ravel()
-        return loss + recipe.penalty / 2 * np.square(flat).sum(), gradient + recipe.penalty * flat
+        loss, gradient = recipe.penalty / 2 * np.square(flat).sum(), recipe.penalty * flat
+        for start in range(0, len(targets), _ROWS_AT_ONCE):
+            (inputs, opening), own = part(start), slice(start, start + _ROWS_AT_ONCE)
+            errors, right = (
+                softmax(opening + inputs @ flat.reshape(shape).astype(np.float32)),
+                (np.arange(len(inputs)), targets[own]),
+            )
+            loss -= (weights[own] * np.log(errors[right] + 1e-30)).sum(dtype=float)
+            errors[right] -= 1
+            gradient += (inputs.T @ (weights[own, None] * errors)).ravel()
+        return loss, gradient
 
     def head_of(flat: np.ndarray) -> Head:
         change = flat.reshape(shape)

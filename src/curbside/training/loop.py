@@ -18,15 +18,16 @@ from curbside.errors import ModelError
 from curbside.features.cache import Rows
 from curbside.images.augment import Augmenter
 from curbside.images.preprocess import FromFrames, Preprocessor
+from curbside.models.device import choose_device, fastest_precision, seeded
 from curbside.progress import Progress, duration
 from curbside.settings import Settings
 from curbside.shards import sliced
 from curbside.storage import staged
-from curbside.training.device import choose_device, fastest_precision, seeded
 from curbside.training.goals import Goal
 from curbside.training.muon import Muon
 from curbside.training.recipe import Recipe
 from curbside.training.result import Point
+from curbside.training.team import Team
 
 _MOST_ROUNDS = 30  # of validation and saving; a small set's many epochs share them
 _WARM_UP_STEPS = 20
@@ -54,6 +55,8 @@ class Trainer:
         # A user's own network may `view` its activations, which only the usual layout allows.
         self.layout = torch.channels_last if recipe.muon else torch.contiguous_format
         self.network: nn.Module = network.to(self.device, memory_format=self.layout)  # type: ignore[call-overload]
+        self.team = Team(self.device)
+        self.shared = self.team.together(self.network)
         self.preprocessor = preprocessor.to(self.device)
         self.augment = Augmenter(self.preprocessor, settings)
         self.recent_error = torch.ones(len(goal.weights), device=self.device)
@@ -78,14 +81,18 @@ class Trainer:
                 progress.note(f"Stopping early: epoch {self._best_epoch()} did best on validation, and is kept.")
                 break
             started = time.monotonic()
-            with seeded(int(np.random.SeedSequence([self.seed, last]).generate_state(1)[0]), self.device):
+            with seeded(
+                int(np.random.SeedSequence([self.seed, last, self.team.rank]).generate_state(1)[0]), self.device
+            ):
                 accuracy, loss = self._train(range(first * self.steps // epochs, last * self.steps // epochs), progress)
+            self.team.follow(self.network.buffers())
             if not math.isfinite(loss):
                 raise ModelError(f"Training diverged in epoch {last}. Lower --learning-rate from {self.recipe.rate:g}.")
             self.curve.append(point := Point(last, accuracy, loss, *self.goal.validate(self.validation_outputs())))
             if self.patience and point.validation_loss is not None and self._best_epoch() == last:
                 self.best = {name: value.clone() for name, value in self.network.state_dict().items()}
-            self._save(checkpoint)
+            if not self.team.rank:
+                self._save(checkpoint)
             if each_round:
                 each_round(point)
             each = (time.monotonic() - started) / (last - first)
@@ -108,9 +115,9 @@ class Trainer:
     def step(self, chosen: Tensor, pace: float) -> Tensor:
         """Learn from the chosen photos at `pace` times the full rates. Returns the accuracy and loss on them."""
         columns = torch.from_numpy(self.frames[chosen.numpy()]), self.boxes[chosen], self.goal.mirrorable[chosen]
-        inputs, warps = self.augment(*(column.to(self.device) for column in columns))
+        inputs, warps = self.augment(*(column.to(self.device, non_blocking=True) for column in columns))
         with self._autocast():
-            outputs = self.network(inputs.to(self.precision, memory_format=self.layout, copy=True)).float()
+            outputs = self.shared(inputs.to(self.precision, memory_format=self.layout, copy=True)).float()
         loss, losses, error, right = self.goal.judge(outputs, chosen, warps)
         loss.backward()
         for group, rate in self.rates:
@@ -119,7 +126,7 @@ class Trainer:
             optimiser.step()
             optimiser.zero_grad()
         # A photo may be drawn twice; `amax` settles that the same way every time, as assignment wouldn't.
-        chosen, error = chosen.to(self.device), error.nan_to_num(1)
+        chosen, error = map(self.team.gathered, (chosen.to(self.device, non_blocking=True), error.nan_to_num(1)))
         self.recent_error.scatter_reduce_(
             0, chosen, (self.recent_error[chosen] + error) / 2, "amax", include_self=False
         )
@@ -139,12 +146,14 @@ class Trainer:
         for start in steps[::_STEPS_PER_DRAW]:
             ladder = (self.goal.weights * (self.recent_error.cpu() + self.recipe.easy_weight)).double().cumsum(0)
             draws = torch.searchsorted(
-                ladder, torch.rand(_STEPS_PER_DRAW, self.recipe.batch, dtype=torch.double) * ladder[-1]
+                ladder,
+                torch.rand(_STEPS_PER_DRAW, max(2, self.recipe.batch // self.team.size), dtype=torch.double)
+                * ladder[-1],
             )
             for step, chosen in zip(range(start, steps.stop), draws, strict=False):
                 totals += self.step(chosen, min(1, (step + 1) / _WARM_UP_STEPS) * (1 - step / self.steps))
             progress.advance("Training", min(start + _STEPS_PER_DRAW, steps.stop), self.steps)
-        return (totals / len(steps)).tolist()
+        return self.team.gathered(totals[None] / len(steps)).mean(0).tolist()
 
     def _best_epoch(self) -> int:
         return max(self.curve, key=lambda point: (point.validation_accuracy, -(point.validation_loss or 0))).step

@@ -15,6 +15,7 @@ from curbside.images.preprocess import FromFrames, Preprocessor
 from curbside.ingest.source import BOX
 from curbside.models.architectures import ARCHITECTURES, Shape, build, layer_summary
 from curbside.models.backbone import Backbone
+from curbside.models.device import seeded
 from curbside.models.graph import write_graph
 from curbside.models.model import Head, Locator, Member
 from curbside.models.runtime import Network
@@ -22,7 +23,6 @@ from curbside.progress import count
 from curbside.settings import Settings
 from curbside.storage import fingerprint
 from curbside.training.board import Board
-from curbside.training.device import seeded
 from curbside.training.goals import Classify, Goal, Locate
 from curbside.training.loop import Trainer
 from curbside.training.probe import train_probe
@@ -191,15 +191,23 @@ def _fitted(trainer: Trainer, work: Work, *lessons: object) -> tuple[Network, np
         settings.patience,
     )
     learning = [parameter.requires_grad for parameter in whole.parameters()]
-    run = fingerprint(*lessons, identity(), recipe, choices, learning, trainer.precision, torch.__version__)
-    board = Board(work.cache.parent / "tensorboard" / run, trainer.network) if settings.tensorboard else None
+    run = fingerprint(
+        *lessons, identity(), recipe, choices, learning, trainer.precision, trainer.team.size, torch.__version__
+    )
+    board = (
+        Board(work.cache.parent / "tensorboard" / run, trainer.network)
+        if settings.tensorboard and not trainer.team.rank
+        else None
+    )
     trainer.fit(work.cache / "training" / f"{run}.safetensors", work.progress, board)
     held_out, id = trainer.validation_outputs(), identity()
     file, batch = (
         work.cache / "training" / f"{id}.onnx",
         max(1, min(32, _PIXELS_IN_A_PREDICTION_BATCH // recipe.frame**2)),
     )
-    write_graph(FromFrames(trainer.network.cpu(), trainer.preprocessor.cpu(), recipe.frame), recipe.frame, batch, file)
+    batch = write_graph(
+        FromFrames(trainer.network.cpu(), trainer.preprocessor.cpu(), recipe.frame), recipe.frame, batch, file
+    )
     return Network(file, id, recipe.frame, batch), held_out
 
 

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from curbside.datasets.allocation import FREE, allocate
 from curbside.datasets.dataset import Dataset
-from curbside.features.cache import crops_of, frames_of, outputs_of
+from curbside.features.cache import crops_of, frames_of, output_rows, outputs_of
 from curbside.images.decode import MIRRORED, Box
 from curbside.images.framing import inside
 from curbside.ingest.source import BOX
@@ -30,6 +30,7 @@ _PENALTIES = (3, 0.6, 0.12, 0.024, 0.005, 0.001)
 _FOLDS = 4
 _ENOUGH_TO_CHOOSE_BY = 1000  # validation photos; with fewer, training photos take turns as well
 _BOX_MARGIN = 0.05
+_MOST_IN_MEMORY = 50_000
 _GOOD_WITHOUT_REGIONS, _MOST_FOR_REGIONS = 0.85, 5000
 
 
@@ -60,7 +61,9 @@ def _fitted(work: Work, photos: pl.DataFrame, backbone: Backbone) -> tuple[Train
     """The training, and its balanced accuracy on held-out photos."""
     settings, names = work.settings, work.settings.display_names(work.dataset.classes)
     described = name_weights(backbone, names, settings.prompt)
-    views = _views(work, photos, backbone.network)
+    # A large set chooses its recipe on a share of its groups, and only the last fit streams through them all.
+    share = 1 if backbone.grid or settings.robust else -(-len(photos) // _MOST_IN_MEMORY)
+    views = _views(work, photos.filter(pl.col("unit").rank("dense") % share == 0), backbone.network)
     targets, validation, plain = views.targets, views.validation, views.plain
     curve: list[Point] = []
 
@@ -80,7 +83,14 @@ def _fitted(work: Work, photos: pl.DataFrame, backbone: Backbone) -> tuple[Train
             starts.insert(0, described)
         recipe, temperature, accuracy = _choose(features, targets, views.turns, starts, settings, work.progress)
         pilot = fit_head(features[~validation], targets[~validation], recipe, trace)
-        head = pilot if settings.refit is False else fit_head(features, targets, recipe)
+        head, fitted = pilot if settings.refit is False else fit_head(features, targets, recipe), len(targets)
+    if share > 1:
+        photos = photos.filter((pl.col("split") == "train") | (settings.refit is not False))
+        origins, boxes, every_target = views_of(photos, work.dataset, settings)
+        rows = output_rows(
+            photos.select("content", "path")[origins], backbone.network, work.cache, work.progress, boxes
+        )
+        head, fitted = fit_head(rows, every_target, recipe), len(rows)
     whole = (next(regions()) if backbone.grid else POOLED).of(views.outputs[plain & ~validation])
     centres = np.stack(
         [whole[targets[plain & ~validation] == at].mean(0) for at in np.unique(targets[plain & ~validation])]
@@ -94,8 +104,8 @@ def _fitted(work: Work, photos: pl.DataFrame, backbone: Backbone) -> tuple[Train
         f"{', started from the class names' if recipe.start.any() else ''}, with penalty {recipe.penalty:g}, fitted to "
         + (
             "the training photos."
-            if head is pilot
-            else f"{count(len(targets), 'view')} of the training and validation photos."
+            if settings.refit is False
+            else f"{count(fitted, 'view')} of the training and validation photos."
         )
     )
     return Trained(description, member, before, curve, "fitting step"), accuracy
@@ -119,7 +129,7 @@ def corrupted_outputs(photos: pl.DataFrame, network: Network, work: Work) -> np.
     import torch
 
     from curbside.images.corruptions import corrupted_at_random
-    from curbside.training.device import seeded
+    from curbside.models.device import seeded
 
     frames = frames_of(photos, network.side, work.cache, work.progress, crops_of(photos))
 

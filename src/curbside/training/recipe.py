@@ -29,7 +29,7 @@ class Recipe:
         return max(self.side, min(48, round(1.5 * self.side)))
 
 
-_SIDES_AND_EPOCHS = {"quick": (32, 7), "standard": (48, 28), "best": (48, 22)}
+_SIDES_AND_EPOCHS = {"quick": (32, 7), "standard": (48, 28), "best": (48, 20)}
 _FINE_TUNING_EPOCHS = {"quick": 3, "standard": 8, "best": 20}
 _BEST_SIZES, _BEST_WIDTH = (32, 40, 48), 64
 _EPOCH_SIZE = 20_000  # a smaller set gets more epochs, since it needs nearly as many steps
@@ -72,6 +72,8 @@ def choose_method(sizes: pl.DataFrame, photos: int, settings: Settings) -> Liter
 
 def members_of(settings: Settings, method: str) -> list[Settings]:
     """The settings of each network in the model. `best` turns on whatever the user has left open."""
+    if settings.robust is None:  # it costs the compact network no clean accuracy, and a backbone a second pass
+        settings = replace(settings, robust=method == "scratch" and settings.network in (None, "compact"))
     if best := settings.effort == "best":
         settings = replace(settings, tta=settings.tta is not False)
     if best and method == "scratch":

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +16,17 @@ from curbside.metrics import softmax
 from curbside.models.model import Head, Locator
 from curbside.models.runtime import Network
 from curbside.storage import fingerprint
-from curbside.triage.vocabulary import KINDS, VIEWS
+from curbside.triage.vocabulary import KINDS, TASKS, VIEWS
 
 FILE = Path(__file__).with_name("triage.onnx")
 SIDE = 192
 EMBEDDING = 128
 _DETAIL = 0.75  # lets a listing's usual photo be decoded at a quarter of its size
-_CROP_MARGIN = 0.06
+_WIDTHS = {"usable": len(KINDS), "view": len(VIEWS), "seen": 1, "box": 4, "sharpness": 1, "embedding": EMBEDDING}
+LAYOUT = {
+    name: slice(end - _WIDTHS[name], end) for name, end in zip(_WIDTHS, accumulate(_WIDTHS.values()), strict=True)
+}
+CROP_MARGIN, SMALLEST_SEEN = 0.06, 0.02
 _SHARP_ENOUGH = 0.7  # sharp photos measure over 1.1, and about 0.5 once blurred by a two-hundredth of their width
 
 
@@ -43,15 +48,11 @@ class Reading:
     @classmethod
     def of(cls, outputs: np.ndarray, refits: Mapping[str, Head]) -> "Reading":
         """`refits` were fitted to a user's corrections, and each adds to a task's logits."""
-        kinds, views, seen, boxes, sharpness, embedding = np.split(
-            outputs, np.cumsum([len(KINDS), len(VIEWS), 1, 4, 1]), 1
-        )
-        logits = {"usable": kinds, "view": views}
-        logits |= {task: logits[task] + head(embedding) for task, head in refits.items()}
-        boxes = boxes.clip(0, 1)
-        return cls(
-            logits, (seen[:, 0] > 0) & (boxes[:, 2:] - boxes[:, :2] > 0.02).all(1), boxes, sharpness[:, 0], embedding
-        )
+        parts = {name: outputs[:, own] for name, own in LAYOUT.items()}
+        logits = {task: parts[task] + (refits[task](parts["embedding"]) if task in refits else 0) for task in TASKS}
+        boxes = parts["box"].clip(0, 1)
+        seen = (parts["seen"][:, 0] > 0) & (boxes[:, 2:] - boxes[:, :2] > SMALLEST_SEEN).all(1)
+        return cls(logits, seen, boxes, parts["sharpness"][:, 0], parts["embedding"])
 
     def verdicts(self) -> pl.DataFrame:
         """`usable`, `reason`, `view`, the box in shares, `blurred`, and the confidence of each."""
@@ -79,7 +80,7 @@ class Reading:
 def crop() -> pl.Expr:
     """What a classifier is shown of a photo with these verdicts: a usable car with a margin, or else all of it."""
     x1, y1, x2, y2 = map(pl.col, BOX)
-    across, down = _CROP_MARGIN * (x2 - x1), _CROP_MARGIN * (y2 - y1)
+    across, down = CROP_MARGIN * (x2 - x1), CROP_MARGIN * (y2 - y1)
     edges = (x1 - across, y1 - down, x2 + across, y2 + down)
     whole_car = pl.col("usable") & (across > 0) & (down > 0) & ~pl.col("cropped").fill_null(False)
     return pl.concat_list(

@@ -9,7 +9,7 @@ from curbside.features.cache import keep_outputs
 from curbside.images.signature import Inspection, inspect
 from curbside.ingest.scan import Inspector
 from curbside.models.runtime import Network
-from curbside.shards import in_threads
+from curbside.shards import spread
 
 
 def surveying(network: Network, cache: Path) -> Inspector:
@@ -28,6 +28,6 @@ def surveying(network: Network, cache: Path) -> Inspector:
         return inspections
 
     def survey(shards: Iterable[list[str]], _: int) -> Iterator[list[Inspection]]:
-        return in_threads(survey_shard, shards)
+        return spread(survey_shard, shards)
 
     return survey

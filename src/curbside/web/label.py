@@ -31,7 +31,7 @@ _LARGEST_BODY = 2**20
 
 
 def serve_labelling(desk: Desk, task: Task, host: str, port: int) -> Server:
-    server = Server(labelling_app(desk, task.name), host, port, _LARGEST_BODY, {}, desk.stop)
+    server = Server(labelling_app(desk, task.name), host, port, _LARGEST_BODY, desk.stop)
     desk.start()
     return server
 

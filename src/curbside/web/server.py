@@ -5,7 +5,7 @@ import os
 import secrets
 import socket
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 from urllib.parse import urlencode
@@ -47,7 +47,6 @@ class Server:
         host: str,
         port: int,
         largest_body: int,
-        query: Mapping[str, str],
         on_close: Callable[[], None],
     ) -> None:
         listener = _listen(host, port)
@@ -56,7 +55,7 @@ class Server:
         self.token = os.environ.get("CURBSIDE_TOKEN") or (None if bound.is_loopback else secrets.token_urlsafe(24))
         name = socket.gethostname() if bound.is_unspecified else f"[{address}]" if bound.version == 6 else address
         self.origin = f"http://{name}:{port}"
-        self.url = f"{self.origin}/?{urlencode({**query, **({'token': self.token} if self.token else {})})}".rstrip("?")
+        self.url = f"{self.origin}/" + (f"?{urlencode({'token': self.token})}" if self.token else "")
         guarded = Guard(app, address, port, self.token, largest_body)
         config = uvicorn.Config(
             guarded, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=5

@@ -11,7 +11,7 @@ from curbside.jobs.store import PathLike, absolute
 from curbside.results import (
     Applied,
 )
-from curbside.settings import DEFAULT_PORT, LOOPBACK, Settings
+from curbside.settings import LABELLING_PORT, LOOPBACK, Settings
 from curbside.workspace.base import Base
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class Labelling(Base):
         *sources: SourceLike,
         classes: Sequence[str] | Mapping[str, str] = (),
         host: str = LOOPBACK,
-        port: int = DEFAULT_PORT,
+        port: int = LABELLING_PORT,
         preset: str | Path | None = None,
         **settings: Any,
     ) -> "Server":

@@ -10,18 +10,19 @@ from curbside.errors import SourceError
 from curbside.evaluation.predictions import Answers, predictions
 from curbside.ingest import arrays
 from curbside.ingest.read import SourceLike, gathered
-from curbside.ingest.source import USED, field_names
+from curbside.ingest.source import field_names
 from curbside.jobs.store import PathLike, absolute
-from curbside.models.folder import load_model
+from curbside.models.folder import description_of, load_model
 from curbside.results import Added, Plan, Result, Status, Triaged
 from curbside.settings import Effort, Settings
 from curbside.storage import staged
 from curbside.workspace.experiments import Experiments
 from curbside.workspace.failures import Failures
 from curbside.workspace.labelling import Labelling
+from curbside.workspace.shipping import Shipping
 
 
-class Workspace(Labelling, Experiments, Failures):
+class Workspace(Labelling, Experiments, Failures, Shipping):
     """One folder with a catalog, a cache, models and reports. It is made when something is first stored.
 
     Wherever a method takes `**settings`, those are fields of `Settings`.
@@ -59,10 +60,8 @@ class Workspace(Labelling, Experiments, Failures):
 
     def add(self, source: SourceLike, **settings: Any) -> Added:
         """Keep a source for `train` and `triage`. Adding it again reads only the files that are new or changed."""
-        from curbside.ingest.copies import with_copies
-
-        files = with_copies(self._store.scan(self._store.add(source, Settings.load(**settings)).files))
-        copies = len(files.filter(USED)) - files["picture"].drop_nulls().n_unique()
+        files = self._store.scan(self._store.add(source, Settings.load(**settings)).files)
+        copies = self._store.copies_among(files)
         return Added(files.select("path", "status", "reason"), int(files["fresh"].sum()), copies, field_names(files))
 
     def train(
@@ -167,6 +166,6 @@ class Workspace(Labelling, Experiments, Failures):
 
     def status(self) -> Status:
         return Status(
-            {source.location: len(source.files.filter(USED)) for source in self._store.added()},
-            {folder.name: load_model(folder).about["description"] for folder in self._store.models()},
+            self._store.catalog.sizes() if self._store.has_catalog else {},
+            {folder.name: description_of(folder) for folder in self._store.models()},
         )

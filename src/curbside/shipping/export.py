@@ -1,0 +1,115 @@
+"""A model's four steps as one graph, from a photo's pixels to its probabilities."""
+
+import json
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from onnx import ModelProto, TensorProto, helper
+
+from curbside.images.decode import WHOLE, Box
+from curbside.images.framing import BOX_MARGIN, SMALLEST_BOX
+from curbside.models.model import Head, Locator, Member, Model
+from curbside.models.runtime import Network
+from curbside.shipping.builder import OPSET, Builder
+from curbside.triage.network import CROP_MARGIN, LAYOUT, SMALLEST_SEEN
+from curbside.triage.vocabulary import VIEWS
+
+_FLOAT = TensorProto.FLOAT
+
+
+def whole_graph(model: Model, replacements: Mapping[Path, Path]) -> ModelProto:
+    """`replacements` are other files for its networks, such as quantised ones."""
+    g = Builder()
+    pixels, crop, view = g.Cast("photo", to=_FLOAT), g.Identity(WHOLE), g.Identity([-1])
+    if model.locator:
+        network = model.locator.network
+        found, view = _located(g, g.network(network.file, _frame(g, pixels, crop, network.side)), model.locator)
+        crop = found if model.locator.crops else crop
+
+    @cache
+    def frames(side: int, part: Box) -> str:
+        corner, far = g.Gather(crop, [0, 1, 0, 1]), g.Gather(crop, [2, 3, 2, 3])
+        return _frame(g, pixels, g.Add(corner, g.Mul(g.Sub(far, corner), np.array(part, float))), side)
+
+    @cache
+    def outputs(network: Network, part: Box) -> str:
+        return g.network(replacements.get(network.file, network.file), frames(network.side, part))
+
+    answers = [_answer(g, member, outputs(member.network, tuple(member.box))) for member in model.members]
+    probabilities, familiarity = (g.Concat(*parts, axis=0) for parts in zip(*answers, strict=True))
+    own_views = np.array([VIEWS.index(member.view) if member.view else -1 for member in model.members])
+    covered = g.ReduceMax(g.Cast(g.Equal(own_views, view), to=TensorProto.INT64))
+    say = g.Cast(g.Equal(own_views, g.Where(g.Equal(covered, 1), view, [-1])), to=_FLOAT)
+    voters = g.ReduceSum(say)
+    mean = g.Div(g.MatMul(say, probabilities), voters)
+    if model.combine == "vote" and len(model.members) > 1:
+        mean = g.Div(g.Add(g.MatMul(say, g.Hardmax(probabilities)), mean), g.Add(voters, 1.0))
+    g.Identity(mean, name="probabilities")
+    least = -np.inf if model.least_familiar is None else model.least_familiar
+    g.Less(g.Div(g.MatMul(say, familiarity), voters), least, name="unsure")
+    described = helper.make_tensor_value_info
+    ends = [described("probabilities", _FLOAT, [len(model.classes)]), described("unsure", TensorProto.BOOL, [1])]
+    graph = helper.make_graph(
+        g.nodes, "curbside", [described("photo", TensorProto.UINT8, ["height", "width", 3])], ends, g.constants
+    )
+    whole = helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=8, producer_name="curbside"
+    )
+    helper.set_model_props(
+        whole, {"classes": json.dumps(model.classes), "display_names": json.dumps(model.display_names)}
+    )
+    return whole
+
+
+def _answer(g: Builder, member: Member, outputs: str) -> tuple[str, str]:
+    """[1, classes] and [1]"""
+    probabilities = g.Softmax(g.Div(_linear(g, outputs, member.head) if member.head else outputs, member.temperature))
+    if member.centres is None:
+        familiarity = g.Sub(g.ReduceMax(outputs, [1], keepdims=0), g.ReduceMean(outputs, [1], keepdims=0))
+    else:
+        likeness = g.MatMul(g.Slice(outputs, [0], [member.centres.shape[1]], [1]), member.centres.T)
+        familiarity = g.ReduceMax(likeness, [1], keepdims=0)
+    return probabilities if member.order is None else g.Gather(probabilities, member.order, axis=1), familiarity
+
+
+def _linear(g: Builder, inputs: str, head: Head) -> str:
+    return g.Add(g.MatMul(inputs, head.weight), head.bias)
+
+
+def _located(g: Builder, outputs: str, locator: Locator) -> tuple[str, str]:
+    """The crop, and the view's number or -1: what `triage.network.with_location` finds."""
+    row = g.Reshape(outputs, [-1])
+    if not locator.triages:
+        near, far = g.Gather(row, [0, 1]), g.Gather(row, [2, 3])
+        centre = g.Div(g.Clip(g.Add(near, far), 0.0, 2.0), 2.0)
+        reach = g.Mul(g.Max(g.Sub(far, near), SMALLEST_BOX), 0.5 + BOX_MARGIN)
+        return g.Clip(g.Concat(g.Sub(centre, reach), g.Add(centre, reach), axis=0), 0.0, 1.0), g.Identity([-1])
+    parts = {name: g.Slice(row, [own.start], [own.stop]) for name, own in LAYOUT.items()}
+    parts |= {task: g.Add(parts[task], _linear(g, parts["embedding"], head)) for task, head in locator.refits.items()}
+    box = g.Clip(parts["box"], 0.0, 1.0)
+    size = g.Sub(g.Gather(box, [2, 3]), g.Gather(box, [0, 1]))
+    usable, narrowest = g.GreaterOrEqual(g.Gather(g.Softmax(parts["usable"]), [0]), 0.5), g.ReduceMin(size)
+    widened = g.Clip(g.Add(box, g.Mul(g.Concat(g.Neg(size), size, axis=0), CROP_MARGIN)), 0.0, 1.0)
+    seen = g.Or(usable, g.And(g.Greater(parts["seen"], 0.0), g.Greater(narrowest, SMALLEST_SEEN)))
+    return g.Where(g.And(usable, g.Greater(narrowest, 0.0)), widened, WHOLE), g.Where(
+        seen, g.ArgMax(parts["view"]), [-1]
+    )
+
+
+def _frame(g: Builder, pixels: str, box: str, side: int) -> str:
+    """uint8 [1, side, side, 3]. ONNX's Resize can't crop and antialias as Pillow does, so this spells it out."""
+    planes = g.Transpose(pixels, perm=[2, 0, 1])
+    for axis in (0, 1):  # across and then down, rounding after each
+        length = g.Cast(g.Gather(g.Shape(pixels), 1 - axis), to=_FLOAT)
+        start, end = (g.Mul(g.Gather(box, axis + at), length) for at in (0, 2))
+        step = g.Div(g.Sub(end, start), float(side))
+        centres = g.Add(start, g.Mul(step, np.arange(side) + 0.5))
+        gaps = g.Abs(g.Div(g.Sub(g.Unsqueeze(g.Range(0.5, length, 1.0), [1]), centres), g.Max(g.Abs(step), 1.0)))
+        inner = g.Add(g.Mul(g.Mul(g.Sub(g.Mul(gaps, 1.5), 2.5), gaps), gaps), 1.0)
+        outer = g.Mul(g.Mul(g.Sub(1.0, gaps), g.Pow(g.Max(g.Sub(2.0, gaps), 0.0), 2.0)), 0.5)
+        weights = g.Where(g.Less(gaps, 1.0), inner, outer)
+        resized = g.MatMul(planes, g.Div(weights, g.ReduceSum(weights, [0])))
+        planes = g.Transpose(g.Clip(g.Floor(g.Add(resized, 0.5)), 0.0, 255.0), perm=[0, 2, 1])
+    return g.Cast(g.Unsqueeze(g.Transpose(planes, perm=[1, 2, 0]), [0]), to=TensorProto.UINT8)

@@ -1,0 +1,182 @@
+"""The prediction API."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from fastapi import HTTPException, Request
+from fastapi.responses import FileResponse, JSONResponse
+from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header
+from pydantic import BaseModel, Field
+
+from curbside.errors import PhotoError
+from curbside.evaluation.predictions import answer_pictures
+from curbside.images.decode import decode
+from curbside.ingest.source import BOX
+from curbside.metrics import ranked
+from curbside.models.model import Model
+from curbside.shards import cores
+from curbside.triage.network import Reading, shipped_network
+from curbside.triage.vocabulary import VIEWS
+from curbside.web.batching import Batcher, Row
+from curbside.web.server import STATIC, Server, new_app
+
+_TOP = 5
+_BATCH = 8
+_BYTES_WAITING = 2**29
+_UPLOAD = {
+    "requestBody": {
+        "required": True,
+        "content": {
+            "multipart/form-data": {
+                "schema": {
+                    "type": "object",
+                    "required": ["file"],
+                    "properties": {"file": {"type": "string", "format": "binary"}},
+                }
+            }
+        },
+    }
+}
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    400: {"description": "The request has no multipart field `file`."},
+    413: {"description": "The upload is over the limit."},
+    422: {"description": "The file is not a readable picture."},
+    429: {"description": "The queue is full. Try again in a second."},
+}
+
+
+class Guess(BaseModel):
+    label: str = Field(description="The class, as it was typed.")
+    name: str = Field(description="Its display name.")
+    confidence: float = Field(description="Calibrated, from 0 to 1.")
+
+
+class Prediction(Guess):
+    unsure: bool = Field(description="The photo is unlike the training set, or the confidence is under the threshold.")
+    top: list[Guess] = Field(description="The five likeliest classes.")
+    usable: bool | None = Field(None, description="Triage's verdict, from a model that crops to the car.")
+
+
+class Verdict(BaseModel):
+    usable: bool = Field(description="It shows a whole, closed car from outside.")
+    reason: str | None = Field(description="Why not.")
+    confidence: float = Field(description="In `usable`.")
+    view: str | None = Field(description=f"One of {', '.join(VIEWS)}, if a car's outside is seen.")
+    box: list[int] | None = Field(description="Left, top, right and bottom, in pixels of the upright photo.")
+
+
+def serve_model(
+    model: Model | None, unsure_below: float, host: str, port: int, largest_upload: int, queue: int
+) -> Server:
+    app, batchers, waiting = new_app("Curbside", "predict.html"), [], [0, 0]  # requests, and their bytes
+
+    def endpoint(
+        answer: Callable[[list[bytes]], list[Row]], batch: int, workers: int
+    ) -> Callable[[Request], Awaitable[JSONResponse]]:
+        answer([b""])  # which loads the networks, so that a damaged model stops the start
+        batchers.append(batcher := Batcher(answer, batch, workers))
+
+        async def respond(request: Request) -> JSONResponse:
+            size = int(request.headers.get("content-length", largest_upload))
+            if waiting[0] >= queue or (waiting[0] and waiting[1] + size > _BYTES_WAITING):
+                raise HTTPException(429, _REFUSALS[429]["description"], {"retry-after": "1"})
+            waiting[:] = waiting[0] + 1, waiting[1] + size
+            try:
+                row = await batcher(_file_in(await request.body(), request.headers.get("content-type", "")))
+            finally:
+                waiting[:] = waiting[0] - 1, waiting[1] - size
+            if "error" in row:
+                raise HTTPException(422, f"The file can't be used: {row['error']}.")
+            return JSONResponse(row)
+
+        return respond
+
+    options: dict[str, Any] = {"responses": _REFUSALS, "openapi_extra": _UPLOAD}
+    if model:
+        batch = min(_BATCH, *(member.network.batch for member in model.members))
+        networks = {member.network: replace(member.network, batch=batch) for member in model.members}
+        served = replace(model, members=[replace(member, network=networks[member.network]) for member in model.members])
+        # On small photos the event loop needs a core of its own.
+        respond = endpoint(
+            lambda photos: _predictions(served, photos, unsure_below), 2 * batch, max(1, cores() - (batch > 1))
+        )
+        app.post("/predict", name="Classify a photo", response_model=Prediction, **options)(respond)
+    app.post("/triage", name="Triage a car photo", response_model=Verdict, **options)(endpoint(_verdicts, 1, cores()))
+    app.get("/docs", include_in_schema=False)(lambda: FileResponse(STATIC / "api.html"))
+
+    @app.get("/health", name="Check that it is up")
+    async def health() -> dict[str, Any]:
+        return {"status": "ok", "classes": model.classes if model else None, "waiting": waiting[0]}
+
+    def close() -> None:
+        for batcher in batchers:
+            batcher.close()
+
+    return Server(app, host, port, largest_upload, close)
+
+
+def _file_in(body: bytes, content_type: str) -> bytes:
+    kind, options = parse_options_header(content_type)
+    files: list[bytearray] = []
+    try:
+        if kind == "multipart/form-data":
+            with PushMultipartParser(options.get("boundary", ""), max_segment_count=32) as parser:
+                for event in parser.parse(body):
+                    if isinstance(event, MultipartSegment):
+                        part = bytearray()
+                        files += [part] if event.name == "file" else []
+                    elif event:
+                        part += event
+    except MultipartError as error:
+        raise HTTPException(400, f"The multipart body is damaged: {error}.") from error
+    if len(files) != 1:
+        raise HTTPException(400, "Send one photo as the multipart field `file`.")
+    return bytes(files[0])
+
+
+def _predictions(model: Model, photos: list[bytes], unsure_below: float) -> list[Row]:
+    answer, errors, located = answer_pictures(model, photos)
+    rows: list[Row] = []
+    for at, (best, unfamiliar) in enumerate(
+        zip(ranked(answer.probabilities, _TOP).tolist(), model.unlike_training(answer).tolist(), strict=True)
+    ):
+        chances = answer.probabilities[at].tolist()
+        top = [
+            {"label": model.classes[own], "confidence": round(chances[own], 6), "name": model.display_names[own]}
+            for own in best
+        ]
+        verdict = {"usable": located["usable"][at]} if located is not None and model.triages else {}
+        rows.append(
+            {"error": errors[at]}
+            if errors[at]
+            else {**top[0], "unsure": unfamiliar or chances[best[0]] < unsure_below, "top": top, **verdict}
+        )
+    return rows
+
+
+def _verdicts(photos: list[bytes]) -> list[Row]:
+    network = shipped_network()
+    try:
+        photo = decode(photos[0], round(network.detail * network.side))
+    except PhotoError as error:
+        return [{"error": str(error)}]
+    found = (
+        Reading.of(network.run(np.asarray(photo.resized((network.side, network.side)))[None]), {})
+        .verdicts()
+        .row(0, named=True)
+    )
+    box = found["x1"] is not None and [
+        round(found[edge] * side) for edge, side in zip(BOX, photo.size * 2, strict=True)
+    ]
+    confidence = max(found["usable_probability"], 1 - found["usable_probability"])
+    return [
+        {
+            "usable": found["usable"],
+            "reason": found["why"],
+            "confidence": confidence,
+            "view": found["view"],
+            "box": box or None,
+        }
+    ]

@@ -1,0 +1,88 @@
+"""Database servers of the tests' own, each on a socket in a temporary folder."""
+
+import glob
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+import uuid
+from contextlib import contextmanager
+
+import pytest
+import sqlalchemy as sa
+
+PASSWORD = "s3cret-Word"
+
+
+@contextmanager
+def running(set_up, command, url):
+    user = "nobody" if os.geteuid() == 0 else None  # neither runs as root
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        options = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL}
+        subprocess.run([part.format(folder) for part in set_up], check=True, **options)
+        with subprocess.Popen([part.format(folder) for part in command], **options) as server:
+            engine = sa.create_engine(url.format(folder), isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
+            try:
+                for _ in range(300):
+                    try:
+                        engine.connect().close()
+                        break
+                    except sa.exc.OperationalError:
+                        time.sleep(0.1)
+                yield engine
+            finally:
+                server.send_signal(3)
+
+
+@pytest.fixture(scope="session")
+def postgresql(require):
+    initdb = require(
+        shutil.which("initdb") or next(iter(glob.glob("/usr/lib/postgresql/*/bin/initdb")), None), "PostgreSQL"
+    )
+    set_up = [initdb, "-D", "{}/data", "-U", "admin", "-E", "UTF8", "--no-locale", "--no-sync"]
+    command = [os.path.join(os.path.dirname(initdb), "postgres"), "-D", "{}/data", "-k", "{}", "-h", "", "-F"]
+    with (
+        running(set_up, command, "postgresql+psycopg://admin@/postgres?host={}") as engine,
+        engine.connect() as connection,
+    ):
+        connection.exec_driver_sql(f"CREATE USER curb SUPERUSER PASSWORD '{PASSWORD}'")
+        yield engine
+
+
+@pytest.fixture(scope="session")
+def mysql(require):
+    server = require(shutil.which("mariadbd", path=os.environ["PATH"] + ":/usr/sbin"), "MariaDB")
+    set_up = [
+        "mariadb-install-db",
+        "--no-defaults",
+        "--datadir={}/data",
+        "--auth-root-authentication-method=normal",
+        "--skip-test-db",
+    ]
+    command = [server, "--no-defaults", "--datadir={}/data", "--socket={}/socket", "--skip-networking"]
+    with (
+        running(set_up, command, "mysql+pymysql://root@/?unix_socket={}/socket") as engine,
+        engine.connect() as connection,
+    ):
+        connection.exec_driver_sql(f"GRANT ALL ON *.* TO curb@localhost IDENTIFIED BY '{PASSWORD}'")
+        yield engine
+
+
+@pytest.fixture(params=["sqlite", "postgresql", "mysql"])
+def database(request, tmp_path):
+    """The URL of an empty database, with its driver."""
+    if request.param == "sqlite":
+        return sa.make_url(f"sqlite:///{tmp_path}/own.db")
+    engine, name = request.getfixturevalue(request.param), f"d{uuid.uuid4().hex}"
+    with engine.connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}" + " CHARACTER SET utf8mb4" * (request.param == "mysql"))
+    return engine.url.set(username="curb", password=PASSWORD, database=name)
+
+
+@pytest.fixture
+def typed(database):
+    """The same as a user would write it."""
+    return database.set(drivername=database.get_backend_name()).render_as_string(hide_password=False)

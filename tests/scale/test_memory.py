@@ -1,0 +1,54 @@
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from curbside import CurbsideError, Workspace
+from curbside.features import cache
+from curbside.images.preprocess import FromFrames
+from curbside.models.backbone import Backbone
+from curbside.models.folder import load_model
+from curbside.models.graph import runner_on
+from curbside.progress import SILENT
+from curbside.training import head, probe
+
+from pictures import picture, tinted
+
+
+def test_a_head_streams_features_that_it_cannot_hold(backbone, tmp_path, monkeypatch):
+    table, workspace = tinted(tmp_path / "photos"), Workspace(tmp_path / "w")
+    whole = workspace.run(table, label="truth", backbone=backbone, penalty=0.5)
+    monkeypatch.setattr(probe, "_MOST_IN_MEMORY", 30)
+    monkeypatch.setattr(head, "_ROWS_AT_ONCE", 25)
+    streamed = workspace.run(table, label="truth", backbone=backbone, penalty=0.5)
+    first, second = (load_model(result.model).members[0].head.weight.ravel() for result in (whole, streamed))
+    assert "72 views" in load_model(streamed.model).about["description"] and np.corrcoef(first, second)[0, 1] > 0.98
+
+
+def test_many_small_shards_are_merged_without_loss(tmp_path):
+    network = SimpleNamespace(id="n")
+    for number in range(150):
+        cache.keep_outputs([str(number)], np.full((1, 4), number, np.float32), network, tmp_path)
+    ((keys, rows),) = cache.cached_outputs(network, tmp_path)
+    assert sorted(keys.astype(int)) == list(range(150)) and (keys.astype(int) == rows[:, 0]).all()
+
+
+def test_a_job_that_will_not_fit_on_the_disk_is_refused_at_its_start(backbone, tmp_path, monkeypatch):
+    table, workspace = tinted(tmp_path / "photos"), Workspace(tmp_path / "w")
+    workspace.add(table)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(CurbsideError, match="The cache needs about"):
+        workspace.run(table, label="truth", backbone=backbone)
+    with pytest.raises(CurbsideError, match="The catalog needs about"):
+        Workspace(tmp_path / "other").add(table)
+
+
+def test_the_path_for_a_gpu_gives_the_graphs_features(backbone, tmp_path):
+    own, frames = (
+        Backbone(backbone, tmp_path, SILENT, device="cpu"),
+        np.stack([picture(seed, (32, 32)) for seed in range(11)]),
+    )
+    runner = runner_on(torch.device("cpu"), FromFrames(own.features(), own.preprocessor(), 32))
+    assert (runner(frames) * own.network.run(frames)).sum(1).min() > 0.99
