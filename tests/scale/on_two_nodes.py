@@ -32,6 +32,7 @@ def kill_a_busy_worker(killed, cache):
 def main(photos, model, backbone, out):
     assert [name for _, name in socket.if_nameindex() if name not in ("tunl0", "sit0", "ip6tnl0")] == ["lo"]
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    import ray
     from ray.cluster_utils import Cluster
 
     cluster = Cluster()
@@ -53,6 +54,7 @@ def main(photos, model, backbone, out):
         urls = pl.DataFrame({"url": [f"http://127.0.0.1:{server.server_port}/{name}" for name in names]})
         workspace.add(urls, allow_private=True).files.write_parquet(out / "urls.parquet")
     finally:
+        ray.shutdown()
         cluster.shutdown()
 
 

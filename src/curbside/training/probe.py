@@ -43,6 +43,7 @@ class _Views:
     validation: np.ndarray
     plain: np.ndarray
     turns: list[tuple[np.ndarray, np.ndarray]]  # the views to learn from, and those to score
+    stretches: np.ndarray  # which part of its group each view is from, by file name
 
 
 def train_probe(work: Work) -> Trained:
@@ -121,7 +122,8 @@ def _views(work: Work, photos: pl.DataFrame, network: Network) -> _Views:
     turns = [
         (~held[origins], held[origins] & plain) for held in _held_out(photos, targets[plain], validation, work.settings)
     ]
-    return _Views(outputs, targets, validation[origins], plain, turns)
+    stretches = photos.select(((pl.col("path").rank("ordinal") - 1) * _FOLDS // pl.len()).over("unit", "label"))
+    return _Views(outputs, targets, validation[origins], plain, turns, stretches.to_series().to_numpy()[origins])
 
 
 def corrupted_outputs(photos: pl.DataFrame, network: Network, work: Work) -> np.ndarray:
@@ -144,13 +146,16 @@ def corrupted_outputs(photos: pl.DataFrame, network: Network, work: Work) -> np.
 
 
 def _best_region(views: _Views, classes: int, settings: Settings) -> Region:
+    turns = views.turns
+    if 1 < len(turns) < _FOLDS and views.stretches.max() == _FOLDS - 1:
+        # Two or three drives are too few to choose among so many regions by, so stretches of each take turns instead.
+        turns = [(views.stretches != at, (views.stretches == at) & views.plain) for at in range(_FOLDS)]
+
     def loss(region: Region) -> float:
         features = region.of(views.outputs)
         recipe = HeadRecipe(np.zeros((features.shape[1], classes), np.float32), _PENALTIES[2], settings.balance)
         # The whole picture is the safer bet, and has to be clearly beaten.
-        return calibrate(*_held_out_logits(features, views.targets, views.turns, recipe))[1] * (
-            1.1 if region.name else 1
-        )
+        return calibrate(*_held_out_logits(features, views.targets, turns, recipe))[1] * (1.1 if region.name else 1)
 
     return min(regions(), key=loss)
 
