@@ -22,8 +22,11 @@ def _unpadded(name: str) -> str:
     return number[1] if number else folded(name)
 
 
+SPELLINGS = (str, folded, _unpadded)
+
+
 def match_names(
-    names: Iterable[str], known: Iterable[str], keys: tuple[Callable[[str], str], ...] = (str, folded, _unpadded)
+    names: Iterable[str], known: Iterable[str], keys: tuple[Callable[[str], str], ...] = SPELLINGS
 ) -> dict[str, str]:
     """Map each name to the known name that it means, leaving out those with no match or several."""
     names, known = list(names), list(known)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from curbside.errors import SettingsError
-from curbside.names import match_field, match_names
+from curbside.names import SPELLINGS, bare, match_field, match_names
 
 Effort = Literal["quick", "standard", "best"]
 Method = Literal["auto", "scratch", "backbone"]
@@ -193,7 +193,8 @@ class Settings:
             return [-1] * len(classes)
         swaps = {**self.mirror_swaps, **{right: left for left, right in self.mirror_swaps.items()}}
         rules = {name: name for name in self.mirror_keeps} | swaps
-        rule_of, class_of = match_names(classes, rules), match_names(rules, classes)
+        keys = (*SPELLINGS, bare)  # `front_left` is `front-left`, and must not be mirrored as if it were neither side
+        rule_of, class_of = match_names(classes, rules, keys), match_names(rules, classes, keys)
         index = {name: position for position, name in enumerate(classes)}
         return [
             index.get(class_of.get(rules[rule_of[name]], ""), -1)

@@ -1,5 +1,6 @@
 """Writing files so that a crash leaves either the old or the new one, and paths that survive a move."""
 
+import errno
 import hashlib
 import os
 import re
@@ -15,7 +16,7 @@ from curbside.errors import WorkspaceError
 
 CATALOG_FILE, SERVER_FILE = "curbside.sqlite", "curbside-catalog.url"
 CATALOG_BYTES_PER_PHOTO = 900
-_SPARE_BYTES = 2**26
+_SPARE_BYTES, _FULL_BELOW = 2**26, 2**20
 
 
 def is_workspace(folder: Path | str) -> bool:
@@ -43,6 +44,11 @@ def staged(target: Path) -> Iterator[Path]:
             target.rename(previous)
         draft.replace(target)
         shutil.rmtree(previous, ignore_errors=True)
+    except Exception as error:
+        # Each library has an error of its own for a full disk.
+        if shutil.disk_usage(target.parent).free < _FULL_BELOW:
+            raise OSError(errno.ENOSPC, "The disk is full. Make room and run again", str(target)) from error
+        raise
     finally:
         if draft.is_dir():
             shutil.rmtree(draft)

@@ -96,9 +96,9 @@ def test_the_heat_is_where_the_class_is(kind, backbone, tmp_path):
     model = workspace.run(tmp_path / "photos", group="none", **settings).model
     explained = workspace.explain(model, tmp_path / "photos/red/0.png")
     heat = explained.heat_maps[0]
-    y, x = np.array(np.unravel_index(heat.argmax(), heat.shape)) / heat.shape
+    corner = heat[: len(heat) // 2, len(heat) // 2 :]
     assert (
-        x > 0.5 > y
+        corner.mean() > 1.5 * heat.mean()
         and all("/red/" in path for path in explained.nearest[0][:3])
         and "Block 2" in explained.report.read_text()
     )

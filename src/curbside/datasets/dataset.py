@@ -58,7 +58,7 @@ class Dataset:
     @cached_property
     def id(self) -> str:
         used = self.photos().select("content", "label", "split", "unit", "fold")
-        return fingerprint(used.write_csv(), len(self.files))
+        return fingerprint(used.write_csv(), len(self.files), self.label)
 
     def save(self, workspace: Path) -> None:
         facts = {

@@ -9,6 +9,7 @@ import polars as pl
 
 from curbside.datasets.dataset import Dataset
 from curbside.datasets.labels import filtered, parts_of
+from curbside.datasets.split import deal
 from curbside.errors import DatasetError, SettingsError
 from curbside.evaluation.explanation import heat_map, nearest
 from curbside.evaluation.robustness import Robustness, sample_of, under_corruption
@@ -70,7 +71,7 @@ def bias(store: Store, frozen: Frozen, stem: str, on: str | None, sample: int | 
     """Train without and with corruption, on all the photos or on one slice, and score both on the rest."""
     if frozen.settings.folds:
         raise SettingsError("The bias experiment needs a test set. Leave out --folds.")
-    dataset, others = _slice_alone(frozen.dataset, on) if on else (frozen.dataset, None)
+    dataset, others = _slice_alone(frozen.dataset, on, frozen.settings) if on else (frozen.dataset, None)
     entries = trained_entries(
         store, replace(frozen, dataset=dataset), stem, {"plain": {"robust": False}, "robust": {"robust": True}}
     )
@@ -148,10 +149,13 @@ def _measured(store: Store, model: Model, dataset: Dataset, sample: int | None, 
     return under_corruption(model, photos, dataset.targets(photos), seed, store.progress)
 
 
-def _slice_alone(dataset: Dataset, condition: str) -> tuple[Dataset, pl.DataFrame]:
+def _slice_alone(dataset: Dataset, condition: str, settings: Settings) -> tuple[Dataset, pl.DataFrame]:
     """The dataset without its other slices; and their photos, short of those whose group it learns from."""
     files = filtered(dataset.files, Settings(where=[condition]))
     outside = dataset.files.select(USED).to_series() & ~files.select(USED).to_series()
+    if files["given_split"].is_null().all():  # split afresh, since whole sides may have gone with the other slices
+        dealt = deal(files.filter(USED).with_columns(split=pl.lit(None, pl.String)), list(settings.shares), settings)
+        files = files.drop("split").join(dealt.rename({"dealt": "split"}), on="unit", how="left", maintain_order="left")
     inside = replace(dataset, files=files.with_columns(split=pl.when(USED).then("split")))
     others = dataset.files.filter(outside).join(inside.photos("train", "validation"), on="unit", how="anti")
     if inside.photos("train")["label"].n_unique() < 2 or inside.photos("test").is_empty() or others.is_empty():

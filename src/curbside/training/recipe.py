@@ -62,12 +62,21 @@ def choose_method(sizes: pl.DataFrame, photos: int, settings: Settings) -> Liter
         raise SettingsError("--network trains from scratch, so it can't go with --unfreeze or --method backbone.")
     if settings.method != "auto":
         return settings.method
-    if settings.network is not None or settings.unfreeze:
+    if settings.network is not None or settings.width or settings.depth or settings.unfreeze:
         return "backbone" if settings.unfreeze else "scratch"
     typical = sizes.select(pl.max_horizontal("width", "height").median()).item()
     # A backbone has little to work with in a thumbnail, and a network from scratch needs many examples.
     small = (typical <= 96 and photos >= 200) or (typical <= 200 and photos >= 1500)
     return "scratch" if small and settings.backbone == Settings.backbone else "backbone"
+
+
+def unused_settings(settings: Settings, method: str) -> list[str]:
+    """Those that the user has set, and that this method has no use for."""
+    names = ["backbone", "penalty"] if method == "scratch" else ["width", "depth", "input_range"]
+    if method == "backbone" and not settings.unfreeze:
+        names += ["epochs", "batch_size", "learning_rate", "patience", "tensorboard", "dropout"]
+        names += [] if settings.per_cell else list(settings.spans())
+    return [name for name in names if getattr(settings, name) != getattr(Settings, name)]
 
 
 def members_of(settings: Settings, method: str) -> list[Settings]:

@@ -17,7 +17,7 @@ from curbside.progress import count
 from curbside.settings import Settings
 from curbside.training.ensembles import augmented, validated
 from curbside.training.probe import train_probe
-from curbside.training.recipe import choose_method, members_of
+from curbside.training.recipe import choose_method, members_of, unused_settings
 from curbside.training.result import Trained, Work
 
 _FEWEST_FOR_A_VIEW = 20
@@ -29,6 +29,9 @@ def train_model(work: Work, locator: Locator | None) -> tuple[Model, Trained]:
     work, locator = _cropped(replace(work, dataset=work.dataset.planned(work.settings)), locator)
     dataset, photos = work.dataset, work.dataset.photos("train", "validation")
     method = choose_method(photos, len(photos), work.settings)
+    if unused := unused_settings(work.settings, method):
+        other = "--unfreeze or --method scratch" if method == "backbone" else "--method backbone"
+        work.progress.note(f"No effect with the {method} method: {', '.join(unused)}. See {other}.")
     plans = members_of(work.settings, method)
     parts = [part for own, view in _by_view(work) for part in _members(own, plans, method, view)]
 
