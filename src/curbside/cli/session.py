@@ -38,5 +38,6 @@ def keep_serving(server: "Server", browse: bool) -> None:
     typer.echo("Ctrl-C stops it.", err=True)
     if browse and sys.stdout.isatty() and not server.token:
         typer.launch(server.url)
+    sys.setswitchinterval(0.001)  # a request takes the interpreter's lock many times, each after a worker's turn
     with server:
         server.wait()

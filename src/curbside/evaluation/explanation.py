@@ -16,7 +16,7 @@ from curbside.triage.gate import located
 _CELLS = 7
 _MASKS_FOR_SMALL_NETWORKS, _MASKS_FOR_BACKBONES = 1200, 140
 _SHOWN_SHARE = 0.7
-_NEIGHBOURS = 6
+_NEIGHBOURS = 5
 _MOST_SEARCHED = 50_000
 
 
@@ -49,7 +49,7 @@ def heat_map(model: Model, crop: np.ndarray, view: str | None, target: int) -> n
 def nearest(
     model: Model, photos: pl.DataFrame, train: pl.DataFrame, cache: Path, progress: Progress
 ) -> list[pl.DataFrame]:
-    """For each located photo, the training photos whose outputs are most like its own: one from each group."""
+    """For each located photo, the training photos whose outputs are most like its own: of different groups if it can."""
     network = model.members[0].network
     train = located(train.sort("content").head(_MOST_SEARCHED), model.locator, cache, progress)
     rows, own = (output_rows(part, network, cache, progress, crops_of(part)) for part in (train, photos))
@@ -61,7 +61,7 @@ def nearest(
     queries = directions(own[:])
     likeness = np.concatenate([directions(rows[some]) @ queries.T for some in sliced(np.arange(len(rows)), 2048)])
     ranked = (train.with_columns(likeness=column).sort("likeness", descending=True) for column in likeness.T)
-    return [table.unique("unit", keep="first", maintain_order=True).head(_NEIGHBOURS) for table in ranked]
+    return [table.sort(~pl.col("unit").is_first_distinct(), maintain_order=True).head(_NEIGHBOURS) for table in ranked]
 
 
 def _enlarged(cells: np.ndarray, like: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from curbside.datasets.split import deal
 from curbside.errors import DatasetError, SettingsError
 from curbside.evaluation.explanation import heat_map, nearest
 from curbside.evaluation.robustness import Robustness, sample_of, under_corruption
-from curbside.evaluation.scoring import answered
+from curbside.evaluation.scoring import answered, evaluate_test
 from curbside.features.cache import crops_of
 from curbside.images.corruptions import KINDS, TRAINED_ON
 from curbside.images.framing import frame, in_proportion
@@ -22,7 +22,7 @@ from curbside.ingest.source import FIELD, USED, Source, field_column, require_ph
 from curbside.jobs.experiments import trained_entries
 from curbside.jobs.store import Store
 from curbside.jobs.train import Frozen, dataset_of
-from curbside.metrics import share_of
+from curbside.metrics import Scores
 from curbside.models.folder import load_model
 from curbside.models.insides import insides
 from curbside.models.model import Model
@@ -75,16 +75,11 @@ def bias(store: Store, frozen: Frozen, stem: str, on: str | None, sample: int | 
     entries = trained_entries(
         store, replace(frozen, dataset=dataset), stem, {"plain": {"robust": False}, "robust": {"robust": True}}
     )
-    rows = [
-        ["Test photos", "plain", "robust"],
-        [on or "clean", *(str(entry.test.scores.accuracy) for entry in entries)],
-    ]
+    rows = [["Test photos", "plain", "robust"], [on or "clean", *(_cell(entry.test.scores) for entry in entries)]]
     for (value,), photos in others.partition_by("slice", as_dict=True).items() if others is not None else ():
-        guesses = (
-            answered(entry.model, photos, store.cache, store.progress)[1].probabilities.argmax(1) for entry in entries
-        )
-        scores = (share_of(own == dataset.targets(photos), photos["unit"].to_numpy()) for own in guesses)
-        rows.append([f"{value} ({len(photos):,} photos)", *map(str, scores)])
+        scored = replace(dataset, files=photos.with_columns(split=pl.lit("test")))
+        cells = (_cell(evaluate_test(entry.model, scored, store.cache, store.progress).scores) for entry in entries)
+        rows.append([f"{value} ({len(photos):,} photos)", *cells])
     found = {
         name: _measured(store, entry.model, dataset, sample, frozen.settings.seed)
         for name, entry in zip(rows[0][1:], entries, strict=True)
@@ -140,6 +135,10 @@ def explain(store: Store, folder: Path, source: Source, kernel: str) -> Explaine
         [[] if own is None else own["path"].to_list() for own in neighbours],
         store.write_report(f"{folder.name}-explained", {"report.html": page}),
     )
+
+
+def _cell(scores: Scores) -> str:
+    return f"{scores.accuracy}, balanced {scores.balanced_accuracy.value:.1%}"
 
 
 def _measured(store: Store, model: Model, dataset: Dataset, sample: int | None, seed: int) -> Robustness:

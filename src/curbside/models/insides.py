@@ -38,6 +38,7 @@ def insides(network: Network, frame: np.ndarray) -> tuple[np.ndarray | None, lis
     tokens = [own[0] for own in outputs if own.ndim == 3 and own.shape[1] > 3]
     if not tokens:
         return kernels, list(by_size.values())
+    tokens = [own for own in tokens if own.shape == tokens[0].shape]  # not those inside a block's MLP
     side = math.isqrt(len(tokens[0]))
     chosen = np.linspace(0, len(tokens) - 1, _STAGES_OF_A_VIT + 1).astype(int)[1:]
     return kernels, [tokens[at][-(side**2) :].T.reshape(-1, side, side) for at in chosen]

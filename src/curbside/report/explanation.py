@@ -66,7 +66,7 @@ def explanation_page(
 def _case_strip(case: Case, names: dict[str, str]) -> Strip:
     overlay = (0.45 * _scaled(case.crop) + 0.55 * _coloured(case.heat)).astype(np.uint8)
     pictures = [(picture(case.crop), "what it is shown"), (picture(overlay), "what decided")]
-    for path, label in case.neighbours.select("path", "label").head(5).rows() if case.neighbours is not None else []:
+    for path, label in case.neighbours.select("path", "label").rows() if case.neighbours is not None else []:
         pictures.append((thumbnail(path) or "", f"like: {names[label]}"))
     return Strip(f"{PurePath(case.path).name}: {case.answer}", pictures)
 

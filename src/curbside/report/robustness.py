@@ -122,7 +122,7 @@ def bias_page(lead: str, slices: Sequence[Sequence[str]], found: Mapping[str, Ro
     ]
     corrupted = Section(
         "Corrupted photos",
-        f"Mean accuracy over the severities. {_CAVEAT}",
+        f"Mean accuracy over the severities, on {count(found['plain'].clean.n, 'photo')}. {_CAVEAT}",
         table=[["Test photos", *found], *bias_rows(found)],
         plots=curves,
     )

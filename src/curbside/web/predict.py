@@ -102,11 +102,13 @@ def serve_model(
         respond = endpoint(
             lambda photos: _predictions(served, photos, unsure_below), 2 * batch, max(1, cores() - (batch > 1))
         )
-        app.post("/predict", name="Classify a photo", response_model=Prediction, **options)(respond)
-    app.post("/triage", name="Triage a car photo", response_model=Verdict, **options)(endpoint(_verdicts, 1, cores()))
+        app.post("/predict", summary="Classify a photo", response_model=Prediction, **options)(respond)
+    app.post("/triage", summary="Triage a car photo", response_model=Verdict, **options)(
+        endpoint(_verdicts, 1, cores())
+    )
     app.get("/docs", include_in_schema=False)(lambda: FileResponse(STATIC / "api.html"))
 
-    @app.get("/health", name="Check that it is up")
+    @app.get("/health", summary="Check that it is up")
     async def health() -> dict[str, Any]:
         return {"status": "ok", "classes": model.classes if model else None, "waiting": waiting[0]}
 
