@@ -49,7 +49,7 @@ def heat_map(model: Model, crop: np.ndarray, view: str | None, target: int) -> n
 def nearest(
     model: Model, photos: pl.DataFrame, train: pl.DataFrame, cache: Path, progress: Progress
 ) -> list[pl.DataFrame]:
-    """For each located photo, the training photos whose outputs are most like its own: of different groups if it can."""
+    """For each located photo, the training photos with the most alike outputs, of different groups if it can."""
     network = model.members[0].network
     train = located(train.sort("content").head(_MOST_SEARCHED), model.locator, cache, progress)
     rows, own = (output_rows(part, network, cache, progress, crops_of(part)) for part in (train, photos))
