@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from curbside import Workspace
-from curbside.models.model import Model
+from curbside.models.folder import load_model
 
 from pictures import rows_of
 
@@ -54,7 +54,7 @@ def test_cross_validation_scores_unusable_photos_too(listings, backbone, tmp_pat
 def test_nothing_is_removed_when_the_label_is_usability(name, listings, backbone, tmp_path):
     result = Workspace(tmp_path).run(listings.rename({"usable": name}), label=name, preset="cars", backbone=backbone)
     assert (
-        len(rows_of(result.report.with_name("split.csv"))) == len(listings) and Model.load(result.model).locator is None
+        len(rows_of(result.report.with_name("split.csv"))) == len(listings) and load_model(result.model).locator is None
     )
 
 
