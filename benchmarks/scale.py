@@ -79,7 +79,7 @@ def again(data, scratch):
         print(f"{name}, 100,000 files: {run.seconds:.2f} s, {run.gigabytes:.2f} GB")
 
 
-def ray(data, scratch, photos=36_000):
+def ray(data, scratch, photos=30_000):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], __doc__
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     from ray.cluster_utils import Cluster

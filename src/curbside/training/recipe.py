@@ -81,8 +81,9 @@ def unused_settings(settings: Settings, method: str) -> list[str]:
 
 def members_of(settings: Settings, method: str) -> list[Settings]:
     """The settings of each network in the model. `best` turns on whatever the user has left open."""
-    if settings.robust is None:  # it costs the compact network no clean accuracy, and a backbone a second pass
-        settings = replace(settings, robust=method == "scratch" and settings.network in (None, "compact"))
+    if settings.robust is None:  # given time, it costs the compact network no clean accuracy
+        compact = method == "scratch" and settings.network in (None, "compact")
+        settings = replace(settings, robust=compact and settings.effort != "quick")
     if best := settings.effort == "best":
         settings = replace(settings, tta=settings.tta is not False)
     if best and method == "scratch":
