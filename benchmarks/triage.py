@@ -160,7 +160,7 @@ def urls(data, scratch, arguments):
 
 
 def main():
-    jobs = {job.__name__: job for job in (accuracy, examples, speed, memory, urls)}
+    jobs = {job.__name__: job for job in (speed, memory, urls, accuracy, examples)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds listings/, dealer/ and boxes/")
     parser.add_argument("--ultralytics", metavar="PYTHON", help="the interpreter of an environment that has it")
@@ -168,7 +168,8 @@ def main():
     parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        for name in arguments.only:
+        # A child's peak memory starts from this process's, so the jobs that load networks here come last.
+        for name in sorted(arguments.only, key=list(jobs).index):
             jobs[name](arguments.data.resolve(), Path(scratch), arguments)
 
 

@@ -51,6 +51,8 @@ def test_an_ensemble_is_the_mean_of_its_members_and_predicts_as_it_scores(swept,
     assert np.allclose(whole, (parts[0] + parts[1]) / 2, atol=1e-5)
     assert len(json.loads(joined.report.with_name("metrics.json").read_text())["by_members"]) == 2
     voted = workspace.ensemble(*names, combine="vote", tta=True)
+    framed = load_model(workspace.ensemble(names[0], tta=True).model).held_out.probabilities
+    assert not np.allclose(framed, load_model(workspace.root / "models" / names[0]).held_out.probabilities)
     test = pl.read_csv(voted.report.with_name("split.csv")).filter(split="test")
     assert (
         workspace.predict(voted.model, test["path"].to_list())["label"] == test["label"]

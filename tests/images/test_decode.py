@@ -77,6 +77,7 @@ def _png_claiming(side):
     ],
     ids=range(8),
 )
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_a_bad_file_names_its_cause(data, cause):
     with pytest.raises(PhotoError, match=cause):
         decode(data)

@@ -123,10 +123,15 @@ def connected(size: int, *pairs: np.ndarray) -> np.ndarray:
 def _near(queries: np.ndarray, points: np.ndarray, radius: float) -> np.ndarray:
     if not len(queries) or not len(points):
         return np.empty((0, 2), np.int64)
-    tree = KDTree(points)
-    _, found = tree.query(queries, _NEIGHBOURS, eps=1, distance_upper_bound=radius, workers=cores())
+    # Stored and asked in the tree's own order, neighbours lie together in memory.
+    stored = KDTree(points).indices
+    asked = stored if queries is points else np.arange(len(queries))
+    _, found = KDTree(points[stored]).query(
+        queries[asked], _NEIGHBOURS, eps=1, distance_upper_bound=radius, workers=cores()
+    )
     query, rank = np.nonzero(found < len(points))
-    pairs = np.stack([query, found[query, rank]], axis=1)
+    pairs = np.stack([asked[query], stored[found[query, rank]]], axis=1)
+    pairs = pairs[np.argsort(pairs[:, 0], kind="stable")]
     return pairs[pairs[:, 0] != pairs[:, 1]] if queries is points else pairs
 
 

@@ -134,7 +134,10 @@ def ensemble(
         f"{', '.join(folder.name for folder in folders)}{', each photo in several framings' if tta else ''}."
     )
     seconds = sum(own.about["seconds"] for own in models)
-    model = replace(model, about={**model.about, "description": description, "seconds": seconds, "parameters": None})
+    model = replace(
+        model,
+        about={**model.about, "description": description, "seconds": seconds, "parameters": None, "refitted": refitted},
+    )
     test = evaluate_test(model, dataset, store.cache, store.progress)
     outcome = Outcome(
         model, dataset, frozen.settings, test, by_members=member_curve(model, test, store.cache, store.progress)

@@ -215,6 +215,7 @@ class Desk:
         """Labelling goes on without one that can't be had."""
         for backbone in list(self._backbones):
             try:
+                backbone.prepare_apart()
                 backbone.network  # noqa: B018
             except CurbsideError as error:
                 self.problems[backbone.name] = str(error)

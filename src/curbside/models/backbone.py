@@ -1,9 +1,12 @@
 """A pretrained Hugging Face network: its image half as ONNX, and its text half for class names."""
 
 import json
+import pickle
+import subprocess
+import sys
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +16,7 @@ import numpy as np
 from curbside.errors import ModelError
 from curbside.models.hub import fetch
 from curbside.models.runtime import Network, Runner
-from curbside.progress import Progress
+from curbside.progress import SILENT, Progress
 from curbside.settings import Settings
 from curbside.storage import fingerprint, staged
 
@@ -60,15 +63,29 @@ class Backbone:
 
     @cached_property
     def network(self) -> Network:
-        id = fingerprint(self._id, self.side, self.grayscale, self.equalise, self.grid)
-        if not (file := self.cache / f"{id}.onnx").exists():
+        if not (file := self._file).exists():
             with _LOADING:
                 from curbside.images.preprocess import FromFrames
                 from curbside.models.graph import write_graph
 
                 self.progress.note(f"Preparing {self.name} for this workspace.")
                 write_graph(FromFrames(self.features(), self.preprocessor(), self.side), self.side, 1, file)
-        return Network(file, id, self.side, batch=1, on_gpu=None if self.device == "cpu" else self._on_gpu)
+        return Network(file, file.stem, self.side, batch=1, on_gpu=None if self.device == "cpu" else self._on_gpu)
+
+    def prepare_apart(self) -> None:
+        """Convert it in another process, since here it would hold up every thread. `network` names any fault."""
+        if not self._file.exists():
+            self.progress.note(f"Preparing {self.name} for this workspace.")
+            program = "import pickle, sys; pickle.load(sys.stdin.buffer).network"
+            subprocess.run(
+                [sys.executable, "-P", "-c", program],
+                input=pickle.dumps(replace(self, progress=SILENT, _readers=[])),
+                capture_output=True,
+            )
+
+    @property
+    def _file(self) -> Path:
+        return self.cache / f"{fingerprint(self._id, self.side, self.grayscale, self.equalise, self.grid)}.onnx"
 
     def _on_gpu(self) -> Runner | None:
         """Asked only when there is a photo to compute, since finding a GPU takes torch."""

@@ -48,6 +48,10 @@ def train_model(work: Work, locator: Locator | None) -> tuple[Model, Trained]:
         "method": method,
         "description": _described(parts, plans[0], locator),
         "parameters": sum(size for part in parts for *_, size in part.layers) or None,
+        "refitted": any(
+            not part.pilot or part.pilot.network != part.member.network or part.pilot.head is not part.member.head
+            for part in parts
+        ),
         "seconds": round(time.monotonic() - started, 1),
         "settings": work.settings.stored(),
     }
