@@ -57,7 +57,7 @@ def test_a_full_disk_is_named_and_running_again_finishes_the_job(signs, unbroken
     script = """
         mkdir w && mount -t tmpfs -o size=100m none w && "$@" add "$0" -w w
         unchecked='import curbside.storage as s; s._SPARE_BYTES = -1e12; from curbside.cli.app import main; main()'
-        for room in 60 2400; do
+        for room in 60 1700; do
             fallocate -l $(( $(df --output=avail -k w | tail -1) - room ))k w/filler
             "$1" -c "$unchecked" train --effort=quick --epochs=8 --width=8 --name=m -w w 2>>errors && exit 9
             rm w/filler

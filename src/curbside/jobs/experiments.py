@@ -9,7 +9,7 @@ from typing import Any
 from curbside.errors import DatasetError, SettingsError, WorkspaceError
 from curbside.evaluation.comparison import Entry, compared
 from curbside.evaluation.outcome import Outcome, member_curve, train_and_score
-from curbside.evaluation.scoring import Evaluation, evaluate_test, own_test_photos
+from curbside.evaluation.scoring import Evaluation, answered, evaluate_test, own_test_photos
 from curbside.evaluation.teaching import with_pseudo_labels, with_teacher
 from curbside.ingest.read import SourceLike
 from curbside.jobs.store import Store
@@ -20,7 +20,7 @@ from curbside.report.experiments import comparison_lead, comparison_page
 from curbside.results import Comparison, Previewed, Result
 from curbside.settings import OF_THE_DATASET, Settings
 from curbside.storage import for_spreadsheets
-from curbside.training.ensembles import augmented, joined
+from curbside.training.ensembles import augmented, joined, validated
 from curbside.training.recipe import choose_method
 from curbside.training.result import Work
 
@@ -129,6 +129,10 @@ def ensemble(
         raise DatasetError(f"{folders[0]} was cross-validated, and has no test split. Use `run --members` instead.")
     if tta:
         model = replace(model, members=augmented(model.members, frozen.settings.mirrored_classes(model.classes)))
+    # One that has learned its validation photos can't be asked about them again, and keeps its earlier answers.
+    refitted = any(own.about["refitted"] for own in models)
+    if tta and model.held_out and not refitted:
+        model = validated(model, answered(model, dataset.validation(), store.cache, store.progress)[1])
     description = (
         f"The {combine} of "
         f"{', '.join(folder.name for folder in folders)}{', each photo in several framings' if tta else ''}."

@@ -10,7 +10,7 @@ from curbside.evaluation.scoring import Evaluation
 from curbside.features.cache import crops_of
 from curbside.images.framing import in_proportion
 from curbside.metrics import Score
-from curbside.progress import duration
+from curbside.progress import duration, some
 from curbside.report import plots
 from curbside.report.sheet import Section, Strip, picture, sheet
 
@@ -80,11 +80,9 @@ def comparison_page(title: str, table: pl.DataFrame, matrices: Mapping[str, Eval
 def comparison_lead(table: pl.DataFrame) -> str:
     if table["validation"].is_null().all():
         return "These models share no validation photos, so they stand in the order given."
-    worse = (table["verdict"] == "worse").sum()
-    return (
-        f"{table['model'][0]} is best on validation. "
-        f"On the test set it is clearly better than {worse} of the other {len(table) - 1}."
-    )
+    worse = table.filter(verdict="worse")["model"].to_list()
+    beaten = f"it is clearly better than {some(worse, 4)}" if worse else "no other is clearly worse"
+    return f"{table['model'][0]} comes first on validation. On the test set, {beaten}."
 
 
 def members_section(by_members: Sequence[Score]) -> Section:
