@@ -54,7 +54,7 @@ def test_class_folders_are_the_task_folder(tmp_path):
 
 def test_class_names_stay_text(tmp_path):
     workspace = Workspace(tmp_path / "w")
-    names = pl.Series(["../../up", "=1+1", ".hidden"])
+    names = pl.Series(["../../up", "=1+1", ".hid\u200cden"])
     workspace.import_labels("label", tinted(tmp_path / "photos", each=1).with_columns(label=names))
     workspace.export_labels("label", tmp_path / "out")
     workspace.export_labels("label", tmp_path / "out.csv")

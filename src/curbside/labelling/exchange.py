@@ -21,10 +21,10 @@ from curbside.triage.vocabulary import SPELLINGS
 def labels_in(scanned: pl.DataFrame, task: Task, field: str | None, origin: str) -> tuple[Task, pl.DataFrame]:
     """The task with any new classes, and `task`, `content`, `value` and `source` of each label."""
     fields = field_names(scanned)
-    field = label_field(scanned, field or match_field(task.name, fields))
-    files = with_labels(scanned, field)[0].filter(USED)
-    # The one folder that holds all of a table's photos is no class.
-    if files["label"].n_unique() < (2 if fields and field == FROM_FOLDERS else 1):
+    found = label_field(scanned, field or match_field(task.name, fields))
+    files = with_labels(scanned, found)[0].filter(USED)
+    # A table that lacks the column is a mistake: the folders that hold its photos may be anything.
+    if files.is_empty() or (found == FROM_FOLDERS != field and scanned["rows"].is_not_null().any()):
         raise TaskError(
             f"{origin} has no labels. Give class folders, or a table with a column {task.name!r} or `label`."
         )

@@ -1,6 +1,7 @@
 """A task: a field to label, its classes, and the names that they have had."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 
@@ -92,6 +93,6 @@ def store_task(catalog: Catalog, task: Task, before: Task) -> None:
 
 
 def _checked(name: str) -> str:
-    if not 0 < len(name.strip()) <= _LONGEST_NAME or not " ".join(name.split()).isprintable():
+    if not 0 < len(name.strip()) <= _LONGEST_NAME or re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", name.strip()):
         raise TaskError(f"{name[:40]!r} can't be a name: give 1 to {_LONGEST_NAME} printable characters.")
     return name.strip()
