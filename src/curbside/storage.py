@@ -23,6 +23,11 @@ def is_workspace(folder: Path | str) -> bool:
     return any(os.path.exists(os.path.join(folder, name)) for name in (CATALOG_FILE, SERVER_FILE))
 
 
+def is_taken(path: Path) -> bool:
+    """Whether writing a folder there would replace anything."""
+    return path.exists() and (not path.is_dir() or any(path.iterdir()))
+
+
 def require_room(folder: Path, size: float, purpose: str) -> None:
     """Before a long job, not hours into it."""
     free = shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free

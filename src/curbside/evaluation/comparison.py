@@ -60,19 +60,19 @@ def compared(entries: Sequence[Entry]) -> pl.DataFrame:
                 "difference_low": gap and gap.low,
                 "difference_high": gap and gap.high,
                 "p": p,
-                "verdict": "first"
-                if p is None or gap is None
-                else "no clear difference"
-                if p >= 0.05
-                else "worse"
-                if gap.value < 0
-                else "better on test",
+                "verdict": "first" if p is None or gap is None else _verdict(gap.value, p),
                 "training_seconds": entry.model.about["seconds"],
                 "megabytes": sum(file.stat().st_size for file in entry.folder.iterdir()) / 1e6,
                 "photos_per_second": _speed(entry),
             }
         )
     return pl.DataFrame(rows, infer_schema_length=None)
+
+
+def _verdict(difference: float, p: float) -> str:
+    if p >= 0.05:
+        return "no clear difference"
+    return "worse" if difference < 0 else "better on test"
 
 
 def _marked(photos: pl.DataFrame, probabilities: np.ndarray, model: Model) -> pl.DataFrame:

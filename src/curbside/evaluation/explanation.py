@@ -26,8 +26,7 @@ def heat_map(model: Model, crop: np.ndarray, view: str | None, target: int) -> n
     Random parts are faded out, and the class's log-odds are regressed on what was left. That needs nothing of the
     networks but their answers, so it is the same for a CNN, a ViT and an ensemble.
     """
-    small = max(member.network.side for member in model.members) <= 64
-    number = _MASKS_FOR_SMALL_NETWORKS if small else _MASKS_FOR_BACKBONES
+    number = _MASKS_FOR_SMALL_NETWORKS if model.is_small else _MASKS_FOR_BACKBONES
     masks = (np.random.default_rng(0).random((number, _CELLS, _CELLS)) < _SHOWN_SHARE).astype(np.float32)
     blank = crop.mean()
 
@@ -40,7 +39,7 @@ def heat_map(model: Model, crop: np.ndarray, view: str | None, target: int) -> n
         rest = np.delete(answer.probabilities, target, 1).sum(1)
         return np.asarray(np.log(answer.probabilities[:, target] + 1e-20) - np.log(rest + 1e-20))
 
-    scores = np.concatenate(list(in_threads(log_odds, sliced(masks, 32 if small else 4))))
+    scores = np.concatenate(list(in_threads(log_odds, sliced(masks, 32 if model.is_small else 4))))
     shown = masks.reshape(number, -1) - masks.mean(0).ravel()
     effects = np.linalg.solve(shown.T @ shown + 3 * np.eye(_CELLS**2), shown.T @ (scores - scores.mean())).clip(min=0)
     return _enlarged((effects / (effects.max() + 1e-9)).reshape(_CELLS, _CELLS).astype(np.float32), crop)

@@ -49,9 +49,8 @@ class Robustness:
 
 def sample_of(dataset: Dataset, model: Model, size: int | None, seed: int) -> pl.DataFrame:
     """Each photo is classified 96 times, so by default only as many are taken as a few minutes allow."""
-    small = max(member.network.side for member in model.members) <= 64
     photos = dataset.photos("test").sort("content")
-    size = size or (_SAMPLE_FOR_SMALL_NETWORKS if small else _SAMPLE_FOR_BACKBONES)
+    size = size or (_SAMPLE_FOR_SMALL_NETWORKS if model.is_small else _SAMPLE_FOR_BACKBONES)
     return photos[np.sort(np.random.default_rng(seed).permutation(len(photos))[:size])]
 
 

@@ -12,7 +12,7 @@ import polars as pl
 from curbside.errors import SourceError, WorkspaceError
 from curbside.ingest.archives import extract
 from curbside.progress import Progress
-from curbside.storage import staged
+from curbside.storage import is_taken, staged
 
 HOME = "https://sid.erda.dk/public/archives/daaeac0d7ce1152aea9b61d9f1e19370/"
 ARCHIVES = {
@@ -27,7 +27,7 @@ def fetch_gtsrb(target: Path, home: str, downloads: Path, progress: Progress) ->
     """`target` gets `Final_Training` and `Final_Test`, the test labels beside their images."""
     if (target / "Final_Test/Images/GT-final_test.csv").is_file():
         return target
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+    if is_taken(target):
         raise WorkspaceError(f"{target} exists and holds something else. Give a new folder.")
     files = [
         _checked_download(f"{home.rstrip('/')}/{name}", downloads / name, md5, progress)

@@ -19,7 +19,7 @@ from curbside.names import match_field
 from curbside.report.experiments import comparison_lead, comparison_page
 from curbside.results import Comparison, Previewed, Result
 from curbside.settings import OF_THE_DATASET, Settings
-from curbside.storage import for_spreadsheets
+from curbside.storage import for_spreadsheets, is_taken
 from curbside.training.ensembles import augmented, joined, validated
 from curbside.training.recipe import choose_method
 from curbside.training.result import Work
@@ -34,7 +34,7 @@ MAX_VARIANTS = 100
 def preview(store: Store, frozen: Frozen, target: Path | None) -> Previewed:
     from curbside.report.samples import samples_page, write_samples
 
-    if target and target.exists() and (not target.is_dir() or any(target.iterdir())):
+    if target and is_taken(target):
         raise WorkspaceError(f"{target} exists. Give a new folder, or a new .csv file.")
     dataset = frozen.dataset.planned(frozen.settings)
     dataset.save(store.root)

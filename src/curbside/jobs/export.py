@@ -42,11 +42,10 @@ def export(
         raise WorkspaceError(f"{file} exists. Choose another name, or add --overwrite.")
     if sum(own.stat().st_size for own in folder.glob("*.onnx")) > _LARGEST_FILE * (3 if int8 else 1):
         raise ModelError(f"{folder} is over ONNX's limit of 2 GB for one file. Try --int8, or `distil` it.")
-    small = max(member.network.side for member in model.members) <= 64
     with tempfile.TemporaryDirectory() as scratch, staged(file) as draft:
         photos, learned, origin = _photos(store, folder, model, check, Path(scratch))
         photos = photos.sample(fraction=1, shuffle=True, seed=0).head(
-            max(sample or 0, 0) or (_CHECKED_FOR_SMALL_NETWORKS if small else _CHECKED_FOR_BACKBONES)
+            max(sample or 0, 0) or (_CHECKED_FOR_SMALL_NETWORKS if model.is_small else _CHECKED_FOR_BACKBONES)
         )
         photos, wanted = _predicted(model, photos)
         draft.write_bytes(

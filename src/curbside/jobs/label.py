@@ -15,7 +15,7 @@ from curbside.labelling.tasks import Task
 from curbside.models.backbone import Backbone
 from curbside.results import Applied
 from curbside.settings import Settings
-from curbside.storage import check_replaceable, for_spreadsheets, staged
+from curbside.storage import check_replaceable, for_spreadsheets, is_taken, staged
 
 # On views it reaches 91% where SigLIP, which barely tells left from right, reaches 69%.
 _KNOWS_POSES = "facebook/dinov2-small"
@@ -76,7 +76,7 @@ def export_labels(store: Store, name: str, target: Path | None, with_model: bool
         with staged(target) as draft:
             for_spreadsheets(table, relative=False).write_csv(draft, float_precision=4)
     elif target:
-        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        if is_taken(target):
             raise WorkspaceError(f"{target} exists. Give a new folder, or a .csv file.")
         write_class_folders(table, target)
     return table

@@ -75,6 +75,11 @@ class Bench:
         lesson = self.lessons.get(task.name)
         return lesson if lesson and lesson.classes == list(task.classes) else None
 
+    def telling_looks(self, task: Task) -> Looks:
+        """The features to find similar photos by: those that the task's head reads first."""
+        lesson = self.lesson(task)
+        return self.eyes[lesson.choice.blocks[0] if lesson and lesson.choice else 0][1]
+
     def study(self, task: Task) -> Lesson:
         labels, drawn = self.ledger.labels(task), self.ledger.answered_on(task, "queue")
         evidence = self._evidence(task)

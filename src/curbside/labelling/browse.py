@@ -88,8 +88,7 @@ def _like(bench: Bench, task: Task, content: str, passes: np.ndarray) -> np.ndar
         raise TaskError("That photo is no longer in the workspace.")
     if not bench.eyes:
         raise TaskError("Similar photos can be found once the backbone is ready. Try again in a moment.")
-    lesson = bench.lesson(task)
-    looks = bench.eyes[lesson.choice.blocks[0] if lesson and lesson.choice else 0][1]
+    looks = bench.telling_looks(task)
     looks.compute(row)
     if not looks.known[row[0]]:
         raise TaskError("That photo can no longer be read. Put it back, or add its new place.")

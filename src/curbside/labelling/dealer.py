@@ -65,7 +65,7 @@ class Dealer:
                 label, free = lesson.classes[at], free & (guesses == at)
             rows = np.flatnonzero(free)
             if len(seen := np.flatnonzero(free & bench.seen)):
-                looks = bench.eyes[lesson.choice.blocks[0] if lesson and lesson.choice else 0][1]
+                looks = bench.telling_looks(task)
                 seed = seen[[sureness[seen].argmax()]]
                 rows = looks.nearest(looks[seed][0], free, 4 * GRID_SIZE)
             else:

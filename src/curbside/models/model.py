@@ -84,6 +84,11 @@ class Model:
         return bool(self.locator and self.locator.triages)
 
     @property
+    def is_small(self) -> bool:
+        """Whether it answers for thousands of photos a second, as a backbone doesn't."""
+        return max(member.network.side for member in self.members) <= 64
+
+    @property
     def parents(self) -> list[str] | None:
         """Each class's first part, if the label is one field within another."""
         within = ":" in self.label and all(WITHIN in name for name in self.classes)
