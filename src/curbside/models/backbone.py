@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from curbside.errors import ModelError
+from curbside.models import siglip
 from curbside.models.hub import fetch
 from curbside.models.runtime import Network, Runner
 from curbside.progress import SILENT, Progress
@@ -21,7 +22,7 @@ from curbside.settings import Settings
 from curbside.storage import fingerprint, staged
 
 if TYPE_CHECKING:
-    from curbside.images.preprocess import Preprocessor
+    from curbside.images.preprocess import FromFrames, Preprocessor
     from curbside.models.pretrained import ImageFeatures
 
 Reader = Callable[[list[str]], np.ndarray]
@@ -31,7 +32,7 @@ _LOADING = threading.Lock()  # transformers changes global state as it loads
 
 @dataclass(frozen=True)
 class Backbone:
-    """Torch is loaded only to fill the cache, so a second run starts at once."""
+    """SigLIP needs no torch on a CPU. Any other loads it only to fill the cache, so a second run starts at once."""
 
     name: str  # on the hub, or a folder
     cache: Path
@@ -64,17 +65,14 @@ class Backbone:
     @cached_property
     def network(self) -> Network:
         if not (file := self._file).exists():
-            with _LOADING:
-                from curbside.images.preprocess import FromFrames
-                from curbside.models.graph import write_graph
-
-                self.progress.note(f"Preparing {self.name} for this workspace.")
-                write_graph(FromFrames(self.features(), self.preprocessor(), self.side), self.side, 1, file)
-        return Network(file, file.stem, self.side, batch=1, on_gpu=None if self.device == "cpu" else self._on_gpu)
+            self.progress.note(f"Preparing {self.name} for this workspace.")
+            self._build(file) if self._is_built else self._trace(file)
+        on_gpu = self._on_gpu if self.device != "cpu" and (self.device != "auto" or _may_have_gpu()) else None
+        return Network(file, file.stem, self.side, batch=1, on_gpu=on_gpu)
 
     def prepare_apart(self) -> None:
-        """Convert it in another process, since here it would hold up every thread. `network` names any fault."""
-        if not self._file.exists():
+        """Trace it in another process, since here that would hold up every thread. `network` names any fault."""
+        if not self._is_built and not self._file.exists():
             self.progress.note(f"Preparing {self.name} for this workspace.")
             program = "import pickle, sys; pickle.load(sys.stdin.buffer).network"
             subprocess.run(
@@ -83,22 +81,46 @@ class Backbone:
                 capture_output=True,
             )
 
+    def _build(self, file: Path) -> None:
+        graph = siglip.image_graph(self._folder, self._config, self.side, self._scaling, self.grid)
+        with staged(file) as draft:
+            draft.write_bytes(graph.SerializeToString())
+
+    def _trace(self, file: Path) -> None:
+        with _LOADING:
+            from curbside.models.graph import write_graph
+
+            write_graph(self._in_torch(), self.side, 1, file)
+
+    @property
+    def _is_built(self) -> bool:
+        return self._is_siglip and (self.side, self.grayscale, self.equalise) == (self._usual_side, False, "off")
+
+    @cached_property
+    def _is_siglip(self) -> bool:
+        return siglip.is_siglip(self._folder, self._config)
+
     @property
     def _file(self) -> Path:
-        return self.cache / f"{fingerprint(self._id, self.side, self.grayscale, self.equalise, self.grid)}.onnx"
+        recipe = self._id, self.side, self.grayscale, self.equalise, self.grid, self._is_built
+        return self.cache / f"{fingerprint(*recipe)}.onnx"
 
     def _on_gpu(self) -> Runner | None:
         """Asked only when there is a photo to compute, since finding a GPU takes torch."""
         if not self._runners:
             with _LOADING:
-                from curbside.images.preprocess import FromFrames
                 from curbside.models.device import choose_device
                 from curbside.models.graph import runner_on
 
                 if not self._runners and (device := choose_device(self.device)).type != "cpu":
-                    self._runners.append(runner_on(device, FromFrames(self.features(), self.preprocessor(), self.side)))
+                    self._runners.append(runner_on(device, self._in_torch()))
                 self._runners.append(None)
         return self._runners[0]
+
+    def _in_torch(self) -> "FromFrames":
+        from curbside.images.preprocess import FromFrames
+
+        return FromFrames(self.features(), self.preprocessor(), self.side)
 
     def features(self) -> "ImageFeatures":
         from curbside.models.pretrained import ImageFeatures
@@ -110,9 +132,13 @@ class Backbone:
     def preprocessor(self) -> "Preprocessor":
         from curbside.images.preprocess import Preprocessor
 
+        return Preprocessor(self.side, self._scaling, self.grayscale, self.equalise)
+
+    @property
+    def _scaling(self) -> tuple[list[float], list[float]]:
         own = self._preprocessing
-        mean, spread = ([255 * value for value in own.get(f"image_{name}") or own[name]] for name in ("mean", "std"))
-        return Preprocessor(self.side, (mean, spread), self.grayscale, self.equalise)
+        mean, spread = ([255.0 * value for value in own.get(f"image_{name}") or own[name]] for name in ("mean", "std"))
+        return mean, spread
 
     def describe(self, texts: list[str]) -> np.ndarray | None:
         """Unit-length features of each text, or None if the backbone knows only pictures."""
@@ -132,14 +158,22 @@ class Backbone:
         return self._readers[0] if self._readers else None
 
     def _new_reader(self) -> Reader:
-        with _LOADING:
-            from curbside.models.pretrained import text_reader
+        if self._is_siglip:
+            read = siglip.text_reader(self._folder, self._config, self._json("tokenizer_config.json")["pad_token"])
+        else:
+            with _LOADING:
+                from curbside.models.pretrained import text_reader
 
-            return text_reader(self._folder)
+                read = text_reader(self._folder)
+        return lambda texts: read([text.lower() for text in texts])  # as SigLIP learned them
+
+    @property
+    def _reads_text(self) -> bool:
+        return "text_config" in self._config
 
     @cached_property
-    def _reads_text(self) -> bool:
-        return "text_config" in self._json("config.json")
+    def _config(self) -> dict[str, Any]:
+        return self._json("config.json")
 
     @cached_property
     def _id(self) -> str:
@@ -151,7 +185,7 @@ class Backbone:
 
     @cached_property
     def _preprocessing(self) -> dict[str, Any]:
-        return self._json("config.json").get("pretrained_cfg") or self._json("preprocessor_config.json")
+        return self._config.get("pretrained_cfg") or self._json("preprocessor_config.json")
 
     @property
     def _usual_side(self) -> int:
@@ -170,3 +204,8 @@ class Backbone:
     @cached_property
     def _folder(self) -> Path:
         return fetch(self.name, "Give a folder that holds it with --backbone.", self.progress)
+
+
+def _may_have_gpu() -> bool:
+    """On Linux a GPU is a device file: NVIDIA's, AMD's, WSL's or any other's. Asking torch takes three seconds."""
+    return sys.platform != "linux" or any(Path("/dev", name).exists() for name in ("nvidiactl", "kfd", "dxg", "dri"))

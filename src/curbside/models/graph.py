@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from curbside.errors import ModelError
+from curbside.models.builder import OPSET
 from curbside.models.device import fastest_precision
 from curbside.models.runtime import Network, Runner
 from curbside.storage import staged
@@ -27,7 +28,7 @@ def write_graph(module: torch.nn.Module, side: int, batch: int, file: Path) -> i
                 draft,
                 input_names=["frames"],
                 dynamic_axes=axes,
-                opset_version=18,
+                opset_version=OPSET,
                 dynamo=False,
             )
         except torch.onnx.OnnxExporterError as error:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from curbside.errors import ModelError
+from curbside.models.cells import cell_block, cell_weights
 from curbside.shards import sliced
 
 
@@ -55,9 +56,8 @@ class ImageFeatures(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         middle: list[Any] = []
         if self.grid:
-            # Two thirds of the way through, a cell still describes its own part of the picture.
             blocks = self.blocks()
-            hook = blocks[2 * len(blocks) // 3 - 1].register_forward_hook(lambda _, __, output: middle.append(output))
+            hook = blocks[cell_block(len(blocks))].register_forward_hook(lambda _, __, output: middle.append(output))
         features = self._embed(pixel_values=pixels, **self._options)
         # Without its pooler, which a classifier's checkpoint lacks, a ViT's summary is its class token.
         pooled = features.last_hidden_state[:, 0] if features.pooler_output is None else features.pooler_output
@@ -74,17 +74,8 @@ class ImageFeatures(nn.Module):
         if hidden.ndim == 4:
             hidden = (hidden if hidden.shape[1] == hidden.shape[2] else hidden.permute(0, 2, 3, 1)).flatten(1, 2)
         side = math.isqrt(int(hidden.shape[1]))
-        shares = np.array(
-            [
-                [row * side // self.grid <= at < -(-(row + 1) * side // self.grid) for at in range(side)]
-                for row in range(self.grid)
-            ],
-            np.float32,
-        )
-        shares /= shares.sum(1, keepdims=True)
-        return torch.from_numpy(np.kron(shares, shares)).to(hidden.device) @ functional.normalize(
-            hidden[:, -(side**2) :], dim=2
-        )
+        patches = functional.normalize(hidden[:, -(side**2) :], dim=2)
+        return torch.from_numpy(cell_weights(side, self.grid)).to(hidden.device) @ patches
 
 
 def text_reader(folder: Path) -> Callable[[list[str]], np.ndarray]:
@@ -96,8 +87,8 @@ def text_reader(folder: Path) -> Callable[[list[str]], np.ndarray]:
     @torch.inference_mode()
     def read(texts: list[str]) -> np.ndarray:
         features = []
-        # SigLIP learned from lower-case text that was padded to full length, with no attention mask.
-        for some in sliced([text.lower() for text in texts], 32):
+        # SigLIP learned from text that was padded to full length, with no attention mask.
+        for some in sliced(texts, 32):
             with turn:
                 tokens = tokenizer(some, padding="max_length", max_length=length, truncation=True, return_tensors="pt")
             features.append(pretrained.get_text_features(input_ids=tokens["input_ids"]).pooler_output)

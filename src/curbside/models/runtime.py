@@ -17,7 +17,7 @@ from curbside.shards import cores, sliced, spread
 
 Runner = Callable[[np.ndarray], np.ndarray]
 
-_COMPILING = threading.Lock()
+_COMPILING = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -71,20 +71,25 @@ class Network:
     def _compile(self) -> Any:
         with _COMPILING:
             if not self._compiled:
-                options = {"NUM_STREAMS": cores(), "INFERENCE_NUM_THREADS": cores(), "ENABLE_CPU_PINNING": False}
                 try:
-                    compiled = openvino_core().compile_model(self.graph(), "CPU", options)
+                    self._compiled.append(compiled(self.graph()))
                 except RuntimeError as error:
                     raise ModelError(
                         f"{self.file} is missing or damaged. Copy the model again, or retrain it."
                     ) from error
-                # OpenVINO sets up its NumPy bindings on first use, and two threads that get there together
-                # deadlock on the interpreter's lock. So the first use is here, alone.
-                first = compiled.create_infer_request()
-                first.get_input_tensor().data.fill(0)
-                first.infer(share_outputs=True)
-                self._compiled.append(compiled)
             return self._compiled[0]
+
+
+def compiled(graph: Any) -> Any:
+    options = {"NUM_STREAMS": cores(), "INFERENCE_NUM_THREADS": cores(), "ENABLE_CPU_PINNING": False}
+    with _COMPILING:
+        ready = openvino_core().compile_model(graph, "CPU", options)
+        # OpenVINO sets up its NumPy bindings on first use, and two threads that get there together
+        # deadlock on the interpreter's lock. So the first use is here, alone.
+        first = ready.create_infer_request()
+        first.get_input_tensor().data.fill(0)
+        first.infer(share_outputs=True)
+    return ready
 
 
 @cache

@@ -10,9 +10,9 @@ from onnx import ModelProto, TensorProto, helper
 
 from curbside.images.decode import WHOLE, Box
 from curbside.images.framing import BOX_MARGIN, SMALLEST_BOX
+from curbside.models.builder import Builder
 from curbside.models.model import Head, Locator, Member, Model
 from curbside.models.runtime import Network
-from curbside.shipping.builder import OPSET, Builder
 from curbside.triage.network import CROP_MARGIN, LAYOUT, SMALLEST_SEEN
 from curbside.triage.vocabulary import VIEWS
 
@@ -49,13 +49,9 @@ def whole_graph(model: Model, replacements: Mapping[Path, Path]) -> ModelProto:
     g.Identity(mean, name="probabilities")
     least = -np.inf if model.least_familiar is None else model.least_familiar
     g.Less(g.Div(g.MatMul(say, familiarity), voters), least, name="unsure")
-    described = helper.make_tensor_value_info
-    ends = [described("probabilities", _FLOAT, [len(model.classes)]), described("unsure", TensorProto.BOOL, [1])]
-    graph = helper.make_graph(
-        g.nodes, "curbside", [described("photo", TensorProto.UINT8, ["height", "width", 3])], ends, g.constants
-    )
-    whole = helper.make_model(
-        graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=8, producer_name="curbside"
+    whole = g.model(
+        {"photo": (TensorProto.UINT8, ["height", "width", 3])},
+        {"probabilities": (_FLOAT, [len(model.classes)]), "unsure": (TensorProto.BOOL, [1])},
     )
     helper.set_model_props(
         whole, {"classes": json.dumps(model.classes), "display_names": json.dumps(model.display_names)}

@@ -1,19 +1,21 @@
 """Putting an ONNX graph together from single operations and whole stored networks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 OPSET = 18
 
+Ends = Mapping[str, tuple[int, Sequence[int | str | None]]]  # the type and shape of each input or output
+
 
 class Builder:
-    """Values are known by name. Numbers and arrays given as inputs become constants: float32, or int64 if whole."""
+    """Values are known by name. Numbers and arrays given as inputs become constants: bytes, int64 or float32."""
 
     def __init__(self) -> None:
         self.nodes: list[NodeProto] = []
@@ -41,9 +43,19 @@ class Builder:
         self.nodes += copy.node
         return str(prefix + stored.output[0].name)
 
+    def model(self, inputs: Ends, outputs: Ends) -> ModelProto:
+        model = ModelProto(ir_version=8, producer_name="curbside", opset_import=[helper.make_opsetid("", OPSET)])
+        model.graph.name = "curbside"
+        model.graph.node.extend(self.nodes)
+        model.graph.initializer.extend(self.constants)
+        for ends, described in ((model.graph.input, inputs), (model.graph.output, outputs)):
+            ends.extend(helper.make_tensor_value_info(name, *kind) for name, kind in described.items())
+        return model
+
     def _constant(self, value: Any) -> str:
         array = np.asarray(value)
-        array = array.astype(np.int64 if array.dtype.kind in "iu" else np.float32)
+        if array.itemsize > 1:
+            array = array.astype(np.int64 if array.dtype.kind in "iu" else np.float32, copy=False)
         self.constants.append(numpy_helper.from_array(array, f"k{next(self._numbers)}"))
         return str(self.constants[-1].name)
 

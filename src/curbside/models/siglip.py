@@ -1,0 +1,181 @@
+"""SigLIP's two halves as int8 graphs, built straight from its weights.
+
+Against tracing it in torch, this starts ten seconds sooner and runs nearly twice as fast. `tests/models/test_siglip.py`
+holds it to the features that transformers computes.
+"""
+
+import math
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, TensorProto
+from safetensors import safe_open
+from tokenizers import Tokenizer
+
+from curbside.models.builder import Builder
+from curbside.models.cells import cell_block, cell_weights
+from curbside.models.runtime import compiled, openvino_core
+
+# Of a config.json, which leaves out what has its usual value.
+_USUAL = {"num_hidden_layers": 12, "num_attention_heads": 12, "layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"}
+_WEIGHTS, _TOKENIZER = "model.safetensors", "tokenizer.json"
+# GELU never goes under -0.17, so a few levels below zero serve, as long as a level is no finer than this.
+_GELU_ZERO, _GELU_FINEST = 32, 0.17 / 32
+
+
+def is_siglip(folder: Path, config: Mapping[str, Any]) -> bool:
+    if config.get("model_type") != "siglip" or not all((folder / name).is_file() for name in (_WEIGHTS, _TOKENIZER)):
+        return False
+    halves = [_Half(folder, config, name) for name in ("vision", "text")]
+    return all(half.config["hidden_act"] == _USUAL["hidden_act"] and half.has_plain_weights() for half in halves)
+
+
+def image_graph(
+    folder: Path, config: Mapping[str, Any], side: int, scaling: tuple[list[float], list[float]], grid: int
+) -> ModelProto:
+    """What `pretrained.ImageFeatures` gives, from one uint8 frame. `scaling` is each channel's mean and spread."""
+    half = _Half(folder, config, "vision")
+    g, kernels = half.g, half.weight("embeddings.patch_embedding.weight")
+    pixels = g.Transpose(
+        g.Div(g.Sub(g.Cast("frames", to=TensorProto.FLOAT), scaling[0]), scaling[1]), perm=[0, 3, 1, 2]
+    )
+    patches = g.Conv(pixels, kernels, half.weight("embeddings.patch_embedding.bias"), strides=kernels.shape[2:])
+    states = half.encoded(g.Transpose(g.Reshape(patches, [1, half.width, -1]), perm=[0, 2, 1]))
+    features = _unit(g, half.pooled(half.normed(states[-1], "post_layernorm")))
+    if grid:
+        cells = g.MatMul(cell_weights(math.isqrt(half.tokens), grid), _unit(g, states[cell_block(len(states))]))
+        features = g.Concat(features, cells, axis=1)
+    g.Reshape(features, [1, -1], name="features")
+    return g.model(
+        {"frames": (TensorProto.UINT8, [1, side, side, 3])},
+        {"features": (TensorProto.FLOAT, [1, (1 + grid**2) * half.width])},
+    )
+
+
+def text_reader(folder: Path, config: Mapping[str, Any], padding: str) -> Callable[[list[str]], np.ndarray]:
+    """What `pretrained.text_reader` gives. The vocabulary, half of SigLIP 2's size, stays on disk."""
+    half = _Half(folder, config, "text")
+    last = half.g.Gather(half.normed(half.encoded("words")[-1], "final_layer_norm"), -1, axis=1)
+    half.g.Identity(_unit(half.g, half.linear(last, "head")), name="features")
+    graph = half.g.model(
+        {"words": (TensorProto.FLOAT, [1, half.tokens, half.width])}, {"features": (TensorProto.FLOAT, [1, None])}
+    )
+    request, turn = (
+        compiled(openvino_core().read_model(graph.SerializeToString())).create_infer_request(),
+        threading.Lock(),
+    )
+    tokenizer, vocabulary = (
+        Tokenizer.from_file(str(folder / _TOKENIZER)),
+        half.stored("embeddings.token_embedding.weight"),
+    )
+    tokenizer.enable_truncation(half.tokens)
+    tokenizer.enable_padding(length=half.tokens, pad_id=tokenizer.token_to_id(padding))
+
+    def features(text: str) -> np.ndarray:
+        with turn:
+            words = np.concatenate([vocabulary[at : at + 1] for at in tokenizer.encode(text).ids])
+            return np.asarray(request.infer(words[None].astype(np.float32))[0])
+
+    return lambda texts: np.concatenate([features(text) for text in texts])
+
+
+class _Half:
+    """The transformer that each half is, and the graph that it is written into."""
+
+    def __init__(self, folder: Path, config: Mapping[str, Any], name: str) -> None:
+        self.g, self.config = Builder(), _USUAL | config.get(f"{name}_config", {})
+        self._file, self._prefix = safe_open(folder / _WEIGHTS, "numpy"), f"{name}_model."
+        self._places = "embeddings.position_embedding.weight"
+
+    def has_plain_weights(self) -> bool:
+        """NumPy has no bfloat16."""
+        return (
+            self._prefix + self._places in self._file.offset_keys() and self.stored(self._places).get_dtype() != "BF16"
+        )
+
+    @property
+    def tokens(self) -> int:
+        return int(self.stored(self._places).get_shape()[0])
+
+    @property
+    def width(self) -> int:
+        return int(self.stored(self._places).get_shape()[1])
+
+    def stored(self, name: str) -> Any:
+        return self._file.get_slice(self._prefix + name)
+
+    def weight(self, name: str) -> np.ndarray:
+        return np.asarray(self._file.get_tensor(self._prefix + name), np.float32)
+
+    def encoded(self, tokens: str) -> list[str]:
+        """The tokens after each block."""
+        g, states = self.g, []
+        tokens = g.Add(tokens, self.weight(self._places))
+        for block in (f"encoder.layers.{at}" for at in range(self.config["num_hidden_layers"])):
+            tokens = g.Add(tokens, self._attended(self.normed(tokens, f"{block}.layer_norm1"), f"{block}.self_attn"))
+            normed = self._in_bytes(self.normed(tokens, f"{block}.layer_norm2"))
+            hidden = self._in_bytes(_gelu(g, self._int8_linear(normed, f"{block}.mlp.fc1")), after_gelu=True)
+            states.append(tokens := g.Add(tokens, self._int8_linear(hidden, f"{block}.mlp.fc2")))
+        return states
+
+    def pooled(self, tokens: str) -> str:
+        """Attention with one fixed query. That is folded into the keys, and the values are projected once pooled."""
+        g, heads = self.g, self.config["num_attention_heads"]
+        queries, keys, values = self.weight("head.attention.in_proj_weight").reshape(3, heads, -1, self.width)
+        query_bias, _, value_bias = self.weight("head.attention.in_proj_bias").reshape(3, heads, -1)
+        query = (queries @ self.weight("head.probe").ravel() + query_bias) / math.sqrt(keys.shape[1])
+        scores = g.Transpose(g.MatMul(tokens, np.einsum("hd,hdw->wh", query, keys)), perm=[0, 2, 1])
+        means = g.Reshape(g.MatMul(g.Softmax(scores), tokens), [heads, 1, -1])
+        joined = g.Add(g.Reshape(g.MatMul(means, values.transpose(0, 2, 1)), [1, 1, -1]), value_bias.ravel())
+        summary = self.linear(joined, "head.attention.out_proj")
+        hidden = _gelu(g, self.linear(self.normed(summary, "head.layernorm"), "head.mlp.fc1"))
+        return g.Add(summary, self.linear(hidden, "head.mlp.fc2"))
+
+    def normed(self, tokens: str, layer: str) -> str:
+        gain, bias = self.weight(f"{layer}.weight"), self.weight(f"{layer}.bias")
+        return self.g.LayerNormalization(tokens, gain, bias, epsilon=self.config["layer_norm_eps"])
+
+    def linear(self, inputs: str, layer: str) -> str:
+        return self.g.Add(self.g.MatMul(inputs, self.weight(f"{layer}.weight").T), self.weight(f"{layer}.bias"))
+
+    def _attended(self, tokens: str, layer: str) -> str:
+        g, heads, rounded = self.g, self.config["num_attention_heads"], self._in_bytes(tokens)
+
+        def by_head(part: str, order: list[int], gain: float = 1) -> str:
+            projected = self._int8_linear(rounded, f"{layer}.{part}_proj", gain)
+            return g.Transpose(g.Reshape(projected, [1, self.tokens, heads, -1]), perm=order)
+
+        scores = g.MatMul(by_head("q", [0, 2, 1, 3], math.sqrt(heads / self.width)), by_head("k", [0, 2, 3, 1]))
+        mixed = g.Transpose(g.MatMul(g.Softmax(scores), by_head("v", [0, 2, 1, 3])), perm=[0, 2, 1, 3])
+        return self._int8_linear(self._in_bytes(g.Reshape(mixed, [1, self.tokens, -1])), f"{layer}.out_proj")
+
+    def _in_bytes(self, tokens: str, after_gelu: bool = False) -> tuple[str, str]:
+        """Tokens rounded to 256 levels, and the size of each token's level.
+
+        A few tokens are a thousand times the rest, so one range for all would lose them. A range for each also needs no
+        photos to calibrate on, and can't depend on a photo's company.
+        """
+        g, zero = self.g, np.uint8(_GELU_ZERO if after_gelu else 128)
+        largest = g.ReduceMax(tokens if after_gelu else g.Abs(tokens), [-1])
+        level = g.Max(g.Mul(largest, 1 / (255 - int(zero))), _GELU_FINEST if after_gelu else 1e-8)
+        return g.DequantizeLinear(g.QuantizeLinear(g.Div(tokens, level), 1.0, zero), 1.0, zero), level
+
+    def _int8_linear(self, inputs: tuple[str, str], layer: str, gain: float = 1) -> str:
+        g, weight = self.g, self.weight(f"{layer}.weight")
+        levels = np.maximum(weight.max(1), -weight.min(1)) / 127 + 1e-12
+        whole = np.rint(weight / levels[:, None]).astype(np.int8).T
+        product = g.MatMul(inputs[0], g.DequantizeLinear(whole, gain * levels, np.zeros(len(levels), np.int8)))
+        return g.Add(g.Mul(product, inputs[1]), gain * self.weight(f"{layer}.bias"))
+
+
+def _gelu(g: Builder, x: str) -> str:
+    """Spelled as the runtimes recognise it, since ONNX has the operation only from opset 20."""
+    inner = g.Mul(g.Add(x, g.Mul(g.Pow(x, 3.0), 0.044715)), math.sqrt(2 / math.pi))
+    return g.Mul(x, g.Mul(g.Add(g.Tanh(inner), 1.0), 0.5))
+
+
+def _unit(g: Builder, rows: str) -> str:
+    return g.Div(rows, g.ReduceL2(rows, [-1]))
