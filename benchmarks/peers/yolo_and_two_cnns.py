@@ -1,32 +1,38 @@
-"""Triage as it is usually done: YOLO11n at 640 pixels for the box, then two MobileNetV3 at 224, in batches of 8.
+"""Triage as it is usually done: YOLO11n at 640 pixels for the box, then two MobileNetV3 at 224, all in OpenVINO.
 
-Usage: yolo_and_two_cnns.py FOLDER. Prints the number of photos. The weights are random, which costs the same time.
+The weights are random, which costs the same time.
 """
 
-import os
-import sys
-from pathlib import Path
+from protocol import openvino, play
 
 
-def main(folder):
-    os.environ["YOLO_OFFLINE"] = "true"
-    import cv2
-    import numpy as np
+def prepare(scratch):
     import torch
     from torchvision.models import mobilenet_v3_large
     from ultralytics import YOLO
 
-    detector, classifiers = YOLO("yolo11n.yaml"), [mobilenet_v3_large(num_classes=n).eval() for n in (2, 8)]
-    paths = sorted(folder.rglob("*.jpg"))
-    for start in range(0, len(paths), 8):
-        photos = [cv2.imread(str(path)) for path in paths[start : start + 8]]
-        detector.predict(photos, imgsz=640, verbose=False)
-        pixels = torch.from_numpy(np.stack([cv2.resize(photo, (224, 224)) for photo in photos]))
-        with torch.inference_mode():
-            for classifier in classifiers:
-                classifier(pixels.permute(0, 3, 1, 2) / 255)
-    print(len(paths))
+    YOLO("yolo11n.yaml").save(scratch / "detector.pt")
+    YOLO(scratch / "detector.pt").export(format="openvino", imgsz=(480, 640))
+    for classes in (2, 8):
+        network = mobilenet_v3_large(num_classes=classes).eval()
+        torch.onnx.export(network, torch.zeros(1, 3, 224, 224), scratch / f"mobilenet{classes}.onnx", dynamo=False)
 
 
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+def load(scratch, alone):
+    import cv2
+    import numpy as np
+    from ultralytics import YOLO
+
+    detector = YOLO(scratch / "detector_openvino_model", task="detect")
+    classifiers = [openvino(scratch / f"mobilenet{classes}.onnx", "LATENCY") for classes in (2, 8)]
+
+    def judge(file):
+        photo = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_COLOR) if alone else cv2.imread(file)
+        detector.predict(photo, imgsz=(480, 640), verbose=False)
+        pixels = cv2.dnn.blobFromImage(photo, 1 / 255, (224, 224))
+        return [int(classifier(pixels)[0].argmax()) for classifier in classifiers]
+
+    return lambda files: list(map(judge, files))
+
+
+play(load, prepare)

@@ -119,7 +119,7 @@ class Settings:
     def __post_init__(self) -> None:
         for setting in fields(self):
             value = getattr(self, setting.name)
-            if not _has_type(value, setting.type):
+            if value is not setting.default and not _has_type(value, setting.type):
                 raise SettingsError(f"{setting.name} can't be {value!r}: it takes {_in_words(setting.type)}.")
         shares_valid = len(self.shares) == 3 and all(0 < share < math.inf for share in self.shares)
         rules = {

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 Shard = TypeVar("Shard")
@@ -44,10 +45,14 @@ def shard_size(items: Sequence[Any] | Any, largest: int) -> int:
 
 
 def in_threads(work: Callable[[Shard], Result], shards: Iterable[Shard]) -> Iterator[Result]:
+    shards = iter(shards)
+    if len(first := list(islice(shards, 2))) < 2:
+        yield from map(work, first)
+        return
     pool = ThreadPoolExecutor(cores())
     running: deque[Future[Result]] = deque()
     try:
-        for shard in shards:
+        for shard in chain(first, shards):
             running.append(pool.submit(work, shard))
             if len(running) > 2 * cores():
                 yield running.popleft().result()

@@ -21,9 +21,9 @@ class Notes(Progress, list):
     note = list.append
 
 
-def test_migrations_arrive_at_the_schema(root, database):
-    Catalog(root)
-    with sa.create_engine(database).connect() as connection:
+def test_migrations_arrive_at_the_schema(database):
+    with sa.create_engine(database).begin() as connection:
+        assert schema.upgrade(connection)
         context = MigrationContext.configure(connection)
         assert compare_metadata(context, schema.metadata) == [] and context.get_current_revision() == schema.VERSION
 

@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -40,7 +39,7 @@ def test_the_default_backbone_loses_little_to_int8_and_ignores_a_photos_company(
     backbone = Backbone.of(Settings(), tmp_path, SILENT)
     frames = np.stack([frame(path, 224) for path in scrape["path"][::40]])
     assert min(likeness(backbone, frames)) > 0.99
-    assert np.array_equal(replace(backbone.network).run(frames[2:3])[0], backbone.network.run(frames)[2])
+    assert np.array_equal(backbone.network.run(frames[2:3])[0], backbone.network.run(frames)[2])
 
 
 def test_a_run_on_siglip_loads_no_torch(backbone, tmp_path):

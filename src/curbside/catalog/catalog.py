@@ -128,23 +128,21 @@ class Catalog:
             if labels is not None:
                 _insert(connection, schema.labels, labels)
 
-    def _migrate(self) -> None:
-        with self._connection() as connection:  # without Alembic or the lock, which a running job may hold
-            migrated = sa.inspect(connection).has_table("alembic_version")
-            if migrated and connection.scalar(sa.text("SELECT version_num FROM alembic_version")) == schema.VERSION:
-                return
-        from alembic import command
-        from alembic.config import Config
-        from alembic.util import CommandError
+    def _version(self) -> str | None:
+        with self._connection() as connection:
+            made = sa.inspect(connection).has_table(schema.version.name)
+            return connection.scalar(sa.select(schema.version)) if made else None
 
-        config = Config()
-        config.set_main_option("script_location", "curbside.catalog:migrations")
-        with self._transaction() as connection:
-            config.attributes["connection"] = connection
-            try:
-                command.upgrade(config, "head")
-            except CommandError as error:
-                raise WorkspaceError(f"{self.root} was written by a newer Curbside. Upgrade to open it.") from error
+    def _migrate(self) -> None:
+        if self._version() == schema.VERSION:  # without the lock, which a running job may hold
+            return
+        with self.writing:
+            stored = self._version()
+            with self._connection() as connection:
+                if stored is None:
+                    schema.create(connection)
+                elif not schema.upgrade(connection):
+                    raise WorkspaceError(f"{self.root} was written by a newer Curbside. Upgrade to open it.")
 
     @contextmanager
     def _connection(self) -> Iterator[sa.Connection]:

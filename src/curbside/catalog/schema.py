@@ -4,6 +4,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Connection,
     Double,
     ForeignKey,
     Integer,
@@ -11,6 +12,7 @@ from sqlalchemy import (
     MetaData,
     String,
     Table,
+    insert,
 )
 
 from curbside.catalog.kinds import ID, KEY, TEXT
@@ -94,3 +96,28 @@ tasks = Table(
 
 # One row, which counts the changes to files and sources.
 revision = Table("revision", metadata, Column("number", BigInteger, nullable=False))
+
+version = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))
+
+
+def create(connection: Connection) -> None:
+    """A new catalog needs no migrations, and so starts without loading Alembic."""
+    metadata.create_all(connection)
+    version.create(connection, checkfirst=True)
+    connection.execute(insert(revision), {"number": 0})
+    connection.execute(insert(version), {"version_num": VERSION})
+
+
+def upgrade(connection: Connection) -> bool:
+    """False if the catalog is at a version that no migration here knows."""
+    from alembic import command
+    from alembic.config import Config
+    from alembic.util import CommandError
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "curbside.catalog:migrations")
+    try:
+        command.upgrade(config, "head")
+    except CommandError:
+        return False
+    return True

@@ -3,6 +3,7 @@
 Everything heavy is imported inside them, so that `--help` answers at once.
 """
 
+import gc
 import sys
 from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
@@ -50,8 +51,13 @@ for area in (labelling, experiments, failures, shipping):
 def main() -> None:
     # A class name that the terminal can't show is no reason to lose the result.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    with redirect_stdout(None) if rank() else nullcontext():  # under `torchrun`, the first process speaks for all
-        app(prog_name="curbside")
+    # Collecting garbage among the libraries' own objects, as they load and at exit, is a fifth of a short command.
+    gc.set_threshold(100_000)
+    try:
+        with redirect_stdout(None) if rank() else nullcontext():  # under `torchrun`, the first process speaks for all
+            app(prog_name="curbside")
+    finally:
+        gc.freeze()
 
 
 @app.command()

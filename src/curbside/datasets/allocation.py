@@ -1,9 +1,12 @@
 """Dealing whole units of photos onto sides, so that every stratum is shared out as evenly as it can be."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.sparse import csr_array
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 FREE = -1
 
@@ -42,11 +45,13 @@ def allocate(
     return sides
 
 
-def _tally(units: np.ndarray, kinds: np.ndarray) -> csr_array:
+def _tally(units: np.ndarray, kinds: np.ndarray) -> "csr_array":
+    from scipy.sparse import csr_array
+
     return csr_array((np.ones(len(units), np.int64), (units, kinds)))
 
 
-def _dealing_order(counts: csr_array, seed: int) -> list[int]:
+def _dealing_order(counts: "csr_array", seed: int) -> list[int]:
     """Units that weigh most in some stratum go first, while there is still room to even them out."""
     weight = (counts / counts.sum(0)).max(axis=1).toarray().ravel()
     # Below a twentieth of a stratum the order is left to chance, so that no side gets all the large listings.
@@ -58,7 +63,7 @@ def _dealing_order(counts: csr_array, seed: int) -> list[int]:
 class _ClassGuard:
     """Overrules the even deal where a class would go unlearned or unscored."""
 
-    def __init__(self, counts: csr_array, sides: np.ndarray, open_sides: np.ndarray) -> None:
+    def __init__(self, counts: "csr_array", sides: np.ndarray, open_sides: np.ndarray) -> None:
         self._present = (counts > 0).astype(np.int64)
         self._placed = np.stack([self._present[sides == side].sum(0) for side in open_sides])
         self._left = self._present[sides == FREE].sum(0)

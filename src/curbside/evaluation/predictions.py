@@ -16,8 +16,9 @@ from curbside.ingest.folders import folder_of
 from curbside.ingest.source import USED, complete, field_column
 from curbside.metrics import ranked
 from curbside.models.model import Answer, Model
+from curbside.models.runtime import Network
 from curbside.progress import Progress
-from curbside.shards import spread
+from curbside.shards import cluster, cores, in_threads, spread
 from curbside.triage.network import with_location
 
 
@@ -58,11 +59,10 @@ def predictions(
 ) -> Iterator[pl.DataFrame]:
     """Rows for each source's files, or its pictures. Those are named by their number."""
     listed = [(_photos_in(source, group), source if isinstance(source, list) else None) for source in sources]
-    size, total, done = (
-        min(member.network.shard_size for member in model.members),
-        sum(len(photos) for photos, _ in listed),
-        0,
-    )
+    total, done = sum(len(photos) for photos, _ in listed), 0
+    size = min(model.shard_size, max(model.members[0].network.batch, -(-total // cores())))
+    if not cluster():
+        list(in_threads(Network.compile, model.networks))  # side by side, not each as the first photo reaches it
     shards = (
         (photos[start : start + size], pixels and pixels[start : start + size])
         for photos, pixels in listed

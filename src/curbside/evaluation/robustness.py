@@ -63,7 +63,7 @@ def under_corruption(
     width, height = (max(round(side * scale), 16) for side in typical)
     pictures = np.stack([np.asarray(own) for own in in_threads(partial(framed, size=(width, height)), photos["path"])])
     rows = photos.select("cropped", error=pl.lit(None, pl.String))
-    size, shard = max(1, _PIXELS_IN_A_BATCH // (width * height)), min(own.network.shard_size for own in model.members)
+    size, shard = max(1, _PIXELS_IN_A_BATCH // (width * height)), model.shard_size
     shown = int(
         np.argsort(pictures.std((1, 2, 3)) * (photos["width"] >= typical[0]).to_numpy())[int(0.9 * (len(photos) - 1))]
     )

@@ -76,7 +76,7 @@ def read_file(path: str) -> bytes:
 
 
 def decode(data: bytes, at_least: int | None = None) -> Decoded:
-    """Decode the first frame. With `at_least`, a JPEG may be reduced, keeping both sides at least that long."""
+    """Decode the first frame. A JPEG may be reduced, and a HEIC give its preview, to sides of `at_least`."""
     if small := _decode_small_jpeg(data, at_least):
         return small
     with _causes_named(data):
@@ -132,7 +132,7 @@ def _decode_small_jpeg(data: bytes, at_least: int | None) -> Decoded | None:
 def _set_up_pillow() -> None:
     import pillow_heif
 
-    pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+    pillow_heif.register_heif_opener(depth_images=False, aux_images=False)
     # Pillow's own limit would refuse the photos of a 200-megapixel phone.
     if Image.MAX_IMAGE_PIXELS is not None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -147,8 +147,10 @@ def _decode(data: bytes, at_least: int | None) -> Decoded:
     image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
     if image.width * image.height > MAX_PIXELS:
         raise _oversized()
+    if image.format == "HEIF":
+        _require_whole_boxes(data)
     stored_size = image.size
-    reduced = image.draft(None, (at_least, at_least)) if at_least and image.format in ("JPEG", "MPO") else None
+    reduced = image.draft(None, (at_least, at_least)) if at_least else None
     if at_least and image.info.get("progressive") and stored_size[0] > 3 * image.width:
         image = Image.open(io.BytesIO(coarse_scans(data)), formats=_FORMATS)
         image.draft(None, (at_least, at_least))
@@ -164,6 +166,16 @@ def _decode(data: bytes, at_least: int | None) -> Decoded:
     left, right = (1 - across, 1) if orientation in (2, 3, 6, 7) else (0, across)
     top, bottom = (1 - down, 1) if orientation in (3, 4, 7, 8) else (0, down)
     return Decoded(image, (width, height), (left, top, right, bottom))
+
+
+def _require_whole_boxes(data: bytes) -> None:
+    """A HEIC's preview would decode even where the photo behind it is cut short. ISO 14496-12, 4.2 has the layout."""
+    at = 0
+    while header := data[at : at + 16]:
+        size = int.from_bytes(header[8:] if header[:4] == b"\0\0\0\1" else header[:4])
+        at += size or len(data) - at
+        if at > len(data) and header[4:8] == b"mdat":
+            raise PhotoError("truncated file")
 
 
 def _to_srgb(image: Image.Image) -> Image.Image:

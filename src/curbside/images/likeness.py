@@ -1,23 +1,22 @@
 """Comparing signatures: which photos are copies of one another, and which are frames of one scene.
 
-A k-d tree over a few low frequencies proposes pairs, so all pairs are never compared; the sketches then decide.
+A k-d tree over a few low frequencies proposes pairs, so that few are compared; the sketches then decide.
+SciPy is loaded only where it is needed, since that takes longer than comparing a small pile does.
 """
 
 from collections.abc import Callable, Mapping
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
-from scipy.fft import dctn
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from curbside.images.signature import SIDE, brightness, colour
 from curbside.shards import cores, sliced
 
 _LOW_FREQUENCIES = np.argsort(np.hypot(*np.mgrid[:SIDE, :SIDE]).ravel(), kind="stable")[1:21]
 _ODD_ACROSS = np.tile(np.arange(SIDE) % 2 == 1, SIDE)  # the frequencies whose sign mirroring flips
+_COSINES = np.cos(np.outer(np.arange(SIDE), np.arange(SIDE) + 0.5) * (np.pi / SIDE), dtype=np.float32)
+_COSINES /= np.linalg.norm(_COSINES, axis=1, keepdims=True)
 _NEIGHBOURS = 8
+_PAIRS_WORTH_A_TREE = 2**22
 _CHUNK = 2**15
 
 Marks = Mapping[str, np.ndarray]
@@ -66,6 +65,8 @@ def frame_pairs(signatures: np.ndarray, labels: np.ndarray) -> np.ndarray:
     sure = pairs[distances < 0.35]
     if len(np.unique(sure)) < len(signatures) / 4:
         return sure
+    from scipy.cluster.hierarchy import DisjointSet
+
     # The set is made of recordings, so doubtful pairs are linked too, but not until a class is one lump.
     order = np.argsort(distances, kind="stable")
     room = np.bincount(labels)[labels] / 8
@@ -92,7 +93,7 @@ def marks(signatures: np.ndarray) -> Marks:
     """Enough to recognise a copy of each photo, but not to see it: what a model keeps of its training set."""
     outlines, signs = ([np.empty((0, len(_LOW_FREQUENCIES)), np.float16)], [np.empty((0, SIDE**2 // 8), np.uint8)])
     for some in sliced(signatures, _CHUNK):
-        spectrum = dctn(brightness(some), axes=(1, 2), norm="ortho").reshape(len(some), -1)
+        spectrum = (_COSINES @ brightness(some) @ _COSINES.T).reshape(len(some), -1)
         signs.append(np.packbits(spectrum > 0, axis=1))
         spectrum /= np.linalg.norm(spectrum[:, 1:], axis=1, keepdims=True) + SIDE
         outlines.append(np.where(_ODD_ACROSS, np.abs(spectrum), spectrum)[:, _LOW_FREQUENCIES].astype(np.float16))
@@ -116,23 +117,42 @@ def recognised(photos: Marks, known: Marks) -> np.ndarray:
 def connected(size: int, *pairs: np.ndarray) -> np.ndarray:
     """A number for each of `size` items, shared by those that a chain of pairs links."""
     first, second = np.concatenate([np.empty((0, 2), np.int64), *pairs]).T
+    if not len(first):
+        return np.arange(size)
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(size, size))
     return np.asarray(connected_components(graph, directed=False)[1], np.int64)
 
 
 def _near(queries: np.ndarray, points: np.ndarray, radius: float) -> np.ndarray:
+    """Index pairs of each query and its nearest few points within the radius, in the order of the queries."""
     if not len(queries) or not len(points):
         return np.empty((0, 2), np.int64)
+    search = _nearest_by_tree if len(queries) * len(points) > _PAIRS_WORTH_A_TREE else _nearest_of_all
+    found = search(queries, points, radius)
+    pairs = np.stack([np.nonzero(found >= 0)[0], found[found >= 0]], axis=1)
+    return pairs[pairs[:, 0] != pairs[:, 1]] if queries is points else pairs
+
+
+def _nearest_of_all(queries: np.ndarray, points: np.ndarray, radius: float) -> np.ndarray:
+    queries, points = queries.astype(float), points.astype(float)
+    squares = np.square(queries).sum(1, keepdims=True) + np.square(points).sum(1) - 2 * queries @ points.T
+    nearest = np.argpartition(squares, min(_NEIGHBOURS, len(points)) - 1)[:, :_NEIGHBOURS]
+    return np.where(np.take_along_axis(squares, nearest, 1) < radius**2, nearest, -1)
+
+
+def _nearest_by_tree(queries: np.ndarray, points: np.ndarray, radius: float) -> np.ndarray:
+    from scipy.spatial import KDTree
+
     # Stored and asked in the tree's own order, neighbours lie together in memory.
     stored = KDTree(points).indices
     asked = stored if queries is points else np.arange(len(queries))
-    _, found = KDTree(points[stored]).query(
-        queries[asked], _NEIGHBOURS, eps=1, distance_upper_bound=radius, workers=cores()
-    )
-    query, rank = np.nonzero(found < len(points))
-    pairs = np.stack([asked[query], stored[found[query, rank]]], axis=1)
-    pairs = pairs[np.argsort(pairs[:, 0], kind="stable")]
-    return pairs[pairs[:, 0] != pairs[:, 1]] if queries is points else pairs
+    tree, nearest = KDTree(points[stored]), np.empty((len(queries), _NEIGHBOURS), np.int64)
+    found = tree.query(queries[asked], _NEIGHBOURS, eps=1, distance_upper_bound=radius, workers=cores())[1]
+    nearest[asked] = np.append(stored, -1)[found]
+    return nearest
 
 
 def _confirmed(pairs: np.ndarray, test: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:

@@ -15,7 +15,7 @@ from curbside.ingest.read import SourceLike
 from curbside.ingest.source import USED
 from curbside.jobs.store import Store
 from curbside.jobs.train import dataset_of
-from curbside.models.folder import load_model
+from curbside.models.folder import MANIFEST, load_model
 from curbside.models.model import Model
 from curbside.results import Exported
 from curbside.settings import Settings
@@ -36,7 +36,7 @@ def export(
     store: Store, folder: Path, file: Path, check: "SourceLike | None", sample: int | None, int8: bool, overwrite: bool
 ) -> Exported:
     model = load_model(folder)
-    if file.suffix.lower() != ".onnx" or file.is_dir() or (file.parent / "model.json").exists():
+    if file.suffix.lower() != ".onnx" or file.is_dir() or (file.parent / MANIFEST).exists():
         raise WorkspaceError(f"{file} must be a .onnx file outside any model's folder.")
     if file.exists() and not overwrite:
         raise WorkspaceError(f"{file} exists. Choose another name, or add --overwrite.")
@@ -94,9 +94,7 @@ def _predicted(model: Model, photos: pl.DataFrame) -> tuple[pl.DataFrame, np.nda
     asked = photos.select(
         "path", pl.selectors.by_name("label", require_all=False), cropped=False, error=pl.lit(None, pl.String)
     )
-    shards = list(
-        in_threads(lambda shard: answer_shard(model, shard, None), sliced(asked, model.members[0].network.shard_size))
-    )
+    shards = list(in_threads(lambda shard: answer_shard(model, shard, None), sliced(asked, model.shard_size)))
     if not shards or not (read := (photos := pl.concat(part for part, _ in shards))["error"].is_null()).any():
         raise DatasetError("None of the photos to check the export on can be read. Give others with --check.")
     return photos.filter(read), np.concatenate([part for _, part in shards])[read.to_numpy()]
@@ -107,9 +105,7 @@ def _quantised(model: Model, photos: pl.DataFrame, scratch: Path) -> dict[Path, 
         raise DatasetError("--int8 needs real photos, to set its ranges and measure its cost. Give some with --check.")
     photos, _ = _predicted(
         model,
-        photos.sample(fraction=1, shuffle=True, seed=1).head(
-            _CALIBRATED_ON if model.members[0].network.side <= 64 else 24
-        ),
+        photos.sample(fraction=1, shuffle=True, seed=1).head(_CALIBRATED_ON if model.is_small else 24),
     )
     pictures = list(zip(photos["path"], crops_of(photos), strict=True))
     files = {}

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from safetensors import safe_open
 
 from curbside.errors import ModelError
-from curbside.models import siglip
 from curbside.models.hub import fetch
 from curbside.models.runtime import Network, Runner
 from curbside.progress import SILENT, Progress
@@ -82,7 +82,9 @@ class Backbone:
             )
 
     def _build(self, file: Path) -> None:
-        graph = siglip.image_graph(self._folder, self._config, self.side, self._scaling, self.grid)
+        from curbside.models.siglip import image_graph
+
+        graph = image_graph(self._folder, self._config, self.side, self._scaling, self.grid)
         with staged(file) as draft:
             draft.write_bytes(graph.SerializeToString())
 
@@ -98,7 +100,14 @@ class Backbone:
 
     @cached_property
     def _is_siglip(self) -> bool:
-        return siglip.is_siglip(self._folder, self._config)
+        """In the plain form that `siglip` reads. NumPy has no bfloat16."""
+        files = [self._folder / name for name in ("model.safetensors", "tokenizer.json")]
+        if self._config.get("model_type") != "siglip" or not all(map(Path.is_file, files)):
+            return False
+        halves = [self._config.get(f"{half}_config", {}) for half in ("vision", "text")]
+        with safe_open(files[0], "numpy") as weights:
+            kinds = {weights.get_slice(name).get_dtype() for name in weights.offset_keys()}
+        return "BF16" not in kinds and all("tanh" in half.get("hidden_act", "tanh") for half in halves)
 
     @property
     def _file(self) -> Path:
@@ -159,6 +168,8 @@ class Backbone:
 
     def _new_reader(self) -> Reader:
         if self._is_siglip:
+            from curbside.models import siglip
+
             read = siglip.text_reader(self._folder, self._config, self._json("tokenizer_config.json")["pad_token"])
         else:
             with _LOADING:

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from collections import defaultdict
+from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from curbside.models.runtime import Network
 
 FORMAT = 1
 MANIFEST = "model.json"
+_MODELS_KEPT = 3
 _PLAIN = ("classes", "display_names", "label", "combine", "least_familiar", "about")
 
 
@@ -71,6 +73,14 @@ def save_model(model: Model, folder: Path) -> None:
 
 
 def load_model(folder: Path) -> Model:
+    """The last few are kept with their networks compiled, so that calling `predict` in a loop costs only the photos."""
+    return _loaded(
+        folder, frozenset((own.st_ino, own.st_size, own.st_mtime_ns) for own in map(os.lstat, folder.iterdir()))
+    )
+
+
+@lru_cache(maxsize=_MODELS_KEPT)
+def _loaded(folder: Path, _state: object) -> Model:
     try:
         manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
         if manifest["format"] > FORMAT:

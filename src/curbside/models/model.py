@@ -89,6 +89,14 @@ class Model:
         return max(member.network.side for member in self.members) <= 64
 
     @property
+    def networks(self) -> list[Network]:
+        return list(dict.fromkeys(part.network for part in (*self.members, self.locator) if part))
+
+    @property
+    def shard_size(self) -> int:
+        return min(member.network.shard_size for member in self.members)
+
+    @property
     def parents(self) -> list[str] | None:
         """Each class's first part, if the label is one field within another."""
         within = ":" in self.label and all(WITHIN in name for name in self.classes)

@@ -17,7 +17,7 @@ from curbside.shards import cores, sliced, spread
 
 Runner = Callable[[np.ndarray], np.ndarray]
 
-_COMPILING = threading.RLock()
+_IMPORTING, _FIRST_USE = threading.Lock(), threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,8 @@ class Network:
     detail: float = DETAIL
     on_gpu: Callable[[], Runner | None] | None = field(default=None, repr=False, compare=False)
     _compiled: list[Any] = field(default_factory=list, init=False, repr=False, compare=False)
-    _of_thread: threading.local = field(default_factory=threading.local, init=False, repr=False, compare=False)
+    _compiling: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False, compare=False)
+    _idle: list[Any] = field(default_factory=list, init=False, repr=False, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A cluster's worker compiles each network once, however many shards it is sent."""
@@ -54,13 +55,16 @@ class Network:
         """Every batch is padded to one size, so that a photo's answer never depends on its company."""
         if self.on_gpu and (runner := self.on_gpu()):
             return runner(frames)
-        if not hasattr(self._of_thread, "request"):
-            self._of_thread.request = self._compile().create_infer_request()
-        request, outputs = self._of_thread.request, []
+        try:
+            request = self._idle.pop()
+        except IndexError:
+            request = self.compile().create_infer_request()
+        outputs = []
         for some in sliced(frames, self.batch):
             request.get_input_tensor().data[: len(some)] = some
             request.infer(share_outputs=True)
             outputs.append(request.get_output_tensor().data[: len(some)].copy())
+        self._idle.append(request)
         return np.concatenate(outputs)
 
     def graph(self) -> Any:
@@ -68,8 +72,8 @@ class Network:
         graph.reshape([self.batch, self.side, self.side, 3])
         return graph
 
-    def _compile(self) -> Any:
-        with _COMPILING:
+    def compile(self) -> Any:
+        with self._compiling:
             if not self._compiled:
                 try:
                     self._compiled.append(compiled(self.graph()))
@@ -82,10 +86,10 @@ class Network:
 
 def compiled(graph: Any) -> Any:
     options = {"NUM_STREAMS": cores(), "INFERENCE_NUM_THREADS": cores(), "ENABLE_CPU_PINNING": False}
-    with _COMPILING:
-        ready = openvino_core().compile_model(graph, "CPU", options)
-        # OpenVINO sets up its NumPy bindings on first use, and two threads that get there together
-        # deadlock on the interpreter's lock. So the first use is here, alone.
+    ready = openvino_core().compile_model(graph, "CPU", options)
+    # OpenVINO sets up its NumPy bindings on first use, and two threads that get there together
+    # deadlock on the interpreter's lock. So the first use is here, alone.
+    with _FIRST_USE:
         first = ready.create_infer_request()
         first.get_input_tensor().data.fill(0)
         first.infer(share_outputs=True)
@@ -97,8 +101,13 @@ def _in_worker(*fields: Any) -> Network:
     return Network(*fields)
 
 
-@cache
 def openvino_core() -> Any:
+    with _IMPORTING:
+        return _imported_core()
+
+
+@cache
+def _imported_core() -> Any:
     # Importing OpenVINO's converter reports to Intel. The package does without it when the import fails.
     converter = "openvino.tools.ovc"
     blocked = sys.modules.setdefault(converter, None) is None  # type: ignore[arg-type]

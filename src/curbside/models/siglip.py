@@ -7,6 +7,7 @@ holds it to the features that transformers computes.
 import math
 import threading
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +21,10 @@ from curbside.models.cells import cell_block, cell_weights
 from curbside.models.runtime import compiled, openvino_core
 
 # Of a config.json, which leaves out what has its usual value.
-_USUAL = {"num_hidden_layers": 12, "num_attention_heads": 12, "layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"}
-_WEIGHTS, _TOKENIZER = "model.safetensors", "tokenizer.json"
+_USUAL = {"num_hidden_layers": 12, "num_attention_heads": 12, "layer_norm_eps": 1e-6}
+_PLACES = "embeddings.position_embedding.weight"
 # GELU never goes under -0.17, so a few levels below zero serve, as long as a level is no finer than this.
 _GELU_ZERO, _GELU_FINEST = 32, 0.17 / 32
-
-
-def is_siglip(folder: Path, config: Mapping[str, Any]) -> bool:
-    if config.get("model_type") != "siglip" or not all((folder / name).is_file() for name in (_WEIGHTS, _TOKENIZER)):
-        return False
-    halves = [_Half(folder, config, name) for name in ("vision", "text")]
-    return all(half.config["hidden_act"] == _USUAL["hidden_act"] and half.has_plain_weights() for half in halves)
 
 
 def image_graph(
@@ -63,14 +57,11 @@ def text_reader(folder: Path, config: Mapping[str, Any], padding: str) -> Callab
     graph = half.g.model(
         {"words": (TensorProto.FLOAT, [1, half.tokens, half.width])}, {"features": (TensorProto.FLOAT, [1, None])}
     )
-    request, turn = (
-        compiled(openvino_core().read_model(graph.SerializeToString())).create_infer_request(),
-        threading.Lock(),
-    )
-    tokenizer, vocabulary = (
-        Tokenizer.from_file(str(folder / _TOKENIZER)),
-        half.stored("embeddings.token_embedding.weight"),
-    )
+    with ThreadPoolExecutor(1) as pool:  # each of these takes a second, on one core
+        compiling = pool.submit(compiled, openvino_core().read_model(graph.SerializeToString()))
+        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    request, turn = compiling.result().create_infer_request(), threading.Lock()
+    vocabulary = half.stored("embeddings.token_embedding.weight")
     tokenizer.enable_truncation(half.tokens)
     tokenizer.enable_padding(length=half.tokens, pad_id=tokenizer.token_to_id(padding))
 
@@ -87,22 +78,8 @@ class _Half:
 
     def __init__(self, folder: Path, config: Mapping[str, Any], name: str) -> None:
         self.g, self.config = Builder(), _USUAL | config.get(f"{name}_config", {})
-        self._file, self._prefix = safe_open(folder / _WEIGHTS, "numpy"), f"{name}_model."
-        self._places = "embeddings.position_embedding.weight"
-
-    def has_plain_weights(self) -> bool:
-        """NumPy has no bfloat16."""
-        return (
-            self._prefix + self._places in self._file.offset_keys() and self.stored(self._places).get_dtype() != "BF16"
-        )
-
-    @property
-    def tokens(self) -> int:
-        return int(self.stored(self._places).get_shape()[0])
-
-    @property
-    def width(self) -> int:
-        return int(self.stored(self._places).get_shape()[1])
+        self._file, self._prefix = safe_open(folder / "model.safetensors", "numpy"), f"{name}_model."
+        self.tokens, self.width = self.stored(_PLACES).get_shape()
 
     def stored(self, name: str) -> Any:
         return self._file.get_slice(self._prefix + name)
@@ -113,7 +90,7 @@ class _Half:
     def encoded(self, tokens: str) -> list[str]:
         """The tokens after each block."""
         g, states = self.g, []
-        tokens = g.Add(tokens, self.weight(self._places))
+        tokens = g.Add(tokens, self.weight(_PLACES))
         for block in (f"encoder.layers.{at}" for at in range(self.config["num_hidden_layers"])):
             tokens = g.Add(tokens, self._attended(self.normed(tokens, f"{block}.layer_norm1"), f"{block}.self_attn"))
             normed = self._in_bytes(self.normed(tokens, f"{block}.layer_norm2"))

@@ -17,21 +17,23 @@ from curbside.triage.network import CROP_MARGIN, LAYOUT, SMALLEST_SEEN
 from curbside.triage.vocabulary import VIEWS
 
 _FLOAT = TensorProto.FLOAT
+# A large photo is read sparsely, but along each axis never under this many pixels for one of the frame, or in all.
+_PIXELS_PER_STEP, _FEWEST_PIXELS = 4, 512
 
 
 def whole_graph(model: Model, replacements: Mapping[Path, Path]) -> ModelProto:
     """`replacements` are other files for its networks, such as quantised ones."""
     g = Builder()
-    pixels, crop, view = g.Cast("photo", to=_FLOAT), g.Identity(WHOLE), g.Identity([-1])
+    crop, view = g.Identity(WHOLE), g.Identity([-1])
     if model.locator:
         network = model.locator.network
-        found, view = _located(g, g.network(network.file, _frame(g, pixels, crop, network.side)), model.locator)
+        found, view = _located(g, g.network(network.file, _frame(g, "photo", crop, network.side)), model.locator)
         crop = found if model.locator.crops else crop
 
     @cache
     def frames(side: int, part: Box) -> str:
         corner, far = g.Gather(crop, [0, 1, 0, 1]), g.Gather(crop, [2, 3, 2, 3])
-        return _frame(g, pixels, g.Add(corner, g.Mul(g.Sub(far, corner), np.array(part, float))), side)
+        return _frame(g, "photo", g.Add(corner, g.Mul(g.Sub(far, corner), np.array(part, float))), side)
 
     @cache
     def outputs(network: Network, part: Box) -> str:
@@ -94,18 +96,29 @@ def _located(g: Builder, outputs: str, locator: Locator) -> tuple[str, str]:
     )
 
 
-def _frame(g: Builder, pixels: str, box: str, side: int) -> str:
+def _frame(g: Builder, photo: str, box: str, side: int) -> str:
     """uint8 [1, side, side, 3]. ONNX's Resize can't crop and antialias as Pillow does, so this spells it out."""
-    planes = g.Transpose(pixels, perm=[2, 0, 1])
-    for axis in (0, 1):  # across and then down, rounding after each
-        length = g.Cast(g.Gather(g.Shape(pixels), 1 - axis), to=_FLOAT)
-        start, end = (g.Mul(g.Gather(box, axis + at), length) for at in (0, 2))
-        step = g.Div(g.Sub(end, start), float(side))
-        centres = g.Add(start, g.Mul(step, np.arange(side) + 0.5))
-        gaps = g.Abs(g.Div(g.Sub(g.Unsqueeze(g.Range(0.5, length, 1.0), [1]), centres), g.Max(g.Abs(step), 1.0)))
-        inner = g.Add(g.Mul(g.Mul(g.Sub(g.Mul(gaps, 1.5), 2.5), gaps), gaps), 1.0)
-        outer = g.Mul(g.Mul(g.Sub(1.0, gaps), g.Pow(g.Max(g.Sub(2.0, gaps), 0.0), 2.0)), 0.5)
-        weights = g.Where(g.Less(gaps, 1.0), inner, outer)
-        resized = g.MatMul(planes, g.Div(weights, g.ReduceSum(weights, [0])))
-        planes = g.Transpose(g.Clip(g.Floor(g.Add(resized, 0.5)), 0.0, 255.0), perm=[0, 2, 1])
+    down, row_weights = _taps(g, g.Gather(g.Shape(photo), 0), g.Gather(box, 1), g.Gather(box, 3), side)
+    across, column_weights = _taps(g, g.Gather(g.Shape(photo), 1), g.Gather(box, 0), g.Gather(box, 2), side)
+    planes = g.Cast(g.Transpose(g.Gather(g.Gather(photo, down), across, axis=1), perm=[2, 0, 1]), to=_FLOAT)
+    for weights in (column_weights, row_weights):  # rounding after each
+        planes = g.Transpose(g.Clip(g.Floor(g.Add(g.MatMul(planes, weights), 0.5)), 0.0, 255.0), perm=[0, 2, 1])
     return g.Cast(g.Unsqueeze(g.Transpose(planes, perm=[1, 2, 0]), [0]), to=TensorProto.UINT8)
+
+
+def _taps(g: Builder, length: str, start: str, end: str, side: int) -> tuple[str, str]:
+    """Along one axis: the pixels that are read, and [pixel, side], their bicubic weights in the frame."""
+    length = g.Cast(length, to=_FLOAT)
+    start, end = g.Mul(start, length), g.Mul(end, length)
+    step = g.Div(g.Sub(end, start), float(side))
+    reach = g.Max(g.Abs(step), 1.0)
+    first = g.Max(g.Floor(g.Sub(g.Min(start, end), g.Mul(reach, 2.0))), 0.0)
+    last = g.Min(g.Add(g.Max(start, end), g.Mul(reach, 2.0)), length)
+    stride = g.Max(g.Floor(g.Div(reach, float(max(_PIXELS_PER_STEP, _FEWEST_PIXELS / side)))), 1.0)
+    pixels = g.Range(first, last, stride)
+    centres = g.Add(start, g.Mul(step, np.arange(side) + 0.5))
+    gaps = g.Abs(g.Div(g.Sub(g.Unsqueeze(g.Add(pixels, 0.5), [1]), centres), reach))
+    inner = g.Add(g.Mul(g.Mul(g.Sub(g.Mul(gaps, 1.5), 2.5), gaps), gaps), 1.0)
+    beyond = g.Max(g.Sub(2.0, gaps), 0.0)
+    weights = g.Where(g.Less(gaps, 1.0), inner, g.Mul(g.Mul(g.Sub(1.0, gaps), g.Mul(beyond, beyond)), 0.5))
+    return g.Cast(pixels, to=TensorProto.INT64), g.Div(weights, g.ReduceSum(weights, [0]))

@@ -2,14 +2,12 @@
 
 import numpy as np
 import polars as pl
-from scipy.spatial.distance import cdist
 
 from curbside.errors import SourceError
 from curbside.ingest.source import BOX, FIELD, USED, field_names
 from curbside.metrics import softmax
 from curbside.models.model import Head
 from curbside.names import bare, match_field
-from curbside.training.head import HeadRecipe, fit_head
 from curbside.triage.network import Reading
 from curbside.triage.vocabulary import BOX_TASK, REASON_TASK, SPELLINGS, VIEWS
 
@@ -50,32 +48,31 @@ def latest(labels: pl.DataFrame, task: str, contents: pl.Series) -> pl.Series:
 
 def refit(reading: Reading, contents: pl.Series, corrections: pl.DataFrame) -> dict[str, Head]:
     """For each corrected task, a change to its logits that follows the corrections and disturbs little else."""
-    heads = {}
-    for task, logits in reading.logits.items():
-        given = latest(corrections, task, contents)
-        if not len(corrected := given.is_not_null().arg_true().to_numpy()):
-            continue
-        targets, values = logits.argmax(1), given.drop_nulls()
-        if task == "usable":
-            targets[corrected] = np.where((values == "yes").to_numpy(), 0, 1 + logits[corrected, 1:].argmax(1))
-        else:
-            targets[corrected] = values.replace_strict(VIEWS, range(len(VIEWS))).to_numpy()
-        # Photos that the network is sure of hold the rest in place; those it doubts are free to follow.
-        sure = np.setdiff1d(
-            np.flatnonzero((softmax(logits).max(1) > 0.9) & (reading.outside_seen | (task == "usable"))), corrected
-        )
-        changed = reading.embedding[corrected[targets[corrected] != logits[corrected].argmax(1)]]
-        sure = np.random.default_rng(0).permutation(sure)[:_ANCHORS]
-        # So are those most like a photo that it got wrong, however sure it is of them.
-        sure = np.delete(
-            sure, np.argsort(cdist(changed, reading.embedding[sure]), axis=1)[:, :_NEIGHBOURS_FREED].ravel()
-        )
-        rows = np.concatenate([np.repeat(corrected, _CORRECTION_WEIGHT), sure])
-        start = np.zeros((reading.embedding.shape[1], logits.shape[1]), np.float32)
-        heads[task] = fit_head(
-            reading.embedding[rows], targets[rows], HeadRecipe(start, _PENALTY, 0), offsets=logits[rows]
-        )
-    return heads
+    given = {task: latest(corrections, task, contents) for task in reading.logits}
+    return {task: _refitted(reading, task, values) for task, values in given.items() if values.count()}
+
+
+def _refitted(reading: Reading, task: str, given: pl.Series) -> Head:
+    # Here, so that triage with no corrections starts without SciPy.
+    from scipy.spatial.distance import cdist
+
+    from curbside.training.head import HeadRecipe, fit_head
+
+    logits, embedding, corrected = reading.logits[task], reading.embedding, given.is_not_null().arg_true().to_numpy()
+    targets, values = logits.argmax(1), given.drop_nulls()
+    if task == "usable":
+        targets[corrected] = np.where((values == "yes").to_numpy(), 0, 1 + logits[corrected, 1:].argmax(1))
+    else:
+        targets[corrected] = values.replace_strict(VIEWS, range(len(VIEWS))).to_numpy()
+    # Photos that the network is sure of hold the rest in place; those it doubts are free to follow.
+    sure = np.flatnonzero((softmax(logits).max(1) > 0.9) & (reading.outside_seen | (task == "usable")))
+    sure = np.random.default_rng(0).permutation(np.setdiff1d(sure, corrected))[:_ANCHORS]
+    # So are those most like a photo that it got wrong, however sure it is of them.
+    changed = embedding[corrected[targets[corrected] != logits[corrected].argmax(1)]]
+    sure = np.delete(sure, np.argsort(cdist(changed, embedding[sure]), axis=1)[:, :_NEIGHBOURS_FREED].ravel())
+    rows = np.concatenate([np.repeat(corrected, _CORRECTION_WEIGHT), sure])
+    start = np.zeros((embedding.shape[1], logits.shape[1]), np.float32)
+    return fit_head(embedding[rows], targets[rows], HeadRecipe(start, _PENALTY, 0), offsets=logits[rows])
 
 
 def corrected(verdicts: pl.DataFrame, contents: pl.Series, corrections: pl.DataFrame) -> pl.DataFrame:
