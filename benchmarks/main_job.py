@@ -1,6 +1,6 @@
-"""Time `run` and `predict` beside their peers, one whole process at a time, and print a Markdown table.
+"""Time `run` beside its peers, one whole process at a time, and print a Markdown table.
 
-Usage: main_job.py DATA [--ultralytics PYTHON] [--only signs brands start]. Needs `keras`.
+Usage: main_job.py DATA [--only signs brands start]. Needs `keras`.
 """
 
 import argparse
@@ -25,12 +25,9 @@ def trained(data, workspace, name, *options):
     return run, "{:.2%} ({:.2%} to {:.2%})".format(test["accuracy"], *test["intervals"]["accuracy"])
 
 
-def signs(data, scratch, arguments):
+def signs(data, scratch):
     data = data / "gtsrb"
     epoch = float(timed(sys.executable, PEERS / "keras_epoch.py", data / "train.csv").output)
-    peer = arguments.ultralytics and timed(
-        arguments.ultralytics, PEERS / "ultralytics_predict.py", data / "test", repeats=3
-    )
     truth = {Path(photo["path"]).name: photo["sign"] for photo in csv.DictReader((data / "test.csv").open())}
     for effort in ("quick", "standard"):
         options = ["--label", "sign", "--group", "track", "--preset", "gtsrb", "--effort", effort]
@@ -40,16 +37,10 @@ def signs(data, scratch, arguments):
         right = sum(
             truth[Path(photo["path"]).name] == photo["label"] for photo in csv.DictReader(run.output.splitlines())
         )
-        versus = f", {peer.seconds / run.seconds:.2f}× Ultralytics' {len(truth) / peer.seconds:,.0f}" if peer else ""
-        row(
-            "predict with that model",
-            run,
-            f"{right / len(truth):.2%}",
-            f"{len(truth) / run.seconds:,.0f} images/s{versus}",
-        )
+        row("predict with that model", run, f"{right / len(truth):.2%}", f"{len(truth) / run.seconds:,.0f} images/s")
 
 
-def brands(data, scratch, arguments):
+def brands(data, scratch):
     from huggingface_hub import snapshot_download
 
     from curbside import Settings
@@ -65,7 +56,7 @@ def brands(data, scratch, arguments):
     row("again, with `--balance 1`", second, accuracy, f"{second.seconds / first.seconds:.1%} of the first run")
 
 
-def start(data, scratch, arguments):
+def start(data, scratch):
     row("`curbside --help`", timed(CURBSIDE, "--help", repeats=9))
     row("`curbside demo`", timed(CURBSIDE, "demo", "-w", scratch / "demo"))
 
@@ -74,14 +65,13 @@ def main():
     jobs = {job.__name__: job for job in (start, brands, signs)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds gtsrb/ and brands/, each with train.csv and test.csv")
-    parser.add_argument("--ultralytics", metavar="PYTHON", help="the interpreter of an environment that has it")
     parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the workspaces in this new folder")
     arguments = parser.parse_args()
     print("| work | test accuracy (95% interval) | time | memory | against the peer |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.only:
-            jobs[name](arguments.data, arguments.keep or Path(scratch), arguments)
+            jobs[name](arguments.data, arguments.keep or Path(scratch))
 
 
 if __name__ == "__main__":

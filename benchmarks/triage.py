@@ -1,6 +1,6 @@
-"""Score triage, and time it and its downloader beside their peers.
+"""Score triage, and measure its memory and its downloader.
 
-Usage: triage.py DATA [--ultralytics PYTHON] [--img2dataset PROGRAM] [--only accuracy examples speed memory urls]
+Usage: triage.py DATA [--img2dataset PROGRAM] [--only accuracy examples memory urls]
 """
 
 import argparse
@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from PIL import Image
 
 from curbside import Settings, Workspace
 from curbside.features.cache import outputs_of
@@ -24,7 +23,8 @@ from curbside.progress import SILENT
 from curbside.triage.geometry import overlap
 from curbside.triage.rules import matches_examples
 
-from timing import CURBSIDE, PEERS, timed
+from piles import variations
+from timing import CURBSIDE, timed
 
 HERE = Path(__file__).parent
 
@@ -88,34 +88,6 @@ def examples(data, scratch, arguments):
         )
 
 
-def variations(paths, folder, number, size, **options):
-    """Distinct files: each a different crop."""
-    random = np.random.default_rng(0)
-    for at, path in enumerate(paths):
-        (folder / str(at)).mkdir(parents=True)
-        photo = Image.open(path).convert("RGB").resize((size[0] * 9 // 8, size[1] * 9 // 8))
-        for name in range(at, number, len(paths)):
-            left, top = (random.integers(side // 8) for side in size)
-            photo.crop((left, top, left + size[0], top + size[1])).save(folder / f"{at}/{name}.jpg", **options)
-    return folder
-
-
-def speed(data, scratch, arguments):
-    folder = variations(
-        sorted((data / "dealer").glob("*/*.jpg")), scratch / "large", 1000, (1225, 689), progressive=True, quality=90
-    )
-    runs = sorted(
-        (timed(CURBSIDE, "triage", folder, "-w", scratch / f"speed{n}") for n in range(3)), key=lambda run: run.seconds
-    )
-    print(f"triage: {1000 / runs[1].seconds:.0f} images/s, {runs[1].gigabytes:.2f} GB", flush=True)
-    if arguments.ultralytics:
-        peer = timed(arguments.ultralytics, PEERS / "yolo_and_two_cnns.py", folder)
-        print(
-            "YOLO11n and two MobileNetV3: "
-            f"{1000 / peer.seconds:.1f} images/s; ratio {peer.seconds / runs[1].seconds:.1f}"
-        )
-
-
 def memory(data, scratch, arguments):
     for number in (1000, 100_000):
         folder = variations(listings(data)["path"][:1000], scratch / f"small{number}", number, (256, 168))
@@ -160,10 +132,9 @@ def urls(data, scratch, arguments):
 
 
 def main():
-    jobs = {job.__name__: job for job in (speed, memory, urls, accuracy, examples)}
+    jobs = {job.__name__: job for job in (memory, urls, accuracy, examples)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds listings/, dealer/ and boxes/")
-    parser.add_argument("--ultralytics", metavar="PYTHON", help="the interpreter of an environment that has it")
     parser.add_argument("--img2dataset", metavar="PROGRAM")
     parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
     arguments = parser.parse_args()

@@ -1,3 +1,4 @@
+import html
 import os
 import shutil
 
@@ -8,6 +9,7 @@ from PIL import Image
 
 from curbside import Workspace
 from curbside.errors import ModelError, WorkspaceError
+from curbside.models.folder import load_model
 
 from pictures import class_folders, picture, put, rows_of
 
@@ -99,3 +101,19 @@ def test_real_cars_with_the_default_backbone(real_data, tmp_path):
         real_data / "brands/train.csv", label="brand", where="brand=Mazda,Tesla,Dodge,Chevrolet", folds=3
     )
     assert result.scores.accuracy.value > 0.93
+
+
+def test_a_loaded_model_is_kept_until_its_folder_changes(signs, tmp_path):
+    workspace = Workspace(tmp_path)
+    options = {"network": "linear", "epochs": 1, "name": "m", "overwrite": True}
+    folder = workspace.run(signs, **options).model
+    assert load_model(folder) is load_model(folder)
+    workspace.run(signs, names=dict.fromkeys(load_model(folder).classes, "new"), **options)
+    assert set(workspace.predict("m", signs)["name"]) == {"new"}
+
+
+def test_a_result_prints_its_score_and_shows_its_report_in_a_notebook(trained):
+    result = trained[1]
+    assert f"Test accuracy {result.scores.accuracy.value:.2%}" in str(result) and len(repr(result.scores)) < 600
+    shown = result._repr_html_()
+    assert shown.count("<") == 2 and html.unescape(shown.split('"')[1]) == result.report.read_text()

@@ -1,6 +1,7 @@
 """Scores, each with its sample size and a 95% interval that resamples whole groups."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -36,8 +37,8 @@ class Scores:
     top5: Score
     groups: int
     calibration_error: float
-    per_class: list[ClassScores]
-    confusion: list[tuple[int, int, int]]  # true class, predicted class and count, for the cells that aren't empty
+    per_class: list[ClassScores] = field(repr=False)
+    confusion: list[tuple[int, int, int]] = field(repr=False)  # true class, guess and count, where that isn't 0
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
@@ -96,6 +97,12 @@ def share_of(holds: np.ndarray, groups: np.ndarray) -> Score:
     return _score(hits[:, 0] / photos[:, 0], len(groups), int(groups.max()) + 1)
 
 
+def wilson(share: Any, trials: Any, z: float = _Z) -> tuple[Any, Any]:
+    """The ends of Wilson's interval, for numbers or arrays."""
+    centre, reach = share + z**2 / (2 * trials), z * np.sqrt(share * (1 - share) / trials + z**2 / (4 * trials**2))
+    return (centre - reach) / (1 + z**2 / trials), (centre + reach) / (1 + z**2 / trials)
+
+
 def _tallies(
     groups: np.ndarray, classes: int, kinds: list[tuple[np.ndarray, np.ndarray | None]]
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -130,9 +137,8 @@ def _score(values: np.ndarray, photos: float, groups: float, n: float | None = N
     value, (low, high) = float(values[0]), np.percentile(values[1:], [2.5, 97.5])
     # With few groups, or none that differ, resampling can't tell how alike a group's photos are: assume wholly.
     trials = groups if groups < 5 or high - low < 1e-12 else photos
-    centre = (value + _Z**2 / (2 * trials)) / (1 + _Z**2 / trials)
-    reach = _Z * np.sqrt(value * (1 - value) / trials + _Z**2 / (4 * trials**2)) / (1 + _Z**2 / trials)
-    bounds = np.clip([min(low, centre - reach, value), max(high, centre + reach, value)], 0, 1)
+    least, most = wilson(value, trials)
+    bounds = np.clip([min(low, least, value), max(high, most, value)], 0, 1)
     return Score(value, float(bounds[0]), float(bounds[1]), round(photos if n is None else n))
 
 

@@ -1,5 +1,6 @@
 """What the workspace's methods give back."""
 
+import html
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,14 +10,24 @@ import numpy as np
 import polars as pl
 
 from curbside.metrics import Score, Scores
+from curbside.progress import count
 
 if TYPE_CHECKING:
     from curbside.evaluation.findings import Finding
     from curbside.training.estimate import Estimate
 
 
+class _Reported:
+    report: Path
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the report itself."""
+        page = html.escape(self.report.read_text(encoding="utf-8"))
+        return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 42em; border: 1px solid #ccc"></iframe>'
+
+
 @dataclass(frozen=True)
-class Result:
+class Result(_Reported):
     """A scored model."""
 
     model: Path
@@ -25,12 +36,29 @@ class Result:
     cross_validated: bool
     findings: Sequence["Finding"]
 
+    def __str__(self) -> str:
+        accuracy, kind = self.scores.accuracy, "Cross-validated" if self.cross_validated else "Test"
+        return "".join(f"{finding}\n" for finding in self.findings) + (
+            f"\n{kind} accuracy {accuracy.value:.2%} (95% interval {accuracy.low:.2%} to {accuracy.high:.2%}) "
+            f"on {count(accuracy.n, 'photo')}; balanced {self.scores.balanced_accuracy.value:.2%}"
+        )
+
 
 @dataclass(frozen=True)
 class Triaged:
     table: pl.DataFrame  # a row for every picture
     csv: Path  # the same rows
     gallery: Path
+
+    def counts(self) -> pl.DataFrame:
+        """The `photos` of each `verdict`."""
+        kinds = "failed: " + pl.col("error"), "not usable: " + pl.col("reason"), "usable: " + pl.col("view")
+        verdict = pl.coalesce(*kinds, pl.lit("usable"))
+        return self.table.group_by(verdict=verdict).len("photos").sort("verdict", descending=True)
+
+    def _repr_html_(self) -> str:
+        rows = "".join(f"<tr><td>{photos:,}<td>{html.escape(verdict)}" for verdict, photos in self.counts().rows())
+        return f"<table>{rows}</table><p>The gallery is {html.escape(str(self.gallery))}</p>"
 
 
 @dataclass(frozen=True)
@@ -64,13 +92,13 @@ class Applied:
 
 
 @dataclass(frozen=True)
-class Previewed:
+class Previewed(_Reported):
     report: Path
     cells: pl.DataFrame | None  # of the balancing plan: `before`, and then `kept`, `mirrored` and `warped`
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(_Reported):
     table: pl.DataFrame  # a row for each model, the best on validation first
     summary: str
     cases: Mapping[str, Scores]  # the crop study's four
@@ -78,7 +106,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Corrupted:
+class Corrupted(_Reported):
     clean: Score
     corruptions: Mapping[str, Sequence[float]]  # accuracy at each severity
     summary: str
@@ -87,7 +115,7 @@ class Corrupted:
 
 
 @dataclass(frozen=True)
-class Bias:
+class Bias(_Reported):
     table: pl.DataFrame  # as the report shows it
     summary: str
     plain: Path
@@ -96,7 +124,7 @@ class Bias:
 
 
 @dataclass(frozen=True)
-class Explained:
+class Explained(_Reported):
     """An entry for each photo."""
 
     paths: Sequence[str]

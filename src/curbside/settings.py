@@ -157,10 +157,7 @@ class Settings:
 
     def stored(self) -> dict[str, Any]:
         """As JSON with no paths, and nothing that would run code when it is read back."""
-        values = {setting.name: getattr(self, setting.name) for setting in fields(self)} | {
-            "photos": None,
-            "query": None,
-        }
+        values = vars(self) | {"photos": None, "query": None}
         if Path(self.backbone).expanduser().is_dir():
             values["backbone"] = Path(self.backbone).name
         if self.network is not None and (not isinstance(self.network, str) or ":" in self.network):

@@ -101,3 +101,16 @@ def test_skipping_fine_scans_changes_little_and_hides_no_damage():
     assert np.abs(coarse - full).mean() < 2
     with pytest.raises(PhotoError, match="truncated"):
         decode(progressive[:-5000], 140)
+
+
+def test_a_heics_preview_serves_for_a_small_size_but_hides_no_damage():
+    import pillow_heif
+
+    file = io.BytesIO()
+    pillow_heif.from_pillow(picture(0).resize((1280, 960))).save(file, thumbnails=[320])
+    data = file.getvalue()
+    small, whole = decode(data, 144), decode(data, 400)
+    assert (small.image.size, whole.image.size, small.size) == ((320, 240), (1280, 960), (1280, 960))
+    assert np.abs(np.asarray(small.resized((96, 96)), float) - whole.resized((96, 96))).mean() < 4
+    with pytest.raises(PhotoError, match="truncated"):
+        decode(data[:-20], 144)

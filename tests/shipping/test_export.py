@@ -83,8 +83,10 @@ def test_int8_is_smaller_and_reports_its_cost(trained, backbone, tmp_path):
     whole, small = (workspace.export("signs", tmp_path / f"{int8}.onnx", int8=int8) for int8 in (False, True))
     assert small.file.stat().st_size < whole.file.stat().st_size / 2 and small.accuracy > whole.accuracy - 0.07
     other = Workspace(tmp_path / "w")
-    model = other.run(tinted(tmp_path / "photos"), label="truth", backbone=backbone).model
-    assert other.export(model, tmp_path / "vit.onnx", int8=True).accuracy > 0.9
+    photos = tinted(tmp_path / "photos")
+    for side in (32, 40):  # at its own size SigLIP is int8 already, and at another it is traced
+        model = other.run(photos, label="truth", backbone=backbone, image_size=side).model
+        assert other.export(model, tmp_path / f"{side}.onnx", int8=True).accuracy > 0.9
 
 
 def test_a_mismatch_is_refused_even_away_from_the_workspace(trained, tmp_path, monkeypatch):
@@ -94,3 +96,14 @@ def test_a_mismatch_is_refused_even_away_from_the_workspace(trained, tmp_path, m
     with pytest.raises(CurbsideError, match="disagrees"):
         workspace.export(moved, tmp_path / "bad.onnx")
     assert [file.name for file in tmp_path.glob("*.*")] == ["good.onnx"]
+
+
+def test_a_phone_photo_is_read_sparsely_to_the_same_answer(trained, signs, tmp_path):
+    workspace, paths = trained[0], []
+    for at, sign in enumerate(sorted(signs.glob("*/*/2.jpg"))[::20]):
+        large = np.asarray(Image.open(sign).resize((4032, 3024))) + np.random.default_rng(0).normal(
+            0, 8, (3024, 4032, 1)
+        )
+        Image.fromarray(large.clip(0, 255).astype(np.uint8)).save(path := tmp_path / f"{at}.jpg")
+        paths.append(str(path))
+    assert np.median(gap(workspace, "signs", workspace.export("signs", tmp_path / "m.onnx").file, paths)) < 0.02

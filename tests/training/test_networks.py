@@ -85,6 +85,7 @@ def test_early_stopping_and_tensorboard(run, tmp_path):
 
 def test_fine_tuning_changes_only_the_unfrozen_part(run, backbone):
     import onnx
+    from safetensors.numpy import load_file
 
     graphs = [run(backbone=backbone, unfreeze=blocks, epochs=2, image_size=None) for blocks in (1, "all")]
     assert min(result.scores.accuracy.value for result in graphs) > 0.85
@@ -92,8 +93,7 @@ def test_fine_tuning_changes_only_the_unfrozen_part(run, backbone):
         {own.name: own.raw_data for own in onnx.load(result.model / "network.onnx").graph.initializer}
         for result in graphs
     )
-    frozen = onnx.load(run(backbone=backbone, image_size=None).model / "network.onnx").graph.initializer
-    patches = next(own.raw_data for own in frozen if own.name.endswith("patch_embedding.weight"))
+    patches = load_file(f"{backbone}/model.safetensors")["vision_model.embeddings.patch_embedding.weight"].tobytes()
     assert patches in last.values() and patches not in whole.values()
 
 

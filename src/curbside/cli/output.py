@@ -23,14 +23,7 @@ _CLASSES_LISTED = 50
 
 
 def show_result(result: Result) -> None:
-    for finding in result.findings:
-        echo(f"{finding.title}. {finding.text}")
-    accuracy, kind = result.scores.accuracy, "Cross-validated" if result.cross_validated else "Test"
-    echo(
-        f"\n{kind} accuracy {accuracy.value:.2%} (95% interval {accuracy.low:.2%} to {accuracy.high:.2%}) "
-        f"on {count(accuracy.n, 'photo')}; balanced {result.scores.balanced_accuracy.value:.2%}"
-    )
-    echo(f"Model:  {_short(result.model)}\nReport: {_short(result.report)}")
+    echo(f"{result}\nModel:  {_short(result.model)}\nReport: {_short(result.report)}")
 
 
 def show_plan(plan: Plan) -> None:
@@ -67,10 +60,7 @@ def show_triage(triaged: Triaged, csv: Path | None) -> None:
     if csv:
         with staged(csv) as draft:
             shutil.copyfile(triaged.csv, draft)
-    verdict = pl.coalesce(
-        "failed: " + pl.col("error"), "not usable: " + pl.col("reason"), "usable: " + pl.col("view"), pl.lit("usable")
-    )
-    for name, photos in triaged.table.group_by(name=verdict).len().sort("name", descending=True).iter_rows():
+    for name, photos in triaged.counts().iter_rows():
         echo(f"{photos:>9,}  {name}")
     echo(f"Table:   {_short(csv or triaged.csv)}\nGallery: {_short(triaged.gallery)}")
 
@@ -82,7 +72,7 @@ def show_report(
     for row in table:
         echo("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]))
     for finding in findings:
-        echo(f"{finding.title}. {finding.text}")
+        echo(finding)
     echo(f"{summary}\nReport: {_short(report)}".lstrip())
 
 

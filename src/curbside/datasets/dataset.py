@@ -1,6 +1,7 @@
 """A frozen choice of photos, labels and split."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,11 +10,12 @@ import numpy as np
 import polars as pl
 
 from curbside.datasets.balancing import Plan, balancing_plan
-from curbside.ingest.source import USED
+from curbside.ingest.source import USED, complete, left_out
 from curbside.progress import count
 from curbside.settings import Settings
 from curbside.storage import fingerprint, relative_to, resolved_from, staged
 
+CHANGED = "changed or gone since the split"
 _MOST_VALIDATED = 20_000
 
 
@@ -38,6 +40,13 @@ class Dataset:
         if self.plan is None:
             return self.photos("train", "validation")
         return pl.concat([self.plan.applied(self.photos("train")), self.photos("validation")], how="diagonal")
+
+    def rescanned(self, scan: Callable[[pl.DataFrame], pl.DataFrame], *splits: str) -> "Dataset":
+        """With the signatures of these splits' photos, which aren't stored. One that has changed or gone fails."""
+        now = scan(complete(self.photos(*splits).select("path"))).select("path", "signature", now="content")
+        files = self.files.join(now.unique("path"), on="path", how="left", maintain_order="left")
+        changed = pl.col("path").is_in(now["path"].implode()) & pl.col("now").ne_missing(pl.col("content"))
+        return replace(self, files=left_out(files, changed, CHANGED, "failed").drop("now"))
 
     def validation(self) -> pl.DataFrame:
         """The validation photos that a model keeps its answers for, in their order."""

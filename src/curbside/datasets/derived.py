@@ -1,6 +1,7 @@
 """Labels made of several fields: `model+year/5`, `year/1990,1998,2004`, and `brand:model` for one within another."""
 
 import re
+from itertools import pairwise
 
 import polars as pl
 
@@ -27,13 +28,11 @@ def _term(files: pl.DataFrame, term: str) -> pl.Expr:
         return values
     if not re.fullmatch(r"\s*0*[1-9]\d{0,8}\s*(,\s*\d{1,9}\s*)*", ranges):
         raise SettingsError(f"--label: after {name}/ give a step, as in 5, or where ranges start, as in 1990,1998.")
-    number, edges = (
-        values.cast(pl.Float64, strict=False).floor().cast(pl.Int64, strict=False),
-        sorted(map(int, ranges.split(","))),
-    )
+    number = values.cast(pl.Float64, strict=False).floor().cast(pl.Int64, strict=False)
+    edges = sorted(map(int, ranges.split(",")))
     if len(edges) == 1 and edges[0] < 1000:
         start = number // edges[0] * edges[0]
         return pl.format("{}-{}", start, start + edges[0] - 1)
-    names = [f"{start}-{end - 1}" for start, end in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
+    names = [f"{start}-{end - 1}" for start, end in pairwise(edges)]
     passed = pl.sum_horizontal((number >= edge for edge in edges), ignore_nulls=False)
     return passed.replace_strict(dict(enumerate([f"before {edges[0]}", *names, f"from {edges[-1]}"])), default=None)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from curbside.metrics import wilson
 from curbside.models.model import Model
 
 _BINS = 10
@@ -26,14 +27,8 @@ def threshold_of(model: Model, precision: float) -> float | None:
     """The lowest confidence above which the validation photos show that precision with some margin, if there is one."""
     if model.held_out is None:
         return None
-    confidence, right = (
-        model.held_out.probabilities.max(1),
-        model.held_out.probabilities.argmax(1) == model.held_out_targets,
-    )
-    order = np.argsort(-confidence, kind="stable")
-    answered = np.arange(1, len(order) + 1)
-    share = np.cumsum(right[order]) / answered
-    margin = _Z * np.sqrt(share * (1 - share) / answered + _Z**2 / (4 * answered**2))
-    least = (share + _Z**2 / (2 * answered) - margin) / (1 + _Z**2 / answered)  # Wilson's bound
-    passing = np.flatnonzero(least >= precision)
+    confidence = model.held_out.probabilities.max(1)
+    right = model.held_out.probabilities.argmax(1) == model.held_out_targets
+    order, answered = np.argsort(-confidence, kind="stable"), np.arange(1, len(right) + 1)
+    passing = np.flatnonzero(wilson(np.cumsum(right[order]) / answered, answered, _Z)[0] >= precision)
     return float(confidence[order[passing[-1]]]) if len(passing) else None

@@ -25,6 +25,9 @@ class Finding:
     text: str
     serious: bool = True
 
+    def __str__(self) -> str:
+        return f"{self.title}. {self.text}"
+
 
 def conflicting_copies(dataset: Dataset, settings: Settings) -> pl.DataFrame:
     """Photos whose copies have another label, unless the mirror map explains it."""

@@ -1,5 +1,6 @@
 """Everything that a report tells, gathered in one place."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -65,7 +66,7 @@ class Outcome:
         found = []
         for precision in _PRECISIONS:
             threshold = threshold_of(self.model, precision)
-            kept = confidence >= (2 if threshold is None else threshold)
+            kept = confidence >= (math.inf if threshold is None else threshold)
             found.append(
                 Threshold(precision, threshold, float(kept.mean()), float(right[kept].sum() / max(kept.sum(), 1)))
             )
@@ -87,16 +88,11 @@ class Outcome:
 
 def train_and_score(work: Work, locator: Locator | None) -> Outcome:
     folds = cross_validate(work, locator) if work.settings.folds else None
-    model, trained = train_model(work, locator)
-    dataset = work.dataset.planned(work.settings)
-    test = (
-        folds
-        if folds and dataset.photos("test").is_empty()
-        else evaluate_test(model, dataset, work.cache, work.progress)
-    )
-    return Outcome(
-        model, dataset, work.settings, test, folds, trained, member_curve(model, test, work.cache, work.progress)
-    )
+    model, trained = train_model(work := work.planned(), locator)
+    folds_alone = folds if work.dataset.photos("test").is_empty() else None
+    test = folds_alone or evaluate_test(model, work.dataset, work.cache, work.progress)
+    by_members = member_curve(model, test, work.cache, work.progress)
+    return Outcome(model, work.dataset, work.settings, test, folds, trained, by_members)
 
 
 def member_curve(model: Model, test: Evaluation, cache: Path, progress: Progress) -> list[Score]:

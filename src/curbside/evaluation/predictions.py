@@ -117,13 +117,10 @@ def answer_shard(
 ) -> tuple[pl.DataFrame, np.ndarray]:
     """The photos with their `error`, `unfamiliar` and what the locator finds, and their probabilities."""
     answer, errors, located = answer_pictures(model, pixels or photos["path"].to_list(), photos["cropped"])
-    marks = (
-        photos["error"].fill_null(pl.Series(errors, dtype=pl.String)),
-        pl.Series("unfamiliar", model.unlike_training(answer)),
-    )
-    return pl.DataFrame(
-        [*photos.drop("error"), *marks, *([] if located is None else located.drop("cropped"))]
-    ), answer.probabilities
+    error = photos["error"].fill_null(pl.Series(errors, dtype=pl.String))
+    unfamiliar = pl.Series("unfamiliar", model.unlike_training(answer))
+    found = [] if located is None else located.drop("cropped").get_columns()
+    return pl.DataFrame([*photos.drop("error"), error, unfamiliar, *found]), answer.probabilities
 
 
 def _pooled(shards: list[tuple[pl.DataFrame, np.ndarray]]) -> tuple[pl.DataFrame, np.ndarray]:

@@ -69,7 +69,7 @@ def cross_validate(work: Work, locator: Locator | None) -> Evaluation:
         photos = left_out(photos, removed & (pl.col("split") != "test"), REMOVED)
         learned = set(photos.filter(USED, split="train")["label"])
         part = replace(dataset, files=photos, classes=[name for name in dataset.classes if name in learned])
-        model, _ = train_model(replace(work, dataset=part), locator)
+        model, _ = train_model(replace(work, dataset=part).planned(), locator)
         held, answer = answered(model, part.photos("test"), cache, progress)
         scored.append(held)
         # A class that only this fold has gets no probability, and so counts as wrong, as it would in use.
@@ -82,22 +82,12 @@ def own_test_photos(folder: Path, dataset: Dataset, scan: Callable[[pl.DataFrame
     """The model's dataset, less the test photos that have changed or gone since."""
     if dataset.photos("test").is_empty():
         raise DatasetError(f"{folder} was cross-validated, and has no test split. Give labelled photos to score it on.")
-    now = (
-        scan(complete(dataset.photos("test").select("path"))).select("path", "signature", now="content").unique("path")
-    )
-    files = dataset.files.join(now, on="path", how="left", maintain_order="left")
-    files = left_out(
-        files,
-        (pl.col("split") == "test") & pl.col("now").ne_missing(pl.col("content")),
-        "changed or gone since the split",
-        "failed",
-    )
-    if files.filter(USED, split="test").is_empty():
+    if (now := dataset.rescanned(scan, "test")).photos("test").is_empty():
         raise DatasetError(
-            f"The test photos of {folder} have moved or changed, such as {now['path'][0]}. "
+            f"The test photos of {folder} have moved or changed, such as {dataset.photos('test')['path'][0]}. "
             "Give their new place as the source."
         )
-    return replace(dataset, files=files.drop("now"))
+    return now
 
 
 def unseen_photos(model: Model, scanned: pl.DataFrame, notes: list[str], settings: Settings) -> Dataset:

@@ -107,8 +107,7 @@ def shortcut_findings(dataset: Dataset, names: list[str]) -> Iterator[Finding]:
             yield Finding(
                 f"{title} predicts {names[target]}",
                 f"{inside:.0%} of {which} are {names[target]}, against {outside:.0%} of the rest. "
-                "A model can learn that instead "
-                "of the subject, and its score wouldn't show it. "
+                "A model can learn that instead of the subject, and its score wouldn't show it. "
                 "Add such photos of the other classes, or leave these out.",
             )
     yield from _background(photos, targets)
@@ -141,13 +140,8 @@ def _giveaway(
         together = np.bincount(codes * classes + own, minlength=len(kinds) * classes).reshape(-1, classes)
         inside, outside = together / sizes, (together.sum(0) - together) / (len(own) - sizes)
         share, weight = together.sum(0) / len(own), sizes / len(own)
-        return (
-            (inside - outside)
-            * np.sqrt(weight * (1 - weight) / (share * (1 - share) + 1e-9))
-            * (kinds != "middle")[:, None],
-            inside,
-            outside,
-        )
+        correlation = (inside - outside) * np.sqrt(weight * (1 - weight) / (share * (1 - share) + 1e-9))
+        return correlation * (kinds != "middle")[:, None], inside, outside
 
     correlation, inside, outside = ties(targets)
     value, target = np.unravel_index(correlation.argmax(), correlation.shape)
@@ -185,10 +179,8 @@ def _background(photos: pl.DataFrame, targets: np.ndarray) -> Iterator[Finding]:
     features, groups = np.hstack(parts), photos["unit"].rank("dense").to_numpy()
     if features.shape[1] < SIDE or groups.max() < 8:
         return
-    recipe, guesses = (
-        HeadRecipe(np.zeros((features.shape[1], targets.max() + 1), np.float32), 1, 0),
-        np.empty_like(targets),
-    )
+    recipe = HeadRecipe(np.zeros((features.shape[1], targets.max() + 1), np.float32), 1, 0)
+    guesses = np.empty_like(targets)
     for held in (groups % 4 == fold for fold in range(4)):
         guesses[held] = fit_head(features[~held], targets[~held], recipe)(features[held]).argmax(1)
     accuracy, guessing = share_of(guesses == targets, groups), np.bincount(targets).max() / len(targets)
@@ -196,8 +188,7 @@ def _background(photos: pl.DataFrame, targets: np.ndarray) -> Iterator[Finding]:
         yield Finding(
             "The background predicts the label",
             f"From what lies outside the boxes alone, a simple model is right on {accuracy.value:.0%} of photos; "
-            "guessing gives "
-            f"{guessing:.0%}. A showroom or a watermark may go with a class. "
+            f"guessing gives {guessing:.0%}. A showroom or a watermark may go with a class. "
             "Crop with --triage or --crop box, and add other places.",
         )
     else:

@@ -68,9 +68,8 @@ class Augmenter:
     def _covered(self, inputs: Tensor) -> Tensor:
         """Stickers and branches."""
         size = len(inputs)
-        inside = (self._preprocessor.steps - 0.9 * self._uniform(size, 2, 1)).abs() < 0.2 + 0.15 * self._uniform(
-            size, 2, 1
-        )
+        distance = (self._preprocessor.steps - 0.9 * self._uniform(size, 2, 1)).abs()
+        inside = distance < 0.2 + 0.15 * self._uniform(size, 2, 1)
         patch = inside[:, :1, :, None] & inside[:, 1:, None, :] & (self._uniform(size, 1, 1, 1) > 0.4)
         paint = torch.randn(size, 1, 1, 1, device=self._device) + 0.3 * torch.randn(size, 3, 1, 1, device=self._device)
         return torch.where(patch, paint, inputs)

@@ -20,7 +20,7 @@ BOX_MARGIN, SMALLEST_BOX = 0.1, 0.05
 
 # On tiny pictures, two threads spend longer handing over the interpreter's lock than decoding. Taking turns
 # shard by shard leaves the other threads to run the network meanwhile.
-_TINY_PICTURES_TURN = threading.Lock()
+_TINY_PICTURES_TURN, _TINY_BYTES = threading.Lock(), 2**14
 
 
 def frame(picture: Picture, side: int, box: Box = WHOLE, detail: float = DETAIL) -> np.ndarray:
@@ -75,13 +75,6 @@ def frame_shard(
 
 
 def _is_tiny(picture: Picture) -> bool:
-    try:
-        return (
-            os.path.getsize(picture)
-            if isinstance(picture, str)
-            else len(picture)
-            if isinstance(picture, bytes)
-            else picture.nbytes
-        ) < 2**14
-    except (OSError, ValueError):
-        return False
+    if isinstance(picture, str):
+        return os.path.isfile(picture) and os.path.getsize(picture) < _TINY_BYTES
+    return (len(picture) if isinstance(picture, bytes) else picture.nbytes) < _TINY_BYTES

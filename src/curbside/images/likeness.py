@@ -74,9 +74,8 @@ def frame_pairs(signatures: np.ndarray, labels: np.ndarray) -> np.ndarray:
     for gap, (first, second) in zip(distances[order].tolist(), pairs[order].tolist(), strict=True):
         if gap > 0.75:
             break
-        if (gap < 0.35 or scenes.subset_size(first) + scenes.subset_size(second) <= room[first]) and scenes.merge(
-            first, second
-        ):
+        fits = gap < 0.35 or scenes.subset_size(first) + scenes.subset_size(second) <= room[first]
+        if fits and scenes.merge(first, second):
             links.append((first, second))
     return np.array(links)
 
@@ -91,7 +90,7 @@ def _scene(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def marks(signatures: np.ndarray) -> Marks:
     """Enough to recognise a copy of each photo, but not to see it: what a model keeps of its training set."""
-    outlines, signs = ([np.empty((0, len(_LOW_FREQUENCIES)), np.float16)], [np.empty((0, SIDE**2 // 8), np.uint8)])
+    outlines, signs = [np.empty((0, len(_LOW_FREQUENCIES)), np.float16)], [np.empty((0, SIDE**2 // 8), np.uint8)]
     for some in sliced(signatures, _CHUNK):
         spectrum = (_COSINES @ brightness(some) @ _COSINES.T).reshape(len(some), -1)
         signs.append(np.packbits(spectrum > 0, axis=1))

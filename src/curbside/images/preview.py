@@ -16,5 +16,5 @@ def preview(path: str, longest_side: int) -> bytes:
 def as_jpeg(image: Image.Image) -> bytes:
     image.info.clear()  # no comment or position from the original goes into a file that gets passed around
     jpeg = io.BytesIO()
-    image.save(jpeg, "JPEG", quality=88)
+    image.save(jpeg, "JPEG", quality=90)
     return jpeg.getvalue()

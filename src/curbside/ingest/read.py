@@ -93,9 +93,8 @@ def _read_path(path: Path, settings: Settings, store: Path) -> tuple[pl.DataFram
     if name.endswith(ARCHIVE_SUFFIXES):
         return _read_folder(unpack(path, store / "archives"), settings)
     if name == PACK_TABLE:
-        return photos_of(read_table(path), str(path), path.parent, Settings(path_column="path"))[0].with_columns(
-            cropped=True
-        ), []
+        photos, _ = photos_of(read_table(path), str(path), path.parent, Settings(path_column="path"))
+        return photos.with_columns(cropped=True), []
     if name.endswith(TABLE_SUFFIXES):
         return photos_of(read_table(path), str(path), photo_folder(settings, path.parent), settings)
     return complete(pl.DataFrame({"path": [str(path)]})), []

@@ -133,15 +133,10 @@ def ensemble(
     refitted = any(own.about["refitted"] for own in models)
     if tta and model.held_out and not refitted:
         model = validated(model, answered(model, dataset.validation(), store.cache, store.progress)[1])
-    description = (
-        f"The {combine} of "
-        f"{', '.join(folder.name for folder in folders)}{', each photo in several framings' if tta else ''}."
-    )
+    names = ", ".join(folder.name for folder in folders)
+    description = f"The {combine} of {names}{', each photo in several framings' if tta else ''}."
     seconds = sum(own.about["seconds"] for own in models)
-    model = replace(
-        model,
-        about={**model.about, "description": description, "seconds": seconds, "parameters": None, "refitted": refitted},
-    )
+    model = replace(model, about={**model.about, "description": description, "seconds": seconds, "refitted": refitted})
     test = evaluate_test(model, dataset, store.cache, store.progress)
     outcome = Outcome(
         model, dataset, frozen.settings, test, by_members=member_curve(model, test, store.cache, store.progress)

@@ -163,6 +163,5 @@ def _slice_alone(dataset: Dataset, condition: str, settings: Settings) -> tuple[
             "With few groups, try --group none."
         )
     field = field_column(dataset.files, parts_of(condition)[0], "--on")
-    return inside, others.with_columns(slice=f"{field.removeprefix(FIELD)}=" + pl.col(field).fill_null("(none)")).sort(
-        "slice"
-    )
+    named = f"{field.removeprefix(FIELD)}=" + pl.col(field).fill_null("(none)")
+    return inside, others.with_columns(slice=named).sort("slice")

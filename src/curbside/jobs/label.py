@@ -58,8 +58,8 @@ def import_labels(store: Store, name: str, source: SourceLike, settings: Setting
     """Labels go by content, so they reach the same pictures under other paths. New pictures are added."""
     found = store.read(source, settings)
     scanned, desk = store.scan(found.files), open_desk(store, settings)
-    _, labels = labels_in(scanned, desk.task(name), settings.label, found.location)
-    desk.edit(name, lambda task: labels_in(scanned, task, settings.label, found.location)[0])
+    covering, labels = labels_in(scanned, desk.task(name), settings.label, found.location)
+    desk.edit(name, lambda task: task.covering(covering.classes))
     new = found.files.filter(desk.bench.pool.rows_of(scanned["content"].fill_null("")) < 0)
     for (kind,), rows in labels.partition_by("source", as_dict=True).items():
         store.catalog.record_labels(str(kind), rows.drop("source"))

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from curbside.datasets.build import Draft, draft_dataset, freeze, scheme_of, with_pictures_compared
-from curbside.datasets.dataset import Dataset
+from curbside.datasets.dataset import CHANGED, Dataset
 from curbside.datasets.labels import label_field
 from curbside.datasets.split import DEALT
 from curbside.errors import DatasetError, SettingsError
@@ -18,7 +18,7 @@ from curbside.evaluation.outcome import Outcome, train_and_score
 from curbside.evaluation.scoring import evaluate_test, own_test_photos, unseen_photos
 from curbside.evaluation.teaching import with_pseudo_labels
 from curbside.ingest.read import SourceLike, read_source
-from curbside.ingest.source import USED, Source, complete
+from curbside.ingest.source import USED, Source
 from curbside.jobs.store import Store
 from curbside.labelling.ledger import with_task
 from curbside.labelling.tasks import stored_tasks
@@ -42,10 +42,8 @@ def plan(store: Store, source: SourceLike, test: "SourceLike | None", settings: 
     from curbside.training.estimate import estimate
 
     with tempfile.TemporaryDirectory() as scratch:
-        own, held = (
-            read_source(source, settings, Path(scratch)),
-            None if test is None else read_source(test, settings, Path(scratch)),
-        )
+        own = read_source(source, settings, Path(scratch))
+        held = None if test is None else read_source(test, settings, Path(scratch))
         draft = _announced(store, draft_dataset(own, held, settings))
         sizes = draft.class_sizes()
         costs = estimate(draft.files.filter(USED), list(sizes), settings)
@@ -75,7 +73,7 @@ def train(
     work = Work(frozen.dataset, settings, store.cache, store.progress)
     if unlabelled:
         files = store.scan(unlabelled.files)
-        work = with_pseudo_labels(work, train_model(work, frozen.locator)[0], files, settings.pseudo_above)
+        work = with_pseudo_labels(work, train_model(work.planned(), frozen.locator)[0], files, settings.pseudo_above)
     return publish(store, train_and_score(work, frozen.locator), name, overwrite)
 
 
@@ -113,18 +111,13 @@ def reopened(store: Store, folder: Path, options: Mapping[str, Any]) -> Frozen:
     dataset = dataset_of(store, folder, model)
     if fixed := [name for name in options if match_field(name, OF_THE_DATASET)]:
         raise SettingsError(f"{fixed[0]} would change the dataset, which is that of {folder.name}. Use `run` for that.")
-    now = (
-        store.scan(complete(dataset.photos().select("path"))).select("path", "signature", now="content").unique("path")
-    )
-    files = dataset.files.join(now, on="path", how="left", maintain_order="left")
-    if len(changed := files.filter(USED, pl.col("now").ne_missing(pl.col("content")))):
+    dataset = dataset.rescanned(store.scan)
+    if len(changed := dataset.files.filter(reason=CHANGED)):
         raise DatasetError(
             f"{changed['path'][0]} has moved or changed since {folder.name} was trained. Use `run` again."
         )
     locator = replace(model.locator, crops=True) if model.locator and model.triages else None
-    return Frozen(
-        replace(dataset, files=files.drop("now")), locator, Settings().changed(model.about["settings"]).changed(options)
-    )
+    return Frozen(dataset, locator, Settings().changed(model.about["settings"]).changed(options))
 
 
 def publish(
@@ -133,13 +126,8 @@ def publish(
     """Store a model, its dataset and its report: as `name`, or else as `stem` or the label, numbered if need be."""
     label = outcome.dataset.label
     if rank():  # under `torchrun`, the first process stores for all
-        return Result(
-            store.root / "models" / (name or ""),
-            store.root / "reports",
-            outcome.test.scores,
-            outcome.cross_validated,
-            [],
-        )
+        folders = store.root / "models" / (name or ""), store.root / "reports"
+        return Result(*folders, outcome.test.scores, outcome.cross_validated, [])
     with store.catalog.writing:
         store.check_name(name, overwrite)
         name = name or store.free_name(

@@ -13,9 +13,7 @@ def choose_device(name: str) -> torch.device:
     found = torch.accelerator.current_accelerator(check_available=True)
     if name == "auto":
         if found and found.type == "cuda":
-            return torch.device(
-                "cuda", int(os.environ.get("LOCAL_RANK", 0))
-            )  # `torchrun` numbers a machine's processes
+            return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))  # as `torchrun` sets it
         return found or torch.device("cpu")
     if name != "cpu" and (found is None or name.partition(":")[0] != found.type):
         raise SettingsError(f"--device {name} isn't available. Use auto, cpu{f' or {found.type}' if found else ''}.")

@@ -34,7 +34,7 @@ def save_model(model: Model, folder: Path) -> None:
     def stored(network: Network, name: str) -> str:
         if network.id not in networks:
             try:
-                os.link(network.file, folder / f"{name}.onnx")  # models on one backbone share its 370 MB
+                os.link(network.file, folder / f"{name}.onnx")  # models on one backbone share its bytes
             except OSError:
                 shutil.copyfile(network.file, folder / f"{name}.onnx")
             networks[network.id] = {

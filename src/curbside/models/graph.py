@@ -34,13 +34,10 @@ def write_graph(module: torch.nn.Module, side: int, batch: int, file: Path) -> i
         except torch.onnx.OnnxExporterError as error:
             raise ModelError(f"The network can't be stored as ONNX: {str(error).splitlines()[0]}") from error
     try:
-        return (
-            batch
-            if batch > 1 and Network(file, "", side, batch).graph().output().get_partial_shape()[0] == batch
-            else 1
-        )
+        takes_batches = batch > 1 and Network(file, "", side, batch).graph().output().get_partial_shape()[0] == batch
     except RuntimeError:  # as when a user's network calls `len` on its input
-        return 1
+        takes_batches = False
+    return batch if takes_batches else 1
 
 
 def runner_on(device: torch.device, module: torch.nn.Module) -> Runner:

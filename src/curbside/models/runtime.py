@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from curbside.errors import ModelError
-from curbside.images.decode import Box
+from curbside.images.decode import Box, Decoded
 from curbside.images.framing import DETAIL, Picture, frame_shard
 from curbside.shards import cores, sliced, spread
 
@@ -50,6 +50,14 @@ class Network:
     def run_shard(self, pictures: Sequence[tuple[Picture, Box]]) -> tuple[np.ndarray, list[str | None]]:
         frames, errors = frame_shard(pictures, self.side, self.detail)
         return self.run(frames), errors
+
+    @property
+    def least_decoded(self) -> int:
+        """The side that a whole photo is decoded at, or above."""
+        return round(self.detail * self.side)
+
+    def run_decoded(self, photo: Decoded) -> np.ndarray:
+        return self.run(np.asarray(photo.resized((self.side, self.side)))[None])
 
     def run(self, frames: np.ndarray) -> np.ndarray:
         """Every batch is padded to one size, so that a photo's answer never depends on its company."""

@@ -33,6 +33,7 @@ def render(outcome: Outcome, name: str) -> str:
     photos = dataset.photos()
     sides = photos.group_by("split").agg(photos=pl.len(), groups=pl.col("unit").n_unique())
     conflicts = _with_short_paths(conflicting_copies(dataset, outcome.settings)).head(_FILES_LISTED)
+    mistakes = [cell for cell in test.scores.confusion if cell[0] != cell[1]]
     return template("report.html").render(
         title=name,
         outcome=outcome,
@@ -45,12 +46,8 @@ def render(outcome: Outcome, name: str) -> str:
         removed=removed_by_triage(dataset),
         fates=_fates(dataset.files),
         conflicts=[part.select("path", "label").rows() for part in conflicts.partition_by("picture")],
-        curves=[learning_curve(trained.curve, measure, trained.step_name) for measure in ("accuracy", "loss")]
-        if trained
-        else [],
-        confusions=sorted((cell for cell in test.scores.confusion if cell[0] != cell[1]), key=lambda cell: -cell[2])[
-            :10
-        ],
+        curves=[learning_curve(trained.curve, own, trained.step_name) for own in ("accuracy", "loss") if trained],
+        confusions=sorted(mistakes, key=lambda cell: -cell[2])[:10],
         folds=_fold_scores(outcome),
         of_training=[
             *([balancing_section(dataset.plan), plan_section(dataset)] if dataset.plan else []),

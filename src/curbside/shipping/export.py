@@ -91,9 +91,8 @@ def _located(g: Builder, outputs: str, locator: Locator) -> tuple[str, str]:
     usable, narrowest = g.GreaterOrEqual(g.Gather(g.Softmax(parts["usable"]), [0]), 0.5), g.ReduceMin(size)
     widened = g.Clip(g.Add(box, g.Mul(g.Concat(g.Neg(size), size, axis=0), CROP_MARGIN)), 0.0, 1.0)
     seen = g.Or(usable, g.And(g.Greater(parts["seen"], 0.0), g.Greater(narrowest, SMALLEST_SEEN)))
-    return g.Where(g.And(usable, g.Greater(narrowest, 0.0)), widened, WHOLE), g.Where(
-        seen, g.ArgMax(parts["view"]), [-1]
-    )
+    crop = g.Where(g.And(usable, g.Greater(narrowest, 0.0)), widened, WHOLE)
+    return crop, g.Where(seen, g.ArgMax(parts["view"]), [-1])
 
 
 def _frame(g: Builder, photo: str, box: str, side: int) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -31,6 +32,9 @@ def exported_answers(file: Path, paths: Sequence[str]) -> np.ndarray:
 def quantise(source: Path, target: Path, frames: np.ndarray) -> None:
     """A CNN gets fixed ranges from the frames. A transformer's vary too much for that, and are found for each photo."""
     nodes = onnx.load(source).graph.node
+    if any(node.op_type == "DequantizeLinear" for node in nodes):  # as SigLIP is from the start
+        shutil.copyfile(source, target)
+        return
     logging.disable(logging.WARNING)  # it advises on the root logger
     try:
         if sum(node.op_type == "Conv" for node in nodes) > 1:

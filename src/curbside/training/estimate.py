@@ -11,7 +11,6 @@ import torch
 from curbside.features.cache import Rows
 from curbside.images.decode import WHOLE
 from curbside.images.signature import inspect_shard
-from curbside.models.device import fastest_precision
 from curbside.settings import Settings
 from curbside.shards import cores
 from curbside.storage import CATALOG_BYTES_PER_PHOTO
@@ -22,7 +21,7 @@ from curbside.training.recipe import Recipe, choose_method, members_of, recipe_f
 
 _UNSEEN_SIDE = 1000  # of photos that are still to be downloaded
 # Of the default backbone, a ViT-B/16 at 224 pixels.
-_BACKBONE_BYTES, _BACKBONE_FEATURES, _BACKBONE_TOKENS, _BACKBONE_WEIGHTS = 372e6, 768, 196, 86e6
+_BACKBONE_BYTES, _BACKBONE_FEATURES, _BACKBONE_TOKENS, _BACKBONE_WEIGHTS = 113e6, 768, 196, 86e6
 
 
 @dataclass(frozen=True)
@@ -49,15 +48,10 @@ def estimate(photos: pl.DataFrame, classes: list[str], settings: Settings) -> Es
     )
     method = choose_method(sized, learned, settings)
     if method == "backbone":
-        precision = fastest_precision(torch.device("cpu"))
-        tokens, layer = (
-            torch.ones(_BACKBONE_TOKENS, _BACKBONE_FEATURES, dtype=precision),
-            torch.ones(4 * _BACKBONE_FEATURES, _BACKBONE_FEATURES, dtype=precision),
-        )
-        seconds += 20 + len(photos) * _time(lambda: tokens @ layer.T) * _BACKBONE_WEIGHTS / layer.numel()
-        return Estimate(
-            method, seconds, _BACKBONE_BYTES + len(photos) * (CATALOG_BYTES_PER_PHOTO + 4 * _BACKBONE_FEATURES)
-        )
+        rows, layer = (torch.ones(size, _BACKBONE_FEATURES, dtype=torch.int8) for size in (_BACKBONE_TOKENS, 2**12))
+        each = _time(lambda: torch._int_mm(rows, layer.T)) * _BACKBONE_WEIGHTS / layer.numel()
+        disk = _BACKBONE_BYTES + len(photos) * (CATALOG_BYTES_PER_PHOTO + 4 * _BACKBONE_FEATURES)
+        return Estimate(method, seconds + 8 + len(photos) * each, disk)
     rounds = 1 + (settings.folds if isinstance(settings.folds, int) else 3 if settings.folds else 0)
     for member in members_of(settings, method):
         recipe = recipe_for(round(learned * (1 - settings.shares[2] / sum(settings.shares))) or 1, member)
@@ -70,10 +64,8 @@ def _step_seconds(recipe: Recipe, classes: list[str], settings: Settings) -> flo
     noise = np.random.default_rng(0).integers(256, size=(size, recipe.frame, recipe.frame, 3), dtype=np.uint8)
     frames, boxes = Rows([noise], np.zeros(size, int), np.arange(size)), np.tile(np.array(WHOLE, np.float32), (size, 1))
     goal = Classify(np.zeros(size, np.int64), size, settings.mirrored_classes(classes), 0, recipe.smoothing)
-    network, preprocessor = (
-        scratch_network(len(classes), recipe, settings),
-        scratch_preprocessor(recipe, settings, noise),
-    )
+    network = scratch_network(len(classes), recipe, settings)
+    preprocessor = scratch_preprocessor(recipe, settings, noise)
     trial = Trainer(network, preprocessor, frames, boxes, goal, recipe, settings)
     return _time(lambda: trial.step(torch.arange(size), 1).sum().item())
 

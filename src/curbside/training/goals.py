@@ -43,10 +43,8 @@ class Classify:
         self.mirrorable = self._mirrored[self._targets] >= 0
 
     def judge(self, outputs: Tensor, chosen: Tensor, warps: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        own, partners = (
-            self._targets[chosen].to(outputs.device, non_blocking=True),
-            self._mirrored.to(outputs.device, non_blocking=True),
-        )
+        own = self._targets[chosen].to(outputs.device, non_blocking=True)
+        partners = self._mirrored.to(outputs.device, non_blocking=True)
         flipped = warps[:, 0, 0] * warps[:, 1, 1] < warps[:, 0, 1] * warps[:, 1, 0]
         wanted = targets = torch.where(flipped, partners[own], own)
         if self._soft is not None:
@@ -72,9 +70,8 @@ class Locate:
         self.weights, self.mirrorable = torch.ones(size), torch.ones(size, dtype=torch.bool)
 
     def judge(self, outputs: Tensor, chosen: Tensor, warps: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        corners = (self._corners[chosen].to(outputs.device, non_blocking=True) - warps[:, None, :, 2]) / warps.diagonal(
-            0, 1, 2
-        )[:, None]
+        corners = self._corners[chosen].to(outputs.device, non_blocking=True)
+        corners = (corners - warps[:, None, :, 2]) / warps.diagonal(0, 1, 2)[:, None]
         gaps = (outputs - (torch.cat([corners.amin(1), corners.amax(1)], 1) + 1).clamp(0, 2) / 2).abs()
         worst = gaps.detach().amax(1)
         return gaps.mean(), gaps.detach().mean(1), (4 * worst).clamp(max=1), worst < _NEAR_ENOUGH

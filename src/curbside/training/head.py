@@ -47,10 +47,8 @@ def fit_head(
         loss, gradient = recipe.penalty / 2 * np.square(flat).sum(), recipe.penalty * flat
         for start in range(0, len(targets), _ROWS_AT_ONCE):
             (inputs, opening), own = part(start), slice(start, start + _ROWS_AT_ONCE)
-            errors, right = (
-                softmax(opening + inputs @ flat.reshape(shape).astype(np.float32)),
-                (np.arange(len(inputs)), targets[own]),
-            )
+            errors = softmax(opening + inputs @ flat.reshape(shape).astype(np.float32))
+            right = np.arange(len(inputs)), targets[own]
             loss -= (weights[own] * np.log(errors[right] + 1e-30)).sum(dtype=float)
             errors[right] -= 1
             gradient += (inputs.T @ (weights[own, None] * errors)).ravel()
@@ -65,8 +63,7 @@ def fit_head(
     if callback:
         callback(np.zeros(shape))
     options = {"maxiter": 200, "ftol": 1e-4, "maxcor": 6}
+    start = np.zeros(shape).ravel()
     return head_of(
-        minimize(
-            loss_and_gradient, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B", callback=callback, options=options
-        ).x
+        minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", callback=callback, options=options).x
     )

@@ -70,20 +70,15 @@ class Trainer:
         epochs = self.recipe.epochs
         if self._restore(checkpoint):
             progress.note(f"Resuming after epoch {self.curve[-1].step}.")
-        ends = (
-            np.linspace(0, epochs, min(epochs, epochs if self.patience else _MOST_ROUNDS) + 1)
-            .round()
-            .astype(int)
-            .tolist()
-        )
+        rounds = epochs if self.patience else min(epochs, _MOST_ROUNDS)
+        ends = np.linspace(0, epochs, rounds + 1).round().astype(int).tolist()
         for first, last in list(pairwise(ends))[len(self.curve) :]:
             if self.best and self.patience and first - self._best_epoch() >= self.patience:
                 progress.note(f"Stopping early: epoch {self._best_epoch()} did best on validation, and is kept.")
                 break
             started = time.monotonic()
-            with seeded(
-                int(np.random.SeedSequence([self.seed, last, self.team.rank]).generate_state(1)[0]), self.device
-            ):
+            seed = int(np.random.SeedSequence([self.seed, last, self.team.rank]).generate_state(1)[0])
+            with seeded(seed, self.device):
                 accuracy, loss = self._train(range(first * self.steps // epochs, last * self.steps // epochs), progress)
             self.team.follow(self.network.buffers())
             if not math.isfinite(loss):
@@ -145,11 +140,8 @@ class Trainer:
         totals = torch.zeros(2, device=self.device)
         for start in steps[::_STEPS_PER_DRAW]:
             ladder = (self.goal.weights * (self.recent_error.cpu() + self.recipe.easy_weight)).double().cumsum(0)
-            draws = torch.searchsorted(
-                ladder,
-                torch.rand(_STEPS_PER_DRAW, max(2, self.recipe.batch // self.team.size), dtype=torch.double)
-                * ladder[-1],
-            )
+            chances = torch.rand(_STEPS_PER_DRAW, max(2, self.recipe.batch // self.team.size), dtype=torch.double)
+            draws = torch.searchsorted(ladder, chances * ladder[-1])
             for step, chosen in zip(range(start, steps.stop), draws, strict=False):
                 totals += self.step(chosen, min(1, (step + 1) / _WARM_UP_STEPS) * (1 - step / self.steps))
             progress.advance("Training", min(start + _STEPS_PER_DRAW, steps.stop), self.steps)

@@ -91,10 +91,8 @@ def train_localiser(work: Work) -> Locator:
         shift=0.1,
     )
     recipe = replace(recipe_for(size, settings), rate=0.03)
-    boxes, frames = (
-        photos.select(BOX).to_numpy().astype(np.float32),
-        frames_of(photos, recipe.frame, work.cache, work.progress),
-    )
+    boxes = photos.select(BOX).to_numpy().astype(np.float32)
+    frames = frames_of(photos, recipe.frame, work.cache, work.progress)
     work.progress.note(f"Learning where the subject is, from {count(size, 'box')}.")
     network, whole = scratch_network(4, recipe, settings), np.tile(np.array(WHOLE, np.float32), (len(boxes), 1))
     nn.init.constant_(list(network.parameters())[-1], 0.5)
@@ -182,14 +180,8 @@ def _fitted(trainer: Trainer, work: Work, *lessons: object) -> tuple[Network, np
         own = settings.grayscale, settings.equalise, settings.input_range, repr(trainer.network)
         return fingerprint(*own, *(value.cpu().numpy().tobytes() for value in whole.state_dict().values()))
 
-    choices = (
-        settings.seed,
-        settings.balance,
-        settings.spans(),
-        settings.mirror_chance(),
-        settings.robust,
-        settings.patience,
-    )
+    augmentation = settings.spans(), settings.mirror_chance(), settings.robust
+    choices = settings.seed, settings.balance, *augmentation, settings.patience
     learning = [parameter.requires_grad for parameter in whole.parameters()]
     run = fingerprint(
         *lessons, identity(), recipe, choices, learning, trainer.precision, trainer.team.size, torch.__version__
@@ -201,13 +193,8 @@ def _fitted(trainer: Trainer, work: Work, *lessons: object) -> tuple[Network, np
     )
     trainer.fit(work.cache / "training" / f"{run}.safetensors", work.progress, board)
     held_out, id = trainer.validation_outputs(), identity()
-    file, batch = (
-        work.cache / "training" / f"{id}.onnx",
-        max(1, min(32, _PIXELS_IN_A_PREDICTION_BATCH // recipe.frame**2)),
-    )
-    batch = write_graph(
-        FromFrames(trainer.network.cpu(), trainer.preprocessor.cpu(), recipe.frame), recipe.frame, batch, file
-    )
+    file, batch = work.cache / "training" / f"{id}.onnx", _PIXELS_IN_A_PREDICTION_BATCH // recipe.frame**2
+    batch = write_graph(whole.cpu(), recipe.frame, max(1, min(32, batch)), file)
     return Network(file, id, recipe.frame, batch), held_out
 
 

@@ -227,12 +227,8 @@ def _choose(
             logits, truth = _held_out_logits(features, targets, turns, recipe)
             temperature, loss = calibrate(logits, truth)
             if loss < best[0]:
-                best = (
-                    loss,
-                    recipe,
-                    temperature,
-                    float(np.mean((logits.argmax(1) == truth) * class_weights(truth, 1))),
-                )
+                balanced = float(np.mean((logits.argmax(1) == truth) * class_weights(truth, 1)))
+                best = loss, recipe, temperature, balanced
             if loss > previous:
                 break
             previous = loss

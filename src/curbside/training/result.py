@@ -1,7 +1,7 @@
 """What every method of training is given, and gives back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +49,9 @@ class Work:
     cache: Path
     progress: Progress
     teacher: Teacher | None = None
+
+    def planned(self) -> "Work":
+        return replace(self, dataset=self.dataset.planned(self.settings))
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,9 @@ _FEWEST_FOR_A_VIEW = 20
 
 
 def train_model(work: Work, locator: Locator | None) -> tuple[Model, Trained]:
-    """The model, and the training of its first member."""
+    """The model, and the training of its first member. The work is `planned` already."""
     started = time.monotonic()
-    work, locator = _cropped(replace(work, dataset=work.dataset.planned(work.settings)), locator)
+    work, locator = _cropped(work, locator)
     dataset, photos = work.dataset, work.dataset.photos("train", "validation")
     method = choose_method(photos, len(photos), work.settings)
     if unused := unused_settings(work.settings, method):
@@ -47,7 +47,6 @@ def train_model(work: Work, locator: Locator | None) -> tuple[Model, Trained]:
         "dataset": dataset.id,
         "method": method,
         "description": _described(parts, plans[0], locator),
-        "parameters": sum(size for part in parts for *_, size in part.layers) or None,
         "refitted": any(
             not part.pilot or part.pilot.network != part.member.network or part.pilot.head is not part.member.head
             for part in parts

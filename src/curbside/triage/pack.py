@@ -8,8 +8,8 @@ from pathlib import Path
 import polars as pl
 
 from curbside.errors import DatasetError, PhotoError
-from curbside.images.decode import decode, read_file
-from curbside.images.framing import DETAIL
+from curbside.images.framing import in_proportion
+from curbside.images.preview import as_jpeg
 from curbside.ingest.source import FIELD, PACK_TABLE, field_names
 from curbside.progress import Progress
 from curbside.shards import in_threads, sliced
@@ -51,13 +51,7 @@ def _crops(photos: pl.DataFrame, longest_side: int | None) -> list[bytes]:
 
 
 def _crop(path: str, box: list[float], width: int, height: int, longest_side: int | None) -> bytes:
-    across, down = (box[2] - box[0]) * width, (box[3] - box[1]) * height
-    scale = min(1, longest_side / max(across, down)) if longest_side else 1
     try:
-        photo = decode(read_file(path), round(DETAIL * scale * min(width, height)))
+        return as_jpeg(in_proportion(path, (width, height), box, longest_side or max(width, height)))
     except PhotoError as error:
         raise DatasetError(f"{path} can no longer be read ({error}). Run triage again.") from error
-    image, jpeg = photo.resized((max(1, round(across * scale)), max(1, round(down * scale))), box), io.BytesIO()
-    image.info.clear()
-    image.save(jpeg, "JPEG", quality=90, optimize=True)
-    return jpeg.getvalue()

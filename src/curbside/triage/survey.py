@@ -18,11 +18,11 @@ def surveying(network: Network, cache: Path) -> Inspector:
     def survey_shard(paths: list[str]) -> list[Inspection]:
         inspections, contents, rows = [], [], []
         for path in paths:
-            inspection, photo = inspect(path, round(network.detail * network.side))
+            inspection, photo = inspect(path, network.least_decoded)
             inspections.append(inspection)
             if photo and inspection[0]:
                 contents.append(inspection[0])
-                rows.append(network.run(np.asarray(photo.resized((network.side, network.side)))[None]))
+                rows.append(network.run_decoded(photo))
         if rows:
             keep_outputs(contents, np.concatenate(rows), network, cache)
         return inspections

@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from fastapi import HTTPException, Request
 from fastapi.responses import FileResponse, JSONResponse
 from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header
@@ -161,24 +160,12 @@ def _predictions(model: Model, photos: list[bytes], unsure_below: float) -> list
 def _verdicts(photos: list[bytes]) -> list[Row]:
     network = shipped_network()
     try:
-        photo = decode(photos[0], round(network.detail * network.side))
+        photo = decode(photos[0], network.least_decoded)
     except PhotoError as error:
         return [{"error": str(error)}]
-    found = (
-        Reading.of(network.run(np.asarray(photo.resized((network.side, network.side)))[None]), {})
-        .verdicts()
-        .row(0, named=True)
-    )
-    box = found["x1"] is not None and [
-        round(found[edge] * side) for edge, side in zip(BOX, photo.size * 2, strict=True)
-    ]
+    found = Reading.of(network.run_decoded(photo), {}).verdicts().row(0, named=True)
+    sides = zip(BOX, photo.size * 2, strict=True)
+    box = None if found["x1"] is None else [round(found[edge] * side) for edge, side in sides]
     confidence = max(found["usable_probability"], 1 - found["usable_probability"])
-    return [
-        {
-            "usable": found["usable"],
-            "reason": found["why"],
-            "confidence": confidence,
-            "view": found["view"],
-            "box": box or None,
-        }
-    ]
+    verdict = Verdict(usable=found["usable"], reason=found["why"], confidence=confidence, view=found["view"], box=box)
+    return [verdict.model_dump()]

@@ -7,11 +7,7 @@ from typing import Any, Literal
 from curbside.errors import SettingsError
 from curbside.ingest.read import SourceLike
 from curbside.jobs.store import PathLike, absolute
-from curbside.results import (
-    Comparison,
-    Previewed,
-    Result,
-)
+from curbside.results import Comparison, Previewed, Result
 from curbside.settings import Combine
 from curbside.workspace.base import Base
 

@@ -7,11 +7,7 @@ from curbside.errors import SourceError
 from curbside.ingest.read import SourceLike, gathered
 from curbside.jobs.store import PathLike
 from curbside.models.folder import load_model
-from curbside.results import (
-    Bias,
-    Corrupted,
-    Explained,
-)
+from curbside.results import Bias, Corrupted, Explained
 from curbside.settings import Settings
 from curbside.workspace.base import Base
 

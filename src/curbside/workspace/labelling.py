@@ -8,9 +8,7 @@ import polars as pl
 
 from curbside.ingest.read import SourceLike, gathered
 from curbside.jobs.store import PathLike, absolute
-from curbside.results import (
-    Applied,
-)
+from curbside.results import Applied
 from curbside.settings import LABELLING_PORT, LOOPBACK, Settings
 from curbside.workspace.base import Base
 
