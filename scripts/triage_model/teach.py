@@ -69,7 +69,7 @@ def photos_in(data):
 @torch.inference_mode()
 def layout_features(photos, work):
     """DINOv2's summary and three columns of its patches, which keep left apart from right: [mirrored, photo]."""
-    network = AutoModel.from_pretrained(fetch("facebook/dinov2-small", "", progress))
+    network = AutoModel.from_pretrained(fetch("facebook/dinov2-small", "that name", progress))
     features = []
     for frames in torch.from_numpy(frames_of(photos, 168, work, progress)[:]).split(16):
         pixels = (frames.permute(0, 3, 1, 2) - 115.0) / 58
@@ -133,7 +133,7 @@ def main(data, work):
 
     def boxes():
         found, outside = np.full((len(photos), 5), np.nan), np.flatnonzero(kinds[:, 1] < 0.6)
-        detector = Detector(fetch("facebook/detr-resnet-50", "", progress), BFLOAT16)
+        detector = Detector(fetch("facebook/detr-resnet-50", "that name", progress), BFLOAT16)
         for done, (at, box) in enumerate(zip(outside, detector.main_cars(photos["path"][outside]), strict=True)):
             found[at] = box
             progress.advance("DETR", done + 1, len(outside))

@@ -20,6 +20,9 @@ class Score:
     def __str__(self) -> str:
         return f"{self.value:.2%} ({self.low:.2%} to {self.high:.2%})"
 
+    def __repr__(self) -> str:
+        return f"Score(value={self.value:.4f}, low={self.low:.4f}, high={self.high:.4f}, n={self.n})"
+
 
 @dataclass(frozen=True)
 class ClassScores:
@@ -73,7 +76,7 @@ def score(probabilities: np.ndarray, targets: np.ndarray, groups: np.ndarray) ->
     cells, counts = np.unique(targets * classes + guesses, return_counts=True)
     return Scores(
         accuracy=_score(hits.sum(1) / everything, len(targets), group_count),
-        balanced_accuracy=_score(np.nanmean(recalls, axis=1), even_photos, even_groups, len(targets)),
+        balanced_accuracy=_score(np.nanmean(recalls, axis=1), even_photos, min(even_groups, group_count), len(targets)),
         top5=_score(near_hits.sum(1) / everything, len(targets), group_count),
         groups=group_count,
         calibration_error=_calibration_error(probabilities.max(1), right),

@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,13 +28,16 @@ class _Reported:
 
 @dataclass(frozen=True)
 class Result(_Reported):
-    """A scored model."""
+    """A scored model. It stands for that model wherever one is asked for."""
 
     model: Path
     report: Path
     scores: Scores
     cross_validated: bool
     findings: Sequence["Finding"]
+
+    def __fspath__(self) -> str:
+        return str(self.model)
 
     def __str__(self) -> str:
         accuracy, kind = self.scores.accuracy, "Cross-validated" if self.cross_validated else "Test"
@@ -46,7 +49,7 @@ class Result(_Reported):
 
 @dataclass(frozen=True)
 class Triaged:
-    table: pl.DataFrame  # a row for every picture
+    table: pl.DataFrame = field(repr=False)  # a row for every picture
     csv: Path  # the same rows
     gallery: Path
 
@@ -63,7 +66,7 @@ class Triaged:
 
 @dataclass(frozen=True)
 class Added:
-    files: pl.DataFrame  # path, status and reason of every file offered
+    files: pl.DataFrame = field(repr=False)  # path, status and reason of every file offered
     read: int  # files opened now; the rest were unchanged
     copies: int
     fields: Sequence[str]
@@ -73,7 +76,7 @@ class Added:
 class Plan:
     """What a run would do, known without opening more than a few photos."""
 
-    files: pl.DataFrame  # path, status, reason and label
+    files: pl.DataFrame = field(repr=False)  # path, status, reason and label
     class_sizes: Mapping[str, int]
     groups: int | None  # None where they will be found by looks
     estimate: "Estimate"
@@ -129,7 +132,7 @@ class Explained(_Reported):
 
     paths: Sequence[str]
     labels: Sequence[str]
-    heat_maps: Sequence[np.ndarray]  # from 0 to 1, over the part of the photo that the model is shown
+    heat_maps: Sequence[np.ndarray] = field(repr=False)  # from 0 to 1, over what the model is shown of the photo
     nearest: Sequence[Sequence[str]]  # training photos
     report: Path
 

@@ -1,5 +1,6 @@
 """What can be set, and the TOML presets that set it for a kind of photo."""
 
+import difflib
 import math
 import tomllib
 import typing
@@ -151,7 +152,9 @@ class Settings:
         for typed, value in given.items():
             name = match_field(typed, known)
             if name is None:
-                raise SettingsError(f"There is no setting {typed!r}. The settings are: {', '.join(known)}.")
+                near = difflib.get_close_matches(typed.lower(), known, 1)
+                advice = f"Did you mean {near[0]!r}?" if near else f"The settings are: {', '.join(known)}."
+                raise SettingsError(f"There is no setting {typed!r}. {advice}")
             values[name] = [value] if isinstance(value, str) and known[name] == Sequence[str] else value
         return replace(self, **values)
 

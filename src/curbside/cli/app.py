@@ -42,7 +42,9 @@ app = typer.Typer(
 )
 SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP)]
 CsvFile = Annotated[Path | None, typer.Option("--csv", metavar="FILE", help="Write the rows to this file.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show labels, groups, counts, time and disk; store nothing.")]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", metavar="", help="Show labels, groups, counts, time and disk; store nothing.")
+]
 
 for area in (labelling, experiments, failures, shipping):
     app.add_typer(area.app)
@@ -88,17 +90,21 @@ def run(
 @taking(GROUP | TABLES)
 def predict(
     model: ModelName,
-    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=SOURCE_HELP)],
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE", help=SOURCE_HELP)],
     csv: CsvFile = None,
     top: Annotated[int, typer.Option(metavar="K", help="Give the K likeliest classes.")] = 1,
-    probabilities: Annotated[bool, typer.Option("--probabilities", help="Give every class's probability.")] = False,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", metavar="", help="Give every class's probability.")
+    ] = False,
     unsure_below: Annotated[
         float | None, typer.Option(metavar="0..1", help="Mark answers under this confidence as unsure.")
     ] = None,
     precision: Annotated[
         float | None, typer.Option(metavar="0..1", help="Mark as unsure what it takes to be this often right.")
     ] = None,
-    submission: Annotated[bool, typer.Option("--submission", help="Write GTSRB's submission format instead.")] = False,
+    submission: Annotated[
+        bool, typer.Option("--submission", metavar="", help="Write GTSRB's submission format instead.")
+    ] = False,
     workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     **options: Any,
 ) -> None:
@@ -128,7 +134,7 @@ def predict(
 @taking(TRIAGE | SELECTION | TABLES)
 def triage(
     sources: Annotated[
-        list[str] | None, typer.Argument(metavar="[SOURCE...]", help=f"{SOURCE_HELP} Default: all that was added.")
+        list[str] | None, typer.Argument(metavar="SOURCE", help=f"{SOURCE_HELP} Default: all that was added.")
     ] = None,
     csv: CsvFile = None,
     workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
@@ -158,11 +164,14 @@ def thumbnails(
     from curbside.cli.output import write_csv
     from curbside.ingest.tables import as_text
     from curbside.storage import check_replaceable
+    from curbside.triage.thumbnails import SHOWS_CAR
 
     with open_workspace(workspace) as opened:
         check_replaceable(csv, b"thumbnail_shows_car,best_thumbnail")
         listings = opened.thumbnails(table, **parsed(options))
         write_csv([as_text(listings)], csv)
+        shown = listings[SHOWS_CAR].sum()
+        opened.progress.note(f"The thumbnail shows the car in {shown:,} of {count(len(listings), 'row')}.")
 
 
 @app.command()
@@ -170,7 +179,7 @@ def thumbnails(
 def evaluate(
     model: ModelName,
     source: Annotated[
-        str | None, typer.Argument(metavar="[SOURCE]", help="Labelled photos. Default: the model's test split.")
+        str | None, typer.Argument(metavar="SOURCE", help="Labelled photos. Default: the model's test split.")
     ] = None,
     workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     **options: Any,

@@ -37,7 +37,7 @@ def preview(
 def compare(
     models: Annotated[
         list[str],
-        typer.Argument(metavar="MODEL...|SOURCE", help="Saved models; or one, or a source, to sweep or study."),
+        typer.Argument(metavar="MODEL|SOURCE", help="Saved models; or one, or a source, to sweep or study."),
     ],
     sweep: Annotated[
         list[str] | None, typer.Option(metavar="SETTING=A,B", help="Train with each value. May be repeated.")
@@ -64,9 +64,9 @@ def compare(
 @app.command(rich_help_panel=_PANEL)
 @taking(NAMING)
 def ensemble(
-    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Saved models of one dataset.")],
+    models: Annotated[list[str], typer.Argument(metavar="MODEL", help="Saved models of one dataset.")],
     combine: Annotated[Combine, typer.Option(help="How their answers are joined.")] = "mean",
-    tta: Annotated[bool, typer.Option("--tta", help="See each photo in several framings.")] = False,
+    tta: Annotated[bool, typer.Option("--tta", metavar="", help="See each photo in several framings.")] = False,
     workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     **options: Any,
 ) -> None:
@@ -90,7 +90,7 @@ def distil(teacher: ModelName, workspace: WorkspaceFolder = DEFAULT_WORKSPACE, *
 @app.command(rich_help_panel=_PANEL)
 def fetch(
     name: Annotated[Literal["gtsrb"], typer.Argument(help="The data set.")],
-    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Default: its name, here.")] = None,
+    folder: Annotated[Path | None, typer.Argument(metavar="DIR", help="Default: its name, here.")] = None,
     mirror: Annotated[str | None, typer.Option(metavar="URL", help="Another place that has the same archives.")] = None,
     workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
 ) -> None:

@@ -33,7 +33,7 @@ Sample = Annotated[
 def robustness(
     model: ModelName,
     source: Annotated[
-        str | None, typer.Argument(metavar="[SOURCE]", help="Labelled photos. Default: the model's test split.")
+        str | None, typer.Argument(metavar="SOURCE", help="Labelled photos. Default: the model's test split.")
     ] = None,
     json: Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write the figures to this file.")] = None,
     sample: Sample = None,
@@ -74,7 +74,7 @@ def bias(
 @taking(TABLES)
 def explain(
     model: ModelName,
-    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=SOURCE_HELP)],
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE", help=SOURCE_HELP)],
     kernel: Annotated[str, typer.Option(metavar="NAME|ROWS", help="The kernel to show step by step.")] = "edges",
     workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     **options: Any,

@@ -21,7 +21,7 @@ Classes = Annotated[str, typer.Option(metavar="A,B,C", help="Classes to add.", s
 @taking(SUGGESTING | TABLES)
 def label(
     task: TaskName,
-    sources: Annotated[list[str] | None, typer.Argument(metavar="[SOURCE...]", help="Photos to add first.")] = None,
+    sources: Annotated[list[str] | None, typer.Argument(metavar="SOURCE", help="Photos to add first.")] = None,
     classes: Classes = "",
     host: Host = LOOPBACK,
     port: Port = LABELLING_PORT,
@@ -88,7 +88,7 @@ def import_labels(
 def export_labels(
     task: TaskName,
     target: Annotated[Path, typer.Argument(metavar="FILE.csv|DIR", help="A CSV file, or a new folder.")],
-    with_model: Annotated[bool, typer.Option("--with-model", help="Include model labels.")] = False,
+    with_model: Annotated[bool, typer.Option("--with-model", metavar="", help="Include model labels.")] = False,
     workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
 ) -> None:
     """Write a task's labels as a table or as class folders."""

@@ -12,7 +12,7 @@ import typer
 from curbside.settings import Combine, Crop, Effort, Equalise, InputRange, Method
 
 WorkspaceFolder = Annotated[Path, typer.Option("--workspace", "-w", metavar="DIR", help="The workspace's folder.")]
-SOURCE_HELP = "A photo, a folder, a zip or tar archive, or a table of paths."
+SOURCE_HELP = "A photo, a folder, an archive, or a table of paths or URLs."
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder, or its name in the workspace.")]
 
 Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen. Any but loopback requires a token.")]
@@ -43,7 +43,7 @@ TABLES = _panel(
     pattern=(str, "TEXT", "Read fields from paths, as in '{brand}/{listing}_*.jpg'."),
     query=(str, "SQL", "The SELECT to read, where the source is a database's URL."),
     connections=(int, "N", "Downloads at once from one host. Default: 8."),
-    allow_private=(bool, None, "Let URLs reach private and loopback addresses."),
+    allow_private=(bool, "", "Let URLs reach private and loopback addresses."),
 )
 LABEL = _panel("Labels and groups", label=(str, "FIELD", "The field to learn. Default: folder names."))
 SELECTION = LABEL | _panel(
@@ -72,7 +72,7 @@ TRIAGE = (
         "Pack",
         pack=(str, "FILE.zip", "Write the usable crops with their fields, groups and split."),
         pack_size=(int, "PIXELS", "Shrink the crops to this longest side."),
-        overwrite=(bool, None, "Replace an existing pack or COCO file."),
+        overwrite=(bool, "", "Replace an existing pack or COCO file."),
     )
 )
 GROUP = _panel(
@@ -97,7 +97,7 @@ TRAINING = (
         effort=(Effort, None, "Trade time for accuracy. Default: standard."),
         seed=(int, "N", "The same seed gives the same result. Default: 0."),
         name=(str, "NAME", "The model's name. Default: the label's, numbered if taken."),
-        overwrite=(bool, None, "Replace the model of that name."),
+        overwrite=(bool, "", "Replace the model of that name."),
     )
     | _panel(
         "Network",
@@ -109,7 +109,7 @@ TRAINING = (
         image_size=(str, "PIXELS", "The input's side. Several, as in 32,48, make an ensemble."),
         backbone=(str, "NAME|DIR", "A Hugging Face or timm image model."),
         unfreeze=(str, "N|all", "Fine-tune the backbone's last N blocks, or all of it."),
-        regions=(bool, None, "Let the head read one part of the picture. Default: if the whole does badly."),
+        regions=(bool, "", "Let the head read one part of the picture. Default: if the whole does badly."),
         prompt=(str, "TEXT", "Describes a class to the backbone, as in 'a photo of a {} car.'"),
         penalty=(float, "X", "The head's regularisation. Default: chosen on held-out groups."),
     )
@@ -119,14 +119,14 @@ TRAINING = (
         batch_size=(int, "N", "Default: up to 256."),
         learning_rate=(float, "X", "Default: by network."),
         patience=(int, "EPOCHS", "Stop after this long without a gain on validation."),
-        tensorboard=(bool, None, "Log to the workspace's tensorboard folder."),
+        tensorboard=(bool, "", "Log to the workspace's tensorboard folder."),
         device=(str, "NAME", "auto, cpu, cuda or mps."),
     )
     | _panel(
         "Preprocessing",
-        triage=(bool, None, "Learn from usable cars only, cropped. On in the cars preset."),
+        triage=(bool, "", "Learn from usable cars only, cropped. On in the cars preset."),
         crop=(Crop, None, "box learns to find the subject from the table's boxes."),
-        grayscale=(bool, None, "Drop the colours."),
+        grayscale=(bool, "", "Drop the colours."),
         equalise=(Equalise, None, "Even out the contrast."),
         input_range=(InputRange, None, "How a network from scratch gets its pixels."),
     )
@@ -137,7 +137,7 @@ TRAINING = (
         zoom=(str, "RANGE|off", "A share of the size. Default: 0.12."),
         shear=(str, "RANGE|off", "Degrees. Default: 5.5."),
         mirroring=(str, "0..1|off", "The chance, where the mirror map allows it. Default: 0.5."),
-        robust=(bool, None, "Also learn from fog, noise, blur and more. On for compact, unless quick."),
+        robust=(bool, "", "Also learn from fog, noise, blur and more. On for compact, unless quick."),
         balance=(float, "0..1", "From every photo counting equally to every class. Default: 0.5."),
         per_cell=(int, "N", "Bring every class, or cell of --balance-by, to N training samples."),
         balance_by=(list[str], "FIELD", "A field of the cells. May be repeated."),
@@ -146,9 +146,9 @@ TRAINING = (
         "Ensembles",
         members=(int, "N", "Networks, each with another seed."),
         combine=(Combine, None, "Default: mean."),
-        tta=(bool, None, "See each photo in several framings when predicting."),
-        refit=(bool, None, "Learn from the validation photos too, once they have served."),
-        per_view=(bool, None, "A network for each of triage's views."),
+        tta=(bool, "", "See each photo in several framings when predicting."),
+        refit=(bool, "", "Learn from the validation photos too, once they have served."),
+        per_view=(bool, "", "A network for each of triage's views."),
         pseudo=(str, "SOURCE", "Unlabelled photos to label with the model, and then learn from."),
         pseudo_above=(float, "0..1", "The least confidence for that. Default: 0.9."),
     )

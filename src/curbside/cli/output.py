@@ -77,11 +77,10 @@ def show_report(
 
 
 def show_preview(previewed: Previewed) -> None:
-    cells = previewed.cells
-    show_report(
-        previewed.report,
-        table=() if cells is None else [cells.columns, *cells.head(_CLASSES_LISTED).cast(pl.String).rows()],
-    )
+    if (cells := previewed.cells) is None:
+        return show_report(previewed.report)
+    more = f"and {count(len(cells) - _CLASSES_LISTED, 'cell')} more" if len(cells) > _CLASSES_LISTED else ""
+    return show_report(previewed.report, more, [cells.columns, *cells.head(_CLASSES_LISTED).cast(pl.String).rows()])
 
 
 def show_comparison(comparison: Comparison) -> None:

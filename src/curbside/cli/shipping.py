@@ -24,8 +24,8 @@ def export(
     sample: Annotated[
         int | None, typer.Option(metavar="N", help="How many. Default: 2,000, or 100 for a backbone.")
     ] = None,
-    int8: Annotated[bool, typer.Option("--int8", help="Quantise it, and report what that costs.")] = False,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
+    int8: Annotated[bool, typer.Option("--int8", metavar="", help="Quantise it, and report what that costs.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", metavar="", help="Replace the file.")] = False,
     workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
 ) -> None:
     """Write a model as one ONNX file, checked against `predict`."""

@@ -164,7 +164,10 @@ def score_findings(
         )
     commonest = max(own.recall.n for own in scores.per_class if own.recall) / accuracy.n
     if accuracy.low <= commonest < 1:
-        yield Finding("No clear gain on guessing", f"Always answering the commonest class would score {commonest:.1%}.")
+        yield Finding(
+            "No clear gain on guessing",
+            f"Always answering the commonest class would score {commonest:.1%}, and the interval reaches that low.",
+        )
     if accuracy.high - accuracy.low > 0.1:
         yield Finding(
             "The score is rough",

@@ -74,7 +74,7 @@ def slices_of(evaluation: Evaluation) -> list[Slice]:
     photos, right = evaluation.photos, evaluation.probabilities.argmax(1) == evaluation.targets
     columns = dict(list(_small_fields(photos))[:_MOST_FIELDS])
     if "view" in photos.columns:
-        columns.setdefault("view", photos["view"].fill_null("(none)"))
+        columns.setdefault("view", photos["view"].fill_null("(no car seen)"))
     groups = photos["unit"].to_numpy()
     return [
         Slice(name, value, share_of(right[own], groups[own]))

@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from curbside.errors import PhotoError
 from curbside.images.progressive import coarse_scans
@@ -112,6 +112,13 @@ def _causes_named(data: bytes) -> Iterator[None]:
 def from_array(pixels: np.ndarray) -> Decoded:
     """An 8-bit grey, RGB or RGBA array as the decoder would give it."""
     return Decoded(_to_srgb(Image.fromarray(pixels)), (pixels.shape[1], pixels.shape[0]))
+
+
+def pixels_of(picture: Image.Image | bytes) -> np.ndarray:
+    """An open picture, or a file's contents, as the decoder would give it."""
+    return np.asarray(
+        decode(picture).image if isinstance(picture, bytes) else _to_srgb(ImageOps.exif_transpose(picture))
+    )
 
 
 def _decode_small_jpeg(data: bytes, at_least: int | None) -> Decoded | None:

@@ -1,17 +1,19 @@
 """From anything that a user may give as a source to the list of its files. No photo is opened here."""
 
+import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import polars as pl
+from PIL import Image
 
 from curbside.errors import SourceError
-from curbside.images.decode import SUFFIXES
+from curbside.images.decode import SUFFIXES, pixels_of
 from curbside.ingest import arrays
 from curbside.ingest.archives import ARCHIVE_SUFFIXES, unpack
 from curbside.ingest.columns import described, is_sign_benchmark
@@ -27,12 +29,9 @@ from curbside.storage import fingerprint
 if TYPE_CHECKING:
     import pandas as pd
 
-Pixels: TypeAlias = np.ndarray | list[np.ndarray]
-SourceLike: TypeAlias = (
-    "str | os.PathLike[str] | list[str] | list[Path] | pl.DataFrame | pd.DataFrame | Pixels | tuple[Pixels, Any]"
-)
-
-
+Pixels: TypeAlias = np.ndarray | Image.Image | bytes | Iterable[np.ndarray | Image.Image | bytes]
+Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+SourceLike: TypeAlias = "Paths | pl.DataFrame | pd.DataFrame | Pixels | tuple[Pixels, Any]"
 _DATABASE = r"\s*[A-Za-z][\w+]+://"
 
 
@@ -46,12 +45,17 @@ def gathered(sources: Sequence[SourceLike]) -> list[SourceLike]:
             and os.path.isfile(source)
         )
 
-    runs = [(pictures, list(run)) for pictures, run in groupby(sources, is_picture_file)]
-    return [source for pictures, run in runs for source in ([list(map(str, run))] if pictures and run[1:] else run)]
+    runs = [(pictures, list(run)) for pictures, run in groupby(map(_plain, sources), is_picture_file)]
+    return [
+        source
+        for pictures, run in runs
+        for source in ([[os.path.abspath(own) for own in run]] if pictures and run[1:] else run)
+    ]
 
 
 def read_source(source: SourceLike, settings: Settings, store: Path) -> Source:
     """List a source's files. Archives and arrays become files under `store` first."""
+    source = _plain(source)
     if isinstance(source, str) and re.match(URL, source):
         location, files = source, complete(pl.DataFrame({"path": [source]}))
         notes: list[str] = []
@@ -68,8 +72,16 @@ def read_source(source: SourceLike, settings: Settings, store: Path) -> Source:
         files, notes = _read_arrays(source, store), []
         location = files.select(folder_of(pl.col("path").first())).item()
     elif isinstance(source, list) and all(isinstance(path, str | os.PathLike) for path in source):
-        paths = [os.path.abspath(os.path.expanduser(str(path))) for path in source]
-        location, files, notes = f"Files {fingerprint(paths)}", complete(pl.DataFrame({"path": paths})), []
+        base = photo_folder(settings, Path.cwd())
+        paths = [
+            path if re.match(URL, path) else os.path.abspath(os.path.join(base, os.path.expanduser(path)))
+            for path in map(os.fspath, source)
+        ]
+        location, files, notes = (
+            f"Files {fingerprint(paths)}",
+            complete(pl.Series("path", paths, pl.String).to_frame()),
+            [],
+        )
     else:
         table = as_table(source)
         files, notes = photos_of(table, "the DataFrame", photo_folder(settings, Path.cwd()), settings)
@@ -82,6 +94,20 @@ def read_source(source: SourceLike, settings: Settings, store: Path) -> Source:
         extracted = with_pattern(files.select("path", "status"), settings.pattern)
         files = files.with_columns(column for column in extracted if column.name not in files.columns)
     return Source(location, with_layout(files, ids_are_classes=settings.label == "folder"), notes)
+
+
+def _plain(source: Any) -> Any:
+    """Pictures in memory as arrays; and a column, an iterator or a pattern with `*` as a list."""
+    if isinstance(source, tuple) and len(source) == 2 and not isinstance(source[0], str | os.PathLike):
+        return _plain(source[0]), source[1]
+    if isinstance(source, str) and "*" in source and not re.match(_DATABASE, source) and not os.path.exists(source):
+        return sorted(filter(os.path.isfile, glob.glob(os.path.expanduser(source), recursive=True))) or source
+    if isinstance(source, Image.Image | bytes):
+        source = [source]
+    if isinstance(source, list | tuple | set | Iterator) or type(source).__name__ == "Series":
+        items = sorted(source) if isinstance(source, set) else source
+        return [pixels_of(item) if isinstance(item, Image.Image | bytes) else item for item in items]
+    return source
 
 
 def _read_path(path: Path, settings: Settings, store: Path) -> tuple[pl.DataFrame, list[str]]:
@@ -187,5 +213,7 @@ def as_table(frame: Any) -> pl.DataFrame:
             for name in cells
         }
     if not isinstance(frame, pl.DataFrame | dict):
-        raise SourceError(f"A {type(frame).__name__} is not a source. Give a path, a DataFrame, or `(images, labels)`.")
+        raise SourceError(
+            f"A {type(frame).__name__} is not a source. Give paths, pictures, a DataFrame, or `(images, labels)`."
+        )
     return as_text(pl.DataFrame(frame, strict=False))

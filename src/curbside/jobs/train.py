@@ -23,6 +23,7 @@ from curbside.jobs.store import Store
 from curbside.labelling.ledger import with_task
 from curbside.labelling.tasks import stored_tasks
 from curbside.models.folder import load_model, save_model
+from curbside.models.hub import fetch
 from curbside.models.model import Locator, Model
 from curbside.names import match_field
 from curbside.report.write import PAGE, write_report
@@ -30,12 +31,15 @@ from curbside.results import Plan, Result
 from curbside.settings import OF_THE_DATASET, Settings
 from curbside.shards import rank
 from curbside.storage import staged
+from curbside.training.recipe import surely_needs_backbone
 from curbside.training.result import Work
 from curbside.training.train import train_model
 from curbside.triage.gate import gated
 from curbside.triage.network import shipped_network
 from curbside.triage.survey import surveying
 from curbside.triage.vocabulary import TASKS
+
+_QUICKLY_READ = 200  # photos
 
 
 def plan(store: Store, source: SourceLike, test: "SourceLike | None", settings: Settings) -> Plan:
@@ -69,7 +73,7 @@ def train(
     overwrite: bool,
 ) -> Result:
     unlabelled = None if pseudo is None else store.read(pseudo, replace(settings, label=None))
-    frozen = prepare(store, source, test, settings)
+    frozen = prepare(store, source, test, settings, to_train=True)
     work = Work(frozen.dataset, settings, store.cache, store.progress)
     if unlabelled:
         files = store.scan(unlabelled.files)
@@ -77,9 +81,13 @@ def train(
     return publish(store, train_and_score(work, frozen.locator), name, overwrite)
 
 
-def prepare(store: Store, source: Source, test: "SourceLike | None", settings: Settings) -> Frozen:
+def prepare(
+    store: Store, source: Source, test: "SourceLike | None", settings: Settings, to_train: bool = False
+) -> Frozen:
     held = None if test is None else _with_stored_labels(store, store.read(test, settings), settings)
     draft = _announced(store, draft_dataset(_with_stored_labels(store, source, settings), held, settings))
+    if to_train and len(photos := draft.files.filter(USED)) > _QUICKLY_READ and surely_needs_backbone(photos, settings):
+        fetch(settings.backbone, "--backbone", store.progress)  # if offline, say so before reading every photo
     triaged = settings.triage or draft.files["cropped"].any()
     compared = with_pictures_compared(
         draft, store.scan(draft.files, surveying(shipped_network(), store.cache) if triaged else None)

@@ -17,6 +17,7 @@ from curbside.ingest.source import USED, NoPhotosError, Source, require_photos
 from curbside.ingest.tables import read_table
 from curbside.jobs.store import PathLike, Store, absolute
 from curbside.models.backbone import Backbone
+from curbside.models.hub import fetch
 from curbside.report.gallery import PAGE, write_gallery
 from curbside.results import Triaged
 from curbside.settings import Settings
@@ -130,6 +131,10 @@ def with_thumbnails(store: Store, listings: Any, settings: Settings, wishes: jud
 
 def _judged(store: Store, source: Source, settings: Settings, wishes: judge.Wishes) -> tuple[Draft, pl.DataFrame]:
     draft = loose_draft(source, settings)
+    if wishes.reject or wishes.reject_like:
+        fetch(settings.backbone, "--backbone", store.progress)
+    if wishes.detector:
+        fetch(wishes.detector, "--detector", store.progress)
     files = with_copies(store.scan(draft.files, surveying(shipped_network(), store.cache)))
     require_photos(files)
     backbone = Backbone.of(settings, store.cache, store.progress)

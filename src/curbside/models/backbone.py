@@ -214,7 +214,7 @@ class Backbone:
 
     @cached_property
     def _folder(self) -> Path:
-        return fetch(self.name, "Give a folder that holds it with --backbone.", self.progress)
+        return fetch(self.name, "--backbone", self.progress)
 
 
 def _may_have_gpu() -> bool:

@@ -10,14 +10,13 @@ import torch
 
 from curbside.features.cache import Rows
 from curbside.images.decode import WHOLE
-from curbside.images.signature import inspect_shard
 from curbside.settings import Settings
 from curbside.shards import cores
 from curbside.storage import CATALOG_BYTES_PER_PHOTO
 from curbside.training.goals import Classify
 from curbside.training.loop import Trainer
 from curbside.training.networks import scratch_network, scratch_preprocessor
-from curbside.training.recipe import Recipe, choose_method, members_of, recipe_for
+from curbside.training.recipe import Recipe, choose_method, members_of, recipe_for, sampled_sizes
 
 _UNSEEN_SIDE = 1000  # of photos that are still to be downloaded
 # Of the default backbone, a ViT-B/16 at 224 pixels.
@@ -33,20 +32,11 @@ class Estimate:
 
 def estimate(photos: pl.DataFrame, classes: list[str], settings: Settings) -> Estimate:
     """For an empty workspace. `photos` have a `path` and are `external` if they come from a separate test set."""
-    sample, sizes, started = (photos["path"].sample(min(len(photos), 200), seed=0, shuffle=True), [], time.monotonic())
-    for path in sample:
-        sizes.append(inspect_shard([path])[0][1:3])
-        if (reading := time.monotonic() - started) > 1:
-            break
-    seconds = 2 * len(photos) * reading / len(sizes) / cores()
+    sizes, reading = sampled_sizes(photos["path"], 200)
+    seconds = 2 * len(photos) * reading / cores()
     own = len(photos.filter(external=False))
     learned = own if own < len(photos) else round(own * (1 - settings.shares[1] / sum(settings.shares)))
-    sized = (
-        pl.DataFrame(sizes, schema={"width": pl.Int64, "height": pl.Int64}, orient="row")
-        .fill_null(strategy="mean")
-        .fill_null(_UNSEEN_SIDE)
-    )
-    method = choose_method(sized, learned, settings)
+    method = choose_method(sizes.fill_null(_UNSEEN_SIDE), learned, settings)
     if method == "backbone":
         rows, layer = (torch.ones(size, _BACKBONE_FEATURES, dtype=torch.int8) for size in (_BACKBONE_TOKENS, 2**12))
         each = _time(lambda: torch._int_mm(rows, layer.T)) * _BACKBONE_WEIGHTS / layer.numel()

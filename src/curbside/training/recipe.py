@@ -1,12 +1,14 @@
 """Everything that `--effort` decides, and the choice between the methods."""
 
 import math
+import time
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import polars as pl
 
 from curbside.errors import SettingsError
+from curbside.images.signature import inspect
 from curbside.settings import Settings
 
 
@@ -68,6 +70,22 @@ def choose_method(sizes: pl.DataFrame, photos: int, settings: Settings) -> Liter
     # A backbone has little to work with in a thumbnail, and a network from scratch needs many examples.
     small = (typical <= 96 and photos >= 200) or (typical <= 200 and photos >= 1500)
     return "scratch" if small and settings.backbone == Settings.backbone else "backbone"
+
+
+def surely_needs_backbone(photos: pl.DataFrame, settings: Settings) -> bool:
+    """From a few of the photos, before all are read. Halving their size leaves room for the luck of the sample."""
+    return choose_method(sampled_sizes(photos["path"], 9)[0].fill_null(0) / 2, len(photos), settings) == "backbone"
+
+
+def sampled_sizes(paths: pl.Series, most: int) -> tuple[pl.DataFrame, float]:
+    """The `width` and `height` of as many as can be read in a second, and the seconds that each took."""
+    sizes, started = [], time.monotonic()
+    for path in paths.sample(min(len(paths), most), seed=0, shuffle=True):
+        sizes.append(inspect(path)[0][1:3])
+        if time.monotonic() - started > 1:
+            break
+    table = pl.DataFrame(sizes, schema={"width": pl.Int64, "height": pl.Int64}, orient="row")
+    return table.fill_null(strategy="mean"), (time.monotonic() - started) / len(sizes)
 
 
 def unused_settings(settings: Settings, method: str) -> list[str]:

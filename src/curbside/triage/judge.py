@@ -128,7 +128,7 @@ def _own_boxes(photos: pl.DataFrame, verdicts: pl.DataFrame, wishes: Wishes, pro
         from curbside.models.hub import fetch
         from curbside.triage.detector import Detector
 
-        detector = Detector(fetch(wishes.detector, "Give a folder that holds it with --detector.", progress))
+        detector = Detector(fetch(wishes.detector, "--detector", progress))
         # Only where a car's outside is seen: a detector calls a steering wheel a car.
         wanted = np.flatnonzero(verdicts["view"].is_not_null().to_numpy() & np.isnan(boxes[:, 0]))
         for done, (row, found) in enumerate(

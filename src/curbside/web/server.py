@@ -1,5 +1,6 @@
 """Running an app in a thread, so that it works in a notebook as well as in a terminal."""
 
+import html
 import ipaddress
 import os
 import secrets
@@ -82,6 +83,9 @@ class Server:
 
     def __repr__(self) -> str:
         return f"<Curbside at {self.url}>"
+
+    def _repr_html_(self) -> str:
+        return f'Curbside is at <a href="{html.escape(self.url)}" target="_blank">{html.escape(self.origin)}</a>'
 
 
 def _listen(host: str, port: int) -> socket.socket:

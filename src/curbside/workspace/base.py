@@ -18,6 +18,9 @@ class Base:
         self._store = Store(folder, progress)
         self.root, self.progress = self._store.root, progress
 
+    def __repr__(self) -> str:
+        return f"Workspace({str(self.root)!r})"
+
     def _frozen(
         self, source: Any, test: "SourceLike | None", preset: str | Path | None, settings: dict[str, Any]
     ) -> tuple["Frozen", str]:
