@@ -33,3 +33,9 @@ def test_a_faultless_small_sample_is_not_certain_and_an_absent_class_is_not_scor
     scores = score(np.eye(3)[targets], targets, np.arange(60) // 10)
     assert scores.accuracy.value == scores.balanced_accuracy.value == 1 and scores.accuracy.low < 0.7
     assert scores.per_class[2].recall is None
+
+
+def test_with_few_groups_balanced_accuracy_is_as_unsure_as_accuracy():
+    targets, groups = np.arange(300) % 2, np.arange(300) // 100
+    found = score(np.eye(2)[np.where(np.arange(300) % 25, targets, 1 - targets)], targets, groups)
+    assert found.balanced_accuracy.low == pytest.approx(found.accuracy.low, abs=0.02) and found.accuracy.low < 0.5

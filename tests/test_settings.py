@@ -40,3 +40,12 @@ def test_a_wrong_preset_names_the_cause(text, cause, tmp_path):
     (tmp_path / "mine.toml").write_text(text)
     with pytest.raises(SettingsError, match=cause):
         Settings.load(tmp_path / "mine.toml")
+
+
+def test_choices_are_taken_in_any_case_and_names_either_way_round():
+    chosen = Settings.load(effort="QUICK", mirroring="Off", label="Brand")
+    assert (chosen.effort, chosen.mirroring, chosen.label) == ("quick", "off", "Brand")
+    for names in ({"1": "Stop\xa0here"}, {"Stop here": "1"}):
+        assert Settings(names=names).display_names(["01", "02"]) == ["Stop here", "02"]
+    with pytest.raises(SettingsError, match="Did you mean 'label'"):
+        Settings.load(lable="brand")

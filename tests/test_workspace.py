@@ -1,6 +1,7 @@
 import html
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -117,3 +118,16 @@ def test_a_result_prints_its_score_and_shows_its_report_in_a_notebook(trained):
     assert f"Test accuracy {result.scores.accuracy.value:.2%}" in str(result) and len(repr(result.scores)) < 600
     shown = result._repr_html_()
     assert shown.count("<") == 2 and html.unescape(shown.split('"')[1]) == result.report.read_text()
+
+
+def test_predict_takes_what_a_notebook_has_at_hand(trained, signs):
+    workspace, result = trained
+    paths = sorted(signs.glob("Stop/*/2.jpg"))
+    wanted, turned = workspace.predict(result, paths)["confidence"].to_list(), []
+    for path in paths:
+        turned.append(Image.open(path).transpose(Image.Transpose.ROTATE_90))
+        turned[-1].getexif()[0x0112] = 6
+    pattern, column = str(signs / "Stop/*/2.jpg"), pl.Series(list(map(str, paths)))
+    for source in (pattern, iter(paths), tuple(paths), column, column.to_pandas(), map(Path.read_bytes, paths), turned):
+        assert workspace.predict(result, source)["confidence"].to_list() == wanted
+    assert workspace.predict(result, Image.open(paths[0]))["confidence"].to_list() == wanted[:1]

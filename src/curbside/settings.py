@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from curbside.errors import SettingsError
-from curbside.names import SPELLINGS, bare, match_field, match_names
+from curbside.names import SPELLINGS, bare, folded, match_field, match_names
 
 Effort = Literal["quick", "standard", "best"]
 Method = Literal["auto", "scratch", "backbone"]
@@ -54,6 +54,7 @@ _LIMITS: dict[str, tuple[float, float]] = {
     "members": (1, 64),
     **dict.fromkeys(["balance", "mirroring", "pseudo_above"], (0, 1)),
 }
+_LARGEST_PRESET = 2**22
 _WIDEST_SPANS = {"rotation": 180, "shift": 0.5, "zoom": 0.9, "shear": 60}
 
 
@@ -155,7 +156,7 @@ class Settings:
                 near = difflib.get_close_matches(typed.lower(), known, 1)
                 advice = f"Did you mean {near[0]!r}?" if near else f"The settings are: {', '.join(known)}."
                 raise SettingsError(f"There is no setting {typed!r}. {advice}")
-            values[name] = [value] if isinstance(value, str) and known[name] == Sequence[str] else value
+            values[name] = _as_meant(value, known[name])
         return replace(self, **values)
 
     def stored(self) -> dict[str, Any]:
@@ -204,8 +205,11 @@ class Settings:
         ]
 
     def display_names(self, classes: Sequence[str]) -> list[str]:
-        matches = match_names(classes, self.names)
-        return [self.names[matches[name]] if name in matches else name for name in classes]
+        """A table of names may have its two columns either way round."""
+        swapped = {shown: name for name, shown in self.names.items()}
+        names = max(self.names, swapped, key=lambda own: len(match_names(classes, own)))
+        matches = match_names(classes, names)
+        return [" ".join(names[matches[name]].split()) if name in matches else name for name in classes]
 
 
 def _read_preset(preset: str | Path) -> dict[str, Any]:
@@ -213,10 +217,21 @@ def _read_preset(preset: str | Path) -> dict[str, Any]:
     path = built_in.get(str(preset).lower(), Path(preset))
     if not path.is_file():
         raise SettingsError(f"No preset {str(preset)!r}. Give a TOML file or one of: {', '.join(built_in)}.")
+    if path.stat().st_size > _LARGEST_PRESET:
+        raise SettingsError(f"{path} is over {_LARGEST_PRESET // 2**20} MiB, which no preset is.")
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise SettingsError(f"{path} is not TOML saved as UTF-8: {error}") from error
+
+
+def _as_meant(value: Any, hint: Any) -> Any:
+    """One text where a list is taken, and a choice in any letter case."""
+    if not isinstance(value, str):
+        return value
+    if hint == Sequence[str]:
+        return [value]
+    return folded(value) if not _has_type(value, hint) and _has_type(folded(value), hint) else value
 
 
 def _has_type(value: Any, hint: Any) -> bool:

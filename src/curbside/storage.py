@@ -53,11 +53,14 @@ def staged(target: Path) -> Iterator[Path]:
         # Each library has an error of its own for a full disk.
         if shutil.disk_usage(target.parent).free < _FULL_BELOW:
             raise OSError(errno.ENOSPC, "The disk is full. Make room and run again", str(target)) from error
+        if isinstance(error, OSError) and error.filename in (draft, str(draft)):
+            error.filename = str(target)
         raise
     finally:
         if draft.is_dir():
             shutil.rmtree(draft)
-        draft.unlink(missing_ok=True)
+        elif draft.exists():
+            draft.unlink()
 
 
 def check_replaceable(file: Path | None, header: bytes) -> None:

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 from curbside.errors import PhotoError
 from curbside.images.decode import decode, read_file
 from curbside.images.framing import frame
-from curbside.images.progressive import coarse_scans
+from curbside.images.scans import coarse_scans
 
 from pictures import encoded, picture, rows_of
 

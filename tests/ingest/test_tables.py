@@ -65,3 +65,13 @@ def test_a_doubtful_table_is_refused_with_the_cause(name, data, cause, tmp_path)
     (tmp_path / name).write_bytes(data)
     with pytest.raises(SourceError, match=cause):
         read_table(tmp_path / name)
+
+
+def test_json_is_a_list_or_lines_and_a_fault_names_its_line(tmp_path):
+    rows = ['{"path": "a.jpg", "sign": "01"}', '{"path": "b.jpg", "sign": 2}']
+    for text in ("[\n" + ",\n".join(rows) + "\n]", "\n\n".join(rows)):
+        (tmp_path / "t.json").write_text(text)
+        assert read_table(tmp_path / "t.json").rows() == [("a.jpg", "01"), ("b.jpg", "2")]
+        (tmp_path / "t.json").write_text(text.replace("2}", "2,}"))
+        with pytest.raises(SourceError, match="line 3"):
+            read_table(tmp_path / "t.json")

@@ -23,7 +23,12 @@ class Catalog:
     def __init__(self, root: Path) -> None:
         self.root, self._url = root, catalog_url(root)
         self._engine = engine_for(self._url, WorkspaceError)
-        root.mkdir(parents=True, exist_ok=True)
+        try:
+            root.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise WorkspaceError(
+                f"The workspace {root} can't be made: {error.strerror}. Choose another with -w."
+            ) from error
         self.writing = FileLock(root / ".lock", poll_interval=0.005)  # re-entrant: hold it across a read and its write
         self._migrate()
         remember(root, self._url)
@@ -37,6 +42,9 @@ class Catalog:
         ]
         return pl.concat(self._read(query) for query in queries)
 
+    def paths_by_content(self) -> pl.DataFrame:
+        return self._read(sa.select(schema.files.c.content, schema.files.c.path).order_by("path"))
+
     def record_files(self, files: pl.DataFrame) -> None:
         with self._transaction() as connection:
             for some in sliced(self._stored(files), _PARAMETERS_PER_QUERY):
@@ -47,7 +55,7 @@ class Catalog:
     def record_source(self, location: str, photos: pl.DataFrame, notes: Sequence[str]) -> None:
         """Add a source, or replace what it held. Columns that the catalog doesn't have are kept as fields."""
         fields = [name for name in photos.columns if name not in schema.photos.c]
-        location = self._stored(pl.DataFrame({"path": [location]})).item()
+        location = self._stored_path(location)
         packed = pl.struct(fields).struct.json_encode() if fields else pl.lit(None, pl.String)
         photos = self._stored(photos).with_columns(fields=packed).drop(fields)
         row = {"location": location, "field_names": json.dumps(fields), "notes": json.dumps(notes)}
@@ -64,6 +72,13 @@ class Catalog:
                 connection.execute(sa.insert(schema.sources), values)
             source = connection.scalar(sa.select(schema.sources.c.id).filter_by(location=location))
             _insert(connection, schema.photos, photos.with_columns(source=source))
+            _count_change(connection)
+
+    def forget_source(self, location: str) -> None:
+        with self._transaction() as connection:
+            source = connection.scalar(sa.select(schema.sources.c.id).filter_by(location=self._stored_path(location)))
+            connection.execute(sa.delete(schema.photos).filter_by(source=source))
+            connection.execute(sa.delete(schema.sources).filter_by(id=source))
             _count_change(connection)
 
     def sizes(self) -> dict[str, int]:
@@ -167,6 +182,9 @@ class Catalog:
             later = query.selected_columns.id > (pages[-1]["id"][-1] if pages else after)
             pages.append(self._read(query.where(later).order_by("id").limit(_ROWS_PER_READ)))
         return pl.concat(pages)
+
+    def _stored_path(self, path: str) -> str:
+        return str(self._stored(pl.DataFrame({"path": [path]})).item())
 
     def _stored(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows.with_columns(relative_to(self.root, pl.col("path")))

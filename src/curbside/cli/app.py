@@ -207,6 +207,16 @@ def add(
 
 
 @app.command()
+def remove(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="As `status` lists it.")],
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
+) -> None:
+    """Undo `add`. The files and their labels stay."""
+    with open_workspace(workspace) as opened:
+        typer.echo(f"Removed {count(opened.remove(source), 'photo')} from the workspace.")
+
+
+@app.command()
 @taking(SELECTION | TRAINING)
 def train(workspace: WorkspaceFolder = DEFAULT_WORKSPACE, **options: Any) -> None:
     """Like `run`, on everything that has been added."""

@@ -30,7 +30,9 @@ def _panel(title: str, **options: tuple[Any, str | None, str]) -> Options:
     return {
         name: Annotated[
             kind | None,
-            typer.Option(_flag(name), metavar=metavar, help=help, rich_help_panel=title, show_default=False),
+            typer.Option(
+                _flag(name), metavar=metavar, help=help, rich_help_panel=title, show_default=False, case_sensitive=False
+            ),
         ]
         for name, (kind, metavar, help) in options.items()
     }

@@ -29,7 +29,8 @@ def open_workspace(folder: Path) -> Iterator["Workspace"]:
     except BrokenPipeError:
         raise  # as in `curbside predict … | head`, which Typer ends quietly
     except (CurbsideError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
+        plain = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}."
+        typer.echo(f"Error: {plain or error}", err=True)
         sys.exit(1)
 
 

@@ -13,7 +13,7 @@ from curbside.ingest.source import BOX, FIELD, field_column, field_names
 from curbside.names import bare, match_field
 from curbside.settings import Settings
 
-MAX_SAMPLES = 100_000_000
+MAX_SAMPLES = 20_000_000
 _SURE_OF_VIEW = 0.9
 _OTHER_SIDE = {"left": "right", "right": "left", "Left": "Right", "Right": "Left", "LEFT": "RIGHT", "RIGHT": "LEFT"}
 

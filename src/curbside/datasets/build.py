@@ -100,7 +100,8 @@ def freeze(draft: Draft, placements: pl.DataFrame, settings: Settings) -> Datase
     photos = with_folds(photos.with_columns(split=pl.when(USED).then("split")), settings)
     if not settings.folds and photos.filter(USED, split="test").is_empty():
         raise DatasetError(
-            f"No photo can be scored. A class needs {FEWEST_GROUPS} groups, and all the photos form "
+            "No photo can be scored. "
+            f"Each class needs {FEWEST_GROUPS} groups, and {count(len(classes), 'class')} share "
             f"{count(photos['unit'].n_unique(), 'group')}, which come from {draft.grouping.description}. "
             "Add photos, cross-validate with --folds, or choose other groups with --group FIELD or --group none."
         )

@@ -85,7 +85,7 @@ def own_test_photos(folder: Path, dataset: Dataset, scan: Callable[[pl.DataFrame
     if (now := dataset.rescanned(scan, "test")).photos("test").is_empty():
         raise DatasetError(
             f"The test photos of {folder} have moved or changed, such as {dataset.photos('test')['path'][0]}. "
-            "Give their new place as the source."
+            "`add` their new place."
         )
     return now
 

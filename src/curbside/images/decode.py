@@ -14,10 +14,11 @@ import simplejpeg
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from curbside.errors import PhotoError
-from curbside.images.progressive import coarse_scans
+from curbside.images.scans import coarse_scans, has_more_scans
 
 MAX_PIXELS = 250_000_000
 MAX_BYTES = 2**30
+MAX_SCANS = 100  # an ordinary progressive JPEG has about ten
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".heic", ".heif", ".hif"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".bmp", ".gif", ".tif", ".tiff"),
@@ -77,6 +78,8 @@ def read_file(path: str) -> bytes:
 
 def decode(data: bytes, at_least: int | None = None) -> Decoded:
     """Decode the first frame. A JPEG may be reduced, and a HEIC give its preview, to sides of `at_least`."""
+    if data.startswith(b"\xff\xd8") and has_more_scans(data, MAX_SCANS):
+        raise PhotoError(f"oversized: a JPEG of over {MAX_SCANS} scans")
     if small := _decode_small_jpeg(data, at_least):
         return small
     with _causes_named(data):

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 Pixels: TypeAlias = np.ndarray | Image.Image | bytes | Iterable[np.ndarray | Image.Image | bytes]
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 SourceLike: TypeAlias = "Paths | pl.DataFrame | pd.DataFrame | Pixels | tuple[Pixels, Any]"
+_OFTEN_NO_TABLE = (".txt", ".json")
 _DATABASE = r"\s*[A-Za-z][\w+]+://"
 
 
@@ -162,7 +163,9 @@ def _tables_inside(files: pl.DataFrame, label: str | None) -> list[tuple[Path, p
     Any other table is left alone: it may as well hold old predictions as labels.
     """
     others = [Path(path) for path in files.filter(pl.col("reason") == NOT_A_PICTURE)["path"]]
-    paths = [path for path in others if path.suffix.lower() in TABLE_SUFFIXES and path.suffix.lower() != ".txt"]
+    paths = [
+        path for path in others if path.suffix.lower() in TABLE_SUFFIXES and path.suffix.lower() not in _OFTEN_NO_TABLE
+    ]
     top = min((len(path.parts) for path in paths), default=0)
     tables = []
     for path in paths:

@@ -60,6 +60,14 @@ def scan(
     return with_relative_boxes(left_out(files, pl.col("error").is_not_null(), pl.col("error"), "failed").drop("error"))
 
 
+def new_places(photos: pl.DataFrame, known: pl.DataFrame) -> dict[str, str]:
+    """For each photo that is gone, a known file of its content that is there. Both have `path` and `content`."""
+    gone = photos.filter(pl.Series([not os.path.exists(path) for path in photos["path"]], dtype=pl.Boolean))
+    places = known.join(gone, on="content", how="semi", maintain_order="left").select("content", "path")
+    there = {content: path for content, path in places.iter_rows() if os.path.exists(path)}
+    return {path: there[content] for path, content in gone.select("path", "content").iter_rows() if content in there}
+
+
 def _stamp(path: str) -> tuple[str, int, int]:
     try:
         status = os.stat(path)

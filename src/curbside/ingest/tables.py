@@ -1,8 +1,11 @@
 """Reading a table as people save it, into columns of text that stay as typed."""
 
 import csv
+import fnmatch
 import io
+import json
 import re
+import zipfile
 from collections import Counter
 from itertools import islice
 from pathlib import Path
@@ -12,9 +15,10 @@ import polars as pl
 from curbside.errors import SourceError
 from curbside.images.decode import SUFFIXES
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".parquet", ".jsonl", ".ndjson")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl", ".ndjson")
 PICTURE_SUFFIX = r"\.(?:" + "|".join(suffix[1:] for suffix in SUFFIXES) + ")"
 NAMES_A_PICTURE = rf"""(?i){PICTURE_SUFFIX}(\?\S*)?['"\]|;,\s]*$|^\W*https?://"""  # a URL needn't show its type
+MAX_TEXT_BYTES, MAX_SHEET_CELLS = 2**31, 50_000_000
 _HEAD_ROWS = 100
 
 
@@ -23,17 +27,14 @@ def read_table(path: Path) -> pl.DataFrame:
         match path.suffix.lower():
             case ".parquet":
                 return as_text(pl.read_parquet(path, glob=False))
-            case ".jsonl" | ".ndjson":
-                return as_text(pl.read_ndjson(_text(path).encode(), infer_schema_length=None))
+            case ".json" | ".jsonl" | ".ndjson":
+                return as_text(_records(path))
             case ".xlsx" | ".xls" | ".ods":
                 return _under_header(_sheet(path), path)
             case _:
                 return _under_header(_delimited(path), path)
-    except (pl.exceptions.PolarsError, csv.Error) as error:
-        form = (
-            "JSON Lines, with one object on each line" if path.suffix.lower().endswith(("jsonl", "json")) else "a table"
-        )
-        raise SourceError(f"{path} can't be read as {form}: {str(error).splitlines()[0]}") from error
+    except (pl.exceptions.PolarsError, csv.Error, RecursionError, zipfile.BadZipFile) as error:
+        raise SourceError(f"{path} can't be read as a table: {str(error).splitlines()[0]}") from error
 
 
 def as_text(table: pl.DataFrame) -> pl.DataFrame:
@@ -58,11 +59,31 @@ def _text_column(column: pl.Series) -> pl.Series:
 def _text(path: Path) -> str:
     from charset_normalizer import from_bytes
 
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise SourceError(f"{path} is over 2 GiB. Save it as Parquet, or add it in parts.")
     # Only Unicode says what it is. A guessed code page would change names silently.
     match = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16"], threshold=10).best()
     if match is None:
         raise SourceError(f"{path} is not Unicode text. Save it as 'CSV UTF-8' or as xlsx.")
     return re.sub(r"\r\n?", "\n", str(match))
+
+
+def _records(path: Path) -> pl.DataFrame:
+    """A JSON list of objects, or an object on each line."""
+    if not (text := _text(path)).strip():
+        raise SourceError(f"{path} is empty.")
+    listed = text.lstrip().startswith("[")
+    try:
+        return (pl.read_json if listed else pl.read_ndjson)(text.encode(), infer_schema_length=None)
+    except pl.exceptions.PolarsError:
+        for line, part in enumerate([text] if listed else text.split("\n")):  # Polars doesn't say where
+            try:
+                json.loads(part.strip(" ") or "{}")
+            except json.JSONDecodeError as error:
+                raise SourceError(
+                    f"{path}, line {line + error.lineno}: {error.msg}. Give a list of objects, or one on each line."
+                ) from error
+        raise
 
 
 def _delimited(path: Path) -> pl.DataFrame:
@@ -90,6 +111,8 @@ def _sheet(path: Path) -> pl.DataFrame:
     """The first sheet that names pictures, or else the largest."""
     import fastexcel
 
+    if zipfile.is_zipfile(path):
+        _check_extent(path)
     try:
         book = fastexcel.read_excel(path)
         sheets = [book.load_sheet(name, header_row=None, dtypes="string").to_polars() for name in book.sheet_names]
@@ -97,6 +120,23 @@ def _sheet(path: Path) -> pl.DataFrame:
         raise SourceError(f"{path} can't be read as a spreadsheet: {str(error).splitlines()[0]}") from error
     naming = [sheet for sheet in sheets if any(cells.str.contains(NAMES_A_PICTURE).any() for cells in sheet)]
     return naming[0] if naming else max(sheets, key=len)
+
+
+def _check_extent(path: Path) -> None:
+    """The reader holds a sheet's whole rectangle, and ends the process if that doesn't fit."""
+    with zipfile.ZipFile(path) as book:
+        if sum(part.file_size for part in book.infolist()) > MAX_TEXT_BYTES:
+            raise SourceError(f"{path} expands to over 2 GiB. Save it as Parquet, or add it in parts.")
+        for name in fnmatch.filter(book.namelist(), "xl/worksheets/*.xml"):
+            with book.open(name) as sheet:
+                corner = re.search(rb'dimension ref="\w+:([A-Z]+)(\d+)"', sheet.read(2**12))
+            columns = sum((letter - 64) * 26**place for place, letter in enumerate(corner[1][::-1])) if corner else 0
+            if corner and columns * int(corner[2]) > MAX_SHEET_CELLS:
+                raise SourceError(
+                    f"{path} has a sheet that reaches {(corner[1] + corner[2]).decode()}, over "
+                    f"{MAX_SHEET_CELLS:,} cells. "
+                    "Delete the rows and columns past the table, or save it as CSV."
+                )
 
 
 def _under_header(cells: pl.DataFrame, path: Path) -> pl.DataFrame:

@@ -13,8 +13,8 @@ import polars as pl
 
 from curbside.errors import ModelError, WorkspaceError
 from curbside.ingest.read import SourceLike, read_source
-from curbside.ingest.scan import Inspector, scan
-from curbside.ingest.source import IS_URL, USED, Source, complete
+from curbside.ingest.scan import Inspector, new_places, scan
+from curbside.ingest.source import IS_URL, USED, Source, complete, left_out
 from curbside.models.folder import MANIFEST
 from curbside.progress import Progress, count, some
 from curbside.settings import Settings
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from curbside.catalog.catalog import Catalog
 
 PathLike = str | os.PathLike[str]
+MOVED = "moved, and added again"
 _FAILURES_NOTED = 20
 
 
@@ -66,7 +67,31 @@ class Store:
         return found
 
     def added(self) -> list[Source]:
-        return [Source(*row) for row in self.catalog.sources()] if self.has_catalog else []
+        """Less the photos that have moved and were added again from their new place."""
+        sources = [Source(*row) for row in self.catalog.sources()] if self.has_catalog else []
+        for at, source in enumerate(sources[:-1]):
+            # One photo stands for its source, since asking after each would double the cost of every command.
+            if not all(map(os.path.exists, (paths := source.files.filter(USED)["path"]).head(1))):
+                later = pl.concat(own.files["path"] for own in sources[at + 1 :])
+                moved = new_places(self.catalog.known_files(paths), self.catalog.known_files(later))
+                sources[at] = replace(source, files=left_out(source.files, pl.col("path").is_in(list(moved)), MOVED))
+        return sources
+
+    def remove(self, source: PathLike) -> int:
+        sizes = self.catalog.sizes() if self.has_catalog else {}
+        for location, photos in sizes.items():
+            if location == os.fspath(source) or self.root / location == absolute(source):
+                self.catalog.forget_source(location)
+                return photos
+        raise WorkspaceError(f"{os.fspath(source)} is not among the added sources: {some(list(sizes)) or 'none'}.")
+
+    def followed(self, files: pl.DataFrame) -> pl.DataFrame:
+        """With each photo that has moved at its new place, if this workspace has read it there."""
+        if not self.has_catalog or all(map(os.path.exists, files.filter(USED)["path"])):
+            return files
+        return files.with_columns(
+            pl.col("path").replace(new_places(files.filter(USED), self.catalog.paths_by_content()))
+        )
 
     def together(self, sources: Sequence[Source]) -> Source:
         if not sources:

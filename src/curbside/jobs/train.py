@@ -107,7 +107,7 @@ def prepare(
 def dataset_of(store: Store, folder: Path, model: Model) -> Dataset:
     for workspace in (folder.parent.parent, store.root):
         if dataset := Dataset.load(workspace, model.about["dataset"]):
-            return dataset
+            return replace(dataset, files=store.followed(dataset.files))
     raise DatasetError(
         f"{folder} isn't in the workspace that trained it, which has its photos and split. Give that with -w."
     )
@@ -122,7 +122,8 @@ def reopened(store: Store, folder: Path, options: Mapping[str, Any]) -> Frozen:
     dataset = dataset.rescanned(store.scan)
     if len(changed := dataset.files.filter(reason=CHANGED)):
         raise DatasetError(
-            f"{changed['path'][0]} has moved or changed since {folder.name} was trained. Use `run` again."
+            f"{changed['path'][0]} has moved or changed since {folder.name} was trained. "
+            "`add` its new place, or `run` again."
         )
     locator = replace(model.locator, crops=True) if model.locator and model.triages else None
     return Frozen(dataset, locator, Settings().changed(model.about["settings"]).changed(options))

@@ -69,8 +69,9 @@ def load_pool(catalog: Catalog, cache: Path) -> Pool:
     photos = with_units(with_copies(draft.files), draft.grouping)
     if photos["unit"].n_unique() < _FEWEST_GROUPS:
         photos = photos.with_columns(unit="picture")
+    # The place that was added last, since the photo may have moved there.
     kept = [*_COLUMNS, "path", "class_folder", "given_split", *BOX, pl.selectors.starts_with(FIELD)]
-    photos = photos.select(kept).unique("content", keep="first").sort("content").rechunk()
+    photos = photos.select(kept).unique("content", keep="last").sort("content").rechunk()
     for earlier in file.parent.glob("*.parquet"):
         earlier.unlink(missing_ok=True)
     with staged(file) as written:

@@ -3,6 +3,7 @@
 import copy
 import runpy
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from curbside.errors import ModelError
+
+MAX_PARAMETERS = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -82,8 +85,8 @@ def build(network: Any, shape: Shape) -> nn.Module:
     """`network` is one of ARCHITECTURES, a module, a function from the number of classes to one, or `file.py:name`."""
     built: nn.Module
     if isinstance(network, str) and network in ARCHITECTURES:
-        layers = ARCHITECTURES[network][0](shape)
-        built = nn.Sequential(*layers, nn.Flatten(), nn.Dropout(shape.dropout), nn.LazyLinear(shape.outputs))
+        _check_size(network, shape)
+        built = _built_in(network, shape)
     else:
         network = _from_file(network) if isinstance(network, str) else network
         built = copy.deepcopy(network) if isinstance(network, nn.Module) else network(shape.outputs)
@@ -102,6 +105,23 @@ def build(network: Any, shape: Shape) -> nn.Module:
     if isinstance(network, str):
         nn.init.zeros_(list(built.parameters())[-2])
     return built
+
+
+def _built_in(name: str, shape: Shape) -> nn.Module:
+    layers = ARCHITECTURES[name][0](shape)
+    return nn.Sequential(*layers, nn.Flatten(), nn.Dropout(shape.dropout), nn.LazyLinear(shape.outputs))
+
+
+def _check_size(name: str, shape: Shape) -> None:
+    """On tensors that have a shape and no memory."""
+    with torch.device("meta"):
+        network = _built_in(name, shape).eval()
+        with suppress(RuntimeError):  # `build` names a wrong image size
+            network(torch.zeros(2, 3, shape.side, shape.side))
+    if sum(own.numel() for own in network.parameters() if not nn.parameter.is_lazy(own)) > MAX_PARAMETERS:
+        raise ModelError(
+            f"The network would have over {MAX_PARAMETERS:,} parameters. Lower --width, --depth or --image-size."
+        )
 
 
 def layer_summary(network: nn.Module, side: int) -> list[tuple[str, str, str, int]]:

@@ -37,9 +37,10 @@ def train_from_scratch(work: Work, pilot: Member | None = None) -> Trained:
     """With a `pilot`, it learns from the validation photos too, and takes the pilot's temperature."""
     photos, size = _photos(work, pilot)
     recipe = recipe_for(size, work.settings)
-    frames = frames_of(photos, recipe.frame, work.cache, work.progress, crops_of(photos))
     network = scratch_network(len(work.dataset.classes), recipe, work.settings)
-    preprocessor = scratch_preprocessor(recipe, work.settings, frames[np.linspace(0, size - 1, 1000).astype(int)])
+    frames = frames_of(photos, recipe.frame, work.cache, work.progress, crops_of(photos))
+    sample = np.linspace(0, size - 1, min(1000, 4 * recipe.batch)).astype(int)
+    preprocessor = scratch_preprocessor(recipe, work.settings, frames[sample])
     name = work.settings.stored()["network"] or "compact"
     return _classifier(
         work, pilot, f"The {name} network", "trained from scratch", network, preprocessor, recipe, frames

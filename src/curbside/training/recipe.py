@@ -36,16 +36,15 @@ _FINE_TUNING_EPOCHS = {"quick": 3, "standard": 8, "best": 20}
 _BEST_SIZES, _BEST_WIDTH = (32, 40, 48), 64
 _EPOCH_SIZE = 20_000  # a smaller set gets more epochs, since it needs nearly as many steps
 _MOST_EXTRA_EPOCHS = 12
+_MOST_PIXELS_IN_A_BATCH = 2**22
 
 
 def recipe_for(photos: int, settings: Settings) -> Recipe:
     side, epochs = _SIDES_AND_EPOCHS[settings.effort]
     extra = min(max(_EPOCH_SIZE / photos, 1), _MOST_EXTRA_EPOCHS)
-    recipe = Recipe(
-        settings.image_sizes()[0] or side,
-        settings.epochs or math.ceil(epochs * extra),
-        settings.batch_size or min(256, max(32, photos // 8)),
-    )
+    side = settings.image_sizes()[0] or side
+    batch = settings.batch_size or min(256, max(32, photos // 8), _MOST_PIXELS_IN_A_BATCH // side**2)
+    recipe = Recipe(side, settings.epochs or math.ceil(epochs * extra), min(batch, max(32, photos)))
     if settings.network not in (None, "compact", "vgg"):  # Muon needs batch norm after every convolution
         recipe = replace(recipe, rate=2e-3, muon=False, smoothing=0.1)
     return replace(recipe, rate=settings.learning_rate or recipe.rate)

@@ -13,7 +13,7 @@ from curbside.images.likeness import marks
 from curbside.images.signature import stack
 from curbside.ingest.source import USED
 from curbside.models.model import Locator, Member, Model
-from curbside.progress import count
+from curbside.progress import count, some
 from curbside.settings import Settings
 from curbside.training.ensembles import augmented, validated
 from curbside.training.probe import train_probe
@@ -32,6 +32,8 @@ def train_model(work: Work, locator: Locator | None) -> tuple[Model, Trained]:
     if unused := unused_settings(work.settings, method):
         other = "--unfreeze or --method scratch" if method == "backbone" else "--method backbone"
         work.progress.note(f"No effect with the {method} method: {', '.join(unused)}. See {other}.")
+    if work.settings.names and work.settings.display_names(dataset.classes) == dataset.classes:
+        work.progress.note(f"The display names are for other classes than these: {some(dataset.classes, 5)}.")
     plans = members_of(work.settings, method)
     parts = [part for own, view in _by_view(work) for part in _members(own, plans, method, view)]
 

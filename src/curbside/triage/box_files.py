@@ -81,14 +81,17 @@ def _read_coco(path: Path) -> dict[str, list[list[float]]]:
     try:
         coco = json.loads(path.read_bytes())
         images = {image["id"]: image for image in coco["images"]}
-        kinds = {kind["id"]: kind["name"].lower() for kind in coco["categories"]}
+        kinds = {kind["id"]: str(kind["name"]).lower() for kind in coco["categories"]}
         for annotation in coco["annotations"]:
             if len(kinds) == 1 or kinds[annotation["category_id"]] in VEHICLES:
-                image, (x, y, width, height) = images[annotation["image_id"]], annotation["bbox"]
-                box = np.array([x, y, x + width, y + height]) / ([image["width"], image["height"]] * 2)
-                found[image["file_name"].replace("\\", "/")].append(box.tolist())
-    except (ValueError, KeyError, TypeError) as error:
-        raise SourceError(f"{path} is not a COCO file with images, categories and annotations ({error!r}).") from error
+                image = images[annotation["image_id"]]
+                shares = np.array(annotation["bbox"], float) / np.array([image["width"], image["height"]] * 2, float)
+                if not np.isfinite(shares).all():
+                    raise ValueError(f"the box or size of {image['file_name']} is not all numbers")
+                found[image["file_name"].replace("\\", "/")].append([*shares[:2], *shares[:2] + shares[2:]])
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise SourceError(f"{path} is not a COCO file with images, categories and annotations: {cause}.") from error
     return found
 
 

@@ -64,6 +64,10 @@ class Workspace(Labelling, Experiments, Failures, Shipping):
         copies = self._store.copies_among(files)
         return Added(files.select("path", "status", "reason"), int(files["fresh"].sum()), copies, field_names(files))
 
+    def remove(self, source: PathLike) -> int:
+        """Undo `add`. The files and their labels stay. Returns how many photos the source had."""
+        return self._store.remove(source)
+
     def train(
         self,
         *,
