@@ -7,6 +7,7 @@ PYTHON has ultralytics, openvino, transformers, cleanvision, fastapi, uvicorn an
 import argparse
 import re
 import socket
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -79,19 +80,26 @@ def compare(feature, arguments, scratch):
     timed(*peer("prepare"))
     for name in (name for name in piles if name in (arguments.piles or piles)):
         folder = pile(name, arguments.data, scratch)
-        theirs = timed(*peer("batch"), folder)
-        whole = timed(CURBSIDE, command, *model, folder, "-w", fresh())
-        call = float(timed(sys.executable, "-c", IN_PYTHON, command, fresh(), *model, folder).output)
-        cells = [
-            f"{whole.seconds:.2f} s, {theirs.seconds / whole.seconds:.1f}×",
-            f"{call:.2f} s, {float(theirs.output.split()[-1]) / call:.1f}×",
-            "",
-        ]
+        rounds = []
+        for _ in range(3 if name.startswith("20 ") else 1):
+            theirs = timed(*peer("batch"), folder)
+            whole = timed(CURBSIDE, command, *model, folder, "-w", fresh())
+            call = timed(sys.executable, "-c", IN_PYTHON, command, fresh(), *model, folder)
+            rounds.append([whole.seconds, theirs.seconds, float(call.output), float(theirs.output.split()[-1])])
+        whole, cold, call, warm = map(statistics.median, zip(*rounds, strict=True))
+        cells = [against(whole, cold), against(call, warm), "", ""]
         if route and name.startswith("20 "):
             load = route, min(folder.rglob("*.jpg")), arguments.seconds, scratch
             own = requests_per_second([CURBSIDE, "serve", *(model or ["triage"]), "--port"], *load)
-            cells[-1] = f"{own:,.0f} a second, {own / requests_per_second(peer('serve'), *load):.1f}×"
+            cells[2] = f"{own:,.0f} a second, {own / requests_per_second(peer('serve'), *load):.1f}×"
+        if model and name.startswith("20 "):
+            timed(CURBSIDE, "export", *model, file := scratch / "model.onnx", "--sample=4", "--overwrite")
+            cells[3] = against(float(timed(sys.executable, PEERS.parent / "exported.py", file, folder).output), warm)
         print(f"| {feature} | {name} | {' | '.join(cells)} |", flush=True)
+
+
+def against(own, theirs):
+    return f"{own:.{3 if own < 0.1 else 2 if own < 10 else 0}f} s, {theirs / own:.1f}×"
 
 
 def main():
@@ -105,7 +113,7 @@ def main():
     parser.add_argument("--seconds", type=int, default=10, help="of each load on a server")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the piles here, for the next run")
     arguments = parser.parse_args()
-    print("| feature | pile | command | Python | HTTP |\n|---|---|---|---|---|")
+    print("| feature | pile | command | Python | HTTP | export |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         for feature in arguments.only:
             compare(feature, arguments, arguments.keep or Path(scratch))

@@ -21,9 +21,10 @@ from curbside.datasets.split import split_photos
 from curbside.images.likeness import copy_pairs
 from curbside.triage.vocabulary import VIEWS
 
+from piles import variations
 from synthetic import PHOTOS_PER_LISTING, signatures
 from timing import CURBSIDE, timed
-from triage import listings, variations
+from triage import listings
 
 
 def split(data, scratch, rows=15_000_000):

@@ -10,6 +10,32 @@ from isolated import can_isolate, isolated
 
 CURBSIDE = [sys.executable, "-m", "curbside"]
 
+ON_A_FULL_DISK = """
+import os, shutil, sys, httpx, pytest
+from curbside import CurbsideError, Workspace, storage
+
+def fill(room):
+    with open("disk/filler", "wb") as file:
+        os.posix_fallocate(file.fileno(), 0, shutil.disk_usage("disk").free - room)
+
+storage._SPARE_BYTES, wanted = -1e12, Workspace("unbroken").triage(sys.argv[1]).table
+for job, room in [("add", 0), ("add", 100_000), ("triage", 150_000), ("triage", 500_000)]:
+    workspace = Workspace(f"disk/{job}{room}")
+    fill(room)
+    with pytest.raises((CurbsideError, OSError), match="full"):
+        getattr(workspace, job)(sys.argv[1])
+    os.remove("disk/filler")
+    assert workspace.triage(sys.argv[1]).table.equals(wanted)
+with workspace.label("c", classes=["a", "b"], port=0, backbone=".") as app, httpx.Client(base_url=app.url) as page:
+    photos = page.post("api/next", json={"browser": "x", "held": [], "number": 2}).json()["photos"]
+    first, second = ({"photos": [photo["id"]], "label": "a", "screen": "queue"} for photo in photos)
+    page.post("api/answer", json=first).raise_for_status()
+    fill(0)
+    assert "full" in page.post("api/answer", json=second).json()["detail"]
+    os.remove("disk/filler")
+assert len(workspace.export_labels("c")) == 1
+"""
+
 
 def commands(signs):
     return [
@@ -71,6 +97,13 @@ def test_a_full_disk_is_named_and_running_again_finishes_the_job(signs, unbroken
         and "Traceback" not in errors
         and (tmp_path / "network.onnx").read_bytes() == unbroken[0][1]
     )
+
+
+def test_a_full_disk_costs_add_triage_and_label_nothing_that_they_acknowledged(signs, require, tmp_path):
+    require(can_isolate(), "network namespaces")
+    (tmp_path / "job.py").write_text(ON_A_FULL_DISK)
+    script = 'mkdir disk && mount -t tmpfs -o size=80m none disk && "$0" job.py "$1"'
+    subprocess.run(isolated("unshare", "--mount", "sh", "-c", script, sys.executable, signs), cwd=tmp_path, check=True)
 
 
 def test_with_no_network_a_download_names_the_way_round(signs, require, tmp_path):
