@@ -49,7 +49,7 @@ def in_threads(work: Callable[[Shard], Result], shards: Iterable[Shard]) -> Iter
     if len(first := list(islice(shards, 2))) < 2:
         yield from map(work, first)
         return
-    pool = ThreadPoolExecutor(cores())
+    pool = ThreadPoolExecutor(cores() + 1)  # the spare one works while another waits for the interpreter's lock
     running: deque[Future[Result]] = deque()
     try:
         for shard in chain(first, shards):

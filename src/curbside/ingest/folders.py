@@ -33,11 +33,11 @@ NOT_A_PICTURE = "not a picture file"
 def list_folder(root: Path) -> pl.DataFrame:
     """Every file below `root`, in a fixed order. Linked folders are followed, each once."""
     rows: list[tuple[str, str, str | None]] = []
-    pending, visited = deque([str(root)]), set()
+    pending, visited = deque([(str(root), os.path.realpath(root))]), set()
     while pending:
-        folder = pending.popleft()
+        folder, real = pending.popleft()
         try:
-            if (real := os.path.realpath(folder)) in visited:
+            if real in visited:
                 rows.append((folder, "skipped", "a link to a folder that is already read"))
                 continue
             visited.add(real)
@@ -59,7 +59,8 @@ def list_folder(root: Path) -> pl.DataFrame:
             elif is_workspace(entry.path):
                 rows.append((entry.path, "skipped", "a Curbside workspace"))
             else:
-                pending.append(entry.path)
+                inner = os.path.realpath(entry.path) if entry.is_symlink() else os.path.join(real, entry.name)
+                pending.append((entry.path, inner))
     schema = dict.fromkeys(["path", "status", "reason"], pl.String)
     return complete(pl.DataFrame(rows, schema=schema, orient="row").sort("path"))
 
@@ -82,18 +83,14 @@ def with_layout(files: pl.DataFrame, ids_are_classes: bool = False) -> pl.DataFr
     parts = [re.split(r"[/\\]", folder) for folder in folders]
     shared = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, zip(*parts, strict=False))]
     splits, levels = _take_splits([own[len(shared) :] for own in parts])
-    depth = _class_depth(
-        [own for own, split in zip(levels, splits, strict=True) if split or not any(splits)], ids_are_classes
-    )
+    # Beside `train` and `test`, a folder that is in neither holds no class.
+    has_splits = any(splits)
+    classed = [own if split or not has_splits else [] for own, split in zip(levels, splits, strict=True)]
     classes: list[str | None]
-    if depth is None:
-        # One class on its own, as in `add photos/Audi`.
-        classes = [shared[-1] if shared else None] * len(levels)
+    if (depth := _class_depth(classed, ids_are_classes)) is None:
+        classes = [shared[-1] if shared else None] * len(levels)  # one class on its own, as in `add photos/Audi`
     else:
-        classes = [
-            own[depth] if depth < len(own) and (split or not any(splits)) else None
-            for own, split in zip(levels, splits, strict=True)
-        ]
+        classes = [own[depth] if depth < len(own) else None for own in classed]
     below = ["/".join(name for at, name in enumerate(own) if at != depth) or None for own in levels]
 
     def per_folder(values: Sequence[str | None]) -> pl.Expr:

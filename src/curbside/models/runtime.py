@@ -45,7 +45,7 @@ class Network:
 
     @property
     def shard_size(self) -> int:
-        return 8 * self.batch
+        return 8 if self.batch == 1 else 24 * self.batch
 
     def run_shard(self, pictures: Sequence[tuple[Picture, Box]]) -> tuple[np.ndarray, list[str | None]]:
         frames, errors = frame_shard(pictures, self.side, self.detail)
