@@ -42,7 +42,7 @@ def pile(name, data, scratch):
     number, kind = name.split(" ", 1)
     number, folder = int(number.replace(",", "")), scratch / name
     if kind == "phone photos":
-        return phone_photos(sorted((data / "dealer").rglob("*.jpg"))[::6], folder, number)
+        return phone_photos(data, folder, number)
     return variations(sorted((data / ("gtsrb/test" if kind == "signs" else "listings")).rglob("*.jpg")), folder, number)
 
 

@@ -24,6 +24,7 @@ from curbside.labelling.dealer import Dealer
 from curbside.labelling.ledger import Ledger
 from curbside.progress import SILENT
 
+from piles import phone_photos
 from synthetic import synthetic_workspace
 from timing import CURBSIDE
 from triage import listings
@@ -139,10 +140,12 @@ def key_times(url, presses):
 
 
 def keys(data, scratch, arguments):
-    with tempfile.TemporaryDirectory() as folder:
-        Workspace(folder).add(listings(data).select("path", "listing"))
-        with serving("view", folder) as url:
-            print("key to next photo, from a cold start with the networks at work:", key_times(url, 150))
+    phone = phone_photos(data, scratch / "200 phone photos", 200)
+    for name, source in (("listings", listings(data).select("path", "listing")), ("phone photos", phone)):
+        with tempfile.TemporaryDirectory() as folder:
+            Workspace(folder).add(source)
+            with serving("view", folder) as url:
+                print(f"key to next photo on {name}, from a cold start with the networks at work:", key_times(url, 150))
 
 
 def million(data, scratch, arguments):

@@ -1,6 +1,6 @@
 """Time `run` beside its peers, one whole process at a time, and print a Markdown table.
 
-Usage: main_job.py DATA [--only signs brands start]. Needs `keras`.
+Usage: main_job.py DATA [--only start brands few signs]. Needs `keras`.
 """
 
 import argparse
@@ -10,6 +10,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import polars as pl
+
+from piles import PHONE, variations
 from timing import CURBSIDE, PEERS, timed
 
 
@@ -56,13 +59,28 @@ def brands(data, scratch):
     row("again, with `--balance 1`", second, accuracy, f"{second.seconds / first.seconds:.1%} of the first run")
 
 
+def few(data, scratch):
+    """Two brands, from 20 photos as they are and from 200 at a phone's size."""
+    table = pl.read_csv(data / "brands/train.csv").filter(pl.col("brand").is_in(["Audi", "Ford"]))
+    table = table.sample(fraction=1, shuffle=True, seed=0).with_columns(path=f"{data}/brands/" + pl.col("path"))
+    for number, size in ((20, None), (200, PHONE)):
+        folder = variations(table["path"].to_list(), scratch / f"few{number}", number, size, quality=92)
+        photos = [(str(path), table["brand"][int(path.parent.name)]) for path in sorted(folder.rglob("*.jpg"))]
+        rows = pl.DataFrame(photos, ["path", "brand"], orient="row")
+        rows.tail(-number // 5).write_csv(folder / "train.csv")
+        rows.head(number // 5).write_csv(folder / "test.csv")
+        peer = timed(sys.executable, PEERS / "siglip_probe.py", folder)
+        run, _ = trained(folder, scratch / f"few{number}-workspace", "few", "--label", "brand", "--preset", "cars")
+        row(f"{number} photos of {size or 'listings'}", run, "", f"{peer.seconds / run.seconds:.2f}× the probe's speed")
+
+
 def start(data, scratch):
     row("`curbside --help`", timed(CURBSIDE, "--help", repeats=9))
     row("`curbside demo`", timed(CURBSIDE, "demo", "-w", scratch / "demo"))
 
 
 def main():
-    jobs = {job.__name__: job for job in (start, brands, signs)}
+    jobs = {job.__name__: job for job in (start, brands, few, signs)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds gtsrb/ and brands/, each with train.csv and test.csv")
     parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
@@ -71,7 +89,7 @@ def main():
     print("| work | test accuracy (95% interval) | time | memory | against the peer |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.only:
-            jobs[name](arguments.data, arguments.keep or Path(scratch))
+            jobs[name](arguments.data.resolve(), arguments.keep or Path(scratch))
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ def variations(paths, folder, number, size=None, **options):
     return folder
 
 
-def phone_photos(paths, folder, number):
+def phone_photos(data, folder, number):
     """12 megapixels and about 4 MB, with a colour profile."""
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    return variations(paths[:20], folder, number, PHONE, quality=92, icc_profile=profile)
+    return variations(sorted((data / "dealer").rglob("*.jpg")), folder, number, PHONE, quality=92, icc_profile=profile)
