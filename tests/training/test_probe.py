@@ -8,9 +8,12 @@ from sklearn.linear_model import LogisticRegression
 
 from curbside import Settings, Workspace
 from curbside.errors import ModelError
+from curbside.models.backbone import Backbone
 from curbside.models.runtime import Network
+from curbside.progress import SILENT
 from curbside.training.head import HeadRecipe, fit_head
-from curbside.training.probe import views_of
+from curbside.training.probe import _views, views_of
+from curbside.training.result import Work
 
 from pictures import class_folders, dataset_of, picture
 
@@ -81,3 +84,12 @@ def test_the_head_is_logistic_regression_pulled_toward_its_start():
 def test_a_folder_that_is_no_backbone_is_named(tinted, tmp_path):
     with pytest.raises(ModelError, match="not a Hugging Face image model"):
         Workspace(tmp_path / "w").run(tinted, backbone=str(tinted))
+
+
+def test_a_head_is_not_judged_by_a_models_labels(tinted, backbone, tmp_path):
+    dataset = dataset_of(tinted)
+    photos = dataset.photos().with_columns(pl.Series("field:label_source", ["model", None] * 30))
+    work = Work(dataset, Settings(), tmp_path, SILENT)
+    views = _views(work, photos, Backbone(backbone, tmp_path, SILENT).network)
+    assert np.flatnonzero(sum(held for _, held in views.turns)).tolist() == list(range(1, 60, 2))
+    assert all(learned[::2].any() for learned, _ in views.turns)

@@ -53,7 +53,7 @@ def _tally(units: np.ndarray, kinds: np.ndarray) -> "csr_array":
 
 def _dealing_order(counts: "csr_array", seed: int) -> list[int]:
     """Units that weigh most in some stratum go first, while there is still room to even them out."""
-    weight = (counts / counts.sum(0)).max(axis=1).toarray().ravel()
+    weight = (counts / counts.sum(0).clip(min=1)).max(axis=1).toarray().ravel()
     # Below a twentieth of a stratum the order is left to chance, so that no side gets all the large listings.
     heaviness = np.floor(np.log2(np.maximum(weight * 20, 1)))
     order: list[int] = np.lexsort((np.random.default_rng(seed).random(len(weight)), -heaviness)).tolist()

@@ -109,6 +109,12 @@ def marked_as_a_models(files: pl.DataFrame) -> pl.Expr:
     return pl.col(FIELD + own).str.to_lowercase().eq_missing("model") if own else pl.lit(False)
 
 
+def fit_to_judge_by(photos: pl.DataFrame) -> pl.Series:
+    """A model's own labels would make any head look sure and right, so they count only if the others are too few."""
+    others = photos.with_columns(other=~marked_as_a_models(photos))["other"]
+    return others | (others.sum() < _FEWEST_TO_SCORE)
+
+
 def without_scored_model_labels(photos: pl.DataFrame, folds: bool) -> tuple[pl.DataFrame, list[str]]:
     """A model's labels may be learned from. They are scored only where too few others could be, and never silently."""
     by_model = marked_as_a_models(photos)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from curbside.datasets import groups
+from curbside.datasets.labels import SOURCE_FIELD
 from curbside.errors import SettingsError
 from curbside.evaluation.scoring import answered
 from curbside.ingest.copies import with_copies
@@ -49,6 +50,8 @@ def with_pseudo_labels(work: Work, model: Model, scanned: pl.DataFrame, above: f
     work.progress.note(note)
     added = complete(photos, rest.with_columns(label=None), scanned.filter(~USED))
     added = added.select(name for name in dataset.files.columns if name in added.columns)
+    source = FIELD + (match_field(SOURCE_FIELD, field_names(own)) or SOURCE_FIELD)
+    added = added.with_columns(pl.lit("model").alias(source))
     return replace(work, dataset=replace(dataset, files=complete(dataset.files, added), notes=[*dataset.notes, note]))
 
 

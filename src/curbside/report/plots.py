@@ -77,7 +77,8 @@ def _axes(title: str, across: str) -> Axes:
 def _in_percent(axes: Axes) -> None:
     low, high = axes.get_ylim()
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.set_ylim(max(low, 0), min(high, 1 + (1 - low) / 50))
+    low = min(low, min(high, 1) - 0.01)  # a narrower range would need more digits than fit
+    axes.set_ylim(max(low, 0), min(high, 1) + (high > 1) * (1 - low) / 50)
 
 
 def _address(axes: Axes) -> str:

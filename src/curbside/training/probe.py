@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from curbside.datasets.allocation import FREE, allocate
 from curbside.datasets.dataset import Dataset
+from curbside.datasets.labels import fit_to_judge_by
 from curbside.features.cache import crops_of, frames_of, output_rows, outputs_of
 from curbside.images.decode import MIRRORED, Box
 from curbside.images.framing import inside
@@ -119,9 +120,9 @@ def _views(work: Work, photos: pl.DataFrame, network: Network) -> _Views:
         outputs = np.concatenate([outputs, corrupted_outputs(photos, network, work)])
         origins, targets = [*origins, *range(len(photos))], np.concatenate([targets, targets[: len(photos)]])
     validation, plain = (photos["split"] == "validation").to_numpy(), np.arange(len(origins)) < len(photos)
-    turns = [
-        (~held[origins], held[origins] & plain) for held in _held_out(photos, targets[plain], validation, work.settings)
-    ]
+    judged = plain & fit_to_judge_by(photos).to_numpy()[origins]
+    folds = [held[origins] for held in _held_out(photos, targets[plain], validation, work.settings)]
+    turns = [(~held, held & judged) for held in folds if (held & judged).any()]
     stretches = photos.select(((pl.col("path").rank("ordinal") - 1) * _FOLDS // pl.len()).over("unit", "label"))
     return _Views(outputs, targets, validation[origins], plain, turns, stretches.to_series().to_numpy()[origins])
 
@@ -205,8 +206,7 @@ def _held_out(
     units = photos.select(pl.col("content").min().over("unit").rank("dense") - 1).to_series().to_numpy()
     folds = allocate(units, targets, np.full(units.max() + 1, FREE), [1] * _FOLDS, settings.seed)[units]
     # A photo whose class the other folds lack could only be got wrong, and would distort the temperature.
-    turns = [(folds == fold) & np.isin(targets, targets[folds != fold]) for fold in range(_FOLDS)]
-    return [held for held in turns if held.any()]
+    return [(folds == fold) & np.isin(targets, targets[folds != fold]) for fold in range(_FOLDS)]
 
 
 def _choose(

@@ -86,13 +86,14 @@ def _by_view(work: Work) -> list[tuple[Work, str | None]]:
     for view in files["view"].drop_nulls().unique().sort():
         own = replace(work.dataset, files=files.filter(USED, view=view), plan=None).planned(work.settings)
         if len(train := own.photos("train")) >= _FEWEST_FOR_A_VIEW and train["label"].n_unique() > 1:
-            # Its mirror image would be another view.
-            parts.append((replace(work, dataset=own, settings=replace(work.settings, mirroring="off")), view))
+            # A mirror image is another view, and regions for one view would cost every photo a second pass.
+            settings = replace(work.settings, mirroring="off", regions=bool(work.settings.regions))
+            parts.append((replace(work, dataset=own, settings=settings), view))
     return parts
 
 
 def _members(work: Work, plans: list[Settings], method: str, view: str | None) -> list[Trained]:
-    plans = [replace(plan, mirroring=work.settings.mirroring) for plan in plans]
+    plans = [replace(plan, mirroring=work.settings.mirroring, regions=work.settings.regions) for plan in plans]
     if method == "backbone" and not work.settings.unfreeze:
         parts = [train_probe(replace(work, settings=plan)) for plan in plans]
     else:
