@@ -16,6 +16,7 @@ from safetensors import safe_open
 
 from curbside.errors import ModelError
 from curbside.models.hub import fetch
+from curbside.models.profile import Lean, Profile, profile_of
 from curbside.models.runtime import Network, Runner
 from curbside.progress import SILENT, Progress
 from curbside.settings import Settings
@@ -42,6 +43,7 @@ class Backbone:
     equalise: str = "off"
     device: str = "auto"
     grid: int = 0  # cells across and down whose features follow the whole picture's
+    lean: bool = False  # see a slightly smaller picture, where the backbone has such a form
     _runners: list[Runner | None] = field(default_factory=list, init=False, repr=False, compare=False)
     _readers: list[Reader] = field(default_factory=list, repr=False, compare=False)
 
@@ -60,7 +62,7 @@ class Backbone:
 
     @property
     def side(self) -> int:
-        return self.image_size or self._usual_side
+        return self._lean.side if self._lean else self.image_size or self._usual_side
 
     @cached_property
     def network(self) -> Network:
@@ -84,7 +86,8 @@ class Backbone:
     def _build(self, file: Path) -> None:
         from curbside.models.siglip import image_graph
 
-        graph = image_graph(self._folder, self._config, self.side, self._scaling, self.grid)
+        profile = replace(self._profile, lean=self._lean)
+        graph = image_graph(self._folder, self._config, self.side, self._scaling, self.grid, profile)
         with staged(file) as draft:
             draft.write_bytes(graph.SerializeToString())
 
@@ -96,7 +99,16 @@ class Backbone:
 
     @property
     def _is_built(self) -> bool:
-        return self._is_siglip and (self.side, self.grayscale, self.equalise) == (self._usual_side, False, "off")
+        as_it_learned = self.image_size in (None, self._usual_side) and not self.grayscale and self.equalise == "off"
+        return self._is_siglip and as_it_learned
+
+    @cached_property
+    def _profile(self) -> Profile:
+        return profile_of(self._folder) if self._is_siglip else Profile(None, {})
+
+    @property
+    def _lean(self) -> Lean | None:
+        return self._profile.lean if self.lean and not (self.image_size or self.grid) else None
 
     @cached_property
     def _is_siglip(self) -> bool:
@@ -111,8 +123,9 @@ class Backbone:
 
     @property
     def _file(self) -> Path:
-        recipe = self._id, self.side, self.grayscale, self.equalise, self.grid, self._is_built
-        return self.cache / f"{fingerprint(*recipe)}.onnx"
+        recipe = self._id, self.side, self.grayscale, self.equalise, self.grid, self._is_built, self._lean
+        channels = (own.tobytes() for _, own in sorted(self._profile.channels.items()))
+        return self.cache / f"{fingerprint(*recipe, *channels)}.onnx"
 
     def _on_gpu(self) -> Runner | None:
         """Asked only when there is a photo to compute, since finding a GPU takes torch."""
@@ -136,7 +149,7 @@ class Backbone:
 
         fixed = self._preprocessing.get("fixed_input_size")  # timm builds such a network for one size
         options = {"model_args": {"img_size": self.side}} if fixed else {}
-        return ImageFeatures(self._folder, self.image_size is not None, self.grid, **options)
+        return ImageFeatures(self._folder, self.image_size is not None, self.grid, self._lean, **options)
 
     def preprocessor(self) -> "Preprocessor":
         from curbside.images.preprocess import Preprocessor

@@ -15,13 +15,14 @@ from torch.nn import functional
 
 from curbside.errors import ModelError
 from curbside.models.cells import cell_block, cell_weights
+from curbside.models.profile import Lean
 from curbside.shards import sliced
 
 
 class ImageFeatures(nn.Module):
     """From normalised pixels to unit-length features. With `grid`, those of each cell of the picture follow them."""
 
-    def __init__(self, folder: Path, resized: bool, grid: int = 0, **options: Any) -> None:
+    def __init__(self, folder: Path, resized: bool, grid: int, lean: Lean | None, **options: Any) -> None:
         super().__init__()
         pretrained = load_pretrained(
             transformers.AutoModel, folder, dtype=torch.float32, use_safetensors=True, **options
@@ -30,6 +31,12 @@ class ImageFeatures(nn.Module):
             pretrained.pooler = None
         if hasattr(pretrained, "text_model"):
             del pretrained.text_model
+        if lean:
+            embeddings = pretrained.vision_model.embeddings
+            embeddings.register_forward_pre_hook(
+                lambda _, given: functional.pad(given[0], [lean.margin] * 4, "replicate")
+            )
+            embeddings.register_forward_hook(lambda _, __, tokens: tokens[:, lean.places])
         self.pretrained, self.grid = pretrained, grid
         stretchable = "interpolate_pos_encoding" in inspect.signature(self._embed).parameters
         self._options = {"interpolate_pos_encoding": True} if resized and stretchable else {}

@@ -18,6 +18,7 @@ from tokenizers import Tokenizer
 
 from curbside.models.builder import Builder
 from curbside.models.cells import cell_block, cell_weights
+from curbside.models.profile import Profile
 from curbside.models.runtime import compiled, openvino_core
 
 # Of a config.json, which leaves out what has its usual value.
@@ -28,16 +29,24 @@ _GELU_ZERO, _GELU_FINEST = 32, 0.17 / 32
 
 
 def image_graph(
-    folder: Path, config: Mapping[str, Any], side: int, scaling: tuple[list[float], list[float]], grid: int
+    folder: Path,
+    config: Mapping[str, Any],
+    side: int,
+    scaling: tuple[list[float], list[float]],
+    grid: int,
+    profile: Profile,
 ) -> ModelProto:
     """What `pretrained.ImageFeatures` gives, from one uint8 frame. `scaling` is each channel's mean and spread."""
-    half = _Half(folder, config, "vision")
+    half, lean = _Half(folder, config, "vision", profile.channels), profile.lean
     g, kernels = half.g, half.weight("embeddings.patch_embedding.weight")
     pixels = g.Transpose(
         g.Div(g.Sub(g.Cast("frames", to=TensorProto.FLOAT), scaling[0]), scaling[1]), perm=[0, 3, 1, 2]
     )
+    if lean:
+        pixels = g.Pad(pixels, [0, 0, lean.margin, lean.margin] * 2, mode="edge")
     patches = g.Conv(pixels, kernels, half.weight("embeddings.patch_embedding.bias"), strides=kernels.shape[2:])
-    states = half.encoded(g.Transpose(g.Reshape(patches, [1, half.width, -1]), perm=[0, 2, 1]))
+    tokens = half.placed(g.Transpose(g.Reshape(patches, [1, half.width, -1]), perm=[0, 2, 1]))
+    states = half.encoded(g.Gather(tokens, lean.places, axis=1) if lean else tokens)
     features = _unit(g, half.pooled(half.normed(states[-1], "post_layernorm")))
     if grid:
         cells = g.MatMul(cell_weights(math.isqrt(half.tokens), grid), _unit(g, states[cell_block(len(states))]))
@@ -51,8 +60,8 @@ def image_graph(
 
 def text_reader(folder: Path, config: Mapping[str, Any], padding: str) -> Callable[[list[str]], np.ndarray]:
     """What `pretrained.text_reader` gives. The vocabulary, half of SigLIP 2's size, stays on disk."""
-    half = _Half(folder, config, "text")
-    last = half.g.Gather(half.normed(half.encoded("words")[-1], "final_layer_norm"), -1, axis=1)
+    half = _Half(folder, config, "text", {})
+    last = half.g.Gather(half.normed(half.encoded(half.placed("words"))[-1], "final_layer_norm"), -1, axis=1)
     half.g.Identity(_unit(half.g, half.linear(last, "head")), name="features")
     graph = half.g.model(
         {"words": (TensorProto.FLOAT, [1, half.tokens, half.width])}, {"features": (TensorProto.FLOAT, [1, None])}
@@ -76,9 +85,10 @@ def text_reader(folder: Path, config: Mapping[str, Any], padding: str) -> Callab
 class _Half:
     """The transformer that each half is, and the graph that it is written into."""
 
-    def __init__(self, folder: Path, config: Mapping[str, Any], name: str) -> None:
+    def __init__(self, folder: Path, config: Mapping[str, Any], name: str, channels: Mapping[str, np.ndarray]) -> None:
         self.g, self.config = Builder(), _USUAL | config.get(f"{name}_config", {})
         self._file, self._prefix = safe_open(folder / "model.safetensors", "numpy"), f"{name}_model."
+        self._channels = channels
         self.tokens, self.width = self.stored(_PLACES).get_shape()
 
     def stored(self, name: str) -> Any:
@@ -87,15 +97,21 @@ class _Half:
     def weight(self, name: str) -> np.ndarray:
         return np.asarray(self._file.get_tensor(self._prefix + name), np.float32)
 
+    def placed(self, tokens: str) -> str:
+        return self.g.Add(tokens, self.weight(_PLACES))
+
     def encoded(self, tokens: str) -> list[str]:
         """The tokens after each block."""
         g, states = self.g, []
-        tokens = g.Add(tokens, self.weight(_PLACES))
         for block in (f"encoder.layers.{at}" for at in range(self.config["num_hidden_layers"])):
-            tokens = g.Add(tokens, self._attended(self.normed(tokens, f"{block}.layer_norm1"), f"{block}.self_attn"))
-            normed = self._in_bytes(self.normed(tokens, f"{block}.layer_norm2"))
-            hidden = self._in_bytes(_gelu(g, self._int8_linear(normed, f"{block}.mlp.fc1")), after_gelu=True)
-            states.append(tokens := g.Add(tokens, self._int8_linear(hidden, f"{block}.mlp.fc2")))
+            attention, mlp = (f"{block}.self_attn.{part}_proj" for part in "qkv"), f"{block}.mlp"
+            mixed = self._attended(*self._normed_into(tokens, f"{block}.layer_norm1", *attention))
+            tokens = g.Add(
+                tokens, self._int8_linear(self._in_bytes(mixed), *self._layer(f"{block}.self_attn.out_proj"))
+            )
+            (hidden,) = self._normed_into(tokens, f"{block}.layer_norm2", f"{mlp}.fc1")
+            hidden = self._int8_linear(self._in_bytes(_gelu(g, hidden), after_gelu=True), *self._layer(f"{mlp}.fc2"))
+            states.append(tokens := g.Add(tokens, hidden))
         return states
 
     def pooled(self, tokens: str) -> str:
@@ -111,41 +127,56 @@ class _Half:
         hidden = _gelu(g, self.linear(self.normed(summary, "head.layernorm"), "head.mlp.fc1"))
         return g.Add(summary, self.linear(hidden, "head.mlp.fc2"))
 
-    def normed(self, tokens: str, layer: str) -> str:
-        gain, bias = self.weight(f"{layer}.weight"), self.weight(f"{layer}.bias")
-        return self.g.LayerNormalization(tokens, gain, bias, epsilon=self.config["layer_norm_eps"])
+    def normed(self, tokens: str, layer: str, centre: Any = 0, scale: Any = 1) -> str:
+        gain, bias = self._layer(layer)
+        return self.g.LayerNormalization(
+            tokens, gain / scale, (bias - centre) / scale, epsilon=self.config["layer_norm_eps"]
+        )
 
     def linear(self, inputs: str, layer: str) -> str:
-        return self.g.Add(self.g.MatMul(inputs, self.weight(f"{layer}.weight").T), self.weight(f"{layer}.bias"))
+        weight, bias = self._layer(layer)
+        return self.g.Add(self.g.MatMul(inputs, weight.T), bias)
 
-    def _attended(self, tokens: str, layer: str) -> str:
-        g, heads, rounded = self.g, self.config["num_attention_heads"], self._in_bytes(tokens)
+    def _layer(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        return self.weight(f"{name}.weight"), self.weight(f"{name}.bias")
 
-        def by_head(part: str, order: list[int], gain: float = 1) -> str:
-            projected = self._int8_linear(rounded, f"{layer}.{part}_proj", gain)
-            return g.Transpose(g.Reshape(projected, [1, self.tokens, heads, -1]), perm=order)
+    def _normed_into(self, tokens: str, norm: str, *names: str) -> list[str]:
+        """A layer norm and the layers that read it. Channels are evened out, and the weights make up for it."""
+        layers, centre, scale = list(map(self._layer, names)), np.zeros(self.width, np.float32), 1
+        if norm in self._channels:  # halfway, so that tokens and weights share the unevenness
+            centre, spread = self._channels[norm]
+            scale = np.sqrt(spread / np.sqrt(sum(np.einsum("oi,oi->i", weight, weight) for weight, _ in layers)))
+        rounded = self._in_bytes(self.normed(tokens, norm, centre, scale))
+        return [self._int8_linear(rounded, weight * scale, bias + weight @ centre) for weight, bias in layers]
 
-        scores = g.MatMul(by_head("q", [0, 2, 1, 3], math.sqrt(heads / self.width)), by_head("k", [0, 2, 3, 1]))
-        mixed = g.Transpose(g.MatMul(g.Softmax(scores), by_head("v", [0, 2, 1, 3])), perm=[0, 2, 1, 3])
-        return self._int8_linear(self._in_bytes(g.Reshape(mixed, [1, self.tokens, -1])), f"{layer}.out_proj")
+    def _attended(self, queries: str, keys: str, values: str) -> str:
+        g, heads = self.g, self.config["num_attention_heads"]
+
+        def by_head(tokens: str, order: list[int]) -> str:
+            return g.Transpose(g.Reshape(tokens, [1, -1, heads, self.width // heads]), perm=order)
+
+        scores = g.Mul(
+            g.MatMul(by_head(queries, [0, 2, 1, 3]), by_head(keys, [0, 2, 3, 1])), math.sqrt(heads / self.width)
+        )
+        mixed = g.Transpose(g.MatMul(g.Softmax(scores), by_head(values, [0, 2, 1, 3])), perm=[0, 2, 1, 3])
+        return g.Reshape(mixed, [1, -1, self.width])
 
     def _in_bytes(self, tokens: str, after_gelu: bool = False) -> tuple[str, str]:
         """Tokens rounded to 256 levels, and the size of each token's level.
 
-        A few tokens are a thousand times the rest, so one range for all would lose them. A range for each also needs no
-        photos to calibrate on, and can't depend on a photo's company.
+        A few tokens are a thousand times the rest, so one range for all would lose them. A range for each also can't
+        be exceeded, or depend on a photo's company.
         """
         g, zero = self.g, np.uint8(_GELU_ZERO if after_gelu else 128)
         largest = g.ReduceMax(tokens if after_gelu else g.Abs(tokens), [-1])
         level = g.Max(g.Mul(largest, 1 / (255 - int(zero))), _GELU_FINEST if after_gelu else 1e-8)
         return g.DequantizeLinear(g.QuantizeLinear(g.Div(tokens, level), 1.0, zero), 1.0, zero), level
 
-    def _int8_linear(self, inputs: tuple[str, str], layer: str, gain: float = 1) -> str:
-        g, weight = self.g, self.weight(f"{layer}.weight")
-        levels = np.maximum(weight.max(1), -weight.min(1)) / 127 + 1e-12
+    def _int8_linear(self, inputs: tuple[str, str], weight: np.ndarray, bias: np.ndarray) -> str:
+        g, levels = self.g, np.maximum(weight.max(1), -weight.min(1)) / 127 + 1e-12
         whole = np.rint(weight / levels[:, None]).astype(np.int8).T
-        product = g.MatMul(inputs[0], g.DequantizeLinear(whole, gain * levels, np.zeros(len(levels), np.int8)))
-        return g.Add(g.Mul(product, inputs[1]), gain * self.weight(f"{layer}.bias"))
+        product = g.MatMul(inputs[0], g.DequantizeLinear(whole, levels, np.zeros(len(levels), np.int8)))
+        return g.Add(g.Mul(product, inputs[1]), bias)
 
 
 def _gelu(g: Builder, x: str) -> str:

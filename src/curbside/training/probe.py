@@ -49,6 +49,8 @@ class _Views:
 
 def train_probe(work: Work) -> Trained:
     settings, backbone = work.settings, Backbone.of(work.settings, work.cache, work.progress)
+    # A car that triage has cut out fills the picture, and can spare some pixels.
+    backbone = replace(backbone, lean=settings.triage and settings.effort != "best" and not settings.unfreeze)
     photos = work.dataset.samples().sort("content", "label", maintain_order=True)
     if not settings.regions:
         trained, accuracy = _fitted(work, photos, backbone)
@@ -102,7 +104,7 @@ def _fitted(work: Work, photos: pl.DataFrame, backbone: Backbone) -> tuple[Train
         Member(backbone.network, temperature, region.on_all_outputs(own), centres) for own in (head, pilot)
     )
     description = (
-        f"A linear head on {Path(settings.backbone).name}{region.name}"
+        f"A linear head on {Path(settings.backbone).name} at {backbone.side} pixels{region.name}"
         f"{', started from the class names' if recipe.start.any() else ''}, with penalty {recipe.penalty:g}, fitted to "
         + (
             "the training photos."
