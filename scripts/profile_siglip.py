@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import torch
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 from transformers import SiglipModel
 
 from curbside import Settings
@@ -48,7 +48,7 @@ def main(data, name=Settings.backbone):
     inner = [row * across + column for row, column in product(range(1, across - 1), repeat=2)]
     attended = np.flatnonzero(torch.stack(attention).amax(0) > SHARES_OF_ATTENTION / across**2)
     lean = np.array([side - 2 * patch, patch, *np.setdiff1d(attended, inner), *inner])
-    save_file(measured | {"lean": lean}, profile_file(folder))
+    profile_file(folder).write_bytes(save(measured | {"lean": lean}))
 
 
 if __name__ == "__main__":

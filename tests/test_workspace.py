@@ -131,3 +131,7 @@ def test_predict_takes_what_a_notebook_has_at_hand(trained, signs):
     for source in (pattern, iter(paths), tuple(paths), column, column.to_pandas(), map(Path.read_bytes, paths), turned):
         assert workspace.predict(result, source)["confidence"].to_list() == wanted
     assert workspace.predict(result, Image.open(paths[0]))["confidence"].to_list() == wanted[:1]
+
+
+def test_whoever_may_read_one_of_a_models_files_may_read_them_all(trained):
+    assert len({file.stat().st_mode for file in trained[1].model.iterdir()}) == 1

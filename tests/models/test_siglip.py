@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 
@@ -5,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from curbside import Settings
+from curbside import CurbsideError, Settings
 from curbside.images.decode import WHOLE
 from curbside.images.framing import frame
 from curbside.models.backbone import Backbone
@@ -25,7 +26,7 @@ def likeness(backbone, frames):
     images = torch.cosine_similarity(
         *(torch.tensor(own).view(shape) for own in (backbone.network.run(frames), wanted)), 2
     )
-    read = text_reader(backbone._folder)([text.lower() for text in TEXTS])
+    read = text_reader(backbone.checkpoint.folder)([text.lower() for text in TEXTS])
     assert backbone._is_built
     return images.mean(0).min().item(), (backbone.describe(TEXTS) * read).sum(1).mean()
 
@@ -51,6 +52,13 @@ def test_the_lean_form_sees_nearly_what_the_whole_does(scrape, backbone, tmp_pat
     )
     assert (whole * lean).sum(1).mean() > 0.9
     assert Backbone(backbone, tmp_path, SILENT, lean=True).side == 32  # no other weights are taken to have that form
+
+
+def test_weights_that_are_cut_short_are_named(backbone, tmp_path):
+    weights = shutil.copytree(backbone, tmp_path / "copy") / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-9])
+    with pytest.raises(CurbsideError, match="cut short"):
+        Backbone(str(weights.parent), tmp_path, SILENT).describe(TEXTS)
 
 
 def test_a_run_on_siglip_loads_no_torch(backbone, tmp_path):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 from curbside.errors import ModelError
 from curbside.models.model import Answer, Head, Locator, Member, Model
@@ -69,7 +69,7 @@ def save_model(model: Model, folder: Path) -> None:
         for part, arrays in parts.items()
         for name, array in arrays.items()
     }
-    save_file(tensors, folder / "tensors.safetensors")
+    (folder / "tensors.safetensors").write_bytes(save(tensors))  # `save_file` would let only its owner read it
 
 
 def load_model(folder: Path) -> Model:

@@ -8,7 +8,6 @@ import math
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from tokenizers import Tokenizer
 
 from curbside.models.builder import Builder
 from curbside.models.cells import cell_block, cell_weights
+from curbside.models.checkpoint import Checkpoint
 from curbside.models.profile import Profile
 from curbside.models.runtime import compiled, openvino_core
 
@@ -28,20 +28,11 @@ _PLACES = "embeddings.position_embedding.weight"
 _GELU_ZERO, _GELU_FINEST = 32, 0.17 / 32
 
 
-def image_graph(
-    folder: Path,
-    config: Mapping[str, Any],
-    side: int,
-    scaling: tuple[list[float], list[float]],
-    grid: int,
-    profile: Profile,
-) -> ModelProto:
-    """What `pretrained.ImageFeatures` gives, from one uint8 frame. `scaling` is each channel's mean and spread."""
-    half, lean = _Half(folder, config, "vision", profile.channels), profile.lean
-    g, kernels = half.g, half.weight("embeddings.patch_embedding.weight")
-    pixels = g.Transpose(
-        g.Div(g.Sub(g.Cast("frames", to=TensorProto.FLOAT), scaling[0]), scaling[1]), perm=[0, 3, 1, 2]
-    )
+def image_graph(checkpoint: Checkpoint, grid: int, profile: Profile) -> ModelProto:
+    """What `pretrained.ImageFeatures` gives, from one uint8 frame."""
+    half, lean, (mean, spread) = _Half(checkpoint, "vision", profile.channels), profile.lean, checkpoint.scaling
+    g, kernels, side = half.g, half.weight("embeddings.patch_embedding.weight"), (lean or checkpoint).side
+    pixels = g.Transpose(g.Div(g.Sub(g.Cast("frames", to=TensorProto.FLOAT), mean), spread), perm=[0, 3, 1, 2])
     if lean:
         pixels = g.Pad(pixels, [0, 0, lean.margin, lean.margin] * 2, mode="edge")
     patches = g.Conv(pixels, kernels, half.weight("embeddings.patch_embedding.bias"), strides=kernels.shape[2:])
@@ -58,9 +49,9 @@ def image_graph(
     )
 
 
-def text_reader(folder: Path, config: Mapping[str, Any], padding: str) -> Callable[[list[str]], np.ndarray]:
+def text_reader(checkpoint: Checkpoint) -> Callable[[list[str]], np.ndarray]:
     """What `pretrained.text_reader` gives. The vocabulary, half of SigLIP 2's size, stays on disk."""
-    half = _Half(folder, config, "text", {})
+    half = _Half(checkpoint, "text", {})
     last = half.g.Gather(half.normed(half.encoded(half.placed("words"))[-1], "final_layer_norm"), -1, axis=1)
     half.g.Identity(_unit(half.g, half.linear(last, "head")), name="features")
     graph = half.g.model(
@@ -68,11 +59,11 @@ def text_reader(folder: Path, config: Mapping[str, Any], padding: str) -> Callab
     )
     with ThreadPoolExecutor(1) as pool:  # each of these takes a second, on one core
         compiling = pool.submit(compiled, openvino_core().read_model(graph.SerializeToString()))
-        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        tokenizer = Tokenizer.from_file(str(checkpoint.folder / "tokenizer.json"))
     request, turn = compiling.result().create_infer_request(), threading.Lock()
     vocabulary = half.stored("embeddings.token_embedding.weight")
     tokenizer.enable_truncation(half.tokens)
-    tokenizer.enable_padding(length=half.tokens, pad_id=tokenizer.token_to_id(padding))
+    tokenizer.enable_padding(length=half.tokens, pad_id=tokenizer.token_to_id(checkpoint.padding))
 
     def features(text: str) -> np.ndarray:
         with turn:
@@ -85,9 +76,9 @@ def text_reader(folder: Path, config: Mapping[str, Any], padding: str) -> Callab
 class _Half:
     """The transformer that each half is, and the graph that it is written into."""
 
-    def __init__(self, folder: Path, config: Mapping[str, Any], name: str, channels: Mapping[str, np.ndarray]) -> None:
-        self.g, self.config = Builder(), _USUAL | config.get(f"{name}_config", {})
-        self._file, self._prefix = safe_open(folder / "model.safetensors", "numpy"), f"{name}_model."
+    def __init__(self, checkpoint: Checkpoint, name: str, channels: Mapping[str, np.ndarray]) -> None:
+        self.g, self.config = Builder(), _USUAL | checkpoint.config.get(f"{name}_config", {})
+        self._file, self._prefix = safe_open(checkpoint.folder / "model.safetensors", "numpy"), f"{name}_model."
         self._channels = channels
         self.tokens, self.width = self.stored(_PLACES).get_shape()
 
@@ -106,9 +97,8 @@ class _Half:
         for block in (f"encoder.layers.{at}" for at in range(self.config["num_hidden_layers"])):
             attention, mlp = (f"{block}.self_attn.{part}_proj" for part in "qkv"), f"{block}.mlp"
             mixed = self._attended(*self._normed_into(tokens, f"{block}.layer_norm1", *attention))
-            tokens = g.Add(
-                tokens, self._int8_linear(self._in_bytes(mixed), *self._layer(f"{block}.self_attn.out_proj"))
-            )
+            mixed = self._int8_linear(self._in_bytes(mixed), *self._layer(f"{block}.self_attn.out_proj"))
+            tokens = g.Add(tokens, mixed)
             (hidden,) = self._normed_into(tokens, f"{block}.layer_norm2", f"{mlp}.fc1")
             hidden = self._int8_linear(self._in_bytes(_gelu(g, hidden), after_gelu=True), *self._layer(f"{mlp}.fc2"))
             states.append(tokens := g.Add(tokens, hidden))
@@ -128,10 +118,8 @@ class _Half:
         return g.Add(summary, self.linear(hidden, "head.mlp.fc2"))
 
     def normed(self, tokens: str, layer: str, centre: Any = 0, scale: Any = 1) -> str:
-        gain, bias = self._layer(layer)
-        return self.g.LayerNormalization(
-            tokens, gain / scale, (bias - centre) / scale, epsilon=self.config["layer_norm_eps"]
-        )
+        (gain, bias), epsilon = self._layer(layer), self.config["layer_norm_eps"]
+        return self.g.LayerNormalization(tokens, gain / scale, (bias - centre) / scale, epsilon=epsilon)
 
     def linear(self, inputs: str, layer: str) -> str:
         weight, bias = self._layer(layer)
@@ -155,10 +143,9 @@ class _Half:
         def by_head(tokens: str, order: list[int]) -> str:
             return g.Transpose(g.Reshape(tokens, [1, -1, heads, self.width // heads]), perm=order)
 
-        scores = g.Mul(
-            g.MatMul(by_head(queries, [0, 2, 1, 3]), by_head(keys, [0, 2, 3, 1])), math.sqrt(heads / self.width)
-        )
-        mixed = g.Transpose(g.MatMul(g.Softmax(scores), by_head(values, [0, 2, 1, 3])), perm=[0, 2, 1, 3])
+        scores = g.MatMul(by_head(queries, [0, 2, 1, 3]), by_head(keys, [0, 2, 3, 1]))
+        shares = g.Softmax(g.Mul(scores, math.sqrt(heads / self.width)))
+        mixed = g.Transpose(g.MatMul(shares, by_head(values, [0, 2, 1, 3])), perm=[0, 2, 1, 3])
         return g.Reshape(mixed, [1, -1, self.width])
 
     def _in_bytes(self, tokens: str, after_gelu: bool = False) -> tuple[str, str]:
@@ -169,7 +156,7 @@ class _Half:
         """
         g, zero = self.g, np.uint8(_GELU_ZERO if after_gelu else 128)
         largest = g.ReduceMax(tokens if after_gelu else g.Abs(tokens), [-1])
-        level = g.Max(g.Mul(largest, 1 / (255 - int(zero))), _GELU_FINEST if after_gelu else 1e-8)
+        level = g.Max(g.Mul(largest, 1 / (255 - int(zero))), _GELU_FINEST if after_gelu else 1e-6)
         return g.DequantizeLinear(g.QuantizeLinear(g.Div(tokens, level), 1.0, zero), 1.0, zero), level
 
     def _int8_linear(self, inputs: tuple[str, str], weight: np.ndarray, bias: np.ndarray) -> str:
