@@ -19,6 +19,7 @@ from pictures import picture, tinted
 
 def test_a_head_streams_features_that_it_cannot_hold(backbone, tmp_path, monkeypatch):
     table, workspace = tinted(tmp_path / "photos"), Workspace(tmp_path / "w")
+    table = table.with_columns(table["truth"].rank("dense"))  # numbers, so that neither head starts from class names
     whole = workspace.run(table, label="truth", backbone=backbone, penalty=0.5)
     monkeypatch.setattr(probe, "_MOST_IN_MEMORY", 30)
     monkeypatch.setattr(head, "_ROWS_AT_ONCE", 25)

@@ -100,8 +100,7 @@ def freeze(draft: Draft, placements: pl.DataFrame, settings: Settings) -> Datase
     photos = with_folds(photos.with_columns(split=pl.when(USED).then("split")), settings)
     if not settings.folds and photos.filter(USED, split="test").is_empty():
         raise DatasetError(
-            "No photo can be scored. "
-            f"Each class needs {FEWEST_GROUPS} groups, and {count(len(classes), 'class')} share "
+            f"No photo can be scored. Each class needs {FEWEST_GROUPS} groups, and {len(classes):,} classes share "
             f"{count(photos['unit'].n_unique(), 'group')}, which come from {draft.grouping.description}. "
             "Add photos, cross-validate with --folds, or choose other groups with --group FIELD or --group none."
         )

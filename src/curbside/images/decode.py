@@ -119,9 +119,8 @@ def from_array(pixels: np.ndarray) -> Decoded:
 
 def pixels_of(picture: Image.Image | bytes) -> np.ndarray:
     """An open picture, or a file's contents, as the decoder would give it."""
-    return np.asarray(
-        decode(picture).image if isinstance(picture, bytes) else _to_srgb(ImageOps.exif_transpose(picture))
-    )
+    image = decode(picture).image if isinstance(picture, bytes) else _to_srgb(ImageOps.exif_transpose(picture))
+    return np.asarray(image)
 
 
 def _decode_small_jpeg(data: bytes, at_least: int | None) -> Decoded | None:

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 Pixels: TypeAlias = np.ndarray | Image.Image | bytes | Iterable[np.ndarray | Image.Image | bytes]
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 SourceLike: TypeAlias = "Paths | pl.DataFrame | pd.DataFrame | Pixels | tuple[Pixels, Any]"
-_OFTEN_NO_TABLE = (".txt", ".json")
+_SURELY_TABLES = set(TABLE_SUFFIXES) - {".txt", ".json"}
 _DATABASE = r"\s*[A-Za-z][\w+]+://"
 
 
@@ -78,11 +78,8 @@ def read_source(source: SourceLike, settings: Settings, store: Path) -> Source:
             path if re.match(URL, path) else os.path.abspath(os.path.join(base, os.path.expanduser(path)))
             for path in map(os.fspath, source)
         ]
-        location, files, notes = (
-            f"Files {fingerprint(paths)}",
-            complete(pl.Series("path", paths, pl.String).to_frame()),
-            [],
-        )
+        location = f"Files {fingerprint(paths)}"
+        files, notes = complete(pl.Series("path", paths, pl.String).to_frame()), []
     else:
         table = as_table(source)
         files, notes = photos_of(table, "the DataFrame", photo_folder(settings, Path.cwd()), settings)
@@ -163,9 +160,7 @@ def _tables_inside(files: pl.DataFrame, label: str | None) -> list[tuple[Path, p
     Any other table is left alone: it may as well hold old predictions as labels.
     """
     others = [Path(path) for path in files.filter(pl.col("reason") == NOT_A_PICTURE)["path"]]
-    paths = [
-        path for path in others if path.suffix.lower() in TABLE_SUFFIXES and path.suffix.lower() not in _OFTEN_NO_TABLE
-    ]
+    paths = [path for path in others if path.suffix.lower() in _SURELY_TABLES]
     top = min((len(path.parts) for path in paths), default=0)
     tables = []
     for path in paths:

@@ -89,9 +89,8 @@ class Store:
         """With each photo that has moved at its new place, if this workspace has read it there."""
         if not self.has_catalog or all(map(os.path.exists, files.filter(USED)["path"])):
             return files
-        return files.with_columns(
-            pl.col("path").replace(new_places(files.filter(USED), self.catalog.paths_by_content()))
-        )
+        moved = new_places(files.filter(USED), self.catalog.paths_by_content())
+        return files.with_columns(pl.col("path").replace(moved))
 
     def together(self, sources: Sequence[Source]) -> Source:
         if not sources:

@@ -74,9 +74,8 @@ def save_model(model: Model, folder: Path) -> None:
 
 def load_model(folder: Path) -> Model:
     """The last few are kept with their networks compiled, so that calling `predict` in a loop costs only the photos."""
-    return _loaded(
-        folder, frozenset((own.st_ino, own.st_size, own.st_mtime_ns) for own in map(os.lstat, folder.iterdir()))
-    )
+    state = frozenset((own.st_ino, own.st_size, own.st_mtime_ns) for own in map(os.lstat, folder.iterdir()))
+    return _loaded(folder, state)
 
 
 @lru_cache(maxsize=_MODELS_KEPT)
