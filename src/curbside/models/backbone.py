@@ -64,8 +64,8 @@ class Backbone:
         return Network(file, file.stem, self.side, batch=1, on_gpu=on_gpu)
 
     def prepare_apart(self) -> None:
-        """Trace it in another process, since here that would hold up every thread. `network` names any fault."""
-        if not self._is_built and not self._file.exists():
+        """Convert it in another process, since here that would hold up every thread. `network` names any fault."""
+        if not self._file.exists():
             self.progress.note(f"Preparing {self.name} for this workspace.")
             program = "import pickle, sys; pickle.load(sys.stdin.buffer).network"
             subprocess.run(
