@@ -22,7 +22,8 @@ class _Reported:
 
     def _repr_html_(self) -> str:
         """A notebook shows the report itself."""
-        page = html.escape(self.report.read_text(encoding="utf-8"))
+        based = '<head><base href="about:srcdoc">'  # or the page's own links would lead to the notebook's address
+        page = html.escape(self.report.read_text(encoding="utf-8").replace("<head>", based, 1))
         return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 42em; border: 1px solid #ccc"></iframe>'
 
 
