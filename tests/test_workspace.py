@@ -117,9 +117,8 @@ def test_a_result_prints_its_score_and_shows_its_report_in_a_notebook(trained):
     result = trained[1]
     assert f"Test accuracy {result.scores.accuracy.value:.2%}" in str(result) and len(repr(result.scores)) < 600
     shown = result._repr_html_()
-    assert shown.count("<") == 2 and html.unescape(shown.split('"')[1]).endswith(
-        result.report.read_text().partition("<head>")[2]
-    )
+    before, after = html.unescape(shown.split('"')[1]).split('<base href="about:srcdoc">')
+    assert shown.count("<") == 2 and before + after == result.report.read_text()
 
 
 def test_predict_takes_what_a_notebook_has_at_hand(trained, signs):

@@ -16,8 +16,8 @@ class Lean:
     """A smaller picture, whose patches still have places that the network learned.
 
     A few places on the border hold its working memory: most attention goes to them, whatever they show. Stretching the
-    places to a smaller grid smears those, and without them it recognises little. So the picture takes
-    the inner places, and of the border only those few stay.
+    places to a smaller grid smears those, and without them it recognises little. So the picture takes the inner places,
+    and of the border only those few stay.
     """
 
     side: int
