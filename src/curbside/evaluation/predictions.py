@@ -76,8 +76,11 @@ def predictions(
             progress.advance("Predicting", done, total)
             yield photos, probabilities
 
-    for photos, probabilities in [_pooled(list(answered()))] if group else answered():
-        yield answers_table(model, photos, probabilities, answers)
+    if not group:
+        yield from (answers_table(model, photos, probabilities, answers) for photos, probabilities in answered())
+    elif parts := list(answered()):
+        tables, probabilities = zip(*parts, strict=True)
+        yield answers_table(model, *pool_by_group(pl.concat(tables), np.concatenate(probabilities)), answers)
 
 
 def _photos_in(source: pl.DataFrame | list[np.ndarray], group: str | None) -> pl.DataFrame:
@@ -123,15 +126,30 @@ def answer_shard(
     return pl.DataFrame([*photos.drop("error"), error, unfamiliar, *found]), answer.probabilities
 
 
-def _pooled(shards: list[tuple[pl.DataFrame, np.ndarray]]) -> tuple[pl.DataFrame, np.ndarray]:
-    """One row for each group: the mean over its usable photos, or over all that were read if it has none."""
-    photos, probabilities = pl.concat(photos for photos, _ in shards), np.concatenate([rows for _, rows in shards])
+def pool_by_group(photos: pl.DataFrame, probabilities: np.ndarray) -> tuple[pl.DataFrame, np.ndarray]:
+    """Combine the answers for each group of photos, such as a listing, into one.
+
+    `photos` has a row for each row of `probabilities`, with the columns `path`, `error`, `group`, `unfamiliar` and
+    optionally `usable`. A photo with no group is a group by itself. A group's voters are its usable photos, or all
+    that could be read if none is usable.
+
+    Returns a row for each group and the mean of its voters' probabilities. `photos` counts the voters, `unfamiliar`
+    is the group's verdict, and every other column has the first voter's value.
+    """
     read = pl.col("error").is_null()
     rank = read.cast(pl.Int8) + (read & (pl.col("usable") if "usable" in photos.columns else True))
-    photos = photos.with_row_index().with_columns(key=pl.coalesce("group", "path"))
-    voters = photos.filter(rank == rank.max().over("key")).group_by("key", maintain_order=True)
-    groups = voters.agg(pl.exclude("index", "unfamiliar").first(), pl.col("unfamiliar").all(), "index", photos=pl.len())
-    return groups, np.stack([probabilities[rows].mean(0) for rows in groups["index"].to_list()])
+    photos = photos.with_row_index("_row").with_columns(_key=pl.coalesce("group", "path"))
+    voters = photos.filter(rank == rank.max().over("_key")).group_by("_key", maintain_order=True)
+    groups = voters.agg(
+        pl.exclude("_row", "unfamiliar", "photos").first(), pl.col("unfamiliar").all(), "_row", photos=pl.len()
+    )
+    pooled = [probabilities[rows].mean(0) for rows in groups["_row"].to_list()]
+    return groups.drop("_row", "_key"), np.stack(pooled) if pooled else probabilities
+
+
+def is_unsure(photos: pl.DataFrame, probabilities: np.ndarray, threshold: float | None) -> np.ndarray:
+    """Which photos or groups `predict` marks unsure: those that are `unfamiliar` or under the confidence threshold."""
+    return np.asarray(photos["unfamiliar"].to_numpy() | (probabilities.max(1) < (threshold or 0)))
 
 
 def answers_table(model: Model, photos: pl.DataFrame, probabilities: np.ndarray, answers: Answers) -> pl.DataFrame:
@@ -145,7 +163,7 @@ def answers_table(model: Model, photos: pl.DataFrame, probabilities: np.ndarray,
         "error": photos["error"],
         "name": pl.Series(model.display_names)[order[:, 0]],
     }
-    unsure = photos["unfamiliar"].to_numpy() | (confidences[:, 0] < (answers.unsure_below or 0))
+    unsure = is_unsure(photos, probabilities, answers.unsure_below)
     columns["unsure"] = pl.Series(["no", "yes"])[unsure.astype(int)]
     columns |= {name: photos[name] for name in ("group", "photos") if name in photos.columns}
     if model.parents:

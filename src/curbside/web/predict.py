@@ -4,13 +4,14 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
+import polars as pl
 from fastapi import HTTPException, Request
 from fastapi.responses import FileResponse, JSONResponse
 from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header
 from pydantic import BaseModel, Field
 
 from curbside.errors import PhotoError
-from curbside.evaluation.predictions import answer_pictures
+from curbside.evaluation.predictions import answer_pictures, is_unsure
 from curbside.images.decode import decode
 from curbside.ingest.source import BOX
 from curbside.metrics import ranked
@@ -140,20 +141,16 @@ def _file_in(body: bytes, content_type: str) -> bytes:
 def _predictions(model: Model, photos: list[bytes], unsure_below: float) -> list[Row]:
     answer, errors, located = answer_pictures(model, photos)
     rows: list[Row] = []
-    for at, (best, unfamiliar) in enumerate(
-        zip(ranked(answer.probabilities, _TOP).tolist(), model.unlike_training(answer).tolist(), strict=True)
-    ):
+    flags = pl.DataFrame({"unfamiliar": model.unlike_training(answer)})
+    unsure = is_unsure(flags, answer.probabilities, unsure_below).tolist()
+    for at, best in enumerate(ranked(answer.probabilities, _TOP).tolist()):
         chances = answer.probabilities[at].tolist()
         top = [
             {"label": model.classes[own], "confidence": round(chances[own], 6), "name": model.display_names[own]}
             for own in best
         ]
         verdict = {"usable": located["usable"][at]} if located is not None and model.triages else {}
-        rows.append(
-            {"error": errors[at]}
-            if errors[at]
-            else {**top[0], "unsure": unfamiliar or chances[best[0]] < unsure_below, "top": top, **verdict}
-        )
+        rows.append({"error": errors[at]} if errors[at] else {**top[0], "unsure": unsure[at], "top": top, **verdict})
     return rows
 
 
