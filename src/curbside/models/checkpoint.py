@@ -9,7 +9,20 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from curbside.errors import ModelError
+from curbside.models.checksums import checksum
 from curbside.storage import fingerprint
+
+DESCRIPTION_FILES = ["*.json", "*.model", "*.txt"]  # the configuration, the preprocessing and the tokenizer
+_WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
+# A tokenizer can be built from any one of these sets of files.
+_VOCABULARIES = [
+    {"tokenizer.json"},
+    {"tokenizer.model"},
+    {"spiece.model"},
+    {"sentencepiece.bpe.model"},
+    {"vocab.txt"},
+    {"vocab.json", "merges.txt"},
+]
 
 
 @dataclass(frozen=True)
@@ -19,10 +32,28 @@ class Checkpoint:
 
     @cached_property
     def id(self) -> str:
-        files = sorted(self.folder.glob("*.safetensors"))
-        return fingerprint(
-            [(own.name, own.stat().st_size, own.stat().st_mtime_ns) for own in files], self.preprocessing
-        )
+        """A fingerprint of the content of the weights, the configuration and the tokenizer, which keys caches."""
+        files = {file for pattern in DESCRIPTION_FILES for file in self.folder.glob(pattern)} | {*self.weight_files()}
+        return fingerprint([(file.name, checksum(file)) for file in sorted(files) if file.is_file()])
+
+    def weight_files(self) -> list[Path]:
+        """The files that the weights are loaded from, whether or not they exist: one file, or an index's shards."""
+        if (self.folder / _WEIGHTS).is_file() or not (self.folder / _SHARD_INDEX).is_file():
+            return [self.folder / _WEIGHTS]
+        return [self.folder / name for name in sorted(set(self._json(_SHARD_INDEX).get("weight_map", {}).values()))]
+
+    def missing_files(self) -> list[str]:
+        """The names of the files that the model needs and its folder lacks."""
+        present = {file.name for file in self.folder.iterdir() if file.is_file()}
+        if "config.json" not in present:
+            return ["config.json"]
+        needed = {file.name for file in self.weight_files()}
+        if "pretrained_cfg" not in self.config and not self._nested_preprocessing:
+            needed.add("preprocessor_config.json")
+        if self.reads_text:
+            vocabulary = next((files for files in _VOCABULARIES if files <= present), _VOCABULARIES[0])
+            needed |= {"tokenizer_config.json", *vocabulary}
+        return sorted(needed - present)
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -30,7 +61,13 @@ class Checkpoint:
 
     @cached_property
     def preprocessing(self) -> dict[str, Any]:
-        return self.config.get("pretrained_cfg") or self._json("preprocessor_config.json")
+        return self.config.get("pretrained_cfg") or self._nested_preprocessing or self._json("preprocessor_config.json")
+
+    @property
+    def _nested_preprocessing(self) -> dict[str, Any] | None:
+        """Transformers 5 saves a processor as one file, which holds the image processor's settings."""
+        name = "processor_config.json"
+        return self._json(name).get("image_processor") if (self.folder / name).is_file() else None
 
     @property
     def reads_text(self) -> bool:
@@ -58,7 +95,7 @@ class Checkpoint:
     @cached_property
     def is_plain_siglip(self) -> bool:
         """Whether it has the form that `siglip` reads. NumPy has no bfloat16."""
-        files = [self.folder / name for name in ("model.safetensors", "tokenizer.json", "tokenizer_config.json")]
+        files = [self.folder / name for name in (_WEIGHTS, "tokenizer.json", "tokenizer_config.json")]
         if self.config.get("model_type") != "siglip" or not all(map(Path.is_file, files)):
             return False
         try:

@@ -5,32 +5,75 @@ import warnings
 from pathlib import Path
 
 from curbside.errors import ModelError
+from curbside.models.checkpoint import DESCRIPTION_FILES, Checkpoint
 from curbside.progress import Progress
 
+# The commit of each model that Curbside or its manual names, so that every machine gets the same weights.
+PINNED_REVISIONS = {
+    "facebook/detr-resnet-50": "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "google/siglip2-base-patch16-224": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+    "google/vit-base-patch16-224": "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3",
+    "timm/mobilenetv3_large_100.ra_in1k": "96f46a1c52932f27492dff66c72378eb99b443a7",
+    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+}
 _SECONDS_TO_ANSWER = 8
 
 
 def fetch(name: str, option: str, progress: Progress) -> Path:
-    """The folder of a Hugging Face model. One that is on disk already opens no connection."""
+    """Return the folder of a Hugging Face model. A model that is whole on disk opens no connection.
+
+    `name` is a folder, a repository, or `repository@revision` with a commit, tag or branch.
+    """
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser()
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    with warnings.catch_warnings(action="ignore"):  # in a notebook, its progress bars ask for widgets
-        from huggingface_hub import get_hf_file_metadata, hf_hub_url, snapshot_download, try_to_load_from_cache
-
+    repository, _, requested = name.partition("@")
+    revision = requested or PINNED_REVISIONS.get(repository, "main")
+    if folder := _whole_snapshot(repository, revision):
+        return folder
     try:
-        weights = try_to_load_from_cache(name, "model.safetensors")
-        if isinstance(weights, str):
-            return Path(weights).parent
-        # Asked first, since the download itself would wait without end on a network that drops packets.
-        get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=_SECONDS_TO_ANSWER)
-        progress.note(f"Downloading {name}, once.")
-        # The weights go last, since finding them is what says that the download is whole.
-        snapshot_download(name, allow_patterns=["*.json", "*.model", "*.txt"])
-        return Path(snapshot_download(name, allow_patterns=["*.safetensors"]))
+        folder = _download(repository, revision, progress)
     except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
+        # Other programs cache the main branch, which may be at another commit than the pinned one.
+        if not requested and (folder := _whole_snapshot(repository, "main")):
+            progress.note(f"Can't download {name} at its pinned revision, so the cached {folder.name[:7]} is used.")
+            return folder
         cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
         raise ModelError(
             f"Can't download {name} ({cause}). Give a folder that holds it with {option}: "
-            f"`hf download {name} --local-dir DIR` makes one, on any machine that is online."
+            f"`hf download {repository} --revision {revision} --local-dir DIR` makes one, on a machine that is online."
         ) from error
+    if missing := Checkpoint(name, folder).missing_files():
+        raise ModelError(f"{name} has no {' and no '.join(missing)}. Choose another model with {option}.")
+    return folder
+
+
+def _whole_snapshot(repository: str, revision: str) -> Path | None:
+    """Return the revision's folder in the cache, unless it lacks a file that the model needs."""
+    with warnings.catch_warnings(action="ignore"):  # in a notebook, its progress bars ask for widgets
+        from huggingface_hub import try_to_load_from_cache
+
+    try:
+        config = try_to_load_from_cache(repository, "config.json", revision=revision)
+    except ValueError:  # an invalid name, which the download reports
+        return None
+    if isinstance(config, str) and not Checkpoint(repository, Path(config).parent).missing_files():
+        return Path(config).parent
+    return None
+
+
+def _download(repository: str, revision: str, progress: Progress) -> Path:
+    with warnings.catch_warnings(action="ignore"):
+        from huggingface_hub import get_hf_file_metadata, hf_hub_url, snapshot_download
+
+    # Asked first, since the download itself would wait without end on a network that drops packets.
+    get_hf_file_metadata(hf_hub_url(repository, "config.json", revision=revision), timeout=_SECONDS_TO_ANSWER)
+    progress.note(f"Downloading {repository}, once.")
+    folder = Path(
+        snapshot_download(repository, revision=revision, allow_patterns=DESCRIPTION_FILES, ignore_patterns="*/*")
+    )
+    # The weights go last, so that an interrupted download never looks whole. The folder is named for its commit.
+    weights = [file.name for file in Checkpoint(repository, folder).weight_files()]
+    snapshot_download(repository, revision=folder.name, allow_patterns=weights)
+    return folder
