@@ -1,11 +1,12 @@
-"""What every request passes first: it must be meant for this server, and come from its own page."""
+"""What every request passes first: it must be meant for this server, come from its own page, and arrive in time."""
 
+import asyncio
 import secrets
 from dataclasses import dataclass
 
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -15,6 +16,8 @@ _HEADERS = {
     "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
 }
+TIMEOUT_SECONDS = 20.0
+_MIN_BYTES_PER_SECOND = 4096
 
 
 @dataclass(frozen=True)
@@ -26,26 +29,22 @@ class Guard:
     largest_body: int
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        received = 0
-
-        async def counted() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            if received > self.largest_body:
-                raise HTTPException(413, self._too_large)
-            return message
+        body = _LimitedBody(receive, self.largest_body)
 
         async def with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        await (self._own_answer(Request(scope)) or self.app)(scope, counted, with_headers)
-
-    @property
-    def _too_large(self) -> str:
-        return f"The request is over {self.largest_body / 2**20:g} MiB."
+        try:
+            await (self._own_answer(Request(scope)) or self.app)(scope, body.receive, with_headers)
+        except ClientDisconnect:
+            pass  # The client hung up during its upload, so there is nobody to answer.
+        except asyncio.CancelledError:
+            if not body.arriving:
+                raise
+            # The server cancels unfinished uploads as it stops, and would log a traceback for each.
+            await _refusal(503, "The server is stopping.")(scope, receive, with_headers)
 
     def _own_answer(self, request: Request) -> Response | None:
         host = request.headers.get("host", "").lower()
@@ -69,10 +68,44 @@ class Guard:
         ):
             return _refusal(401, "Open the address that Curbside printed, or send its token as a Bearer token.")
         length = request.headers.get("content-length", "")
-        return _refusal(413, self._too_large) if length.isdigit() and int(length) > self.largest_body else None
+        too_large = length.isdigit() and int(length) > self.largest_body
+        return _refusal(413, _too_large(self.largest_body)) if too_large else None
 
     def _is_token(self, offered: str) -> bool:
         return secrets.compare_digest(offered.encode(), (self.token or "").encode())
+
+
+class _LimitedBody:
+    """A request's body, which must stay under a size and keep arriving."""
+
+    def __init__(self, receive: Receive, largest: int) -> None:
+        self.arriving = False
+        self._receive, self._largest = receive, largest
+        self._received, self._complete, self._seconds_left = 0, False, TIMEOUT_SECONDS
+
+    async def receive(self) -> Message:
+        if self._complete:  # A response that streams goes on listening, to notice a disconnect.
+            return await self._receive()
+        self.arriving, clock = True, asyncio.get_running_loop().time
+        deadline = clock() + self._seconds_left
+        try:
+            async with asyncio.timeout_at(deadline):
+                message = await self._receive()
+        except TimeoutError:
+            raise HTTPException(408, "The upload stalled or was too slow.", {"connection": "close"}) from None
+        size = len(message.get("body", b""))
+        # Bytes buy time, but no more than the timeout, so a fast start doesn't excuse a drip afterwards.
+        self._seconds_left = min(deadline - clock() + size / _MIN_BYTES_PER_SECOND, TIMEOUT_SECONDS)
+        self._received += size
+        if self._received > self._largest:
+            raise HTTPException(413, _too_large(self._largest))
+        self.arriving = message.get("more_body", False)
+        self._complete = not self.arriving
+        return message
+
+
+def _too_large(largest: int) -> str:
+    return f"The request is over {largest / 2**20:g} MiB."
 
 
 def _refusal(status: int, reason: str) -> Response:

@@ -21,10 +21,10 @@ from curbside.triage.network import Reading, shipped_network
 from curbside.triage.vocabulary import VIEWS
 from curbside.web.batching import Batcher, Row
 from curbside.web.server import STATIC, Server, new_app
+from curbside.web.uploads import QUEUE_FULL, UploadQueue
 
 _TOP = 5
 _BATCH = 8
-_BYTES_WAITING = 2**29
 _UPLOAD = {
     "requestBody": {
         "required": True,
@@ -41,9 +41,10 @@ _UPLOAD = {
 }
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     400: {"description": "The request has no multipart field `file`."},
+    408: {"description": "The upload stalled or was too slow."},
     413: {"description": "The upload is over the limit."},
     422: {"description": "The file is not a readable picture."},
-    429: {"description": "The queue is full. Try again in a second."},
+    429: {"description": QUEUE_FULL},
 }
 
 
@@ -70,7 +71,7 @@ class Verdict(BaseModel):
 def serve_model(
     model: Model | None, unsure_below: float, host: str, port: int, largest_upload: int, queue: int
 ) -> Server:
-    app, batchers, waiting = new_app("Curbside", "predict.html"), [], [0, 0]  # requests, and their bytes
+    app, batchers, uploads = new_app("Curbside", "predict.html"), [], UploadQueue(queue, largest_upload)
 
     def endpoint(
         answer: Callable[[list[bytes]], list[Row]], batch: int, workers: int
@@ -79,14 +80,10 @@ def serve_model(
         batchers.append(batcher := Batcher(answer, batch, workers))
 
         async def respond(request: Request) -> JSONResponse:
-            size = int(request.headers.get("content-length", largest_upload))
-            if waiting[0] >= queue or (waiting[0] and waiting[1] + size > _BYTES_WAITING):
-                raise HTTPException(429, _REFUSALS[429]["description"], {"retry-after": "1"})
-            waiting[:] = waiting[0] + 1, waiting[1] + size
-            try:
-                row = await batcher(_file_in(await request.body(), request.headers.get("content-type", "")))
-            finally:
-                waiting[:] = waiting[0] - 1, waiting[1] - size
+            async with uploads.admit(request) as body:
+                photo = _file_in(body, request.headers.get("content-type", ""))
+                body.clear()  # The photo is a copy, and the queue counts these bytes once.
+                row = await batcher(photo)
             if "error" in row:
                 raise HTTPException(422, f"The file can't be used: {row['error']}.")
             return JSONResponse(row)
@@ -110,7 +107,7 @@ def serve_model(
 
     @app.get("/health", summary="Check that it is up")
     async def health() -> dict[str, Any]:
-        return {"status": "ok", "classes": model.classes if model else None, "waiting": waiting[0]}
+        return {"status": "ok", "classes": model.classes if model else None, "waiting": uploads.waiting}
 
     def close() -> None:
         for batcher in batchers:
@@ -119,7 +116,7 @@ def serve_model(
     return Server(app, host, port, largest_upload, close)
 
 
-def _file_in(body: bytes, content_type: str) -> bytes:
+def _file_in(body: bytearray, content_type: str) -> bytes:
     kind, options = parse_options_header(content_type)
     files: list[bytearray] = []
     try:
