@@ -41,10 +41,14 @@ class Site(BaseHTTPRequestHandler):
         moves = {
             "moved": "/photo/1",
             "loop": self.path,
+            "signed": f"{site.url}/photo/a%2Fb%7e?sig=k%2Fq%2bz%3D&to=a%3Ab",
+            "relative": "next%2F1?sig=%2F" if "next" not in self.path else None,
+            "raw": "/photo/é 1.jpg".encode().decode("latin-1"),
+            "latin": "/photo/é.jpg",
             "file": "file:///photo.jpg",
             "inside": f"{site.by_name}/photo/1",
         }
-        if kind in moves:
+        if moves.get(kind):
             return self.answer(302, Location=moves[kind])
         if kind in ("404", "503"):
             return self.answer(int(kind))
@@ -100,6 +104,30 @@ def test_each_url_gets_a_status_and_a_second_run_asks_only_for_the_failed(site, 
     site.requests.clear()
     added(tmp_path, f"{site.url}/moved", f"{site.url}/404")
     assert [path for path, _ in site.requests] == ["/404"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "sent"),
+    [
+        ("/photo/a%2Fb%7E%2c%28.jpg?type=image%2Fjpeg&sig=k%2fq%2Bz%3D&at=1%3A2+3&a[]=~*", None),
+        ("/photo//a.jpg;v=1?x=/../", None),
+        ("/photo/Škoda 1%20.jpg?q=a b&r=é#top", "/photo/%C5%A0koda%201%20.jpg?q=a%20b&r=%C3%A9"),
+        ("/photo/old/../100%.jpg", "/photo/100%25.jpg"),
+        ("/signed", "/photo/a%2Fb%7e?sig=k%2Fq%2bz%3D&to=a%3Ab"),
+        ("/relative/a%2Fb%20c/first", "/relative/a%2Fb%20c/next%2F1?sig=%2F"),
+        ("/raw", "/photo/%C3%A9%201.jpg"),
+        ("/latin", "/photo/%E9.jpg"),
+    ],
+)
+def test_a_url_is_sent_as_typed_apart_from_what_must_be_escaped(typed, sent, site, tmp_path):
+    assert added(tmp_path, site.url + typed)["status"].item() == "used"
+    assert site.requests[-1][0] == (sent or typed)
+
+
+@pytest.mark.parametrize("host", ["１０.０.０.１", "10。0。0。1", "public.example@10.0.0.1", "[FD00:0::1]"])
+def test_a_host_is_normalised_before_it_is_checked(host):
+    with pytest.raises(PhotoError, match="private"):
+        addresses.check_url(addresses.request_url(f"HTTP://{host}/a%2F.jpg"), allow_private=False)
 
 
 @pytest.mark.parametrize("kind", ["busy", "dated"])

@@ -1,7 +1,9 @@
-"""Which addresses a scraped URL may reach."""
+"""How a scraped URL is sent, and which addresses it may reach."""
 
 import ipaddress
+import re
 import socket
+from urllib.parse import quote, urlsplit
 
 from aiohttp import ThreadedResolver
 from aiohttp.abc import ResolveResult
@@ -11,6 +13,26 @@ from curbside.errors import PhotoError
 
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 REFUSED = "refused: a private or loopback address (--allow-private permits it)"
+# What browsers escape, and a percent sign that starts no escape.
+_UNSENDABLE = r'[^!-~]|["<>]|%(?![0-9A-Fa-f]{2})'
+_UNSENDABLE_IN_PATH = _UNSENDABLE + "|[`{}^]"
+
+
+def request_url(address: str) -> URL:
+    """Parse a URL, and escape only the characters that can't be sent as typed, such as spaces.
+
+    `URL(address)` would also rewrite existing escapes (`%2F` to `/`), which breaks the signature of a signed URL.
+    """
+    parts = urlsplit(address.strip())
+    origin = URL(f"{parts.scheme}://{parts.netloc}")  # normalises the host, so that the checked one is the one reached
+    path, query = _escaped(parts.path, _UNSENDABLE_IN_PATH), _escaped(parts.query, _UNSENDABLE)
+    target = URL.build(path=path, query_string=query, encoded=True)
+    return origin.join(target) if origin.raw_host else origin
+
+
+def _escaped(text: str, unsendable: str) -> str:
+    # aiohttp gives the bytes of a header that aren't UTF-8 as surrogates.
+    return re.sub(unsendable, lambda match: quote(match[0], errors="surrogateescape"), text)
 
 
 def is_public(host: str) -> bool:

@@ -12,6 +12,7 @@ from email.utils import parsedate_to_datetime
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import urljoin
 
 import aiohttp
 import polars as pl
@@ -19,7 +20,7 @@ from yarl import URL
 
 from curbside.errors import PhotoError
 from curbside.images.decode import SUFFIXES, identify
-from curbside.ingest.addresses import PublicResolver, check_url
+from curbside.ingest.addresses import PublicResolver, check_url, request_url
 from curbside.ingest.source import IS_URL, USED, left_out
 from curbside.progress import SILENT, Progress
 from curbside.settings import Settings
@@ -143,18 +144,18 @@ class _Downloader:
 
     async def _follow(self, session: aiohttp.ClientSession, address: str) -> bytes:
         try:
-            url = URL(address)
+            url = request_url(address)
             for _ in range(MAX_REDIRECTS + 1):
                 check_url(url, self._settings.allow_private)
                 answer = await self._request(session, url)
                 if isinstance(answer, bytes):
                     return answer
-                url = url.join(answer)
+                url = request_url(urljoin(str(url), answer))  # `URL.join` would unescape the path's folders
         except ValueError as error:
             raise PhotoError("not a valid URL") from error
         raise PhotoError(f"over {MAX_REDIRECTS} redirects")
 
-    async def _request(self, session: aiohttp.ClientSession, url: URL) -> bytes | URL:
+    async def _request(self, session: aiohttp.ClientSession, url: URL) -> bytes | str:
         """The body, or where it has moved to."""
         host = self._hosts[url.raw_host]
         async with host.slots:
@@ -177,9 +178,9 @@ class _Downloader:
                 ) from error
 
 
-async def _answer(response: aiohttp.ClientResponse, host: _Host) -> bytes | URL:
+async def _answer(response: aiohttp.ClientResponse, host: _Host) -> bytes | str:
     if response.status in (301, 302, 303, 307, 308) and "Location" in response.headers:
-        return URL(response.headers["Location"])
+        return response.headers["Location"]
     if response.status in _WORTH_RETRYING:
         # The pause is the whole host's: its other downloads wait too.
         host.quiet_until = max(host.quiet_until, time.monotonic() + _seconds(response.headers.get("Retry-After", "0")))
