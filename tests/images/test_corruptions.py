@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch.nn import functional
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from curbside.images.corruptions import KINDS, corrupted
+from curbside.images.filters import area_resized
 
 from pictures import encoded, picture
 
@@ -35,3 +38,28 @@ def test_jpeg_is_what_an_encoder_does(tmp_path):
     (tmp_path / "a.jpg").write_bytes(encoded(Image.fromarray(pixels[0].permute(1, 2, 0).byte().numpy()), quality=10))
     real = torch.tensor(np.asarray(Image.open(tmp_path / "a.jpg"))).permute(2, 0, 1)
     assert (corrupted(pixels, "jpeg_compression", 4) - real).abs().mean() < (pixels - real).abs().mean() / 4
+
+
+@pytest.mark.parametrize("size", [(13, 21), (40, 25), (1, 1), (50, 37)])
+def test_area_resizing_equals_torchs(size):
+    pixels = batch((37, 50)) / 255
+    torch.testing.assert_close(area_resized(pixels, *size), functional.interpolate(pixels, size, mode="area"))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_kind_needs_what_apple_gpus_lack(kind):
+    """They have no float64, and their adaptive pooling needs sizes that divide."""
+    operations, types = set(), set()
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, _, args=(), kwargs=None):
+            result = operation(*args, **kwargs or {})
+            operations.add(str(operation))
+            types.add(getattr(result, "dtype", None))
+            return result
+
+    pixels = batch((37, 50))
+    with Recorder():
+        corrupted(pixels, kind, 3)
+    assert torch.float32 in types and not types & {torch.float64, torch.complex128}
+    assert not [name for name in operations if "adaptive" in name]

@@ -113,7 +113,7 @@ def elastic_transform(pixels: Tensor, at: int) -> Tensor:
 
 def pixelate(pixels: Tensor, at: int) -> Tensor:
     scale = (0.6, 0.5, 0.4, 0.3, 0.25)[at] ** _grain(pixels) ** 0.35 * min(1, 224 / side_of(pixels))
-    small = functional.interpolate(pixels, [max(round(scale * size), 1) for size in pixels.shape[-2:]], mode="area")
+    small = filters.area_resized(pixels, *(max(round(scale * size), 1) for size in pixels.shape[-2:]))
     return functional.interpolate(small, pixels.shape[-2:], mode="nearest-exact")
 
 

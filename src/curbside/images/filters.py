@@ -59,6 +59,17 @@ def resized(pixels: Tensor, like: Tensor) -> Tensor:
     return functional.interpolate(pixels, like.shape[-2:], mode="bilinear")
 
 
+def area_resized(pixels: Tensor, height: int, width: int) -> Tensor:
+    """Equal to `interpolate(mode="area")`, which fails on Apple GPUs unless the old size is a multiple of the new."""
+
+    def averaging_matrix(old: int, new: int) -> Tensor:
+        source, target = torch.arange(old, device=pixels.device), torch.arange(new, device=pixels.device)[:, None]
+        overlaps = ((source + 1) * new > target * old) & (source * new < (target + 1) * old)
+        return overlaps / overlaps.sum(1, keepdim=True)
+
+    return averaging_matrix(pixels.shape[-2], height) @ pixels @ averaging_matrix(pixels.shape[-1], width).T
+
+
 def clouds(like: Tensor, roughness: float, coarsest: int = 3) -> Tensor:
     """Fractal noise from 0 to 1. Each finer octave has `roughness` times the strength of the one before."""
     field, strength = uniform(like, 1, coarsest, coarsest), 1.0
