@@ -12,6 +12,8 @@ from curbside.names import bare, match_field
 from curbside.progress import some
 
 _URLS = r"(?i)^\W*https?://"
+# A Windows network path, as typed or with every backslash doubled, as in a Python or JSON list.
+_UNC_PATH = r"^\\{4}|^\\{2}[^\\]+(/|\\[^\\])"
 _PATH_NAME = r"(local)?((image|img|photo|picture|file)s?)?((file)?(path|name|url)s?|files?)?"
 _CORNERS = [
     BOX,
@@ -58,8 +60,13 @@ def paths_in(columns: list[str]) -> pl.Expr:
         r"""(?i)['"]?\s*[|;,\s]\s*['"]?(https?://)""", "\x1f$1"
     )
     paths = pl.when(cell.str.contains(_URLS)).then(urls).otherwise(cell.str.replace_all(ends, "$1\x1f"))
-    paths = paths.str.replace_all(r"\\+", "/").str.split("\x1f")
-    return paths.list.eval(pl.element().filter(pl.element() != ""))
+    return paths.str.split("\x1f").list.eval(_with_slashes(pl.element()).filter(pl.element() != ""))
+
+
+def _with_slashes(path: pl.Expr) -> pl.Expr:
+    """Replace each run of backslashes by one slash, but keep the two that start a network path."""
+    slashed = path.str.replace_all(r"\\+", "/")
+    return pl.when(path.str.contains(_UNC_PATH)).then("/" + slashed).otherwise(slashed)
 
 
 def described(table: pl.DataFrame) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 import html
 import ipaddress
+import mimetypes
 import os
 import secrets
 import socket
@@ -20,9 +21,14 @@ from curbside.errors import CurbsideError, SettingsError
 from curbside.web.guard import Guard
 
 STATIC = Path(__file__).with_name("static")
+_MEDIA_TYPES = {".css": "text/css", ".html": "text/html", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
 def new_app(title: str, page: str) -> FastAPI:
+    # On Windows, Python reads these from the registry, where another program may have changed them. A browser refuses
+    # a module that is served as text/plain.
+    for suffix, media_type in _MEDIA_TYPES.items():
+        mimetypes.add_type(media_type, suffix)
     # FastAPI's own documentation pages load their scripts from the network.
     app = FastAPI(title=title, docs_url=None, redoc_url=None)
     app.mount("/static", StaticFiles(directory=STATIC))
