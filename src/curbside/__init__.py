@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from curbside.cpus import limit_thread_pools
+
 if TYPE_CHECKING:
     from curbside.cli.console import ConsoleProgress
     from curbside.errors import CurbsideError
@@ -23,6 +25,8 @@ _HOMES = {
     "Settings": "settings",
     "Workspace": "workspace",
 }
+
+limit_thread_pools()  # before any library that reads its limit as it loads
 
 
 def __getattr__(name: str) -> Any:

@@ -9,6 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import Any, TypeVar
 
+from curbside.cpus import usable_cpus
+
 Shard = TypeVar("Shard")
 Result = TypeVar("Result")
 
@@ -18,7 +20,7 @@ _PHOTOS_WORTH_PROCESSES = 6000
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return usable_cpus()
 
 
 def rank() -> int:
