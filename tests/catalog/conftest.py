@@ -1,8 +1,9 @@
-"""Database servers of the tests' own, each on a socket in a temporary folder."""
+"""Database servers of the tests' own, each in a temporary folder, on a socket there or on a loopback port."""
 
 import glob
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
 import time
@@ -53,7 +54,7 @@ def postgresql(require):
 
 
 @pytest.fixture(scope="session")
-def mysql(require):
+def mariadb(require):
     server = require(shutil.which("mariadbd", path=os.environ["PATH"] + ":/usr/sbin"), "MariaDB")
     set_up = [
         "mariadb-install-db",
@@ -71,14 +72,34 @@ def mysql(require):
         yield engine
 
 
-@pytest.fixture(params=["sqlite", "postgresql", "mysql"])
+@pytest.fixture(scope="session")
+def mysql(require):
+    """MySQL itself, set up like a hosted server: over TCP, and with a primary key required on every table."""
+    server = [require(os.environ.get("CURBSIDE_MYSQLD"), "MySQL's mysqld, in CURBSIDE_MYSQLD"), "--no-defaults"]
+    server += ["--datadir={}/data", "--skip-log-bin", "--innodb-flush-method=nosync", "--innodb-doublewrite=OFF"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [*server, "--socket={}/socket", "--bind-address=127.0.0.1", f"--port={port}", "--mysqlx=OFF"]
+    # Without TLS, the default authentication encrypts the password with RSA.
+    command += ["--tls-version=", "--sql-require-primary-key=ON", "--skip-name-resolve"]
+    with (
+        running([*server, "--initialize-insecure"], command, "mysql+pymysql://root@/?unix_socket={}/socket") as engine,
+        engine.connect() as connection,
+    ):
+        connection.exec_driver_sql(f"CREATE USER curb@'127.0.0.1' IDENTIFIED BY '{PASSWORD}'")
+        connection.exec_driver_sql("GRANT ALL ON *.* TO curb@'127.0.0.1'")
+        url = f"mysql+pymysql://curb:{PASSWORD}@127.0.0.1:{port}"
+        yield sa.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
+
+
+@pytest.fixture(params=["sqlite", "postgresql", "mariadb", pytest.param("mysql", marks=pytest.mark.mysql)])
 def database(request, tmp_path):
     """The URL of an empty database, with its driver."""
     if request.param == "sqlite":
         return sa.make_url(f"sqlite:///{tmp_path}/own.db")
     engine, name = request.getfixturevalue(request.param), f"d{uuid.uuid4().hex}"
     with engine.connect() as connection:
-        connection.exec_driver_sql(f"CREATE DATABASE {name}" + " CHARACTER SET utf8mb4" * (request.param == "mysql"))
+        connection.exec_driver_sql(f"CREATE DATABASE {name}" + " CHARACTER SET utf8mb4" * (engine.name == "mysql"))
     return engine.url.set(username="curb", password=PASSWORD, database=name)
 
 

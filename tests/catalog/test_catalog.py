@@ -1,7 +1,9 @@
 import polars as pl
 import pytest
 import sqlalchemy as sa
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
 
 from curbside import CurbsideError, Progress, Workspace
@@ -21,11 +23,62 @@ class Notes(Progress, list):
     note = list.append
 
 
-def test_migrations_arrive_at_the_schema(database):
-    with sa.create_engine(database).begin() as connection:
-        assert schema.upgrade(connection)
-        context = MigrationContext.configure(connection)
+def create_first_version(connection):
+    if connection.dialect.name == "mysql" and not connection.dialect.is_mariadb:
+        connection.exec_driver_sql("SET SESSION sql_require_primary_key = OFF")
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "curbside.catalog:migrations")
+    command.upgrade(config, "0001")
+
+
+def test_a_catalog_of_the_first_version_is_migrated_to_the_schema_and_keeps_its_rows(root, database):
+    engine = sa.create_engine(database, poolclass=sa.NullPool)
+    with engine.begin() as connection:
+        create_first_version(connection)
+        connection.execute(sa.update(schema.revision).values(number=7))
+        connection.execute(sa.insert(schema.tasks), {"name": "colour", "definition": "{}"})
+    catalog = Catalog(root)
+    catalog.forget_source("nowhere")
+    assert (catalog.revision(), catalog.tasks()) == (8, {"colour": "{}"})
+    with engine.begin() as connection:
+        context, inspector = MigrationContext.configure(connection), sa.inspect(connection)
         assert compare_metadata(context, schema.metadata) == [] and context.get_current_revision() == schema.VERSION
+        for table in schema.metadata.sorted_tables:  # Alembic doesn't compare primary keys
+            assert inspector.get_pk_constraint(table.name)["constrained_columns"] == table.primary_key.c.keys() != []
+        connection.execute(sa.update(schema.version).values(version_num="0001"))  # as after an interruption
+    assert Catalog(root).revision() == 8
+
+
+@pytest.mark.mysql
+@pytest.mark.parametrize("database", ["mysql"], indirect=True)
+def test_mysql_finds_a_long_list_of_paths_by_its_index(root):
+    files = pl.select(path=pl.format("/photos/{}.jpg", pl.int_range(12_000))).with_columns(
+        bytes=1, modified=1, content=pl.lit("c"), width=1, height=1, signature=b"s", sharpness=1.0
+    )
+    catalog, warnings = Catalog(root), []
+
+    @sa.event.listens_for(catalog._engine, "after_cursor_execute")
+    def collect(connection, *_):
+        warnings.extend(connection.connection.show_warnings())  # MySQL warns when it gives up on the index
+
+    catalog.record_files(files)
+    assert len(catalog.known_files(files["path"])) == len(files) and warnings == []
+
+
+def test_a_label_is_appended_when_its_value_or_confidence_changes(root):
+    catalog = Catalog(root)
+
+    def appended(*rows):
+        labels = pl.DataFrame(rows, ["content", "value", "confidence"][: len(rows[0])], orient="row")
+        before = len(catalog.history())
+        catalog.record_labels("model", labels.with_columns(task=pl.lit("colour")))
+        return catalog.history()["content"][before:].to_list()
+
+    first = [("a", "red", 0.9), ("b", "red", 0.5), ("c", None, None), ("d", "red", None), ("e", "red", 0.7)]
+    assert (appended(*first), appended(*first)) == (list("abcde"), [])
+    second = [("a", "red", 0.900001), ("b", "red", 0.6), ("c", None, None), ("d", "red", 0.8), ("e", "red", None)]
+    assert (appended(*second), appended(*second)) == (list("bde"), [])
+    assert appended(("a", "red"), ("b", "blue")) == ["b"]
 
 
 def test_a_newer_catalog_is_refused(root, database):
@@ -74,7 +127,7 @@ def test_a_whole_job_leaves_no_password_behind(root, database, backbone, tmp_pat
 def test_a_query_is_a_source_and_can_change_nothing(database, typed, backbone, tmp_path):
     table, engine = tinted(tmp_path / "photos", each=10), sa.create_engine(database)
     with engine.begin() as connection:
-        connection.exec_driver_sql("CREATE TABLE cars (file TEXT, colour TEXT, year INTEGER)")
+        connection.exec_driver_sql("CREATE TABLE cars (file VARCHAR(500) PRIMARY KEY, colour TEXT, year INTEGER)")
         connection.execute(sa.text("INSERT INTO cars VALUES (:path, :truth, 2014)"), table.to_dicts())
     workspace, secret = Workspace(tmp_path / "w"), database.password or "s3cret"
     query = "SELECT * FROM cars WHERE file LIKE '%.png' AND colour <> ':red'"

@@ -16,7 +16,10 @@ from curbside.errors import WorkspaceError
 from curbside.shards import sliced
 from curbside.storage import fingerprint, relative_to, resolved_from
 
-_PARAMETERS_PER_QUERY = _ROWS_PER_READ = 10_000
+_ROWS_PER_WRITE = _ROWS_PER_READ = 10_000
+# MySQL scans the whole table once a list outgrows its range optimiser's 8 MB, and each path takes over 3 KB of that.
+_PATHS_PER_QUERY = 1000
+_CONFIDENCE_NOISE = 1e-4  # exported tables round a confidence to four decimals
 
 
 class Catalog:
@@ -38,7 +41,7 @@ class Catalog:
         stored = paths.to_frame("path").select(relative_to(self.root, pl.col("path"))).to_series().to_list()
         queries = [
             sa.select(schema.files).where(schema.files.c.path.in_(some))
-            for some in sliced(stored or [""], _PARAMETERS_PER_QUERY)
+            for some in sliced(stored or [""], _PATHS_PER_QUERY)
         ]
         return pl.concat(self._read(query) for query in queries)
 
@@ -47,7 +50,7 @@ class Catalog:
 
     def record_files(self, files: pl.DataFrame) -> None:
         with self._transaction() as connection:
-            for some in sliced(self._stored(files), _PARAMETERS_PER_QUERY):
+            for some in sliced(self._stored(files), _PATHS_PER_QUERY):
                 connection.execute(sa.delete(schema.files).where(schema.files.c.path.in_(some["path"].to_list())))
                 _insert(connection, schema.files, some)
             _count_change(connection)
@@ -123,14 +126,29 @@ class Catalog:
             _insert(connection, schema.labels, labels)
 
     def record_labels(self, source: str, labels: pl.DataFrame) -> None:
-        """Add those that differ from the source's latest, in steps short enough not to hold up a person's."""
+        """Append the labels whose value, or confidence if they have that column, differs from the source's latest.
+
+        They are written in batches short enough not to hold up a person who is labelling.
+        """
         key = ["task", "content"]
-        latest = self.labels(source).unique(key, keep="last")
-        new = labels.unique(key, keep="last", maintain_order=True).join(
-            latest, on=[*key, "value"], how="anti", nulls_equal=True
+        latest = self.history(source=source).unique(key, keep="last")
+        compared = labels.unique(key, keep="last", maintain_order=True).join(
+            latest.select(*key, "value", stored_id="id", stored_confidence="confidence"),
+            on=[*key, "value"],
+            how="left",
+            nulls_equal=True,
+            maintain_order="left",
         )
-        for some in sliced(new.with_columns(source=pl.lit(source)), _PARAMETERS_PER_QUERY):
-            self.append_labels(some)
+        changed = pl.col("stored_id").is_null()
+        if "confidence" in labels.columns:
+            given, stored = (
+                pl.col("confidence").cast(pl.Float64).fill_nan(None),
+                pl.col("stored_confidence").fill_nan(None),
+            )
+            changed |= ((given - stored).abs() > _CONFIDENCE_NOISE).fill_null(given.is_null() != stored.is_null())
+        new = compared.filter(changed).select(labels.columns).with_columns(source=pl.lit(source))
+        for batch in sliced(new, _ROWS_PER_WRITE):
+            self.append_labels(batch)
 
     def tasks(self) -> dict[str, str]:
         return dict(self._read(sa.select(schema.tasks).order_by("name")).rows())
@@ -191,7 +209,7 @@ class Catalog:
 
 
 def _insert(connection: sa.Connection, table: sa.Table, rows: pl.DataFrame) -> None:
-    for some in sliced(rows, _PARAMETERS_PER_QUERY):
+    for some in sliced(rows, _ROWS_PER_WRITE):
         connection.execute(sa.insert(table), some.to_dicts())
 
 

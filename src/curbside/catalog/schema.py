@@ -17,7 +17,7 @@ from sqlalchemy import (
 
 from curbside.catalog.kinds import ID, KEY, TEXT
 
-VERSION = "0001"  # the latest migration
+VERSION = "0002"  # the latest migration
 
 metadata = MetaData()
 
@@ -95,7 +95,7 @@ tasks = Table(
 )
 
 # One row, which counts the changes to files and sources.
-revision = Table("revision", metadata, Column("number", BigInteger, nullable=False))
+revision = Table("revision", metadata, Column("number", BigInteger, primary_key=True, autoincrement=False))
 
 version = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))
 
