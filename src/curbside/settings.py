@@ -164,9 +164,14 @@ class Settings:
         values = vars(self) | {"photos": None, "query": None}
         if Path(self.backbone).expanduser().is_dir():
             values["backbone"] = Path(self.backbone).name
-        if self.network is not None and (not isinstance(self.network, str) or ":" in self.network):
+        if self.has_custom_network:
             values["network"] = "user's own"
         return values
+
+    @property
+    def has_custom_network(self) -> bool:
+        """Whether the network comes from the user's code: a module, a function or `file.py:name`."""
+        return self.network is not None and (not isinstance(self.network, str) or ":" in self.network)
 
     def image_sizes(self) -> list[int | None]:
         return list(self.image_size) or [None] if isinstance(self.image_size, Sequence) else [self.image_size]

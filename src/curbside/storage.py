@@ -16,6 +16,8 @@ from curbside.errors import WorkspaceError
 
 CATALOG_FILE, SERVER_FILE = "curbside.sqlite", "curbside-catalog.url"
 CATALOG_BYTES_PER_PHOTO = 900
+# Raise this when a change to decoding, a graph builder or the search for copies alters what is cached.
+_CACHE_REVISION = 2
 _SPARE_BYTES, _FULL_BELOW = 2**26, 2**20
 
 
@@ -81,11 +83,16 @@ def folder_names(classes: Iterable[str]) -> dict[str, str]:
 
 
 def fingerprint(*parts: object) -> str:
-    """A short stable name for a cache entry. Parts must have a complete `repr`, or be bytes."""
+    """A short hash that is the same in every release. Parts must have a complete `repr`, or be bytes."""
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part if isinstance(part, bytes) else repr(part).encode())
     return digest.hexdigest()[:16]
+
+
+def cache_key(*parts: object) -> str:
+    """The name of a cache entry that is computed from these parts by today's code."""
+    return fingerprint([_CACHE_REVISION, *(fingerprint(part) for part in parts)])
 
 
 def relative_to(folder: Path, paths: pl.Expr) -> pl.Expr:

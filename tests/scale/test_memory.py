@@ -29,7 +29,7 @@ def test_a_head_streams_features_that_it_cannot_hold(backbone, tmp_path, monkeyp
 
 
 def test_many_small_shards_are_merged_without_loss(tmp_path):
-    network = SimpleNamespace(id="n")
+    network = SimpleNamespace(cache_key="n")
     for number in range(150):
         cache.keep_outputs([str(number)], np.full((1, 4), number, np.float32), network, tmp_path)
     ((keys, rows),) = cache.cached_outputs(network, tmp_path)

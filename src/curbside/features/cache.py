@@ -99,7 +99,7 @@ def cached_outputs(network: Network, cache: Path) -> Iterable[tuple[np.ndarray, 
 
 
 def _outputs_folder(network: Network, cache: Path) -> Path:
-    return cache / f"outputs-{network.id}"
+    return cache / f"outputs-{network.cache_key}"
 
 
 def _cached(

@@ -6,7 +6,8 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,10 +16,11 @@ import numpy as np
 from curbside.models.checkpoint import Checkpoint
 from curbside.models.hub import fetch
 from curbside.models.profile import Lean, Profile, profile_of
-from curbside.models.runtime import Network, Runner
+from curbside.models.runtime import GpuForm, Network, Runner
 from curbside.progress import SILENT, Progress
 from curbside.settings import Settings
-from curbside.storage import fingerprint, staged
+from curbside.shards import cluster
+from curbside.storage import cache_key, staged
 
 if TYPE_CHECKING:
     from curbside.images.preprocess import FromFrames, Preprocessor
@@ -42,7 +44,6 @@ class Backbone:
     device: str = "auto"
     grid: int = 0  # cells across and down whose features follow the whole picture's
     lean: bool = False  # see a slightly smaller picture, where the backbone has such a form
-    _runners: list[Runner | None] = field(default_factory=list, init=False, repr=False, compare=False)
     _readers: list[Reader] = field(default_factory=list, repr=False, compare=False)
 
     @classmethod
@@ -60,8 +61,7 @@ class Backbone:
         if not (file := self._file).exists():
             self.progress.note(f"Preparing {self.name} for this workspace.")
             (self._build if self._is_built else self._trace)(file)
-        on_gpu = self._on_gpu if self.device != "cpu" and (self.device != "auto" or _may_have_gpu()) else None
-        return Network(file, file.stem, self.side, batch=1, on_gpu=on_gpu)
+        return Network(file, file.stem, self.side, batch=1, gpu=self._gpu_form())
 
     def prepare_apart(self) -> None:
         """Convert it in another process, since here that would hold up every thread. `network` names any fault."""
@@ -70,7 +70,7 @@ class Backbone:
             program = "import pickle, sys; pickle.load(sys.stdin.buffer).network"
             subprocess.run(
                 [sys.executable, "-P", "-c", program],
-                input=pickle.dumps(replace(self, progress=SILENT, _readers=[])),
+                input=pickle.dumps(replace(self, progress=SILENT, device="cpu", _readers=[])),
                 capture_output=True,
             )
 
@@ -105,21 +105,31 @@ class Backbone:
 
     @property
     def _file(self) -> Path:
-        recipe = self.checkpoint.id, self.side, self.grayscale, self.equalise, self.grid, self._is_built, self._lean
+        preprocessing = self.side, self.image_size, self.grayscale, self.equalise
+        recipe = self.checkpoint.id, preprocessing, self.grid, self._is_built, self._lean
         channels = (own.tobytes() for _, own in sorted(self._profile.channels.items()))
-        return self.cache / f"{fingerprint(*recipe, *channels)}.onnx"
+        return self.cache / f"{cache_key(*recipe, *channels)}.onnx"
 
-    def _on_gpu(self) -> Runner | None:
-        """Asked only when there is a photo to compute, since finding a GPU takes torch."""
-        if not self._runners:
-            with _LOADING:
-                from curbside.models.device import choose_device
-                from curbside.models.graph import runner_on
+    def _gpu_form(self) -> GpuForm | None:
+        """None where photos are computed on a CPU, as they are by a cluster's workers."""
+        if cluster() or self.device == "cpu" or (self.device == "auto" and not _may_have_gpu()):
+            return None
+        with _LOADING:
+            from curbside.models.device import choose_device, fastest_precision
+            from curbside.models.graph import runner_on
+        if (device := choose_device(self.device)).type == "cpu":
+            return None
 
-                if not self._runners and (device := choose_device(self.device)).type != "cpu":
-                    self._runners.append(runner_on(device, self._in_torch()))
-                self._runners.append(None)
-        return self._runners[0]
+        @cache
+        def runner() -> Runner:
+            return runner_on(device, self._in_torch())
+
+        def run(frames: np.ndarray) -> np.ndarray:
+            with _LOADING:  # The weights are loaded only once a photo is missing from the cache.
+                loaded = runner()
+            return loaded(frames)
+
+        return GpuForm(f"{device.type}-{fastest_precision(device)}", run)
 
     def _in_torch(self) -> "FromFrames":
         from curbside.images.preprocess import FromFrames
@@ -142,7 +152,7 @@ class Backbone:
         """Unit-length features of each text, or None if the backbone knows only pictures."""
         if not self.checkpoint.reads_text:
             return None
-        file = self.cache / f"{self.checkpoint.id}-{fingerprint(texts)}.npy"
+        file = self.cache / f"{cache_key(self.checkpoint.id, texts)}.npy"
         if not file.exists():
             features = (self._readers[0] if self._readers else self._new_reader())(texts)
             with staged(file) as draft, draft.open("wb") as stream:
@@ -173,5 +183,8 @@ class Backbone:
 
 
 def _may_have_gpu() -> bool:
-    """On Linux a GPU is a device file: NVIDIA's, AMD's, WSL's or any other's. Asking torch takes three seconds."""
-    return sys.platform != "linux" or any(Path("/dev", name).exists() for name in ("nvidiactl", "kfd", "dxg", "dri"))
+    """On Linux a GPU is a device file: NVIDIA's, AMD's or WSL's. Asking torch takes three seconds."""
+    if sys.platform != "linux" or any(Path("/dev", name).exists() for name in ("nvidiactl", "kfd", "dxg")):
+        return True
+    # Nearly every desktop has this folder, and only torch's build for Intel GPUs computes through it.
+    return Path("/dev/dri").exists() and version("torch").endswith("xpu")

@@ -1,23 +1,27 @@
 """Where torch computes, and in which precision."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
 from curbside.errors import SettingsError
+from curbside.progress import count
 
 
 def choose_device(name: str) -> torch.device:
     found = torch.accelerator.current_accelerator(check_available=True)
     if name == "auto":
-        if found and found.type == "cuda":
-            return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))  # as `torchrun` sets it
-        return found or torch.device("cpu")
-    if name != "cpu" and (found is None or name.partition(":")[0] != found.type):
+        name = found.type if found else "cpu"
+    if name != "cpu" and (found is None or not re.fullmatch(rf"{found.type}(:\d+)?", name)):
         raise SettingsError(f"--device {name} isn't available. Use auto, cpu{f' or {found.type}' if found else ''}.")
-    return torch.device(name)
+    # Under `torchrun`, each process on a machine takes the GPU of its local rank.
+    device = torch.device(name, int(os.environ.get("LOCAL_RANK", 0))) if name == "cuda" else torch.device(name)
+    if (device.index or 0) >= (available := torch.accelerator.device_count()) and device.type != "cpu":
+        raise SettingsError(f"There is no device {device}: this machine has {count(available, 'GPU')}.")
+    return device
 
 
 def fastest_precision(device: torch.device) -> torch.dtype:

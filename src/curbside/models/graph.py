@@ -10,10 +10,8 @@ import torch
 from curbside.errors import ModelError
 from curbside.models.builder import OPSET
 from curbside.models.device import fastest_precision
-from curbside.models.runtime import Network, Runner
+from curbside.models.runtime import GPU_BATCH, Network, Runner
 from curbside.storage import staged
-
-_GPU_BATCH = 8
 
 
 def write_graph(module: torch.nn.Module, side: int, batch: int, file: Path) -> int:
@@ -35,7 +33,7 @@ def write_graph(module: torch.nn.Module, side: int, batch: int, file: Path) -> i
             raise ModelError(f"The network can't be stored as ONNX: {str(error).splitlines()[0]}") from error
     try:
         takes_batches = batch > 1 and Network(file, "", side, batch).graph().output().get_partial_shape()[0] == batch
-    except RuntimeError:  # as when a user's network calls `len` on its input
+    except (RuntimeError, ModelError):  # as when a user's network calls `len` on its input
         takes_batches = False
     return batch if takes_batches else 1
 
@@ -45,9 +43,11 @@ def runner_on(device: torch.device, module: torch.nn.Module) -> Runner:
     module, mixed = module.eval().to(device), fastest_precision(device) == torch.bfloat16
 
     def run(frames: np.ndarray) -> np.ndarray:
-        padded = torch.from_numpy(np.resize(frames, (-(-len(frames) // _GPU_BATCH) * _GPU_BATCH, *frames.shape[1:])))
+        # Every batch has one size, so that a photo's answer doesn't depend on how many come with it.
+        padded = np.zeros((-(-len(frames) // GPU_BATCH) * GPU_BATCH, *frames.shape[1:]), frames.dtype)
+        padded[: len(frames)] = frames
         with turn, torch.inference_mode(), torch.autocast(device.type, torch.bfloat16, enabled=mixed):
-            outputs = torch.cat([module(some) for some in padded.to(device).split(_GPU_BATCH)])
+            outputs = torch.cat([module(batch) for batch in torch.from_numpy(padded).to(device).split(GPU_BATCH)])
         return outputs[: len(frames)].float().cpu().numpy()
 
     turn = threading.Lock()

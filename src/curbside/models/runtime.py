@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,21 @@ from curbside.errors import ModelError
 from curbside.images.decode import Box, Decoded
 from curbside.images.framing import DETAIL, Picture, frame_shard
 from curbside.shards import cores, sliced, spread
+from curbside.storage import cache_key
 
 Runner = Callable[[np.ndarray], np.ndarray]
 
 _IMPORTING, _FIRST_USE = threading.Lock(), threading.Lock()
+
+GPU_BATCH = 32
+
+
+@dataclass(frozen=True)
+class GpuForm:
+    """A network as torch runs it on a GPU, whose outputs differ slightly from those of its CPU graph."""
+
+    arithmetic: str  # the kind of device and the precision, such as `cuda-bfloat16`
+    run: Runner = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -25,11 +36,11 @@ class Network:
     """A graph from uint8 [batch, side, side, 3] to a row of numbers for each photo."""
 
     file: Path
-    id: str  # keys its cached outputs
+    id: str  # a hash of the graph, or of all that it was made from
     side: int
     batch: int
     detail: float = DETAIL
-    on_gpu: Callable[[], Runner | None] | None = field(default=None, repr=False, compare=False)
+    gpu: GpuForm | None = None
     _compiled: list[Any] = field(default_factory=list, init=False, repr=False, compare=False)
     _compiling: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False, compare=False)
     _idle: list[Any] = field(default_factory=list, init=False, repr=False, compare=False)
@@ -38,6 +49,15 @@ class Network:
         """A cluster's worker compiles each network once, however many shards it is sent."""
         return _in_worker, (self.file, self.id, self.side, self.batch, self.detail)
 
+    @property
+    def cache_key(self) -> str:
+        """Covers everything that affects the outputs for a photo."""
+        return cache_key(self.id, self.side, self.detail, self.gpu.arithmetic if self.gpu else _cpu_precision())
+
+    def on_cpu(self) -> "Network":
+        """The network as a saved model runs it."""
+        return replace(self, gpu=None) if self.gpu else self
+
     def stream(self, pictures: Sequence[tuple[Picture, Box]]) -> Iterator[tuple[np.ndarray, list[str | None]]]:
         """Outputs and errors, shard by shard and in order."""
 
@@ -45,6 +65,8 @@ class Network:
 
     @property
     def shard_size(self) -> int:
+        if self.gpu:
+            return GPU_BATCH
         return 8 if self.batch == 1 else 24 * self.batch
 
     def run_shard(self, pictures: Sequence[tuple[Picture, Box]]) -> tuple[np.ndarray, list[str | None]]:
@@ -61,8 +83,8 @@ class Network:
 
     def run(self, frames: np.ndarray) -> np.ndarray:
         """Every batch is padded to one size, so that a photo's answer never depends on its company."""
-        if self.on_gpu and (runner := self.on_gpu()):
-            return runner(frames)
+        if self.gpu:
+            return self.gpu.run(frames)
         try:
             request = self._idle.pop()
         except IndexError:
@@ -76,7 +98,10 @@ class Network:
         return np.concatenate(outputs)
 
     def graph(self) -> Any:
-        graph = openvino_core().read_model(self.file)
+        try:
+            graph = openvino_core().read_model(self.file)
+        except RuntimeError as error:
+            raise ModelError(f"{self.file} is missing or damaged. Copy the model again, or retrain it.") from error
         graph.reshape([self.batch, self.side, self.side, 3])
         return graph
 
@@ -86,15 +111,14 @@ class Network:
                 try:
                     self._compiled.append(compiled(self.graph()))
                 except RuntimeError as error:
-                    raise ModelError(
-                        f"{self.file} is missing or damaged. Copy the model again, or retrain it."
-                    ) from error
+                    cause = str(error).strip().splitlines()[-1]  # The lines before it name OpenVINO's source files.
+                    raise ModelError(f"OpenVINO read {self.file}, but can't run it on this machine: {cause}") from error
             return self._compiled[0]
 
 
 def compiled(graph: Any) -> Any:
     options = {"NUM_STREAMS": cores(), "INFERENCE_NUM_THREADS": cores(), "ENABLE_CPU_PINNING": False}
-    ready = openvino_core().compile_model(graph, "CPU", options)
+    ready = openvino_core().compile_model(graph, "CPU", options | {"INFERENCE_PRECISION_HINT": _cpu_precision()})
     # OpenVINO sets up its NumPy bindings on first use, and two threads that get there together
     # deadlock on the interpreter's lock. So the first use is here, alone.
     with _FIRST_USE:
@@ -102,6 +126,13 @@ def compiled(graph: Any) -> Any:
         first.get_input_tensor().data.fill(0)
         first.infer(share_outputs=True)
     return ready
+
+
+@cache
+def _cpu_precision() -> str:
+    """On ARM, OpenVINO defaults to float16, whose range is too small for a transformer's activations."""
+    default = openvino_core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
+    return "bf16" if default == "bf16" else "f32"
 
 
 @cache

@@ -19,6 +19,9 @@ class Goal(Protocol):
     weights: Tensor  # how often to draw each training photo
     mirrorable: Tensor
 
+    def move_to(self, device: torch.device) -> None:
+        """Put the tensors that `judge` reads on the training device."""
+
     def judge(self, outputs: Tensor, chosen: Tensor, warps: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The loss to minimise; and for each photo its plain loss, its error from 0 to 1, and whether it was right."""
 
@@ -42,13 +45,16 @@ class Classify:
         self.weights = torch.from_numpy(class_weights(targets[:size], balance))
         self.mirrorable = self._mirrored[self._targets] >= 0
 
+    def move_to(self, device: torch.device) -> None:
+        self._targets, self._mirrored = self._targets.to(device), self._mirrored.to(device)
+        self._soft = None if self._soft is None else self._soft.to(device)
+
     def judge(self, outputs: Tensor, chosen: Tensor, warps: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        own = self._targets[chosen].to(outputs.device, non_blocking=True)
-        partners = self._mirrored.to(outputs.device, non_blocking=True)
+        own, partners = self._targets[chosen], self._mirrored
         flipped = warps[:, 0, 0] * warps[:, 1, 1] < warps[:, 0, 1] * warps[:, 1, 0]
         wanted = targets = torch.where(flipped, partners[own], own)
         if self._soft is not None:
-            soft = self._soft[chosen].to(outputs.device, non_blocking=True)
+            soft = self._soft[chosen]
             turned = soft[:, torch.where(partners >= 0, partners, torch.arange(len(partners), device=outputs.device))]
             hard = functional.one_hot(targets, len(partners)).float()
             wanted = torch.lerp(hard, torch.where(flipped[:, None], turned, soft), _TEACHERS_SHARE)
@@ -69,9 +75,11 @@ class Locate:
         self._corners, self._held = torch.tensor(2 * boxes[:size] - 1).view(-1, 2, 2), boxes[size:]
         self.weights, self.mirrorable = torch.ones(size), torch.ones(size, dtype=torch.bool)
 
+    def move_to(self, device: torch.device) -> None:
+        self._corners = self._corners.to(device)
+
     def judge(self, outputs: Tensor, chosen: Tensor, warps: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        corners = self._corners[chosen].to(outputs.device, non_blocking=True)
-        corners = (corners - warps[:, None, :, 2]) / warps.diagonal(0, 1, 2)[:, None]
+        corners = (self._corners[chosen] - warps[:, None, :, 2]) / warps.diagonal(0, 1, 2)[:, None]
         gaps = (outputs - (torch.cat([corners.amin(1), corners.amax(1)], 1) + 1).clamp(0, 2) / 2).abs()
         worst = gaps.detach().amax(1)
         return gaps.mean(), gaps.detach().mean(1), (4 * worst).clamp(max=1), worst < _NEAR_ENOUGH

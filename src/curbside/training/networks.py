@@ -1,5 +1,6 @@
 """The methods that go through the training loop: from scratch, fine-tuning a backbone, and learning a localiser."""
 
+import copy
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +22,7 @@ from curbside.models.model import Head, Locator, Member
 from curbside.models.runtime import Network
 from curbside.progress import count
 from curbside.settings import Settings
-from curbside.storage import fingerprint
+from curbside.storage import cache_key, fingerprint
 from curbside.training.board import Board
 from curbside.training.goals import Classify, Goal, Locate
 from curbside.training.loop import Trainer
@@ -168,7 +169,9 @@ def _classifier(
     lessons = photos["content"].to_list(), crops_of(photos), boxes.tobytes(), targets.tobytes(), size, mirrored
     graph, held_out = _fitted(trainer, work, *lessons, b"" if soft is None else soft.tobytes())
     temperature = pilot.temperature if pilot else calibrate(held_out, targets[size:])[0]
-    member = Member(graph, temperature, weights={key: value.numpy() for key, value in network.state_dict().items()})
+    member = Member(
+        graph, temperature, weights={key: value.cpu().numpy() for key, value in network.state_dict().items()}
+    )
     return Trained(description, member, None if pilot else member, trainer.curve, "epoch", layers)
 
 
@@ -184,19 +187,28 @@ def _fitted(trainer: Trainer, work: Work, *lessons: object) -> tuple[Network, np
     augmentation = settings.spans(), settings.mirror_chance(), settings.robust
     choices = settings.seed, settings.balance, *augmentation, settings.patience
     learning = [parameter.requires_grad for parameter in whole.parameters()]
-    run = fingerprint(
-        *lessons, identity(), recipe, choices, learning, trainer.precision, trainer.team.size, torch.__version__
-    )
+    arithmetic = trainer.device.type, trainer.precision, trainer.team.size, torch.__version__
+    code = _operations(trainer) if settings.has_custom_network else None
+    run = cache_key(*lessons, identity(), code, recipe, choices, learning, arithmetic)
     board = (
         Board(work.cache.parent / "tensorboard" / run, trainer.network)
         if settings.tensorboard and not trainer.team.rank
         else None
     )
     trainer.fit(work.cache / "training" / f"{run}.safetensors", work.progress, board)
-    held_out, id = trainer.validation_outputs(), identity()
+    held_out, id = trainer.validation_outputs(), fingerprint(run, identity())
     file, batch = work.cache / "training" / f"{id}.onnx", _PIXELS_IN_A_PREDICTION_BATCH // recipe.frame**2
     batch = write_graph(whole.cpu(), recipe.frame, max(1, min(32, batch)), file)
     return Network(file, id, recipe.frame, batch), held_out
+
+
+def _operations(trainer: Trainer) -> str:
+    """What a user's network computes. Editing its `forward` changes neither its weights nor its `repr`."""
+    from torch.fx.experimental.proxy_tensor import make_fx  # This import takes most of a second.
+
+    network, side = copy.deepcopy(trainer.network).cpu().train(), trainer.recipe.side
+    with seeded(0, torch.device("cpu")):
+        return str(make_fx(network, _error_on_data_dependent_ops=False)(torch.ones(2, 3, side, side)).code)
 
 
 class _Tuned(nn.Module):

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import polars as pl
 
@@ -13,6 +14,7 @@ from curbside.images.likeness import marks
 from curbside.images.signature import stack
 from curbside.ingest.source import USED
 from curbside.models.model import Locator, Member, Model
+from curbside.models.runtime import Network
 from curbside.progress import count, some
 from curbside.settings import Settings
 from curbside.training.ensembles import augmented, validated
@@ -34,10 +36,12 @@ def train_model(work: Work, locator: Locator | None) -> tuple[Model, Trained]:
         work.progress.note(f"No effect with the {method} method: {', '.join(unused)}. See {other}.")
     if work.settings.names and work.settings.display_names(dataset.classes) == dataset.classes:
         work.progress.note(f"The display names are for other classes than these: {some(dataset.classes, 5)}.")
-    plans = members_of(work.settings, method)
+    plans, on_cpu = members_of(work.settings, method), cache(Network.on_cpu)
     parts = [part for own, view in _by_view(work) for part in _members(own, plans, method, view)]
 
     def assembled(members: list[Member]) -> Model:
+        # A head may be fitted to features from a GPU, but the model is scored in the runtime that `predict` uses.
+        members = [replace(member, network=on_cpu(member.network)) for member in members]
         members = augmented(members, work.settings.mirrored_classes(dataset.classes)) if plans[0].tta else members
         names = work.settings.display_names(dataset.classes)
         return Model(dataset.classes, names, dataset.label, members, work.settings.combine, locator)
