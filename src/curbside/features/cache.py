@@ -25,6 +25,7 @@ _SECONDS_AT_RISK = 5  # the most work that a crash loses
 _SHARD_BYTES = 2**27
 _WORTH_MAPPING = 2**20
 _MOST_SMALL_SHARDS, _MOST_MERGED = 100, 400
+_DISCARDED = ".discarded"
 
 
 class Rows:
@@ -135,16 +136,38 @@ def _shards(folder: Path) -> list[np.ndarray]:
     if not folder.is_dir():
         return []
     with FileLock(folder / ".lock"):
-        small = [file for file in folder.glob("*.npy") if file.stat().st_size < _SHARD_BYTES // 2]
+        for marker in list(folder.glob(f"*{_DISCARDED}")):
+            _discard(marker.with_suffix(".npy"))
+        small = [file for file in _shard_files(folder) if file.stat().st_size < _SHARD_BYTES // 2]
         while len(small) > _MOST_SMALL_SHARDS:
             ends = np.cumsum([file.stat().st_size for file in small[:_MOST_MERGED]])
             merged, small = small[: (taken := int(np.searchsorted(ends, _SHARD_BYTES, "right")))], small[taken:]
-            if parts := list(_mapped(merged)):
-                whole = np.concatenate(parts)
-                written = _write_shard(folder, whole["key"], whole["row"])
-                for file in set(merged) - {written}:
-                    file.unlink(missing_ok=True)
-        return list(_mapped(sorted(folder.glob("*.npy"))))
+            _merge(folder, merged)
+        return list(_mapped(_shard_files(folder)))
+
+
+def _shard_files(folder: Path) -> list[Path]:
+    discarded = {marker.stem for marker in folder.glob(f"*{_DISCARDED}")}
+    return sorted(file for file in folder.glob("*.npy") if file.stem not in discarded)
+
+
+def _merge(folder: Path, files: list[Path]) -> None:
+    if parts := list(_mapped(files)):
+        whole = np.concatenate(parts)
+        del parts  # unmaps the files, so that Windows lets them be deleted
+        written = _write_shard(folder, whole["key"], whole["row"])
+        for file in set(files) - {written}:
+            _discard(file)
+
+
+def _discard(file: Path) -> None:
+    """Delete a shard. Windows refuses while any process has it mapped, so then a marker hides it until a later try."""
+    try:
+        file.unlink(missing_ok=True)
+    except PermissionError:
+        file.with_suffix(_DISCARDED).touch()
+    else:
+        file.with_suffix(_DISCARDED).unlink(missing_ok=True)
 
 
 def _mapped(files: list[Path]) -> Iterable[np.ndarray]:
@@ -152,7 +175,7 @@ def _mapped(files: list[Path]) -> Iterable[np.ndarray]:
         try:
             yield np.asarray(np.load(file, mmap_mode="r" if file.stat().st_size > _WORTH_MAPPING else None))
         except (ValueError, EOFError):
-            file.unlink()  # cut short by a power failure; its rows are computed again
+            _discard(file)  # cut short by a power failure; its rows are computed again
 
 
 def _fill(
@@ -181,6 +204,13 @@ def _fill(
 def _write_shard(folder: Path, keys: np.ndarray, rows: np.ndarray) -> Path:
     shard = np.empty(len(keys), [("key", keys.dtype), ("row", rows.dtype, rows.shape[1:])])
     shard["key"], shard["row"] = keys, rows
-    with staged(file := folder / f"{fingerprint(keys.tobytes())}.npy") as draft, draft.open("wb") as stream:
-        np.save(stream, shard)
+    file = folder / f"{fingerprint(keys.tobytes())}.npy"
+    file.with_suffix(_DISCARDED).unlink(missing_ok=True)
+    try:
+        with staged(file) as draft, draft.open("wb") as stream:
+            np.save(stream, shard)
+    except PermissionError:
+        # Windows can't replace a mapped shard. One of this name has these keys, and so these rows.
+        if not file.exists():
+            raise
     return file
