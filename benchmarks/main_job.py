@@ -48,7 +48,7 @@ def brands(data, scratch):
 
     from curbside import Settings
 
-    for name in (Settings().backbone, "google/siglip-base-patch16-224"):
+    for name in (Settings().backbone_name, "google/siglip-base-patch16-224"):
         snapshot_download(name, allow_patterns=["*.json", "*.safetensors", "*.model"])
     peer = timed(sys.executable, PEERS / "siglip_probe.py", data / "brands")
     row("brands, the plain SigLIP probe", peer, f"{float(peer.output):.2%}")

@@ -71,7 +71,7 @@ def accuracy(data, scratch, arguments):
 def examples(data, scratch, arguments):
     """A rule by example never uses what triage was trained on, so here it alone must find a reason in a whole pile."""
     table, cache = listings(data), scratch / "examples"
-    network = Backbone(Settings().backbone, cache, SILENT).network
+    network = Backbone(Settings().backbone_name, cache, SILENT).network
 
     def features(photos):
         return outputs_of(scan(complete(photos.select("path")), None, SILENT), network, cache, SILENT)

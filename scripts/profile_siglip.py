@@ -13,17 +13,17 @@ import torch
 from safetensors.numpy import save
 from transformers import SiglipModel
 
-from curbside import Settings
 from curbside.images.framing import frame
 from curbside.models.hub import fetch
 from curbside.models.profile import profile_file
 from curbside.progress import SILENT
+from curbside.settings import DEFAULT_BACKBONE
 
 PHOTOS = {"brands/train.csv": 16, "listings/labels.csv": 8, "roads/labels.csv": 4, "gtsrb/train.csv": 4}
 SHARES_OF_ATTENTION = 3  # that a place must draw in some block, to be kept
 
 
-def main(data, name=Settings.backbone):
+def main(data, name=DEFAULT_BACKBONE):
     folder, data = fetch(name, "its path", SILENT), Path(data)
     paths = [
         (data / table).parent / path

@@ -9,6 +9,8 @@ from hypothesis import settings
 from curbside import Workspace
 from curbside.images.drawn_signs import draw_signs
 
+from pictures import tiny_siglip
+
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -56,25 +58,7 @@ def trained(signs, tmp_path_factory):
 @pytest.fixture(scope="session")
 def backbone(tmp_path_factory):
     """A folder with a tiny SigLIP of random weights, so that no test of the mechanics needs a download."""
-    import torch
-    import transformers
-    from tokenizers import Tokenizer, models, pre_tokenizers
-
-    folder = tmp_path_factory.mktemp("backbone")
-    small = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    text = {"vocab_size": 4, "max_position_embeddings": 12, "bos_token_id": None, "eos_token_id": None}
-    torch.manual_seed(0)
-    config = transformers.SiglipConfig(
-        text_config=small | text, vision_config=small | {"image_size": 32, "patch_size": 8}
-    )
-    transformers.SiglipModel(config).save_pretrained(folder)
-    words = Tokenizer(models.WordLevel({"?": 0, "pad": 1, "red": 2, "blue": 3}, "?"))
-    words.pre_tokenizer = pre_tokenizers.Whitespace()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="pad").save_pretrained(folder)
-    (folder / "preprocessor_config.json").write_text(
-        '{"size": {"height": 32, "width": 32}, "image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}'
-    )
-    return str(folder)
+    return tiny_siglip(tmp_path_factory.mktemp("backbone"))
 
 
 @pytest.fixture(scope="session")

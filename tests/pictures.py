@@ -69,3 +69,25 @@ def tinted(folder, each=30, first_seed=0):
     for seed, (colour, path) in enumerate(zip(colours, paths, strict=True), first_seed):
         Image.blend(picture(seed), Image.new("RGB", (96, 64), colour), 0.6).save(path)
     return pl.DataFrame({"path": paths, "truth": colours})
+
+
+def tiny_siglip(folder, width=32):
+    """Save a SigLIP of one block and random weights. Returns its folder."""
+    import torch
+    import transformers
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    small = {"hidden_size": width, "intermediate_size": width, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text = {"vocab_size": 4, "max_position_embeddings": 12, "bos_token_id": None, "eos_token_id": None}
+    torch.manual_seed(0)
+    config = transformers.SiglipConfig(
+        text_config=small | text, vision_config=small | {"image_size": 32, "patch_size": 8}
+    )
+    transformers.SiglipModel(config).save_pretrained(folder)
+    words = Tokenizer(models.WordLevel({"?": 0, "pad": 1, "red": 2, "blue": 3}, "?"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="pad").save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(
+        '{"size": {"height": 32, "width": 32}, "image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}'
+    )
+    return str(folder)

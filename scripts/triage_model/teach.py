@@ -111,7 +111,7 @@ def main(data, work):
     photos = photos_in(data)
     held_out = photos.filter(split="test")["listing"].unique().sort()
     Path(__file__).with_name("test_listings.txt").write_text("\n".join(held_out) + "\n")
-    siglip = Backbone(Settings().backbone, work / "backbones", progress)
+    siglip = Backbone(Settings().backbone_name, work / "backbones", progress)
     meaning = outputs_of(photos, siglip.network, work, progress)
     layout = stored(work / "dinov2.npy", lambda: layout_features(photos, work))
 

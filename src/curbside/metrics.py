@@ -1,13 +1,15 @@
 """Scores, each with its sample size and a 95% interval that resamples whole groups."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 _RESAMPLES = 1000
 _CELLS_AT_ONCE = 2**22
 _Z = 1.959964
+
+Measure = Literal["accuracy", "agreement"]
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Scores:
     calibration_error: float
     per_class: list[ClassScores] = field(repr=False)
     confusion: list[tuple[int, int, int]] = field(repr=False)  # true class, guess and count, where that isn't 0
+    measure: Measure = "accuracy"  # Where a model gave the labels, every score is only agreement with that model.
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

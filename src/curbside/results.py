@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from curbside.metrics import Score, Scores
-from curbside.progress import count
+from curbside.summary import ScoreSummary
 
 if TYPE_CHECKING:
     from curbside.evaluation.findings import Finding
@@ -33,19 +33,16 @@ class Result(_Reported):
 
     model: Path
     report: Path
-    scores: Scores
+    scores: Scores  # on all the test photos
     cross_validated: bool
     findings: Sequence["Finding"]
+    summary: ScoreSummary = field(repr=False)
 
     def __fspath__(self) -> str:
         return str(self.model)
 
     def __str__(self) -> str:
-        accuracy, kind = self.scores.accuracy, "Cross-validated" if self.cross_validated else "Test"
-        return "".join(f"{finding}\n" for finding in self.findings) + (
-            f"\n{kind} accuracy {accuracy.value:.2%} (95% interval {accuracy.low:.2%} to {accuracy.high:.2%}) "
-            f"on {count(accuracy.n, 'photo')}; balanced {self.scores.balanced_accuracy.value:.2%}"
-        )
+        return "".join(f"{finding}\n" for finding in self.findings) + f"\n{self.summary}"
 
 
 @dataclass(frozen=True)

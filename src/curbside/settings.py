@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from curbside.errors import SettingsError
+from curbside.mirroring import mirror_map_from_names
 from curbside.names import SPELLINGS, bare, folded, match_field, match_names
 
 Effort = Literal["quick", "standard", "best"]
@@ -22,6 +23,7 @@ Combine = Literal["mean", "vote"]
 PRESETS = Path(__file__).parent / "presets"
 DEFAULT_WORKSPACE = Path("curbside-workspace")
 LOOPBACK, LABELLING_PORT, SERVING_PORT = "127.0.0.1", 8765, 8000
+DEFAULT_BACKBONE = "google/siglip2-base-patch16-224"
 SPLITS = ("train", "test", "validation")
 
 
@@ -31,6 +33,7 @@ OF_THE_DATASET = (
     "group",
     "pattern",
     "photos",
+    "test_photos",
     "path_column",
     "query",
     "where",
@@ -39,6 +42,7 @@ OF_THE_DATASET = (
     "shares",
     "folds",
     "triage",
+    "keep_model_labels",
 )
 _LIMITS: dict[str, tuple[float, float]] = {
     "seed": (0, 2**32 - 1),
@@ -66,6 +70,7 @@ class Settings:
     group: str | None = None
     pattern: str | None = None
     photos: str | None = None
+    test_photos: str | None = None
     path_column: str | None = None
     query: str | None = None
     connections: int = 8
@@ -76,6 +81,7 @@ class Settings:
     shares: Sequence[float] = (70, 20, 10)
     folds: int | str | None = None
     triage: bool = False
+    keep_model_labels: bool = False
     effort: Effort = "standard"
     seed: int = 0
     method: Method = "auto"
@@ -91,7 +97,7 @@ class Settings:
     tensorboard: bool = False
     unfreeze: int | Literal["all"] | None = None
     regions: bool | None = None
-    backbone: str = "google/siglip2-base-patch16-224"
+    backbone: str | None = None
     prompt: str = "a photo of a {}."
     penalty: float | None = None
     grayscale: bool = False
@@ -161,12 +167,16 @@ class Settings:
 
     def stored(self) -> dict[str, Any]:
         """As JSON with no paths, and nothing that would run code when it is read back."""
-        values = vars(self) | {"photos": None, "query": None}
-        if Path(self.backbone).expanduser().is_dir():
+        values = vars(self) | {"photos": None, "test_photos": None, "query": None}
+        if self.backbone and Path(self.backbone).expanduser().is_dir():
             values["backbone"] = Path(self.backbone).name
         if self.has_custom_network:
             values["network"] = "user's own"
         return values
+
+    @property
+    def backbone_name(self) -> str:
+        return self.backbone or DEFAULT_BACKBONE
 
     @property
     def has_custom_network(self) -> bool:
@@ -202,11 +212,14 @@ class Settings:
         keys = (*SPELLINGS, bare)  # `front_left` is `front-left`, and must not be mirrored as if it were neither side
         rule_of, class_of = match_names(classes, rules, keys), match_names(rules, classes, keys)
         index = {name: position for position, name in enumerate(classes)}
+        by_name = [-1] * len(classes)
+        if "*" in self.mirror_keeps:
+            # A numbered class says which side it shows in its display name.
+            shown = zip(classes, self.display_names(classes), strict=True)
+            by_name = mirror_map_from_names([f"{name} {display}" for name, display in shown], self.label or "")
         return [
-            index.get(class_of.get(rules[rule_of[name]], ""), -1)
-            if name in rule_of
-            else (index[name] if "*" in self.mirror_keeps else -1)
-            for name in classes
+            index.get(class_of.get(rules[rule_of[name]], ""), -1) if name in rule_of else by_name[position]
+            for position, name in enumerate(classes)
         ]
 
     def display_names(self, classes: Sequence[str]) -> list[str]:

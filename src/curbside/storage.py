@@ -65,15 +65,6 @@ def staged(target: Path) -> Iterator[Path]:
             draft.unlink()
 
 
-def check_replaceable(file: Path | None, header: bytes) -> None:
-    """Only an empty file or the same command's output is replaced: a slip of the tab key mustn't cost the labels."""
-    if file and file.exists():
-        with file.open("rb") as stream:
-            opening = b"".join(stream.readline(2**16) for _ in header.splitlines())
-        if opening and header not in opening:
-            raise WorkspaceError(f"{file} exists and holds something else. Choose another file, or remove it.")
-
-
 def folder_names(classes: Iterable[str]) -> dict[str, str]:
     """A name for each class's folder that is safe on any system."""
     folders = {name: re.sub(r'^\.|[<>:"/\\|?*\x00-\x1f]|[. ]$', "_", name) for name in classes}

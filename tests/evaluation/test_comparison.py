@@ -10,6 +10,7 @@ from curbside.jobs import experiments
 from curbside.models.folder import load_model
 from curbside.models.model import Answer, combined
 from curbside.paired import holm, paired_difference
+from curbside.report.experiments import comparison_lead
 
 from pictures import tinted
 
@@ -135,3 +136,17 @@ def test_what_cannot_be_compared_is_named(swept, signs, tmp_path):
     ]:
         with pytest.raises(CurbsideError, match=cause):
             mistake()
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "opening"),
+    [
+        (["no clear difference"] * 2, "The data can't tell these 3 models apart"),
+        (["no clear difference", "worse"], "The data can't tell a apart from b. It is clearly better than c."),
+        (["better on test", "worse"], "The data names no single winner"),
+        (["worse", "worse"], "a is the best"),
+    ],
+)
+def test_a_winner_is_named_only_if_there_is_one(verdicts, opening):
+    table = pl.DataFrame({"model": list("abc"), "validation": [0.9] * 3, "verdict": ["first", *verdicts]})
+    assert comparison_lead(table).startswith(opening)

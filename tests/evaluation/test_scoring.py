@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -59,3 +60,30 @@ def test_findings_name_conflicts_weak_classes_and_overfitting(tmp_path):
         and "C was taken for B" in found["The commonest mistake"]
         and "Overfitting" in found
     )
+
+
+def test_the_reports_share_of_answered_photos_is_predicts(signs, tmp_path):
+    workspace, odd = Workspace(tmp_path / "w"), class_folders(tmp_path / "odd", ["Stop", "Danger"], 15)
+    result = workspace.run(signs, effort="quick", epochs=40, shares=[55, 15, 30], test=odd)
+    row = json.loads(result.report.with_name("metrics.json").read_text())["thresholds"][0]
+    answers = workspace.predict(result, odd, precision=row["precision"])
+    assert row["answered"] == (answers["unsure"] == "no").mean() < (answers["confidence"] >= row["threshold"]).mean()
+
+
+def test_a_removed_leak_is_not_serious(tmp_path):
+    train, test = class_folders(tmp_path / "1"), class_folders(tmp_path / "2", each=3, first_seed=100)
+    picture(100).save(train / "a/leak.png")
+    assert [(finding.title, finding.serious) for finding in data_findings(dataset_of(train, test), Settings())] == [
+        ("A leak was removed", False)
+    ]
+
+
+def test_a_dataset_that_is_cut_short_is_named(backbone, tmp_path):
+    workspace = Workspace(tmp_path / "w")
+    workspace.add(class_folders(tmp_path / "photos"))
+    result = workspace.train(backbone=backbone)
+    (file,) = workspace.root.glob("datasets/*.parquet")
+    file.write_bytes(file.read_bytes()[:-50])
+    with pytest.raises(DatasetError, match="damaged or cut short"):
+        workspace.evaluate(result)
+    assert len(workspace.export_labels("folder")) == 40

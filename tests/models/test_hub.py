@@ -120,7 +120,7 @@ def test_offline_a_cached_main_branch_stands_in_for_our_pin_but_not_for_the_user
 def test_every_model_that_the_source_names_is_pinned():
     source = "".join(file.read_text(encoding="utf-8") for file in Path(hub.__file__).parents[1].rglob("*.py"))
     named = set(re.findall(r'"((?:google|facebook|timm|microsoft|openai)/[\w.-]+)"', source))
-    assert Settings().backbone in named and named <= hub.PINNED_REVISIONS.keys()
+    assert Settings().backbone_name in named and named <= hub.PINNED_REVISIONS.keys()
 
 
 def test_an_invalid_name_is_an_error_with_advice(remote):

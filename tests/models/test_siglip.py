@@ -39,7 +39,7 @@ def test_the_built_graphs_give_what_transformers_does(grid, backbone, tmp_path):
 
 @pytest.mark.parametrize(("lean", "side"), [(False, 224), (True, 192)])
 def test_the_default_backbone_loses_little_to_int8_and_ignores_a_photos_company(lean, side, scrape, tmp_path):
-    backbone = Backbone(Settings.backbone, tmp_path, SILENT, lean=lean)
+    backbone = Backbone(Settings().backbone_name, tmp_path, SILENT, lean=lean)
     frames = np.stack([frame(path, side) for path in scrape["path"][::40]])
     assert min(likeness(backbone, frames)) > 0.995
     assert np.array_equal(backbone.network.run(frames[2:3])[0], backbone.network.run(frames)[2])
@@ -48,7 +48,7 @@ def test_the_default_backbone_loses_little_to_int8_and_ignores_a_photos_company(
 def test_the_lean_form_sees_nearly_what_the_whole_does(scrape, backbone, tmp_path):
     pictures = [(path, WHOLE) for path in scrape["path"][::40]]
     whole, lean = (
-        Backbone(Settings.backbone, tmp_path, SILENT, lean=own).network.run_shard(pictures)[0] for own in (0, 1)
+        Backbone(Settings().backbone_name, tmp_path, SILENT, lean=own).network.run_shard(pictures)[0] for own in (0, 1)
     )
     assert (whole * lean).sum(1).mean() > 0.9
     assert Backbone(backbone, tmp_path, SILENT, lean=True).side == 32  # no other weights are taken to have that form

@@ -3,7 +3,10 @@ import polars as pl
 import pytest
 
 from curbside import Progress, Settings, Workspace
+from curbside.jobs.label import backbones_of
+from curbside.jobs.store import Store
 from curbside.metrics import softmax
+from curbside.settings import DEFAULT_BACKBONE
 from curbside.training.recipe import choose_method
 from curbside.training.result import calibrate
 
@@ -49,3 +52,26 @@ def test_calibration_recovers_a_known_temperature_and_is_never_certain():
     assert calibrate(3 * logits, targets)[0] == pytest.approx(3, rel=0.06)
     faultless = np.eye(2)[[0, 1] * 5]
     assert 0.9 < softmax(faultless / calibrate(faultless, faultless.argmax(1))[0]).max() < 0.98
+
+
+def test_naming_the_default_backbone_chooses_it(tmp_path):
+    named = Settings(backbone=DEFAULT_BACKBONE)
+    assert choose_method(pl.DataFrame({"width": [40], "height": [40]}), 30_000, named) == "backbone"
+    assert [backbone.name for backbone in backbones_of(Store(tmp_path, Progress()), named)] == [DEFAULT_BACKBONE]
+
+
+def test_an_edited_network_does_not_resume_from_the_old_ones_checkpoint(signs, tmp_path):
+    code = (
+        "import torch\n"
+        "class Net(torch.nn.Linear):\n"
+        "    def __init__(self, classes): super().__init__(3 * 32 * 32, classes)\n"
+        "    def forward(self, pixels): return super().forward(pixels.flatten(1).{}())\n"
+    )
+    resumed = []
+    for activation in ("relu", "relu", "tanh"):
+        (tmp_path / "net.py").write_text(code.format(activation))
+        Workspace(tmp_path / "w", notes := Notes()).run(
+            signs, network=f"{tmp_path}/net.py:Net", effort="quick", epochs=1
+        )
+        resumed.append("Resuming after epoch 1." in notes.lines)
+    assert resumed == [False, True, False]

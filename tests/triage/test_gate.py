@@ -94,3 +94,31 @@ def test_a_pack_keeps_listing_folders_whole_when_no_label_is_named(listings, tmp
         packed = pl.read_csv(pack.read("photos.csv"))
     sides = packed.group_by(pl.col("path").str.split("/").list.get(1)).agg(pl.col("split").n_unique())["split"]
     assert sides.max() == 1 and packed["split"].n_unique() == 3
+
+
+def test_the_score_leads_with_usable_photos_and_listings(listings, backbone, tmp_path):
+    workspace = Workspace(tmp_path)
+    result = workspace.run(listings, label="half", preset="cars", backbone=backbone, regions=False)
+    metrics, test = metrics_of(result), pl.read_csv(result.report.with_name("split.csv")).filter(split="test")
+    pooled = workspace.predict(result, listings.join(test, on="path", how="semi"), group="listing")
+    right = pooled.join(listings.unique("listing"), left_on="group", right_on="listing").select(
+        pl.col("label") == pl.col("half")
+    )
+    assert (metrics["test_by_group"]["n"], metrics["test_by_group"]["accuracy"]) == (
+        len(right),
+        pytest.approx(right.mean().item()),
+    )
+    lines = str(result.summary).splitlines()
+    for line, key in zip(lines, ("test_usable", "test_by_group", "test"), strict=False):
+        assert f"{metrics[key]['accuracy']:.2%} (" in line and f"on {metrics[key]['n']} " in line
+    assert "usable photos" in lines[0] and result.scores.accuracy.n == len(test)
+
+
+def test_a_later_run_leaves_an_earlier_models_dataset_alone(listings, backbone, tmp_path):
+    workspace = Workspace(tmp_path)
+    usable = listings.filter(workspace.triage(listings).table["usable"] == "yes")
+    workspace.run(usable, label="half", backbone=backbone, regions=False)
+    (file,) = workspace.root.glob("datasets/*.parquet")
+    before = file.read_bytes()
+    workspace.run(usable, label="half", backbone=backbone, regions=False, triage=True)
+    assert file.read_bytes() == before and len(list(workspace.root.glob("datasets/*.parquet"))) == 2

@@ -124,3 +124,20 @@ def test_a_wrong_correction_is_named(tmp_path):
         Workspace(tmp_path / "w").triage(
             photos, corrections=pl.DataFrame({"path": [str(photos / "a.jpg")], "view": ["top"]})
         )
+
+
+def test_a_correction_may_restore_a_verdict_that_a_rule_took_away(scrape, tmp_path):
+    workspace, cars = Workspace(tmp_path / "w"), scrape.filter(usable="yes").select("path").head(30)
+    plain = workspace.triage(cars).table
+    ruled = workspace.triage(cars, reject=["a black car"])
+    rejected = (ruled.table["usable"] == "no") & (plain["usable"] == "yes")
+    edited = pl.read_csv(ruled.csv).with_columns(usable=pl.when(rejected).then(pl.lit("yes")).otherwise("usable"))
+    for other in (workspace, Workspace(tmp_path / "other")):
+        table = other.triage(cars, reject=["a black car"], corrections=edited).table
+        assert set(table.filter(rejected)["usable"]) == {"yes"}
+        assert len(other._store.catalog.labels("person")) == rejected.sum() > 0
+
+
+def test_the_probability_of_being_usable_orders_the_verdicts(scrape, tmp_path):
+    table = pl.read_csv(Workspace(tmp_path).triage(scrape.head(60)).csv).sort("usable_probability")
+    assert table["usable"].is_sorted() and table["usable_probability"][0] < 0.1 < 0.9 < table["usable_probability"][-1]

@@ -4,6 +4,7 @@ Everything heavy is imported inside them, so that `--help` answers at once.
 """
 
 import gc
+import shutil
 import sys
 from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
@@ -23,11 +24,12 @@ from curbside.cli.options import (
     TRAINING,
     TRIAGE,
     ModelName,
+    Overwrite,
     WorkspaceFolder,
     parsed,
     taking,
 )
-from curbside.cli.session import open_workspace
+from curbside.cli.session import open_workspace, output_file
 from curbside.errors import SourceError
 from curbside.progress import count
 from curbside.settings import DEFAULT_WORKSPACE
@@ -105,23 +107,24 @@ def predict(
     submission: Annotated[
         bool, typer.Option("--submission", metavar="", help="Write GTSRB's submission format instead.")
     ] = False,
+    overwrite: Overwrite = False,
     workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     **options: Any,
 ) -> None:
     """Classify photos with a saved model."""
     from curbside.cli.output import write_csv, write_submission
     from curbside.evaluation.predictions import Answers
-    from curbside.storage import check_replaceable
 
     with open_workspace(workspace) as opened:
-        check_replaceable(csv, b".ppm; " if submission else b"path,label,confidence,error")
+        output = output_file(opened, csv, b".ppm; " if submission else b"path,label,confidence,error", overwrite)
         shards = opened.stream(
             model, *sources, answers=Answers(top, probabilities, unsure_below, precision), **parsed(options)
         )
-        if submission:
-            write_submission(shards, csv)
-            return
-        rows, failed = write_csv(shards, csv)
+        with output as stream:
+            if submission:
+                write_submission(shards, stream)
+                return
+            rows, failed = write_csv(shards, stream)
         opened.progress.note(
             f"Classified {count(rows - failed, 'group' if options['group'] else 'photo')}."
             + (f" {count(failed, 'file')} failed: see the error column." if failed else "")
@@ -142,11 +145,14 @@ def triage(
 ) -> None:
     """Find each photo's car, its view, and whether it is usable."""
     from curbside.cli.output import show_triage
-    from curbside.storage import check_replaceable
 
     with open_workspace(workspace) as opened:
-        check_replaceable(csv, b"path,usable,reason,view,x1")
+        is_corrections = csv is not None and csv.resolve() == Path(options["corrections"] or "").resolve()
+        output = output_file(opened, csv, b"path,usable,reason,view,x1", bool(options["overwrite"]), is_corrections)
         triaged = opened.triage(*sources or [], **parsed(options))
+        if csv:
+            with output as stream, triaged.csv.open("rb") as written:
+                shutil.copyfileobj(written, stream)
         show_triage(triaged, csv)
         if triaged.table["usable"].is_null().all():
             raise SourceError("No photo could be read.")
@@ -157,19 +163,20 @@ def triage(
 def thumbnails(
     table: Annotated[str, typer.Argument(metavar="TABLE", help="A scraper's table of listings.")],
     csv: CsvFile = None,
+    overwrite: Overwrite = False,
     workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     **options: Any,
 ) -> None:
     """Add to a table whether each listing's thumbnail shows the car, and its best photo."""
     from curbside.cli.output import write_csv
     from curbside.ingest.tables import as_text
-    from curbside.storage import check_replaceable
     from curbside.triage.thumbnails import SHOWS_CAR
 
     with open_workspace(workspace) as opened:
-        check_replaceable(csv, b"thumbnail_shows_car,best_thumbnail")
+        output = output_file(opened, csv, b"thumbnail_shows_car,best_thumbnail", overwrite)
         listings = opened.thumbnails(table, **parsed(options))
-        write_csv([as_text(listings)], csv)
+        with output as stream:
+            write_csv([as_text(listings)], stream)
         shown = listings[SHOWS_CAR].sum()
         opened.progress.note(f"The thumbnail shows the car in {shown:,} of {count(len(listings), 'row')}.")
 
@@ -203,7 +210,9 @@ def add(
         if dry_run:
             show_plan(opened.plan(source, **parsed(options)))
         else:
-            show_added(opened.add(source, **parsed(options)))
+            show_added(added := opened.add(source, **parsed(options)))
+            if not added.files["status"].eq("used").any():
+                raise SourceError("No photo could be read.")
 
 
 @app.command()

@@ -1,6 +1,5 @@
 """The commands that show where a model will fail, and why."""
 
-import shutil
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,12 +11,13 @@ from curbside.cli.options import (
     SOURCE_HELP,
     TABLES,
     ModelName,
+    Overwrite,
     WorkspaceFolder,
     parsed,
     taking,
     without,
 )
-from curbside.cli.session import open_workspace
+from curbside.cli.session import open_workspace, output_file
 from curbside.settings import DEFAULT_WORKSPACE
 
 app = typer.Typer()
@@ -36,20 +36,20 @@ def robustness(
         str | None, typer.Argument(metavar="SOURCE", help="Labelled photos. Default: the model's test split.")
     ] = None,
     json: Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write the figures to this file.")] = None,
+    overwrite: Overwrite = False,
     sample: Sample = None,
     workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     **options: Any,
 ) -> None:
     """Score a model in fog, at night, and under 17 other kinds of corruption."""
     from curbside.cli.output import show_report
-    from curbside.storage import check_replaceable, staged
 
     with open_workspace(workspace) as opened:
-        check_replaceable(json, b'{\n  "clean":')
+        output = output_file(opened, json, b'{\n  "clean":', overwrite)
         found = opened.robustness(model, source, sample=sample, **parsed(options))
         if json:
-            with staged(json) as draft:
-                shutil.copyfile(found.report.with_name("robustness.json"), draft)
+            with output as stream:
+                stream.write(found.report.with_name("robustness.json").read_bytes())
         show_report(found.report, found.summary, findings=found.findings)
 
 

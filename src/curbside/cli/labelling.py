@@ -5,7 +5,18 @@ from typing import Annotated, Any
 
 import typer
 
-from curbside.cli.options import LABEL, SOURCE_HELP, SUGGESTING, TABLES, Host, Port, WorkspaceFolder, parsed, taking
+from curbside.cli.options import (
+    LABEL,
+    SOURCE_HELP,
+    SUGGESTING,
+    TABLES,
+    Host,
+    Overwrite,
+    Port,
+    WorkspaceFolder,
+    parsed,
+    taking,
+)
 from curbside.cli.session import keep_serving, open_workspace
 from curbside.progress import count
 from curbside.settings import DEFAULT_WORKSPACE, LABELLING_PORT, LOOPBACK
@@ -89,13 +100,13 @@ def export_labels(
     task: TaskName,
     target: Annotated[Path, typer.Argument(metavar="FILE.csv|DIR", help="A CSV file, or a new folder.")],
     with_model: Annotated[bool, typer.Option("--with-model", metavar="", help="Include model labels.")] = False,
+    overwrite: Overwrite = False,
     workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
 ) -> None:
     """Write a task's labels as a table or as class folders."""
     with open_workspace(workspace) as opened:
-        typer.echo(
-            f"Wrote {count(len(opened.export_labels(task, target, with_model=with_model)), 'label')} to {target}"
-        )
+        labels = opened.export_labels(task, target, with_model=with_model, overwrite=overwrite)
+        typer.echo(f"Wrote {count(len(labels), 'label')} to {target}")
 
 
 def _listed(classes: str) -> list[str]:

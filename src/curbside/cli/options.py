@@ -17,6 +17,9 @@ ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="A model's folde
 
 Host = Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen. Any but loopback requires a token.")]
 Port = Annotated[int, typer.Option(metavar="N", help="The port; 0 takes a free one.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", metavar="", help="Replace the output file even if it has been edited.")
+]
 Options = dict[str, Any]
 
 
@@ -74,7 +77,7 @@ TRIAGE = (
         "Pack",
         pack=(str, "FILE.zip", "Write the usable crops with their fields, groups and split."),
         pack_size=(int, "PIXELS", "Shrink the crops to this longest side."),
-        overwrite=(bool, "", "Replace an existing pack or COCO file."),
+        overwrite=(bool, "", "Replace an existing pack or COCO file, or a CSV that has been edited."),
     )
 )
 GROUP = _panel(
@@ -84,11 +87,13 @@ TRAINING = (
     _panel(
         "Labels and groups",
         min_class_size=(int, "N", "Drop classes with fewer photos."),
+        keep_model_labels=(bool, "", "Learn model labels as stored. Use it only if their model saw no test label."),
         names=(Path, "FILE", "A table of two columns: each class and the name to show for it."),
     )
     | _panel(
         "Split",
         test=(str, "SOURCE", "Score on these photos instead of a share of the others."),
+        test_photos=(str, "DIR", "Where the photos of the --test table are. Default: inferred."),
         shares=(str, "A/B/C", "Train, test and validation shares. Default: 70/20/10."),
         stratify=(list[str], "FIELD", "Also spread this field evenly. May be repeated."),
         folds=(str, "N|FIELD", "Cross-validate over N folds, or one for each value of a field."),

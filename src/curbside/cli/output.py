@@ -1,10 +1,7 @@
 """Results on stdout."""
 
 import os
-import shutil
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -14,7 +11,7 @@ from typer import echo
 from curbside.ingest.source import USED
 from curbside.progress import count, duration
 from curbside.results import Added, Comparison, Plan, Previewed, Result, Status, Triaged
-from curbside.storage import for_spreadsheets, staged
+from curbside.storage import for_spreadsheets
 
 if TYPE_CHECKING:
     from curbside.evaluation.findings import Finding
@@ -57,9 +54,6 @@ def show_status(status: Status) -> None:
 
 
 def show_triage(triaged: Triaged, csv: Path | None) -> None:
-    if csv:
-        with staged(csv) as draft:
-            shutil.copyfile(triaged.csv, draft)
     for name, photos in triaged.counts().iter_rows():
         echo(f"{photos:>9,}  {name}")
     echo(f"Table:   {_short(csv or triaged.csv)}\nGallery: {_short(triaged.gallery)}")
@@ -90,31 +84,19 @@ def show_comparison(comparison: Comparison) -> None:
     show_report(comparison.report, "\n".join([*cases, comparison.summary]), comparison_rows(comparison.table))
 
 
-def write_csv(shards: Iterable[pl.DataFrame], file: Path | None) -> tuple[int, int]:
+def write_csv(shards: Iterable[pl.DataFrame], stream: BinaryIO) -> tuple[int, int]:
     """Returns the rows, and those that failed."""
     rows = failed = 0
-    with _output(file) as stream:
-        for shard in shards:
-            stream.write(for_spreadsheets(shard).write_csv(include_header=not rows, float_precision=6).encode())
-            rows, failed = rows + len(shard), failed + (shard["error"].count() if "error" in shard.columns else 0)
+    for shard in shards:
+        stream.write(for_spreadsheets(shard).write_csv(include_header=not rows, float_precision=6).encode())
+        rows, failed = rows + len(shard), failed + (shard["error"].count() if "error" in shard.columns else 0)
     return rows, failed
 
 
-def write_submission(shards: Iterable[pl.DataFrame], file: Path | None) -> None:
+def write_submission(shards: Iterable[pl.DataFrame], stream: BinaryIO) -> None:
     from curbside.ingest.gtsrb import submission_lines
 
-    with _output(file) as stream:
-        stream.writelines(map(str.encode, submission_lines(shards)))
-
-
-@contextmanager
-def _output(file: Path | None) -> Iterator[BinaryIO]:
-    """The file, which appears only when it is whole, or stdout."""
-    if file is None:
-        yield sys.stdout.buffer
-        return
-    with staged(file) as draft, draft.open("wb") as stream:
-        yield stream
+    stream.writelines(map(str.encode, submission_lines(shards)))
 
 
 def _show_files(files: pl.DataFrame) -> None:

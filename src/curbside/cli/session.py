@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 import typer
 
@@ -32,6 +32,22 @@ def open_workspace(folder: Path) -> Iterator["Workspace"]:
         plain = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}."
         typer.echo(f"Error: {plain or error}", err=True)
         sys.exit(1)
+
+
+def output_file(
+    workspace: "Workspace", path: Path | None, header: bytes, overwrite: bool, edits_were_read: bool = False
+) -> AbstractContextManager[BinaryIO]:
+    """Check now that `path` may be replaced. The result opens it for writing, or stdout if there is no path."""
+    if path is None:
+        return nullcontext(sys.stdout.buffer)
+    workspace.outputs.check(path, header, overwrite, edits_were_read)
+
+    @contextmanager
+    def opened() -> Iterator[BinaryIO]:
+        with workspace.outputs.writing(path, overwrite) as draft, draft.open("wb") as stream:
+            yield stream
+
+    return opened()
 
 
 def keep_serving(server: "Server", browse: bool) -> None:

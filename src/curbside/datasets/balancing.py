@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from curbside.datasets.labels import SOURCE_FIELD
+from curbside.datasets.model_labels import SOURCE_FIELD
 from curbside.errors import SettingsError
 from curbside.images.warp import DRAWS, warps
 from curbside.ingest.source import BOX, FIELD, field_column, field_names

@@ -6,7 +6,15 @@ import polars as pl
 
 from curbside.datasets import groups, labels
 from curbside.datasets.dataset import Dataset
-from curbside.datasets.split import FEWEST_GROUPS, split_photos, with_folds
+from curbside.datasets.model_labels import (
+    NOT_SCORED,
+    TEACHER_GIVEN,
+    TEACHER_RUN,
+    TEACHER_TRIAGE,
+    is_model_labelled,
+    on_training_side,
+)
+from curbside.datasets.split import DEALT, FEWEST_GROUPS, split_photos, with_folds
 from curbside.errors import DatasetError
 from curbside.ingest.copies import with_copies
 from curbside.ingest.source import FIELD, USED, Source, complete, field_column, field_names, left_out, require_photos
@@ -16,6 +24,10 @@ from curbside.settings import Settings
 from curbside.storage import fingerprint
 
 UNLEARNED_CLASS = "its class has no training photos"
+ALSO_IN_TRAINING = "the same photo as in the training set"
+REPLACED_BY_TEST = "replaced by --test"
+_SHARE_INSIDE_TEST = 0.95  # A test source with this much of the training set is taken to hold all of it.
+_MOST_DISAGREEMENT = 0.2
 
 
 @dataclass(frozen=True)
@@ -62,10 +74,26 @@ def draft_dataset(source: Source, test: Source | None, settings: Settings) -> Dr
         spelled_alike = {
             FIELD + name: FIELD + own for name in field_names(held) if (own := match_field(name, field_names(files)))
         }
+        if held["given_split"].eq("test").any():  # The source has a split of its own, and only its test side counts.
+            held = held.filter(pl.col("given_split").fill_null("test") == "test")
         held = held.rename(spelled_alike).with_columns(external=True, given_split=pl.lit("test"))
-        files = complete(left_out(files, pl.col("given_split") == "test", "replaced by --test"), held)
+        files = left_out(files, pl.col("given_split") == "test", REPLACED_BY_TEST)
+        _check_shared_files(files.filter(USED), held.filter(USED), test.location)
+        files = complete(files, held)
         notes += test.notes
     return Draft(files, label, grouping, notes)
+
+
+def _check_shared_files(training: pl.DataFrame, test: pl.DataFrame, origin: str) -> None:
+    """Refuse a test table whose rows were matched to training photos that merely have the same names."""
+    shared = test.select("path", "label").join(training.select("path", training_label="label"), on="path")
+    if len(differing := shared.filter(pl.col("label") != pl.col("training_label"))) > _MOST_DISAGREEMENT * len(shared):
+        path, test_label, training_label = differing.sort("path").row(0)
+        raise DatasetError(
+            f"{origin} gives other labels to {count(len(differing), 'training photo')}: {path} is {training_label!r} "
+            f"in training and {test_label!r} there. "
+            "If the test photos are in another folder, give it with --test-photos."
+        )
 
 
 def scheme_of(draft: Draft, settings: Settings) -> str:
@@ -76,26 +104,35 @@ def scheme_of(draft: Draft, settings: Settings) -> str:
 
 
 def with_pictures_compared(draft: Draft, scanned: pl.DataFrame) -> Draft:
-    """Find the copies among scanned files, and notice a test set that is the training set again."""
+    """Find the copies among scanned files, and notice a test source that holds the training set."""
     files = with_copies(scanned)
-    own, held = (set(files.filter(USED, external=side)["picture"]) for side in (False, True))
-    if not held or len(own & held) < 0.95 * len(own):
+    training, test = (files.filter(USED, external=side)["picture"].unique() for side in (False, True))
+    if test.is_empty() or training.is_in(test.implode()).sum() < _SHARE_INSIDE_TEST * len(training):
         return replace(draft, files=files)
-    files = files.filter(~(pl.col("external") & pl.col("path").is_in(files.filter(external=False)["path"].implode())))
-    files = left_out(
-        files, pl.col("external") & pl.col("picture").is_in(list(own)), "the same photo as in the training set"
-    )
-    files = files.with_columns(given_split=pl.when(~pl.col("external")).then("given_split"), external=False)
-    note = "The test set is the same as the training set, so the photos are split once instead."
+    external, training_paths = pl.col("external"), files.filter(external=False)["path"]
+    files = files.filter(~(external & pl.col("path").is_in(training_paths.implode())))
+    files = left_out(files, external & pl.col("picture").is_in(training.implode()), ALSO_IN_TRAINING)
+    if files.filter(USED, external).is_empty():
+        files = files.with_columns(given_split=pl.when(~external).then("given_split"), external=False)
+        note = "The test set is the same as the training set, so the photos are split once instead."
+    else:
+        note = "The test source holds the training set too. Only its other photos are scored."
     return replace(draft, files=files, notes=[*draft.notes, note])
 
 
-def freeze(draft: Draft, placements: pl.DataFrame, settings: Settings) -> Dataset:
+def freeze(draft: Draft, placements: pl.DataFrame, settings: Settings, triage_task: bool = False) -> Dataset:
+    """Split the photos. `triage_task` says that the classes are ones that triage's network can give."""
     files = left_out(draft.files, pl.lit(groups.recurring(draft.files, draft.grouping)), groups.PLACEHOLDER)
     require_photos(files)
-    photos = _split(files.filter(USED), draft.grouping, placements, settings)
-    photos, notes = labels.without_scored_model_labels(photos, bool(settings.folds))
-    classes = labels.classes_of(photos.filter(USED, split="train"), draft.label)
+    photos = _with_units_and_placements(files.filter(USED), draft.grouping, placements)
+    by_model = is_model_labelled(photos)
+    if (trusted := _split_trusted(photos, settings)) is None:
+        photos, model_labelled = split_photos(photos, settings), photos.clear()
+    else:
+        teacher = TEACHER_GIVEN if settings.keep_model_labels else TEACHER_TRIAGE if triage_task else TEACHER_RUN
+        photos, model_labelled = trusted, photos.filter(by_model).with_columns(teacher=pl.lit(teacher))
+        model_labelled = left_out(model_labelled, ~DEALT, NOT_SCORED)
+    classes = _classes(photos, model_labelled, draft.label)
     photos = left_out(photos, ~pl.col("label").is_in(classes), UNLEARNED_CLASS)
     photos = with_folds(photos.with_columns(split=pl.when(USED).then("split")), settings)
     if not settings.folds and photos.filter(USED, split="test").is_empty():
@@ -104,8 +141,38 @@ def freeze(draft: Draft, placements: pl.DataFrame, settings: Settings) -> Datase
             f"{count(photos['unit'].n_unique(), 'group')}, which come from {draft.grouping.description}. "
             "Add photos, cross-validate with --folds, or choose other groups with --group FIELD or --group none."
         )
-    files = complete(photos, files.filter(~USED)).drop("fresh")
-    return Dataset(files, classes, draft.label, draft.grouping.description, [*draft.notes, *notes])
+    files = complete(photos, on_training_side(model_labelled, photos), files.filter(~USED)).drop("fresh", "placed")
+    return Dataset(files, classes, draft.label, draft.grouping.description, list(draft.notes))
+
+
+def _split_trusted(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame | None:
+    """Split the photos that no model labelled. None if that is all of them, or if they give nothing to score."""
+    trusted = photos.filter(~is_model_labelled(photos))
+    if len(trusted) == len(photos):
+        return None
+    if photos["given_split"].eq("test").any():
+        if not trusted["given_split"].eq("test").any():
+            return None
+        nothing_to_deal = trusted.filter(DEALT).is_empty()
+        return trusted.with_columns(split="given_split") if nothing_to_deal else split_photos(trusted, settings)
+    if trusted["label"].n_unique() < 2 or trusted.filter(DEALT).is_empty():
+        return None
+    split = split_photos(trusted, settings)
+    return split if settings.folds or split["split"].eq("test").any() else None
+
+
+def _classes(split: pl.DataFrame, model_labelled: pl.DataFrame, label: str) -> list[str]:
+    """Those of the training side. A teacher of the run's own can give no class that it didn't learn."""
+    trusted, model_labelled = split.filter(USED, split="train"), model_labelled.filter(USED)
+    if TEACHER_RUN not in model_labelled["teacher"]:
+        return labels.classes_of(complete(trusted, model_labelled), label)
+    if trusted["label"].n_unique() < 2:
+        raise DatasetError(
+            "The training photos have only model labels, and their model may have learned from the test photos. "
+            "If you know that it didn't, add --keep-model-labels. "
+            "Otherwise give trusted labels to some training photos."
+        )
+    return labels.classes_of(trusted, label)
 
 
 def loose_draft(source: Source, settings: Settings) -> Draft:
@@ -122,11 +189,12 @@ def loose_draft(source: Source, settings: Settings) -> Draft:
 
 def split_loosely(draft: Draft, placements: pl.DataFrame, settings: Settings) -> pl.DataFrame:
     """The used photos of a `loose_draft` with their `unit` and `split`."""
-    return _split(draft.files.filter(USED), draft.grouping, placements, settings).filter(USED)
+    photos = _with_units_and_placements(draft.files.filter(USED), draft.grouping, placements)
+    return split_photos(photos, settings).filter(USED)
 
 
-def _split(
-    photos: pl.DataFrame, grouping: groups.Grouping, placements: pl.DataFrame, settings: Settings
+def _with_units_and_placements(
+    photos: pl.DataFrame, grouping: groups.Grouping, placements: pl.DataFrame
 ) -> pl.DataFrame:
     photos = photos.join(placements.rename({"split": "placed"}), on="content", how="left", maintain_order="left")
-    return split_photos(groups.with_units(photos, grouping), settings).drop("placed")
+    return groups.with_units(photos, grouping).with_columns(teacher=pl.lit(None, pl.String))

@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from curbside.datasets.balancing import Plan, balancing_plan
+from curbside.errors import DatasetError
 from curbside.ingest.source import USED, complete, left_out
 from curbside.progress import count
 from curbside.settings import Settings
@@ -17,6 +18,7 @@ from curbside.storage import fingerprint, relative_to, resolved_from, staged
 
 CHANGED = "changed or gone since the split"
 _MOST_VALIDATED = 20_000
+_UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, KeyError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,10 @@ class Dataset:
     grouping: str
     notes: list[str]
     plan: Plan | None = None
+
+    def __post_init__(self) -> None:
+        if "teacher" not in self.files.columns:
+            object.__setattr__(self, "files", self.files.with_columns(teacher=pl.lit(None, pl.String)))
 
     def photos(self, *splits: str) -> pl.DataFrame:
         return self.files.filter(USED, pl.col("split").is_in(splits) if splits else True)
@@ -64,12 +70,17 @@ class Dataset:
         ]
         return f"Split: {', '.join(parts)}. Not used: {count(len(self.files.filter(~USED)), 'file')}."
 
-    @cached_property
-    def id(self) -> str:
-        used = self.photos().select("content", "label", "split", "unit", "fold")
-        return fingerprint(used.write_csv(), len(self.files), self.label)
+    def has_split_of(self, other: "Dataset") -> bool:
+        """Whether both datasets have the same photos on the same sides, under the same labels."""
+        columns = ["content", "label", "split"]
+        first, second = (dataset.photos().select(columns).sort(columns) for dataset in (self, other))
+        return self.classes == other.classes and first.equals(second)
 
-    def save(self, workspace: Path) -> None:
+    def save(self, workspace: Path) -> str:
+        """Store the dataset and its balancing plan, and return its id.
+
+        The id is a hash of everything that is stored, so no run can replace an earlier model's dataset with another.
+        """
         facts = {
             "format": 1,
             "classes": self.classes,
@@ -78,29 +89,36 @@ class Dataset:
             "notes": self.notes,
         }
         files = self.files.drop("signature").with_columns(relative_to(workspace, pl.col("path")))
-        with staged(_file(workspace, self.id)) as draft:
+        id = fingerprint(facts, files.schema, files.hash_rows().to_numpy().tobytes())
+        with staged(_file(workspace, id)) as draft:
             files.write_parquet(draft, metadata={"curbside": json.dumps(facts)})
         if plan := self.plan:
-            name = fingerprint(plan.cells.rows(), plan.spans)
-            with staged(workspace / "datasets" / "plans" / f"{self.id}-{name}.parquet") as draft:
+            name = fingerprint(plan.samples.write_csv(), plan.spans)
+            with staged(workspace / "datasets" / "plans" / f"{id}-{name}.parquet") as draft:
                 plan.samples.write_parquet(draft, metadata={"curbside": json.dumps({"format": 1, "spans": plan.spans})})
+        return id
 
     @classmethod
     def load(cls, workspace: Path, id: str) -> "Dataset | None":
         if not (file := _file(workspace, id)).is_file():
             return None
         data = file.read_bytes()  # Polars would take brackets in a path for a glob
-        facts = json.loads(pl.read_parquet_metadata(data)["curbside"])
+        try:
+            facts, files = json.loads(pl.read_parquet_metadata(data)["curbside"]), pl.read_parquet(data)
+        except _UNREADABLE as error:
+            raise DatasetError(
+                f"{file} is damaged or cut short. Restore it from a backup, or train the model again."
+            ) from error
         del facts["format"]
-        return cls(pl.read_parquet(data).with_columns(resolved_from(workspace, pl.col("path"))), **facts)
+        return cls(files.with_columns(resolved_from(workspace, pl.col("path"))), **facts)
 
 
 def latest_split(workspace: Path) -> pl.DataFrame:
-    """The `content` and `split` of the photos in the newest dataset."""
-    newest = max(workspace.glob("datasets/*.parquet"), key=lambda file: file.stat().st_mtime, default=None)
-    if newest is None:
-        return pl.DataFrame(schema={"content": pl.String, "split": pl.String})
-    return pl.read_parquet(newest, columns=["content", "split"], glob=False).drop_nulls().unique("content")
+    """The `content` and `split` of the photos in the newest dataset that can be read."""
+    for file in sorted(workspace.glob("datasets/*.parquet"), key=lambda file: -file.stat().st_mtime):
+        with suppress(*_UNREADABLE):
+            return pl.read_parquet(file, columns=["content", "split"], glob=False).drop_nulls().unique("content")
+    return pl.DataFrame(schema={"content": pl.String, "split": pl.String})
 
 
 def _file(workspace: Path, id: str) -> Path:

@@ -9,7 +9,7 @@ import polars as pl
 from curbside.images.likeness import connected, frame_pairs
 from curbside.images.signature import stack
 from curbside.ingest.folders import LISTING_ID, folder_of, stem_of
-from curbside.ingest.source import FIELD, USED, field_column, field_names
+from curbside.ingest.source import FIELD, SEVERAL_OBJECTS, USED, field_column, field_names
 from curbside.names import bare, natural_order
 
 _SUFFIX = r"(id|no|nr|number|name|key|url|uuid)?"
@@ -113,7 +113,8 @@ def recurring(files: pl.DataFrame, grouping: Grouping) -> pl.Series:
     files = files.with_columns(key=grouping.keys[0] if grouping.keys else pl.lit(None, pl.String))
     labels, groups = (pl.col(name).filter(USED).drop_nulls().n_unique().over("picture") for name in ("label", "key"))
     # A table may name one file in many rows, which is then one photo, with no group that they agree on.
-    rows = pl.when(pl.col("key").is_null()).then(pl.col("rows").str.count_matches(":")).fill_null(0)
+    in_many_listings = pl.col("key").is_null() & pl.col("reason").ne_missing(SEVERAL_OBJECTS)
+    rows = pl.when(in_many_listings).then(pl.col("rows").str.count_matches(":")).fill_null(0)
     places = pl.max_horizontal(groups, rows)
     # A car that was listed again repeats its photos too, but under one label and only a few times.
     return files.select(USED & ((places >= 5) | (labels >= 3) | ((places >= 3) & (labels > 1)))).to_series()

@@ -6,6 +6,7 @@ import re
 import polars as pl
 
 from curbside.datasets.derived import derived, is_formula
+from curbside.datasets.model_labels import is_model_labelled, with_label_source
 from curbside.errors import DatasetError, SettingsError
 from curbside.ingest.source import FIELD, USED, field_column, field_names, left_out
 from curbside.names import bare, folded, match_field, match_names, natural_order
@@ -13,7 +14,7 @@ from curbside.progress import count, some
 from curbside.settings import Settings
 
 FROM_FOLDERS = "folder"
-SOURCE_FIELD = "label_source"
+FILTERED_OUT = "filtered out by"
 _LABEL_NAMES = ("label", "class", "classid", "classname")
 _FEWEST_TO_SCORE = 20
 _ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
@@ -43,7 +44,7 @@ def with_labels(files: pl.DataFrame, field: str) -> tuple[pl.DataFrame, list[str
     renamed = {name: kept for name in spellings if (kept := commonest.setdefault(folded(name), name)) != name}
     merged = [f"{name!r} as {kept!r}" for name, kept in renamed.items()]
     notes = [f"Labels that differ only in case or spacing are one class: {some(merged)}."] if merged else []
-    return files.with_columns(pl.col("label").replace(renamed)), notes
+    return with_label_source(files, field).with_columns(pl.col("label").replace(renamed)), notes
 
 
 def with_known_labels(files: pl.DataFrame, field: str, chosen: str | None, classes: list[str]) -> pl.DataFrame:
@@ -94,7 +95,7 @@ def filtered(files: pl.DataFrame, settings: Settings, lenient: bool = False) -> 
             wanted = {folded(part) for part in [value, *value.split(",")]}
             equal = [cell for cell in values.fill_null("").unique() if folded(cell) in wanted]
             passes = pl.col(values.name).fill_null("").is_in(equal) != (sign == "!=")
-        files = left_out(files, ~passes, f"filtered out by {condition}")
+        files = left_out(files, ~passes, f"{FILTERED_OUT} {condition}")
         if files.filter(USED).is_empty():
             raise DatasetError(
                 f"No photo passes --where {condition!r}. Its values: "
@@ -103,33 +104,10 @@ def filtered(files: pl.DataFrame, settings: Settings, lenient: bool = False) -> 
     return files
 
 
-def marked_as_a_models(files: pl.DataFrame) -> pl.Expr:
-    """What a model labelled mustn't come back from an export as anything better."""
-    own = match_field(SOURCE_FIELD, field_names(files))
-    return pl.col(FIELD + own).str.to_lowercase().eq_missing("model") if own else pl.lit(False)
-
-
 def fit_to_judge_by(photos: pl.DataFrame) -> pl.Series:
     """A model's own labels would make any head look sure and right, so they count only if the others are too few."""
-    others = photos.with_columns(other=~marked_as_a_models(photos))["other"]
+    others = photos.with_columns(other=~is_model_labelled(photos))["other"]
     return others | (others.sum() < _FEWEST_TO_SCORE)
-
-
-def without_scored_model_labels(photos: pl.DataFrame, folds: bool) -> tuple[pl.DataFrame, list[str]]:
-    """A model's labels may be learned from. They are scored only where too few others could be, and never silently."""
-    by_model = marked_as_a_models(photos)
-    if not (total := len(photos.filter(USED, by_model))):
-        return photos, []
-    held_out = (pl.col("split") != "train") | folds
-    opening = f"The label of {count(total, 'photo')} is model-labelled."
-    if len(photos.filter(USED, (pl.col("split") == "test") | folds, ~by_model)) < _FEWEST_TO_SCORE:
-        return photos, [
-            f"{opening} Those are scored too, since under {_FEWEST_TO_SCORE} test photos have another label. "
-            "The score measures agreement with that model, not the truth."
-        ]
-    return left_out(photos, by_model & held_out, "model-labelled, and so not scored"), [
-        f"{opening} None of those is scored. Their model may have learned from test photos, which can raise the score."
-    ]
 
 
 def without_rare_classes(files: pl.DataFrame, smallest: int) -> pl.DataFrame:

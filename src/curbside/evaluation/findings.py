@@ -9,6 +9,7 @@ import polars as pl
 from curbside.datasets import groups, split
 from curbside.datasets.build import UNLEARNED_CLASS
 from curbside.datasets.dataset import Dataset
+from curbside.datasets.model_labels import IS_TRAINING_ONLY, TEACHER_GIVEN, is_model_labelled
 from curbside.evaluation.scoring import LEARNED, Evaluation
 from curbside.ingest.source import USED
 from curbside.metrics import share_of
@@ -56,11 +57,13 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
             "A leak was removed",
             f"Left out, so that the score is fair: {count(copies, 'photo')} copying a held-out photo, and "
             f"{count(grouped, 'photo')} in one group with a held-out photo or its copy.",
+            False,
         )
     if learned := reasons.get(LEARNED):
         yield Finding(
             "Photos that the model has seen",
             f"It learned from {count(learned, 'photo')} here. They and their groups aren't scored.",
+            False,
         )
     if crossing := photos.filter(pl.col("split").n_unique().over("unit") > 1)["unit"].n_unique():
         yield Finding(
@@ -110,25 +113,42 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
 
 def removed_by_triage(dataset: Dataset) -> dict[str, int]:
     """For each class that lost photos, the most first."""
-    removed = dataset.files.filter(pl.col("reason").str.starts_with(REMOVED))["label"]
+    removed = dataset.files.filter(pl.col("reason").str.starts_with(REMOVED))["label"].drop_nulls()
     return dict(removed.value_counts().sort("count", "label", descending=[True, False]).iter_rows())
 
 
-def triage_findings(dataset: Dataset, usable: Evaluation | None) -> Iterator[Finding]:
-    for note in dataset.notes:
-        if "model-labelled" in note:
-            yield Finding("Model labels", note)
+def triage_findings(dataset: Dataset) -> Iterator[Finding]:
     if removed := removed_by_triage(dataset):
         by_class = some([f"{label} {photos:,}" for label, photos in removed.items()])
         yield Finding(
             "Triage", f"It kept {count(sum(removed.values()), 'unusable photo')} out of training: {by_class}.", False
         )
-    if usable:
-        accuracy = usable.scores.accuracy
+
+
+def model_label_findings(dataset: Dataset, evaluation: Evaluation) -> Iterator[Finding]:
+    if evaluation.scores.measure == "agreement":
         yield Finding(
-            "Usable photos alone",
-            f"Accuracy is {accuracy.value:.2%} ({accuracy.low:.2%} to {accuracy.high:.2%}) on the "
-            f"{count(accuracy.n, 'scored photo')} that triage finds usable.",
+            "No trusted labels to score on",
+            "The scored photos are model-labelled, so the scores only measure agreement with that model. To learn "
+            f"how often it is right, label photos from at least {split.FEWEST_GROUPS} groups of each class.",
+        )
+    training = dataset.photos("train")
+    # A dataset that an earlier release stored has model labels that no teacher gave.
+    training = training.filter(
+        is_model_labelled(training), IS_TRAINING_ONLY | (evaluation.scores.measure == "accuracy")
+    )
+    as_stored = training.filter(pl.col("teacher").fill_null(TEACHER_GIVEN) == TEACHER_GIVEN)
+    if len(as_stored):
+        yield Finding(
+            "Model labels were kept as stored",
+            f"Training has {count(len(as_stored), 'model-labelled photo')}. None of those is scored. "
+            "If their model learned from test photos, the score is too high.",
+        )
+    if offered := len(dataset.files.filter(pl.col("teacher") != TEACHER_GIVEN)):
+        yield Finding(
+            "Model labels",
+            f"Training has {count(len(training) - len(as_stored), 'model-labelled photo')}, of {offered:,} offered. "
+            "Their labels come from a teacher that saw only the training side. None of those is scored.",
             False,
         )
 
@@ -152,7 +172,8 @@ def score_findings(
     if trained_on.any():
         right = (evaluation.probabilities.argmax(1) == evaluation.targets)[~trained_on.to_numpy()]
         text = (
-            f"On the {count(len(right), 'test photo')} whose group is not in training, accuracy is {right.mean():.1%}."
+            f"On the {count(len(right), 'test photo')} whose group is not in training, "
+            f"{scores.measure} is {right.mean():.1%}."
             if len(right)
             else "Every test photo has its group in training."
         )
@@ -171,8 +192,8 @@ def score_findings(
     if accuracy.high - accuracy.low > 0.1:
         yield Finding(
             "The score is rough",
-            f"With {count(scores.groups, 'group')} to score, accuracy could be anywhere from {accuracy.low:.0%} "
-            f"to {accuracy.high:.0%}. "
+            f"With {count(scores.groups, 'group')} to score, {scores.measure} could be anywhere "
+            f"from {accuracy.low:.0%} to {accuracy.high:.0%}. "
             + (
                 "Add more groups."
                 if evaluation.photos["fold"].is_not_null().any()

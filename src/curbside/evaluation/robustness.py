@@ -1,7 +1,7 @@
 """A model's answers for the same photos under every kind and severity of corruption."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -10,13 +10,15 @@ import torch
 
 from curbside.datasets.dataset import Dataset
 from curbside.evaluation.predictions import answer_shard
+from curbside.evaluation.scoring import measure_on
 from curbside.images.corruptions import KINDS, SEVERITIES, corrupted
 from curbside.images.framing import framed
-from curbside.metrics import Score, share_of
+from curbside.metrics import Measure, Score, share_of
 from curbside.models.device import seeded
 from curbside.models.model import Model
 from curbside.progress import Progress
 from curbside.shards import in_threads, sliced
+from curbside.summary import basis_of
 
 _LONGEST_SIDE, _SHORTEST_SIDE = 448, 32
 _PIXELS_IN_A_BATCH = 2**19  # which keeps a batch in the processor's cache
@@ -33,6 +35,15 @@ class Robustness:
     confidence: dict[str, np.ndarray]  # its mean at each severity
     unsure: dict[str, np.ndarray]  # the share that is marked unlike the training set
     examples: dict[str, list[np.ndarray]]  # one photo, clean and at each severity
+    left_out: Mapping[str, int] = field(default_factory=dict)  # test photos for each reason, apart from sampling
+
+    @property
+    def measure(self) -> Measure:
+        return measure_on(self.photos)
+
+    @property
+    def basis(self) -> str:
+        return basis_of(self.measure, self.left_out)
 
     @property
     def clean(self) -> Score:

@@ -9,20 +9,18 @@ import polars as pl
 
 from curbside.datasets import groups, labels
 from curbside.datasets.dataset import Dataset
-from curbside.datasets.split import fold_split
+from curbside.datasets.model_labels import NOT_SCORED, is_model_labelled
 from curbside.errors import DatasetError
 from curbside.features.cache import answer_of
 from curbside.images.likeness import marks, recognised
 from curbside.images.signature import stack
 from curbside.ingest.copies import with_copies
 from curbside.ingest.source import USED, complete, left_out
-from curbside.metrics import Scores, score
-from curbside.models.model import Answer, Locator, Model
+from curbside.metrics import Measure, Scores, score
+from curbside.models.model import Answer, Model
 from curbside.progress import Progress, count, some
 from curbside.settings import Settings
-from curbside.training.result import Work
-from curbside.training.train import train_model
-from curbside.triage.gate import REMOVED, located
+from curbside.triage.gate import located
 
 LEARNED = "the model learned from this photo or a copy of it"
 UNKNOWN_CLASS = "the model doesn't know its class"
@@ -38,7 +36,13 @@ class Evaluation:
 
 def evaluation_of(photos: pl.DataFrame, probabilities: np.ndarray, dataset: Dataset) -> Evaluation:
     targets = dataset.targets(photos)
-    return Evaluation(photos, probabilities, targets, score(probabilities, targets, photos["unit"].to_numpy()))
+    scores = score(probabilities, targets, photos["unit"].to_numpy())
+    return Evaluation(photos, probabilities, targets, replace(scores, measure=measure_on(photos)))
+
+
+def measure_on(photos: pl.DataFrame) -> Measure:
+    """A score on these photos is an accuracy only if no model gave any of their labels."""
+    return "agreement" if photos.select(is_model_labelled(photos).any()).item() else "accuracy"
 
 
 def evaluate_test(model: Model, dataset: Dataset, cache: Path, progress: Progress) -> Evaluation:
@@ -51,31 +55,6 @@ def answered(model: Model, photos: pl.DataFrame, cache: Path, progress: Progress
     photos = located(photos, model.locator, cache, progress)
     answer = answer_of(model, photos, cache, progress)
     return photos.with_columns(unfamiliar=pl.Series(model.unlike_training(answer))), answer
-
-
-def cross_validate(work: Work, locator: Locator | None) -> Evaluation:
-    """Score each fold with a model that never saw it, and pool the answers."""
-    dataset, settings, cache, progress = work.dataset, work.settings, work.cache, work.progress
-    # What triage kept from training is scored in its fold all the same, as a test photo would be.
-    removed = pl.col("reason").str.starts_with(REMOVED).fill_null(False)
-    whole = dataset.files.filter(USED | removed).with_columns(
-        status=pl.lit("used"), split=pl.col("split").fill_null("train")
-    )
-    folds = whole["fold"].drop_nulls().unique().sort()
-    scored, answers = [], []
-    for number, fold in enumerate(folds, 1):
-        progress.note(f"Fold {fold} ({number} of {len(folds)})")
-        photos = fold_split(whole, fold, settings)
-        photos = left_out(photos, removed & (pl.col("split") != "test"), REMOVED)
-        learned = set(photos.filter(USED, split="train")["label"])
-        part = replace(dataset, files=photos, classes=[name for name in dataset.classes if name in learned])
-        model, _ = train_model(replace(work, dataset=part).planned(), locator)
-        held, answer = answered(model, part.photos("test"), cache, progress)
-        scored.append(held)
-        # A class that only this fold has gets no probability, and so counts as wrong, as it would in use.
-        answers.append(np.zeros((len(scored[-1]), len(dataset.classes)), np.float32))
-        answers[-1][:, np.isin(dataset.classes, part.classes)] = answer.probabilities
-    return evaluation_of(pl.concat(scored), np.concatenate(answers), dataset)
 
 
 def own_test_photos(folder: Path, dataset: Dataset, scan: Callable[[pl.DataFrame], pl.DataFrame]) -> Dataset:
@@ -107,6 +86,8 @@ def unseen_photos(model: Model, scanned: pl.DataFrame, notes: list[str], setting
         (pl.col("reason") == LEARNED).any().over("unit"),
         "in one group with a photo that the model learned from",
     )
+    if len(photos.filter(USED, ~is_model_labelled(photos))):
+        photos = left_out(photos, is_model_labelled(photos), NOT_SCORED)
     if photos.filter(USED).is_empty():
         raise DatasetError(
             f"Nothing is left to score: the model learned from these photos ({seen.sum():,} of {len(seen):,}) or "

@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from curbside.datasets.dataset import Dataset
-from curbside.datasets.labels import SOURCE_FIELD
+from curbside.datasets.model_labels import SOURCE_FIELD
 from curbside.evaluation.findings import Finding
 from curbside.evaluation.scoring import Evaluation
 from curbside.images.signature import SIDE, brightness, colour, stack
 from curbside.ingest.source import BOX, FIELD, field_names
-from curbside.metrics import Score, share_of
+from curbside.metrics import Score, Scores, share_of
 from curbside.training.head import HeadRecipe, fit_head
 
 _MOST_VALUES, _MOST_FIELDS = 20, 12
@@ -84,11 +84,12 @@ def slices_of(evaluation: Evaluation) -> list[Slice]:
     ]
 
 
-def slice_findings(slices: list[Slice], overall: Score) -> Iterator[Finding]:
+def slice_findings(slices: list[Slice], scores: Scores) -> Iterator[Finding]:
+    overall = scores.accuracy
     weak = [own for own in slices if own.accuracy.high < overall.value and own.accuracy.value < overall.value - 0.03]
     if weak := sorted(weak, key=lambda own: own.accuracy.value)[:4]:
         listed = ", ".join(f"{own.by} {own.value} ({own.accuracy.value:.0%})" for own in weak)
-        yield Finding("Weak slices", f"Accuracy is clearly lower on: {listed}.")
+        yield Finding("Weak slices", f"{scores.measure.capitalize()} is clearly lower on: {listed}.")
 
 
 def shortcut_findings(dataset: Dataset, names: list[str]) -> Iterator[Finding]:

@@ -1,58 +1,88 @@
-"""One model's answers as another's lessons: pseudo-labels, and a teacher's probabilities."""
+"""One model's answers as another's training targets: pseudo-labels, and a teacher's probabilities."""
 
 from dataclasses import replace
 
 import polars as pl
 
 from curbside.datasets import groups
-from curbside.datasets.labels import SOURCE_FIELD
-from curbside.errors import SettingsError
+from curbside.datasets.dataset import Dataset
+from curbside.datasets.model_labels import TEACHER_RUN, TEACHER_TRIAGE, TEACHER_UNSURE, on_training_side, source_column
+from curbside.evaluation.predictions import is_unsure
 from curbside.evaluation.scoring import answered
 from curbside.ingest.copies import with_copies
 from curbside.ingest.source import FIELD, USED, complete, field_names, left_out
-from curbside.models.model import Model
+from curbside.models.model import Locator, Model
 from curbside.names import match_field
 from curbside.progress import count
+from curbside.settings import Settings
 from curbside.training.result import Teacher, Work
+from curbside.training.train import train_model
+from curbside.triage.gate import triage_labels
 
-NEAR_HELD_OUT = "not pseudo-labelled: a held-out photo, its copy or in its group"
+_AWAITS_LABEL = USED & pl.col("label").is_null()
 
 
-def with_pseudo_labels(work: Work, model: Model, scanned: pl.DataFrame, above: float) -> Work:
-    """Add to training those of the scanned photos that the model is sure of. Any labels that they have are ignored."""
-    dataset = work.dataset
-    if work.settings.folds:
-        raise SettingsError("--pseudo can't go with --folds: its labels would come from a model that saw every fold.")
-    own = dataset.files.filter(pl.col("signature").is_not_null()).with_columns(new=False)
-    alike = {
-        FIELD + name: FIELD + match for name in field_names(scanned) if (match := match_field(name, field_names(own)))
+def with_unlabelled(dataset: Dataset, scanned: pl.DataFrame, settings: Settings) -> Dataset:
+    """Add photos to the training side for a teacher to label. Any labels that they have are ignored."""
+    known = dataset.files.filter(pl.col("signature").is_not_null()).with_columns(new=False, known_unit="unit")
+    same_fields = {
+        FIELD + name: FIELD + match for name in field_names(scanned) if (match := match_field(name, field_names(known)))
     }
-    new = scanned.rename(alike).with_columns(new=True, external=False, label=pl.lit(""), given_split=None)
-    both = with_copies(complete(own.with_columns(status=pl.lit("used")), new.filter(USED)).drop("picture"))
-    both = groups.with_units(both, groups.choose_grouping(own.filter(USED), work.settings.group))
-    near = pl.col("split").is_in(["validation", "test"]).any().over("unit")
-    both = left_out(both, near, NEAR_HELD_OUT)
+    new = scanned.rename(same_fields).with_columns(new=True, external=False, label=pl.lit(""), given_split=None)
+    both = with_copies(complete(known.with_columns(status=pl.lit("used")), new.filter(USED)).drop("picture"))
+    both = groups.with_units(both, groups.choose_grouping(known.filter(USED), settings.group))
     both = left_out(both, (~pl.col("new")).any().over("picture"), "not pseudo-labelled: in the dataset already")
-    new = both.filter("new").with_columns(pl.col("picture", "unit", "group") + len(dataset.files))
-    rest, photos = new.filter(~USED), new.filter(USED)
-    if len(photos):
-        photos, answer = answered(model, photos, work.cache, work.progress)
-        guesses = pl.Series(model.classes)[answer.probabilities.argmax(1)]
-        sure = pl.lit(pl.Series(answer.probabilities.max(1) >= above)) & ~pl.col("unfamiliar")
-        photos = left_out(
-            photos, ~(sure & (pl.col("usable") if model.triages else True)), "not pseudo-labelled: unsure"
-        )
-        photos = photos.with_columns(label=pl.when(USED).then(guesses), split=pl.when(USED).then(pl.lit("train")))
-    note = (
-        f"Training also has {count(len(photos.filter(USED)), 'model-labelled photo')}, of {len(new):,} offered. "
-        "None is scored."
+    linked = pl.col("known_unit").drop_nulls()
+    both = left_out(both, linked.n_unique().over("unit") > 1, "not pseudo-labelled: it links two groups")
+    # A new photo takes the number of the dataset's group that it joins, so that any later split keeps them together.
+    offset = len(dataset.files)
+    new = both.with_columns(
+        pl.col("picture", "group") + offset, unit=pl.coalesce(linked.first().over("unit"), pl.col("unit") + offset)
     )
-    work.progress.note(note)
-    added = complete(photos, rest.with_columns(label=None), scanned.filter(~USED))
-    added = added.select(name for name in dataset.files.columns if name in added.columns)
-    source = FIELD + (match_field(SOURCE_FIELD, field_names(own)) or SOURCE_FIELD)
-    added = added.with_columns(pl.lit("model").alias(source))
-    return replace(work, dataset=replace(dataset, files=complete(dataset.files, added), notes=[*dataset.notes, note]))
+    added = complete(new.filter("new"), scanned.filter(~USED)).with_columns(teacher=pl.lit(TEACHER_RUN))
+    added = on_training_side(added, dataset.files).select(
+        pl.selectors.by_name(dataset.files.columns, require_all=False)
+    )
+    added = added.with_columns(pl.lit("model").alias(source_column(dataset.files)))
+    return replace(dataset, files=complete(dataset.files, added))
+
+
+def with_pseudo_labels(work: Work, locator: Locator | None, teacher: Model | None = None) -> Work:
+    """Label the training photos that have no label, and leave out those that their teacher is unsure of.
+
+    Without a `teacher`, one is fitted here, to the training side alone.
+    """
+    dataset = work.dataset
+    if (waiting := dataset.files.filter(_AWAITS_LABEL)).is_empty():
+        return work
+    labelled = replace(dataset, files=dataset.files.filter(~_AWAITS_LABEL))
+    parts = []
+    for (kind,), photos in waiting.partition_by("teacher", as_dict=True).items():
+        if kind == TEACHER_TRIAGE:
+            labels = triage_labels(labelled, photos, work.cache, work.progress)
+        else:
+            teacher = teacher or _train_teacher(replace(work, dataset=labelled), locator)
+            labels = _confident_labels(teacher, photos, work)
+        photos = left_out(photos.with_columns(label=labels), pl.col("label").is_null(), TEACHER_UNSURE)
+        parts.append(photos.with_columns(split=pl.when(USED).then("split")))
+    taught = sum(len(photos.filter(USED)) for photos in parts)
+    work.progress.note(f"Pseudo-labelled {taught:,} of {count(len(waiting), 'photo')}, from the training side alone.")
+    return replace(work, dataset=replace(dataset, files=complete(labelled.files, *parts)))
+
+
+def _train_teacher(work: Work, locator: Locator | None) -> Model:
+    work.progress.note("Training a teacher on the trusted labels of the training side.")
+    settings = replace(work.settings, refit=False, tensorboard=False)
+    return train_model(replace(work, settings=settings).planned(), locator)[0]
+
+
+def _confident_labels(teacher: Model, photos: pl.DataFrame, work: Work) -> pl.Series:
+    """The teacher's label for each photo, or null where it is unsure or the photo is unusable."""
+    photos, answer = answered(teacher, photos, work.cache, work.progress)
+    sure = ~pl.Series(is_unsure(photos, answer.probabilities, work.settings.pseudo_above))
+    if teacher.triages:
+        sure &= photos["usable"]
+    return pl.Series(teacher.classes).gather(answer.probabilities.argmax(1)).set(~sure, None)
 
 
 def with_teacher(work: Work, model: Model) -> Work:

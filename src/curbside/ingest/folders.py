@@ -28,6 +28,9 @@ LISTING_ID = (
     r"|(listing|advert|ad|id|lot|item|offer|stock|vin|car|vehicle|track|drive|seq|clip|video)[ _#-]?\d+)$"
 )
 NOT_A_PICTURE = "not a picture file"
+_HIDDEN, _WORKSPACE = "hidden or system file", "a Curbside workspace"
+_REPEATED_LINK = "a link to a folder that is already read"
+NO_PHOTO_REASONS = (NOT_A_PICTURE, _HIDDEN, _WORKSPACE, _REPEATED_LINK)
 
 
 def list_folder(root: Path) -> pl.DataFrame:
@@ -38,7 +41,7 @@ def list_folder(root: Path) -> pl.DataFrame:
         folder, real = pending.popleft()
         try:
             if real in visited:
-                rows.append((folder, "skipped", "a link to a folder that is already read"))
+                rows.append((folder, "skipped", _REPEATED_LINK))
                 continue
             visited.add(real)
             entries = sorted(os.scandir(folder), key=lambda entry: (entry.is_symlink(), entry.name))
@@ -51,13 +54,13 @@ def list_folder(root: Path) -> pl.DataFrame:
                 shown = os.fsencode(entry.path).decode(errors="backslashreplace")
                 rows.append((shown, "failed", "its name is not UTF-8: rename it"))
             elif name.startswith((".", "~$")) or name in _SYSTEM:
-                rows.append((entry.path, "skipped", "hidden or system file"))
+                rows.append((entry.path, "skipped", _HIDDEN))
             elif not (os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()):
                 rows.append(
                     (entry.path, "used", None) if name.endswith(SUFFIXES) else (entry.path, "skipped", NOT_A_PICTURE)
                 )
             elif is_workspace(entry.path):
-                rows.append((entry.path, "skipped", "a Curbside workspace"))
+                rows.append((entry.path, "skipped", _WORKSPACE))
             else:
                 inner = os.path.realpath(entry.path) if entry.is_symlink() else os.path.join(real, entry.name)
                 pending.append((entry.path, inner))

@@ -11,7 +11,7 @@ import polars as pl
 from curbside.errors import SourceError
 from curbside.ingest import columns
 from curbside.ingest.folders import list_folder, stem_of, with_pattern
-from curbside.ingest.source import FIELD, USED, complete, field_names
+from curbside.ingest.source import BOX, FIELD, SEVERAL_OBJECTS, USED, complete, field_names
 from curbside.names import bare, folded, match_field
 from curbside.progress import count, some
 from curbside.settings import Settings
@@ -20,6 +20,7 @@ from curbside.storage import relative_to
 NO_ROW = "no row in the table"
 ROW_WITHOUT_PHOTO = "a row with no photo"
 LISTING = FIELD + "listing"
+_FEWEST_REPEATED, _SHARE_REPEATED = 4, 0.1
 
 
 class NoPhotosInTableError(SourceError):
@@ -48,8 +49,23 @@ def merge_repeats(rows: pl.DataFrame, key: str) -> pl.DataFrame:
         return rows
     values = pl.exclude(key, "reason", "status", "rows")
     agreed = pl.when(values.drop_nulls().n_unique() == 1).then(values.drop_nulls().first()).name.keep()
-    reason = pl.when(pl.len() > 1).then(pl.lit("listed twice with different values")).alias("reason")
-    return rows.group_by(key, maintain_order=True).agg(agreed, reason, pl.col("rows").str.join(" "))
+    by_object = key == "path" and _has_a_row_for_each_object(rows)
+    cause = SEVERAL_OBJECTS if by_object else "listed twice with different values"
+    reason = pl.when(pl.len() > 1).then(pl.lit(cause)).otherwise(pl.col("reason").first() if "reason" in rows else None)
+    merged = rows.group_by(key, maintain_order=True).agg(agreed, reason.alias("reason"), pl.col("rows").str.join(" "))
+    if "x1" not in rows.columns:
+        return merged
+    # Two boxes may share an edge, and what is left of them then is no box.
+    several_boxes = pl.col("reason").eq_missing(cause) & pl.any_horizontal(pl.col(BOX).is_null())
+    return merged.with_columns(pl.when(~several_boxes).then(pl.col(BOX)))
+
+
+def _has_a_row_for_each_object(rows: pl.DataFrame) -> bool:
+    """In a table of listings, only a few stock pictures recur. In a table of objects, many photos do."""
+    if "x1" in rows.columns and rows["x1"].is_not_null().any():
+        return True
+    repeated = rows.filter(pl.col("path").is_duplicated())["path"].n_unique()
+    return repeated >= max(_FEWEST_REPEATED, _SHARE_REPEATED * rows["path"].n_unique())
 
 
 def _by_path(table: pl.DataFrame, named: list[str], origin: str, folder: Path) -> tuple[pl.DataFrame, list[str]]:

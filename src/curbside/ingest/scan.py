@@ -16,6 +16,7 @@ from curbside.storage import CATALOG_BYTES_PER_PHOTO, require_room
 if TYPE_CHECKING:
     from curbside.catalog.catalog import Catalog
 
+MOVED = "moved, and added again"
 _INSPECTION = {
     "content": pl.String,
     "width": pl.Int64,

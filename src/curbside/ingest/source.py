@@ -10,6 +10,7 @@ from curbside.names import match_field
 from curbside.progress import some
 
 FIELD = "field:"  # before the name of each of the user's columns, so that none collides with ours
+CORRECTION = "correction:"  # before the name of each triage task, in a dataset that holds a person's corrections
 BOX = ["x1", "y1", "x2", "y2"]
 SCHEMA: dict[str, type[pl.DataType]] = {
     "path": pl.String,  # absolute
@@ -24,6 +25,7 @@ SCHEMA: dict[str, type[pl.DataType]] = {
     **dict.fromkeys(BOX, pl.Float64),  # as given: pixels of the upright photo, or shares of it
 }
 USED = pl.col("status") == "used"
+SEVERAL_OBJECTS = "its rows describe objects of different classes"  # the `reason` of a photo with a row for each
 URL = r"(?i)^https?://"
 IS_URL = pl.col("path").str.contains(URL)
 PACK_TABLE = "curbside-pack.parquet"

@@ -6,11 +6,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from curbside.errors import DatasetError, SettingsError, WorkspaceError
+from curbside.errors import DatasetError, ModelError, SettingsError, WorkspaceError
 from curbside.evaluation.comparison import Entry, compared
+from curbside.evaluation.left_out import left_out_of_score
 from curbside.evaluation.outcome import Outcome, member_curve, train_and_score
 from curbside.evaluation.scoring import Evaluation, answered, evaluate_test, own_test_photos
-from curbside.evaluation.teaching import with_pseudo_labels, with_teacher
+from curbside.evaluation.teaching import with_pseudo_labels, with_teacher, with_unlabelled
 from curbside.ingest.read import SourceLike
 from curbside.jobs.store import Store
 from curbside.jobs.train import Frozen, dataset_of, publish, reopened
@@ -20,6 +21,7 @@ from curbside.report.experiments import comparison_lead, comparison_page
 from curbside.results import Comparison, Previewed, Result
 from curbside.settings import OF_THE_DATASET, Settings
 from curbside.storage import for_spreadsheets, is_taken
+from curbside.summary import basis_of
 from curbside.training.ensembles import augmented, joined, validated
 from curbside.training.recipe import choose_method
 from curbside.training.result import Work
@@ -108,14 +110,15 @@ def compare(store: Store, entries: Sequence[Entry], study: str | None) -> Compar
             for own, given in ((locator, "cropped"), (None, "uncropped"))
         }
     table = compared(entries)
-    page = comparison_page(
-        f"The {study} study" if study else "Comparison", table, matrices, entries[0].model.display_names
-    )
+    first, title = entries[0], f"The {study} study" if study else "Comparison"
+    left_out = left_out_of_score(first.dataset, first.dataset.photos("test").is_empty())
+    lead = f"{comparison_lead(table)} {basis_of(first.test.scores.measure, left_out)}"
+    page = comparison_page(title, lead, first.test.scores.measure, table, matrices, first.model.display_names)
     report = store.write_report(
         "comparison", {"report.html": page, "comparison.csv": for_spreadsheets(table).write_csv()}
     )
     cases = {name: own.scores for name, own in matrices.items()} if study == "crop" else {}
-    return Comparison(table, comparison_lead(table), cases, report)
+    return Comparison(table, lead, cases, report)
 
 
 def ensemble(
@@ -124,7 +127,14 @@ def ensemble(
     if len(folders) < 2 and not (folders and tta):
         raise SettingsError("Give two models or more, or one with --tta.")
     models, frozen = list(map(load_model, folders)), reopened(store, folders[0], {"combine": combine})
-    model, dataset = joined(models, combine), frozen.dataset
+    dataset = frozen.dataset
+    for folder, model in zip(folders[1:], models[1:], strict=True):
+        if not dataset_of(store, folder, model).has_split_of(dataset):
+            raise ModelError(
+                f"An ensemble's models must share one dataset, but {folders[0].name} and {folder.name} have different "
+                "photos, labels or splits. `compare --sweep` makes models that share one."
+            )
+    model = joined(models, combine)
     if dataset.photos("test").is_empty():
         raise DatasetError(f"{folders[0]} was cross-validated, and has no test split. Use `run --members` instead.")
     if tta:
@@ -162,13 +172,12 @@ def distil(
     settings = Settings(**{key: getattr(frozen.settings, key) for key in kept}).changed(options)
     photos = frozen.dataset.photos("train", "validation")
     if choose_method(photos, len(photos), settings) == "backbone":
-        backbone = settings.backbone if settings.backbone != Settings.backbone else SMALL_BACKBONE
-        settings = replace(settings, backbone=backbone, unfreeze=settings.unfreeze or "all")
+        settings = replace(settings, backbone=settings.backbone or SMALL_BACKBONE, unfreeze=settings.unfreeze or "all")
     work = Work(frozen.dataset, settings, store.cache, store.progress)
     if pseudo is not None:
-        work = with_pseudo_labels(
-            work, teacher, store.scan(store.read(pseudo, Settings()).files), options.get("pseudo_above", 0)
-        )
+        dataset = with_unlabelled(frozen.dataset, store.scan(store.read(pseudo, Settings()).files), settings)
+        settings = replace(settings, pseudo_above=options.get("pseudo_above", 0))
+        work = with_pseudo_labels(replace(work, dataset=dataset, settings=settings), frozen.locator, teacher)
     outcome = train_and_score(with_teacher(work, teacher), frozen.locator)
     about = {**outcome.model.about, "description": f"{outcome.model.about['description']} Taught by {folder.name}."}
     return publish(

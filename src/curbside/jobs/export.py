@@ -8,6 +8,7 @@ import polars as pl
 
 from curbside.errors import DatasetError, ModelError, WorkspaceError
 from curbside.evaluation.predictions import answer_shard
+from curbside.evaluation.scoring import measure_on
 from curbside.features.cache import crops_of
 from curbside.images.drawn_signs import draw_signs
 from curbside.images.framing import frame_shard
@@ -78,6 +79,8 @@ def _photos(
         dataset = dataset_of(store, folder, model)
         test, train = dataset.photos("test"), dataset.photos("train")
         if Path((test if len(test) else train)["path"][0]).is_file():
+            if len(test) and measure_on(test) == "agreement":
+                test = test.drop("label")  # A model's labels can't give an accuracy.
             return (test, train, "test photos") if len(test) else (train.drop("label"), train, "training photos")
     except DatasetError:
         pass

@@ -8,12 +8,15 @@ import numpy as np
 import polars as pl
 
 from curbside.datasets.dataset import Dataset
-from curbside.datasets.labels import filtered, parts_of
+from curbside.datasets.labels import FILTERED_OUT, filtered, parts_of
+from curbside.datasets.model_labels import IS_TRAINING_ONLY
 from curbside.datasets.split import deal
 from curbside.errors import DatasetError, SettingsError
 from curbside.evaluation.explanation import heat_map, nearest
+from curbside.evaluation.left_out import left_out_of_score
 from curbside.evaluation.robustness import Robustness, sample_of, under_corruption
 from curbside.evaluation.scoring import answered, evaluate_test
+from curbside.evaluation.training_side import fit_to_training_side, split_again
 from curbside.features.cache import crops_of
 from curbside.images.corruptions import KINDS, TRAINED_ON
 from curbside.images.framing import frame, in_proportion
@@ -37,6 +40,7 @@ from curbside.report.robustness import (
 )
 from curbside.results import Bias, Corrupted, Explained
 from curbside.settings import Settings
+from curbside.training.result import Work
 
 MAX_EXPLAINED = 12
 _EXPLAINED_SIDE = 320
@@ -49,6 +53,8 @@ def robustness(store: Store, name: str, model: Model, dataset: Dataset, sample: 
         "clean": found.clean.value,
         "corruptions": found.accuracy,
         "n": found.clean.n,
+        "measure": found.measure,
+        "left_out": found.left_out,
         "clean_interval": [found.clean.low, found.clean.high],
         "mean_error": {
             "all": found.mean_error(KINDS),
@@ -71,10 +77,15 @@ def bias(store: Store, frozen: Frozen, stem: str, on: str | None, sample: int | 
     """Train without and with corruption, on all the photos or on one slice, and score both on the rest."""
     if frozen.settings.folds:
         raise SettingsError("The bias experiment needs a test set. Leave out --folds.")
-    dataset, others = _slice_alone(frozen.dataset, on, frozen.settings) if on else (frozen.dataset, None)
-    entries = trained_entries(
-        store, replace(frozen, dataset=dataset), stem, {"plain": {"robust": False}, "robust": {"robust": True}}
-    )
+    others = None
+    if on:
+        dataset, others = _slice_alone(frozen.dataset, on, frozen.settings)
+        work, locator = fit_to_training_side(
+            Work(dataset, frozen.settings, store.cache, store.progress), bool(frozen.locator)
+        )
+        frozen = Frozen(work.dataset, locator, frozen.settings)
+    dataset = frozen.dataset
+    entries = trained_entries(store, frozen, stem, {"plain": {"robust": False}, "robust": {"robust": True}})
     rows = [["Test photos", "plain", "robust"], [on or "clean", *(_cell(entry.test.scores) for entry in entries)]]
     for (value,), photos in others.partition_by("slice", as_dict=True).items() if others is not None else ():
         scored = replace(dataset, files=photos.with_columns(split=pl.lit("test")))
@@ -89,6 +100,7 @@ def bias(store: Store, frozen: Frozen, stem: str, on: str | None, sample: int | 
         "Robust training takes the error under corruption from {:.1%} to {:.1%} on kinds that it uses, and from "
         "{:.1%} to {:.1%} on the others."
     ).format(*errors[0], *errors[1])
+    lead += f" {found['plain'].basis}"
     report = store.write_report("bias", {"report.html": bias_page(lead, rows, found)})
     return Bias(
         pl.DataFrame([*rows[1:], *bias_rows(found)], rows[0], orient="row"),
@@ -145,18 +157,31 @@ def _measured(store: Store, model: Model, dataset: Dataset, sample: int | None, 
     if sample is not None and sample < 1:
         raise SettingsError("--sample is at least 1.")
     photos = sample_of(dataset, model, sample, seed)
-    return under_corruption(model, photos, dataset.targets(photos), seed, store.progress)
+    found = under_corruption(model, photos, dataset.targets(photos), seed, store.progress)
+    return replace(found, left_out=left_out_of_score(dataset))
 
 
 def _slice_alone(dataset: Dataset, condition: str, settings: Settings) -> tuple[Dataset, pl.DataFrame]:
     """The dataset without its other slices; and their photos, short of those whose group it learns from."""
-    files = filtered(dataset.files, Settings(where=[condition]))
-    outside = dataset.files.select(USED).to_series() & ~files.select(USED).to_series()
-    if files["given_split"].is_null().all():  # split afresh, since whole sides may have gone with the other slices
-        dealt = deal(files.filter(USED).with_columns(split=pl.lit(None, pl.String)), list(settings.shares), settings)
-        files = files.drop("split").join(dealt.rename({"dealt": "split"}), on="unit", how="left", maintain_order="left")
-    inside = replace(dataset, files=files.with_columns(split=pl.when(USED).then("split")))
-    others = dataset.files.filter(outside).join(inside.photos("train", "validation"), on="unit", how="anti")
+    rule = Settings(where=[condition])
+
+    def split(photos: pl.DataFrame) -> pl.DataFrame:
+        photos = filtered(photos, rule)
+        if photos["given_split"].is_null().all():  # Whole sides may have gone with the other slices.
+            dealt = deal(
+                photos.filter(USED).with_columns(split=pl.lit(None, pl.String)), list(settings.shares), settings
+            )
+            photos = photos.drop("split").join(
+                dealt.rename({"dealt": "split"}), on="unit", how="left", maintain_order="left"
+            )
+        return photos.with_columns(split=pl.when(USED).then("split"))
+
+    inside = split_again(dataset, split)
+    inside = replace(inside, files=filtered(inside.files, rule))
+    outside = inside.files.filter(pl.col("reason").str.starts_with(FILTERED_OUT), ~IS_TRAINING_ONLY)
+    others = outside.with_columns(status=pl.lit("used")).join(
+        inside.photos("train", "validation"), on="unit", how="anti"
+    )
     if inside.photos("train")["label"].n_unique() < 2 or inside.photos("test").is_empty() or others.is_empty():
         raise DatasetError(
             f"--on {condition} must leave two classes to learn, test photos, and groups outside it. "

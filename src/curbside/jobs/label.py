@@ -14,15 +14,15 @@ from curbside.labelling.exchange import labels_in, labels_table, write_class_fol
 from curbside.labelling.tasks import Task
 from curbside.models.backbone import Backbone
 from curbside.results import Applied
-from curbside.settings import Settings
-from curbside.storage import check_replaceable, for_spreadsheets, is_taken, staged
+from curbside.settings import DEFAULT_BACKBONE, Settings
+from curbside.storage import for_spreadsheets, is_taken
 
 # On views it reaches 91% where SigLIP, which barely tells left from right, reaches 69%.
 _KNOWS_POSES = "facebook/dinov2-small"
 
 
 def backbones_of(store: Store, settings: Settings) -> list[Backbone]:
-    names = [_KNOWS_POSES, settings.backbone] if settings.backbone == Settings.backbone else [settings.backbone]
+    names = [settings.backbone] if settings.backbone else [_KNOWS_POSES, DEFAULT_BACKBONE]
     return [Backbone(name, store.cache / "backbones", store.progress) for name in names]
 
 
@@ -68,12 +68,12 @@ def import_labels(store: Store, name: str, source: SourceLike, settings: Setting
     return labels["content"].n_unique()
 
 
-def export_labels(store: Store, name: str, target: Path | None, with_model: bool) -> pl.DataFrame:
+def export_labels(store: Store, name: str, target: Path | None, with_model: bool, overwrite: bool) -> pl.DataFrame:
     desk = open_desk(store, Settings())
     table = labels_table(desk.bench, _existing(desk, name), with_model)
     if target and target.suffix.lower() == ".csv":
-        check_replaceable(target, b"path,label,label_source,confidence")
-        with staged(target) as draft:
+        store.outputs.check(target, b"path,label,label_source,confidence", overwrite)
+        with store.outputs.writing(target, overwrite) as draft:
             for_spreadsheets(table, relative=False).write_csv(draft, float_precision=4)
     elif target:
         if is_taken(target):

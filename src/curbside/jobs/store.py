@@ -13,18 +13,19 @@ import polars as pl
 
 from curbside.errors import ModelError, WorkspaceError
 from curbside.ingest.read import SourceLike, read_source
-from curbside.ingest.scan import Inspector, new_places, scan
+from curbside.ingest.scan import MOVED, Inspector, new_places, scan
+from curbside.ingest.second_source import read_second_source
 from curbside.ingest.source import IS_URL, USED, Source, complete, left_out
 from curbside.models.folder import MANIFEST
+from curbside.outputs import OutputLog
 from curbside.progress import Progress, count, some
 from curbside.settings import Settings
-from curbside.storage import fingerprint, is_workspace, staged
+from curbside.storage import cache_key, is_workspace, staged
 
 if TYPE_CHECKING:
     from curbside.catalog.catalog import Catalog
 
 PathLike = str | os.PathLike[str]
-MOVED = "moved, and added again"
 _FAILURES_NOTED = 20
 
 
@@ -35,7 +36,7 @@ def absolute(path: PathLike) -> Path:
 class Store:
     def __init__(self, folder: PathLike, progress: Progress) -> None:
         self.root, self.progress = absolute(folder), progress
-        self.cache = self.root / "cache"
+        self.cache, self.outputs = self.root / "cache", OutputLog(self.root, progress)
 
     @cached_property
     def catalog(self) -> "Catalog":
@@ -49,6 +50,10 @@ class Store:
 
     def read(self, source: SourceLike, settings: Settings) -> Source:
         return self.downloaded(read_source(source, settings, self.root), settings)
+
+    def read_beside(self, source: SourceLike, training: Source, settings: Settings, is_test: bool) -> Source:
+        """Read a test set, or unlabelled photos, that go with a training source."""
+        return self.downloaded(read_second_source(source, training, settings, self.root, is_test), settings)
 
     def downloaded(self, source: Source, settings: Settings) -> Source:
         if not source.files.select(IS_URL.any()).item():
@@ -101,7 +106,8 @@ class Store:
         return Source(str(self.root), files, [note for source in sources for note in source.notes])
 
     def scan(self, files: pl.DataFrame, inspector: Inspector | None = None) -> pl.DataFrame:
-        files = scan(files, self.catalog, self.progress, inspector)
+        """Read the photos, and name the first few that fail."""
+        files = self.scan_quietly(files, inspector)
         failed = files.filter(status="failed")
         for path, reason in failed.select("path", "reason").head(_FAILURES_NOTED).iter_rows():
             self.progress.note(f"Failed: {path}: {reason}")
@@ -109,10 +115,14 @@ class Store:
             self.progress.note(f"In all, {count(len(failed), 'file')} failed.")
         return files
 
+    def scan_quietly(self, files: pl.DataFrame, inspector: Inspector | None = None) -> pl.DataFrame:
+        """Read the photos, for a caller that reports the failures itself."""
+        return scan(files, self.catalog, self.progress, inspector)
+
     def copies_among(self, scanned: pl.DataFrame) -> int:
         """Kept, so that adding an unchanged source again compares nothing."""
         contents = scanned.filter(USED)["content"]
-        file = self.cache / "copies" / fingerprint(contents.sort().str.join().item())
+        file = self.cache / "copies" / cache_key(contents.sort().str.join().item())
         if not file.is_file():
             from curbside.ingest.copies import with_copies
 
@@ -139,6 +149,9 @@ class Store:
             raise WorkspaceError(f"{name!r} can't name a folder. Use letters, digits, spaces and - _ . only.")
         if not overwrite and (self.root / "models" / name).exists():
             raise WorkspaceError(f"{self.root / 'models' / name} exists. Choose another --name, or add --overwrite.")
+        report = self.root / "reports" / name
+        if report.exists() and not (report / "metrics.json").exists():
+            raise WorkspaceError(f"{report} holds the report of another command. Choose another --name.")
 
     def is_model(self, name: object) -> bool:
         return isinstance(name, str | os.PathLike) and any(

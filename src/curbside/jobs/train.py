@@ -12,12 +12,15 @@ import polars as pl
 from curbside.datasets.build import Draft, draft_dataset, freeze, scheme_of, with_pictures_compared
 from curbside.datasets.dataset import CHANGED, Dataset
 from curbside.datasets.labels import label_field
+from curbside.datasets.model_labels import IS_TRAINING_ONLY
 from curbside.datasets.split import DEALT
 from curbside.errors import DatasetError, SettingsError
 from curbside.evaluation.outcome import Outcome, train_and_score
 from curbside.evaluation.scoring import evaluate_test, own_test_photos, unseen_photos
-from curbside.evaluation.teaching import with_pseudo_labels
+from curbside.evaluation.teaching import with_unlabelled
+from curbside.evaluation.training_side import fit_to_training_side
 from curbside.ingest.read import SourceLike, read_source
+from curbside.ingest.second_source import read_second_source
 from curbside.ingest.source import USED, Source
 from curbside.jobs.store import Store
 from curbside.labelling.ledger import with_task
@@ -33,9 +36,9 @@ from curbside.shards import rank
 from curbside.storage import staged
 from curbside.training.recipe import surely_needs_backbone
 from curbside.training.result import Work
-from curbside.training.train import train_model
-from curbside.triage.gate import gated
+from curbside.triage.gate import is_about_usability, is_triage_task, with_corrections
 from curbside.triage.network import shipped_network
+from curbside.triage.sides import with_safe_mirror_map
 from curbside.triage.survey import surveying
 from curbside.triage.vocabulary import TASKS
 
@@ -47,7 +50,7 @@ def plan(store: Store, source: SourceLike, test: "SourceLike | None", settings: 
 
     with tempfile.TemporaryDirectory() as scratch:
         own = read_source(source, settings, Path(scratch))
-        held = None if test is None else read_source(test, settings, Path(scratch))
+        held = None if test is None else read_second_source(test, own, settings, Path(scratch), is_test=True)
         draft = _announced(store, draft_dataset(own, held, settings))
         sizes = draft.class_sizes()
         costs = estimate(draft.files.filter(USED), list(sizes), settings)
@@ -72,36 +75,55 @@ def train(
     name: str | None,
     overwrite: bool,
 ) -> Result:
-    unlabelled = None if pseudo is None else store.read(pseudo, replace(settings, label=None))
-    frozen = prepare(store, source, test, settings, to_train=True)
-    work = Work(frozen.dataset, settings, store.cache, store.progress)
-    if unlabelled:
-        files = store.scan(unlabelled.files)
-        work = with_pseudo_labels(work, train_model(work.planned(), frozen.locator)[0], files, settings.pseudo_above)
+    frozen = prepare(store, source, test, pseudo, settings, to_train=True)
+    work = Work(frozen.dataset, frozen.settings, store.cache, store.progress)
     return publish(store, train_and_score(work, frozen.locator), name, overwrite)
 
 
 def prepare(
-    store: Store, source: Source, test: "SourceLike | None", settings: Settings, to_train: bool = False
+    store: Store,
+    source: Source,
+    test: "SourceLike | None",
+    pseudo: "SourceLike | None",
+    settings: Settings,
+    to_train: bool = False,
 ) -> Frozen:
-    held = None if test is None else _with_stored_labels(store, store.read(test, settings), settings)
+    """Label and split the photos, and only then fit what comes before the model, to the training side."""
+    unlabelled = (
+        None if pseudo is None else store.read_beside(pseudo, source, replace(settings, label=None), is_test=False)
+    )
+    held = None if test is None else store.read_beside(test, source, settings, is_test=True)
+    held = held and _with_stored_labels(store, held, settings)
     draft = _announced(store, draft_dataset(_with_stored_labels(store, source, settings), held, settings))
     if to_train and len(photos := draft.files.filter(USED)) > _QUICKLY_READ and surely_needs_backbone(photos, settings):
-        fetch(settings.backbone, "--backbone", store.progress)  # if offline, say so before reading every photo
-    triaged = settings.triage or draft.files["cropped"].any()
-    compared = with_pictures_compared(
-        draft, store.scan(draft.files, surveying(shipped_network(), store.cache) if triaged else None)
-    )
-    scheme, catalog = scheme_of(compared, settings), store.catalog
-    with catalog.writing:
-        dataset = freeze(compared, catalog.placements(scheme), settings)
-        catalog.record_placements(scheme, dataset.photos().filter(DEALT))
-    dataset, locator = (
-        gated(dataset, catalog.labels("person"), store.cache, store.progress) if triaged else (dataset, None)
-    )
-    for note in (*dataset.notes[len(draft.notes) :], dataset.summary()):
+        fetch(settings.backbone_name, "--backbone", store.progress)  # if offline, say so before reading every photo
+    triage = bool(settings.triage or draft.files["cropped"].any())
+    dataset = _split(store, draft, settings, triage)
+    if unlabelled:
+        dataset = with_unlabelled(dataset, store.scan(unlabelled.files), settings)
+    if triage:
+        dataset = with_corrections(dataset, store.catalog.labels("person"))
+    if triage and is_about_usability(dataset, store.cache, store.progress):
+        note = "The label is about usability itself, so triage removes and crops nothing."
+        dataset, triage = replace(dataset, notes=[*dataset.notes, note]), False
+    work, locator = fit_to_training_side(Work(dataset, settings, store.cache, store.progress), triage)
+    for note in (*dataset.notes[len(draft.notes) :], work.dataset.summary()):
         store.progress.note(note)
-    return Frozen(dataset, locator, settings)
+    if triage:
+        settings = with_safe_mirror_map(work.dataset, settings, store.progress)
+    return Frozen(work.dataset, locator, settings)
+
+
+def _split(store: Store, draft: Draft, settings: Settings, triage: bool) -> Dataset:
+    """Read the photos and split them, keeping each where earlier runs placed it."""
+    inspector = surveying(shipped_network(), store.cache) if triage else None
+    compared = with_pictures_compared(draft, store.scan(draft.files, inspector))
+    scheme, catalog = scheme_of(compared, settings), store.catalog
+    triage_task = is_triage_task(draft.label, draft.class_sizes())
+    with catalog.writing:
+        dataset = freeze(compared, catalog.placements(scheme), settings, triage_task)
+        catalog.record_placements(scheme, dataset.photos().filter(DEALT, ~IS_TRAINING_ONLY))
+    return dataset
 
 
 def dataset_of(store: Store, folder: Path, model: Model) -> Dataset:
@@ -126,7 +148,10 @@ def reopened(store: Store, folder: Path, options: Mapping[str, Any]) -> Frozen:
             "`add` its new place, or `run` again."
         )
     locator = replace(model.locator, crops=True) if model.locator and model.triages else None
-    return Frozen(dataset, locator, Settings().changed(model.about["settings"]).changed(options))
+    settings = Settings().changed(model.about["settings"])
+    if model.about["method"] == "scratch":  # Its stored settings may name a backbone that it didn't use.
+        settings = replace(settings, backbone=None)
+    return Frozen(dataset, locator, settings.changed(options))
 
 
 def publish(
@@ -136,17 +161,17 @@ def publish(
     label = outcome.dataset.label
     if rank():  # under `torchrun`, the first process stores for all
         folders = store.root / "models" / (name or ""), store.root / "reports"
-        return Result(*folders, outcome.test.scores, outcome.cross_validated, [])
+        return Result(*folders, outcome.test.scores, outcome.cross_validated, [], outcome.summary)
     with store.catalog.writing:
         store.check_name(name, overwrite)
         name = name or store.free_name(
             re.sub(r"[^\w.=-]+", "-", stem or ("model" if label == "folder" else label))[:90]
         )
-        outcome.dataset.save(store.root)
+        model = replace(outcome.model, about={**outcome.model.about, "dataset": outcome.dataset.save(store.root)})
         result = _report(store, outcome, name, store.root / "models" / name)
         # Last, because a model's folder is what says that the run finished and its name is taken.
         with staged(result.model) as folder:
-            save_model(outcome.model, folder)
+            save_model(model, folder)
     return result
 
 
@@ -174,7 +199,7 @@ def _with_stored_labels(store: Store, source: Source, settings: Settings) -> Sou
     history = pl.concat(store.catalog.history(task=task) for task in (TASKS if name in TASKS else [name])).sort("id")
     if history.is_empty() and not tasks[name].renamed:
         return source
-    return with_task(source, store.scan(source.files), tasks[name], history)
+    return with_task(source, store.scan_quietly(source.files), tasks[name], history)
 
 
 def _announced(store: Store, draft: Draft) -> Draft:
@@ -185,6 +210,6 @@ def _announced(store: Store, draft: Draft) -> Draft:
 
 def _report(store: Store, outcome: Outcome, name: str, model: Path) -> Result:
     folder = store.root / "reports" / name
-    with staged(folder) as draft:
+    with store.outputs.writing(folder) as draft:
         write_report(outcome, name, draft)
-    return Result(model, folder / PAGE, outcome.test.scores, outcome.cross_validated, outcome.findings)
+    return Result(model, folder / PAGE, outcome.test.scores, outcome.cross_validated, outcome.findings, outcome.summary)

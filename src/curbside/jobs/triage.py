@@ -72,7 +72,7 @@ def record_corrections(store: Store, table: SourceLike) -> None:
     found, catalog = store.read(table, Settings()), store.catalog
     scanned = store.scan(found.files)
     with catalog.writing:
-        labels = corrections_in(scanned, found.location, catalog.labels("model"), catalog.labels("person"))
+        labels = corrections_in(scanned, found.location, catalog.labels("model"))
         catalog.record_labels("person", labels)
 
 
@@ -132,7 +132,7 @@ def with_thumbnails(store: Store, listings: Any, settings: Settings, wishes: jud
 def _judged(store: Store, source: Source, settings: Settings, wishes: judge.Wishes) -> tuple[Draft, pl.DataFrame]:
     draft = loose_draft(source, settings)
     if wishes.reject or wishes.reject_like:
-        fetch(settings.backbone, "--backbone", store.progress)
+        fetch(settings.backbone_name, "--backbone", store.progress)
     if wishes.detector:
         fetch(wishes.detector, "--detector", store.progress)
     files = with_copies(store.scan(draft.files, surveying(shipped_network(), store.cache)))

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import polars as pl
 
-from curbside.datasets.labels import FROM_FOLDERS, SOURCE_FIELD, label_field, marked_as_a_models, with_labels
+from curbside.datasets.labels import FROM_FOLDERS, label_field, with_labels
+from curbside.datasets.model_labels import SOURCE_FIELD, is_model_labelled
 from curbside.errors import TaskError
 from curbside.ingest.source import USED, field_names
 from curbside.labelling.bench import Bench
@@ -33,7 +34,7 @@ def labels_in(scanned: pl.DataFrame, task: Task, field: str | None, origin: str)
         raise TaskError(
             f"{origin} gives one picture several labels: {some(twice.sort('content')['path'].to_list(), 2)}."
         )
-    by_model = marked_as_a_models(files)
+    by_model = is_model_labelled(files)
     files = files.select(
         "content", "label", source=pl.when(by_model).then(pl.lit("model")).otherwise(pl.lit("imported"))
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from curbside.datasets.labels import SOURCE_FIELD, marked_as_a_models
+from curbside.datasets.model_labels import is_model_labelled, source_column
 from curbside.ingest.source import FIELD, Source, field_names
 from curbside.labelling.tasks import UNUSABLE, Task
 from curbside.names import bare, match_field
@@ -47,7 +47,7 @@ class Ledger:
         # Each task numbers its own values, with 0 for none.
         self._values: dict[str, dict[str | None, int]] = defaultdict(lambda: {None: 0})
         self._codes: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(len(self._contents), np.int32))
-        self._fields: dict[str, np.ndarray] = {}
+        self._fields: dict[tuple[str, bool], np.ndarray] = {}
         self._screens: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(len(self._contents), bool))
         self._confidence: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(self._contents), np.nan, np.float32))
         self.last_id = 0
@@ -84,6 +84,7 @@ class Ledger:
         """With a class for each value in the user's own field. A stored label always has one already."""
         if task.is_triage or (codes := self._field(task.name)) is None:
             return task
+        codes = np.append(codes, self._field(task.name, by_model=True))  # type: ignore[arg-type]
         values = list(self._values[task.name])
         return task.covering(filter(None, (values[code] for code in np.flatnonzero(np.bincount(codes)))))
 
@@ -103,7 +104,8 @@ class Ledger:
         return self.plain(Task(name, dict.fromkeys(SPELLINGS[name].values(), "")))
 
     def plain(self, task: Task) -> Labels:
-        index, field = {name: at for at, name in enumerate(task.classes)}, self._field(task.name)
+        index = {name: at for at, name in enumerate(task.classes)}
+        fields = {MODEL: self._field(task.name, by_model=True), IMPORTED: self._field(task.name)}
         values = list(self._values[task.name])
         if task.is_triage:
             typed = {value: SPELLINGS[task.name].get(bare(value), "") for value in values if value}
@@ -112,8 +114,9 @@ class Ledger:
         as_stored = np.array([index.get(value or "", -1) for value in values], np.int16)
         as_typed = np.array([index.get(typed.get(value or "", ""), -1) for value in values], np.int16)
         targets, sources = np.full(len(self._photos), -1, np.int16), np.zeros(len(self._photos), np.int8)
-        for source, name in ((MODEL, "model"), (IMPORTED, "field"), (IMPORTED, "imported"), (PERSON, "person")):
-            if name == "field" and field is not None:
+        by_rank = (MODEL, "field"), (MODEL, "model"), (IMPORTED, "field"), (IMPORTED, "imported"), (PERSON, "person")
+        for source, name in by_rank:
+            if name == "field" and (field := fields[source]) is not None:
                 given = as_typed[field]
             elif (task.name, name) in self._codes:
                 given = as_stored.take(self._codes[task.name, name], mode="clip")[self._content_of]
@@ -127,12 +130,13 @@ class Ledger:
         own = match_field(task, field_names(self._photos))
         return FIELD + own if own else "class_folder" if task == "folder" else None
 
-    def _field(self, task: str) -> np.ndarray | None:
-        if task not in self._fields and (column := self._column(task)):
-            self._fields[task] = self._coded(
-                task, self._photos.select(pl.when(~marked_as_a_models(self._photos)).then(column)).to_series()
-            )
-        return self._fields.get(task)
+    def _field(self, task: str, by_model: bool = False) -> np.ndarray | None:
+        """The codes of the values in the user's field of that name: either the trusted ones or a model's."""
+        if (task, by_model) not in self._fields and (column := self._column(task)):
+            wanted = is_model_labelled(self._photos, task) == by_model
+            values = self._photos.select(pl.when(wanted).then(column)).to_series()
+            self._fields[task, by_model] = self._coded(task, values)
+        return self._fields.get((task, by_model))
 
     def _coded(self, task: str, values: pl.Series) -> np.ndarray:
         known, found = self._values[task], values.drop_nulls().unique().to_list()
@@ -153,13 +157,13 @@ def with_task(source: Source, scanned: pl.DataFrame, task: Task, history: pl.Dat
     if own and task.is_triage:
         if any(bare(typed) not in SPELLINGS[task.name] for typed in scanned[FIELD + own].drop_nulls().unique()):
             return source  # the user's own classes, which only share the name
-        values = values.set(pl.Series(~labels.trusted), None)
+        values = values.set(pl.Series(~labels.trusted) & scanned[FIELD + own].is_null(), None)
         # The classes stay as the user spells them.
         spelled = {
             SPELLINGS[task.name][bare(typed)]: typed for typed in scanned[FIELD + own].drop_nulls().unique().sort()
         }
         values = values.replace(spelled)
-    sources = pl.Series(FIELD + (match_field(SOURCE_FIELD, field_names(scanned)) or SOURCE_FIELD), SOURCES)
+    sources = pl.Series(source_column(scanned), SOURCES)
     return replace(
         source, files=source.files.with_columns(values.alias(FIELD + (own or task.name)), sources[labels.sources])
     )

@@ -14,7 +14,7 @@ from curbside.ingest.copies import with_copies
 from curbside.ingest.scan import with_relative_boxes
 from curbside.ingest.source import BOX, FIELD, USED, Source, complete
 from curbside.settings import Settings
-from curbside.storage import fingerprint, staged
+from curbside.storage import cache_key, staged
 
 KEPT_APART = 6  # one in this many groups, and one in this many questions
 _FEWEST_GROUPS = 20  # to keep whole ones apart; with fewer, each picture stands alone
@@ -57,7 +57,7 @@ class Pool:
 
 def load_pool(catalog: Catalog, cache: Path) -> Pool:
     """What has been added and read. Finding copies and groups among a million photos is worth keeping."""
-    file = cache / "pool" / f"{fingerprint(str(cache), catalog.revision())}.parquet"
+    file = cache / "pool" / f"{cache_key(str(cache), catalog.revision())}.parquet"
     if file.is_file():
         return Pool(pl.read_parquet(file, glob=False).rechunk())
     files = complete(*(photos for _, photos, _ in catalog.sources())).filter(USED)

@@ -50,7 +50,7 @@ class Backbone:
     def of(cls, settings: Settings, cache: Path, progress: Progress) -> "Backbone":
         side = settings.image_sizes()[0]
         seeing = side, settings.grayscale, settings.equalise
-        return cls(settings.backbone, cache / "backbones", progress, *seeing, settings.device)
+        return cls(settings.backbone_name, cache / "backbones", progress, *seeing, settings.device)
 
     @property
     def side(self) -> int:

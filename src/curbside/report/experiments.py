@@ -9,7 +9,7 @@ from curbside.datasets.dataset import Dataset
 from curbside.evaluation.scoring import Evaluation
 from curbside.features.cache import crops_of
 from curbside.images.framing import in_proportion
-from curbside.metrics import Score
+from curbside.metrics import Measure, Score
 from curbside.progress import duration, some
 from curbside.report import plots
 from curbside.report.sheet import Section, Strip, picture, sheet
@@ -40,7 +40,14 @@ def comparison_rows(table: pl.DataFrame) -> list[list[str]]:
     return rows
 
 
-def comparison_page(title: str, table: pl.DataFrame, matrices: Mapping[str, Evaluation], names: Sequence[str]) -> str:
+def comparison_page(
+    title: str,
+    lead: str,
+    measure: Measure,
+    table: pl.DataFrame,
+    matrices: Mapping[str, Evaluation],
+    names: Sequence[str],
+) -> str:
     found = [
         Score(value, low, high, 0) for value, low, high in table.select("test", "test_low", "test_high").iter_rows()
     ]
@@ -50,17 +57,17 @@ def comparison_page(title: str, table: pl.DataFrame, matrices: Mapping[str, Eval
         Section(
             "Ranking",
             "Ranked on validation, so that the test set chooses nothing. "
-            "Differences are in points of test accuracy, with "
+            f"Differences are in points of test {measure}, with "
             "95% intervals. "
             "p is the chance of one as large between equal models, by a paired test over groups and corrected "
             "for the number of models. It covers the luck of the photos, not that of the seed.",
             table=comparison_rows(table),
         ),
         Section(
-            "What accuracy costs",
+            f"What {measure} costs",
             "Numbers are places in the ranking. Training time leaves out whatever an earlier run had cached.",
             plots=[
-                plots.scores("Test accuracy", across, table[cost].clip(0.01).to_list(), found, numbers)
+                plots.scores(f"Test {measure}", across, table[cost].clip(0.01).to_list(), found, numbers)
                 for cost, across in costs.items()
             ],
         ),
@@ -74,19 +81,28 @@ def comparison_page(title: str, table: pl.DataFrame, matrices: Mapping[str, Eval
                 matrices=drawn,
             )
         )
-    return sheet(title, comparison_lead(table), sections)
+    return sheet(title, lead, sections)
 
 
 def comparison_lead(table: pl.DataFrame) -> str:
-    if table["validation"].is_null().all():
-        return "These models share no validation photos, so they stand in the order given."
-    worse = table.filter(verdict="worse")["model"].to_list()
-    beaten = f"it is clearly better than {some(worse, 4)}" if worse else "no other is clearly worse"
-    return f"{table['model'][0]} comes first on validation. On the test set, {beaten}."
+    """The answer in plain words. A model is named as best only if the test set shows that against every other."""
+    first = table["model"][0]
+    tied, worse, better = (
+        table.filter(verdict=verdict)["model"].to_list()
+        for verdict in ("no clear difference", "worse", "better on test")
+    )
+    if not worse and not better:
+        return f"The data can't tell these {len(table)} models apart: their differences on the test set may be chance."
+    if better:
+        ranked = "is listed first" if table["validation"].is_null().all() else "comes first on validation"
+        return f"The data names no single winner: {first} {ranked}, but the test set clearly favours {some(better, 4)}."
+    if tied:
+        return f"The data can't tell {first} apart from {some(tied, 4)}. It is clearly better than {some(worse, 4)}."
+    return f"{first} is the best: on the test set it is clearly better than {some(worse, 4)}."
 
 
-def members_section(by_members: Sequence[Score]) -> Section:
-    plot = plots.scores("Test accuracy", "networks", range(1, len(by_members) + 1), by_members)
+def members_section(by_members: Sequence[Score], measure: Measure) -> Section:
+    plot = plots.scores(f"Test {measure}", "networks", range(1, len(by_members) + 1), by_members)
     return Section("The ensemble", "With its first network, its first two, and so on.", plots=[plot])
 
 

@@ -15,6 +15,7 @@ from curbside.report.plots import learning_curve
 from curbside.report.templating import template, thumbnail
 from curbside.report.trust import confidence_section, slices_section
 from curbside.storage import relative_to
+from curbside.summary import basis_of
 
 _PICTURES = 12
 _FILES_LISTED = 200
@@ -29,7 +30,7 @@ class _Card:
 
 
 def render(outcome: Outcome, name: str) -> str:
-    dataset, test, trained = outcome.dataset, outcome.test, outcome.trained
+    dataset, test, trained = outcome.dataset, outcome.headline, outcome.trained
     photos = dataset.photos()
     sides = photos.group_by("split").agg(photos=pl.len(), groups=pl.col("unit").n_unique())
     conflicts = _with_short_paths(conflicting_copies(dataset, outcome.settings)).head(_FILES_LISTED)
@@ -46,12 +47,18 @@ def render(outcome: Outcome, name: str) -> str:
         removed=removed_by_triage(dataset),
         fates=_fates(dataset.files),
         conflicts=[part.select("path", "label").rows() for part in conflicts.partition_by("picture")],
-        curves=[learning_curve(trained.curve, own, trained.step_name) for own in ("accuracy", "loss") if trained],
+        summary=outcome.summary,
+        basis=basis_of(test.scores.measure, outcome.summary.left_out),
+        curves=[
+            learning_curve(trained.curve, plotted, title, trained.step_name)
+            for plotted, title in (("accuracy", test.scores.measure), ("loss", "loss"))
+            if trained
+        ],
         confusions=sorted(mistakes, key=lambda cell: -cell[2])[:10],
         folds=_fold_scores(outcome),
         of_training=[
             *([balancing_section(dataset.plan), plan_section(dataset)] if dataset.plan else []),
-            *([members_section(outcome.by_members)] if outcome.by_members else []),
+            *([members_section(outcome.by_members, test.scores.measure)] if outcome.by_members else []),
         ],
         of_trust=[*([slices_section(outcome)] if outcome.slices else []), confidence_section(outcome)],
         of_network=[layers_section(trained.layers)] if trained and trained.layers else [],
@@ -82,7 +89,7 @@ def _fold_scores(outcome: Outcome) -> list[tuple[str, int, float]]:
 
 def _worst_mistakes(outcome: Outcome) -> list[int]:
     """The surest wrong answers, with no more than two of one confusion so that one track can't fill the page."""
-    test = outcome.test
+    test = outcome.headline
     answers = pl.DataFrame(
         {"true": test.targets, "guess": test.probabilities.argmax(1), "confidence": test.probabilities.max(1)}
     )
@@ -92,7 +99,7 @@ def _worst_mistakes(outcome: Outcome) -> list[int]:
 
 
 def _cards(outcome: Outcome, rows: list[int]) -> list[_Card]:
-    test = outcome.test
+    test = outcome.headline
     shown = _with_short_paths(test.photos[rows])["path"]
     return [
         _Card(

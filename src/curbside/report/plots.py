@@ -17,11 +17,11 @@ Line = tuple[Sequence[float], Sequence[float]]
 _COLOURS = ("#2f6fb0", "#d98324", "#2c8c6b", "#c43d3d", "#7a5cb0", "#5b6675")
 
 
-def learning_curve(curve: Sequence[Point], measure: str, step_name: str) -> str:
+def learning_curve(curve: Sequence[Point], measure: str, title: str, step_name: str) -> str:
     """The curves of `accuracy` or `loss`."""
     sides = {side: [getattr(point, f"{side}_{measure}") for point in curve] for side in ("train", "validation")}
     drawn = {side: ([point.step for point in curve], values) for side, values in sides.items() if values[0] is not None}
-    return lines(measure.capitalize(), step_name, drawn, shares="y" if measure == "accuracy" else "")
+    return lines(title.capitalize(), step_name, drawn, shares="y" if measure == "accuracy" else "")
 
 
 def lines(title: str, across: str, drawn: Mapping[str, Line], shares: str = "y", guide: Line | None = None) -> str:

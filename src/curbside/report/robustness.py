@@ -40,11 +40,12 @@ def robustness_findings(found: Robustness) -> Iterator[Finding]:
             for kind in blind
         )
         yield Finding(
-            "Confidence stays too high", f"At the top severity it doesn't fall with accuracy: {', '.join(cases)}."
+            "Confidence stays too high",
+            f"At the top severity it doesn't fall with {found.measure}: {', '.join(cases)}.",
         )
     else:
         yield Finding(
-            "Confidence falls with accuracy", "At the top severity it is never over 15 points too high.", False
+            f"Confidence falls with {found.measure}", "At the top severity it is never over 15 points too high.", False
         )
 
 
@@ -55,7 +56,7 @@ def robustness_page(name: str, found: Robustness, names: Sequence[str]) -> str:
         for family, kinds in _FAMILIES.items()
     ]
     means = {
-        "accuracy": (_STEPS, [clean, *np.mean(list(found.accuracy.values()), 0)]),
+        found.measure: (_STEPS, [clean, *np.mean(list(found.accuracy.values()), 0)]),
         "confidence": (_STEPS, [found.clean_confidence, *np.mean(list(found.confidence.values()), 0)]),
     }
     rows = [
@@ -78,7 +79,7 @@ def robustness_page(name: str, found: Robustness, names: Sequence[str]) -> str:
     sections = [
         Section("Findings", findings=list(robustness_findings(found))),
         Section(
-            "Accuracy by severity",
+            f"{found.measure.capitalize()} by severity",
             _CAVEAT,
             plots=[*curves, plots.lines("All kinds: does confidence follow?", "severity", means)],
         ),
@@ -95,9 +96,9 @@ def robustness_page(name: str, found: Robustness, names: Sequence[str]) -> str:
 
 def robustness_lead(found: Robustness) -> str:
     return (
-        f"On {count(found.clean.n, 'photo')}, accuracy is {found.clean} clean, and "
+        f"On {count(found.clean.n, 'photo')}, {found.measure} is {found.clean} clean, and "
         f"{1 - found.mean_error(KINDS):.1%} over "
-        f"{len(KINDS)} kinds of corruption at {SEVERITIES} severities."
+        f"{len(KINDS)} kinds of corruption at {SEVERITIES} severities. {found.basis}"
     )
 
 
@@ -109,6 +110,7 @@ def bias_rows(found: Mapping[str, Robustness]) -> list[list[str]]:
 
 
 def bias_page(lead: str, slices: Sequence[Sequence[str]], found: Mapping[str, Robustness]) -> str:
+    measure = found["plain"].measure
     curves = [
         plots.lines(
             title,
@@ -122,14 +124,14 @@ def bias_page(lead: str, slices: Sequence[Sequence[str]], found: Mapping[str, Ro
     ]
     corrupted = Section(
         "Corrupted photos",
-        f"Mean accuracy over the severities, on {count(found['plain'].clean.n, 'photo')}. {_CAVEAT}",
+        f"Mean {measure} over the severities, on {count(found['plain'].clean.n, 'photo')}. {_CAVEAT}",
         table=[["Test photos", *found], *bias_rows(found)],
         plots=curves,
     )
     return sheet(
         "The bias experiment",
         lead,
-        [Section("Photos as they are", "Accuracy, with 95% intervals.", table=slices), corrupted],
+        [Section("Photos as they are", f"{measure.capitalize()}, with 95% intervals.", table=slices), corrupted],
     )
 
 

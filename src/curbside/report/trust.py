@@ -8,16 +8,17 @@ from curbside.report.sheet import Section
 
 def slices_section(outcome: Outcome) -> Section:
     rows = [[f"{own.by}: {own.value}", f"{own.accuracy.n:,}", str(own.accuracy)] for own in outcome.slices]
+    measure = outcome.test.scores.measure.capitalize()
     return Section(
         "Slices",
-        "Accuracy by each field with few values, and by the quarters at each end of measured brightness, "
+        f"{measure} by each field with few values, and by the quarters at each end of measured brightness, "
         "sharpness and size.",
-        table=[["Slice", "Photos", "Accuracy (95% interval)"], *rows],
+        table=[["Slice", "Photos", f"{measure} (95% interval)"], *rows],
     )
 
 
 def confidence_section(outcome: Outcome) -> Section:
-    test = outcome.test
+    test, measure = outcome.test, outcome.test.scores.measure.capitalize()
     confidence, right = test.probabilities.max(1), test.probabilities.argmax(1) == test.targets
     rows = [
         [f"{own.precision:.1%}", f"{own.threshold:.4f}", f"{own.answered:.1%}", f"{own.right:.2%}"]
@@ -30,19 +31,19 @@ def confidence_section(outcome: Outcome) -> Section:
         "Confidence",
         "On the dashed line, a confidence of 80% is right 80% of the time. "
         "Thresholds are chosen on validation and scored on the "
-        "test set; `predict --precision` applies one. "
-        f"{unfamiliar:.1%} of test photos are marked unsure as unlike the training set.",
+        "whole test set; `predict --precision` applies one, and answers the same photos. "
+        f"{unfamiliar:.1%} of test photos are marked unsure whatever the threshold.",
         table=[["Wanted precision", "Unsure below", "Answered", "Right among those"], *rows] if rows else (),
         plots=[
             plots.lines(
-                "Accuracy at each confidence",
+                f"{measure} at each confidence",
                 "confidence",
                 {"": reliability(confidence, right)},
                 "xy",
                 ([0, 1], [0, 1]),
             ),
             plots.lines(
-                "Accuracy on the surest answers",
+                f"{measure} on the surest answers",
                 "share of photos answered",
                 {"": coverage_curve(confidence, right)},
                 "xy",

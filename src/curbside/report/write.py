@@ -32,9 +32,11 @@ def write_report(outcome: Outcome, name: str, folder: Path) -> None:
 
 def _metrics(outcome: Outcome) -> dict[str, Any]:
     classes, files = outcome.dataset.classes, outcome.dataset.files
-    return {
-        "test": _figures(outcome.test, classes) | {"cross_validated": outcome.cross_validated},
+    metrics: dict[str, Any] = {
+        "test": _figures(outcome.test, classes)
+        | {"cross_validated": outcome.cross_validated, "left_out": outcome.summary.left_out},
         "test_usable": _figures(outcome.usable, classes) if outcome.usable else None,
+        "test_by_group": _figures(outcome.by_group, classes) if outcome.by_group else None,
         "removed_by_triage": removed_by_triage(outcome.dataset),
         "folds": _figures(outcome.folds, classes) if outcome.folds else None,
         "curve": [asdict(point) for point in outcome.trained.curve] if outcome.trained else None,
@@ -45,16 +47,29 @@ def _metrics(outcome: Outcome) -> dict[str, Any]:
         "groups_from": outcome.dataset.grouping,
         "findings": [asdict(finding) for finding in outcome.findings],
     }
+    if outcome.test.scores.measure == "agreement":
+        metrics |= {name: [_as_agreement(row) for row in metrics[name] or []] for name in ("curve", "slices")}
+    return metrics
+
+
+def _as_agreement(figures: dict[str, Any]) -> dict[str, Any]:
+    """Move each figure to a key that says `agreement`, so that no program takes it for an accuracy."""
+    moved = {key: value for key, value in figures.items() if "accuracy" in key}
+    return (
+        figures | dict.fromkeys(moved) | {key.replace("accuracy", "agreement"): value for key, value in moved.items()}
+    )
 
 
 def _figures(evaluation: Evaluation, classes: list[str]) -> dict[str, Any]:
     scores = evaluation.scores
     headline = {"accuracy": scores.accuracy, "balanced_accuracy": scores.balanced_accuracy, "top5": scores.top5}
+    named = _as_agreement if scores.measure == "agreement" else dict
     return {
-        **{name: score.value for name, score in headline.items()},
+        "measure": scores.measure,
+        **named({name: score.value for name, score in headline.items()}),
         "n": scores.accuracy.n,
         "groups": scores.groups,
-        "intervals": {name: [score.low, score.high] for name, score in headline.items()},
+        "intervals": named({name: [score.low, score.high] for name, score in headline.items()}),
         "calibration_error": scores.calibration_error,
         "classes": {name: asdict(own) for name, own in zip(classes, scores.per_class, strict=True)},
         "confusion": [[classes[true], classes[guess], times] for true, guess, times in scores.confusion],

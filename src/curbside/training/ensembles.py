@@ -40,8 +40,8 @@ def joined(models: Sequence[Model], combine: str) -> Model:
     def cropping(model: Model) -> object:
         return model.locator and (model.locator.network.id, model.locator.crops)
 
-    if any(model.about["dataset"] != first.about["dataset"] or cropping(model) != cropping(first) for model in models):
-        raise ModelError("An ensemble's models must share one dataset and crop alike. `compare --sweep` makes such.")
+    if any(cropping(model) != cropping(first) for model in models):
+        raise ModelError("An ensemble's models must crop alike. `compare --sweep` makes such.")
     if len(models) > 1 and any(member.view for model in models for member in model.members):
         raise ModelError("A model with a network for each view can't join an ensemble. Train it with --members.")
     members = [member for model in models for member in model.members]

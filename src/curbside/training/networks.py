@@ -69,7 +69,14 @@ def fine_tune(work: Work, pilot: Member | None = None) -> Trained:
         else f"fine-tuned in its last {count(int(settings.unfreeze or 0), 'block')}"
     )
     trained = _classifier(
-        work, pilot, settings.stored()["backbone"], how, network, backbone.preprocessor(), recipe, frames
+        work,
+        pilot,
+        settings.stored()["backbone"] or backbone.name,
+        how,
+        network,
+        backbone.preprocessor(),
+        recipe,
+        frames,
     )
     return replace(trained, member=replace(trained.member, weights={}))  # its graph holds them, and they are large
 

@@ -104,7 +104,7 @@ def _fitted(work: Work, photos: pl.DataFrame, backbone: Backbone) -> tuple[Train
         Member(backbone.network, temperature, region.on_all_outputs(own), centres) for own in (head, pilot)
     )
     description = (
-        f"A linear head on {Path(settings.backbone).name} at {backbone.side} pixels{region.name}"
+        f"A linear head on {Path(backbone.name).name} at {backbone.side} pixels{region.name}"
         f"{', started from the class names' if recipe.start.any() else ''}, with penalty {recipe.penalty:g}, fitted to "
         + (
             "the training photos."

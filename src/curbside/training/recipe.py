@@ -68,7 +68,7 @@ def choose_method(sizes: pl.DataFrame, photos: int, settings: Settings) -> Liter
     typical = sizes.select(pl.max_horizontal("width", "height").median()).item()
     # A backbone has little to work with in a thumbnail, and a network from scratch needs many examples.
     small = (typical <= 96 and photos >= 200) or (typical <= 200 and photos >= 1500)
-    return "scratch" if small and settings.backbone == Settings.backbone else "backbone"
+    return "scratch" if small and settings.backbone is None else "backbone"
 
 
 def surely_needs_backbone(photos: pl.DataFrame, settings: Settings) -> bool:

@@ -12,7 +12,7 @@ from curbside.features.cache import answer_of, outputs_of
 from curbside.images.framing import around
 from curbside.images.likeness import marks
 from curbside.images.signature import stack
-from curbside.ingest.source import USED
+from curbside.ingest.source import CORRECTION, USED
 from curbside.models.model import Locator, Member, Model
 from curbside.models.runtime import Network
 from curbside.progress import count, some
@@ -50,7 +50,6 @@ def train_model(work: Work, locator: Locator | None) -> tuple[Model, Trained]:
     held_out = answer_of(pilot, validation, work.cache, work.progress) if len(validation) else None
     model = validated(assembled([part.member for part in parts]), held_out)
     about = {
-        "dataset": dataset.id,
         "method": method,
         "description": _described(parts, plans[0], locator),
         "refitted": any(
@@ -61,7 +60,10 @@ def train_model(work: Work, locator: Locator | None) -> tuple[Model, Trained]:
         "settings": work.settings.stored(),
     }
     # Validation photos count as learned too: they chose the temperature.
-    known = marks(stack(photos.unique("content").sort("content")["signature"].to_list()))
+    # So do photos that triage removed but that a person corrected, since the crop was refitted to them.
+    corrected = pl.any_horizontal(False, pl.selectors.starts_with(CORRECTION).is_not_null())
+    removed = dataset.files.filter(corrected, ~USED, pl.col("signature").is_not_null())
+    known = marks(stack(pl.concat([photos, removed]).unique("content").sort("content")["signature"].to_list()))
     return replace(model, about=about, learned=known, held_out_targets=dataset.targets(validation)), parts[0]
 
 

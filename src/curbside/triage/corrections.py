@@ -1,15 +1,19 @@
 """A person's corrections: reading them, fitting the network's answers to them, and letting them win."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 
 from curbside.errors import SourceError
+from curbside.features.cache import outputs_of
 from curbside.ingest.source import BOX, FIELD, USED, field_names
 from curbside.metrics import softmax
 from curbside.models.model import Head
 from curbside.names import bare, match_field
-from curbside.triage.network import Reading
-from curbside.triage.vocabulary import BOX_TASK, REASON_TASK, SPELLINGS, VIEWS
+from curbside.progress import Progress, count
+from curbside.triage.network import Reading, shipped_network
+from curbside.triage.vocabulary import BOX_TASK, REASON_TASK, SPELLINGS, TASKS, VIEWS
 
 _ANCHORS = 1000
 _NEIGHBOURS_FREED = 8
@@ -17,7 +21,7 @@ _CORRECTION_WEIGHT = 10
 _PENALTY = 0.1
 
 
-def corrections_in(scanned: pl.DataFrame, origin: str, by_model: pl.DataFrame, by_person: pl.DataFrame) -> pl.DataFrame:
+def corrections_in(scanned: pl.DataFrame, origin: str, by_model: pl.DataFrame) -> pl.DataFrame:
     """`task`, `content` and `value` from a table with `usable` or `view`, such as an edited triage CSV."""
     fields = field_names(scanned)
     columns = {task: FIELD + name for task in SPELLINGS if (name := match_field(task, fields))}
@@ -31,13 +35,14 @@ def corrections_in(scanned: pl.DataFrame, origin: str, by_model: pl.DataFrame, b
             raise SourceError(
                 f"{origin}: {task} can't be {wrong[0]!r}. Use {', '.join(dict.fromkeys(SPELLINGS[task].values()))}."
             )
-        parts.append(given.select(task=pl.lit(task), content="content", value=pl.col(column).replace(values)))
-    labels = pl.concat(parts)
-    if "usable_confidence" not in fields:
-        return labels
-    # In triage's own file, the rows that nobody touched are still the model's.
-    revisited = labels.join(by_person, on=["task", "content"], how="semi")
-    return pl.concat([labels.join(by_model, on=labels.columns, how="anti"), revisited])
+        value = pl.col(column).replace(values)
+        # In triage's own file, a cell that nobody changed is still the model's verdict.
+        if original := match_field(f"original_{task}", fields):
+            given = given.filter(value.ne_missing(pl.col(FIELD + original)))
+        elif match_field("usable_confidence", fields):
+            given = given.filter(value.ne_missing(latest(by_model, task, given["content"])))
+        parts.append(given.select(task=pl.lit(task), content="content", value=value))
+    return pl.concat(parts)
 
 
 def latest(labels: pl.DataFrame, task: str, contents: pl.Series) -> pl.Series:
@@ -46,10 +51,15 @@ def latest(labels: pl.DataFrame, task: str, contents: pl.Series) -> pl.Series:
     return contents.to_frame().join(own, on="content", how="left", maintain_order="left")["value"]
 
 
-def refit(reading: Reading, contents: pl.Series, corrections: pl.DataFrame) -> dict[str, Head]:
-    """For each corrected task, a change to its logits that follows the corrections and disturbs little else."""
-    given = {task: latest(corrections, task, contents) for task in reading.logits}
-    return {task: _refitted(reading, task, values) for task, values in given.items() if values.count()}
+def refit_to(photos: pl.DataFrame, corrections: pl.DataFrame, cache: Path, progress: Progress) -> dict[str, Head]:
+    """For each corrected task, a change to its logits that follows the corrections among these photos."""
+    given = {task: values for task in TASKS if (values := latest(corrections, task, photos["content"])).count()}
+    if not given:
+        return {}
+    corrected_photos = corrections.join(photos, on="content", how="semi")["content"].n_unique()
+    progress.note(f"Triage is refitted to {count(corrected_photos, 'corrected photo')}.")
+    reading = Reading.of(outputs_of(photos, shipped_network(), cache, progress), {})
+    return {task: _refitted(reading, task, values) for task, values in given.items()}
 
 
 def _refitted(reading: Reading, task: str, given: pl.Series) -> Head:

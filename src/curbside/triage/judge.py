@@ -12,8 +12,7 @@ from curbside.features.cache import outputs_of
 from curbside.images.signature import brightness, stack
 from curbside.ingest.source import BOX, USED
 from curbside.models.backbone import Backbone
-from curbside.models.model import Head
-from curbside.progress import Progress, count
+from curbside.progress import Progress
 from curbside.shards import sliced
 from curbside.triage import corrections, rules
 from curbside.triage.network import Reading, shipped_network
@@ -38,20 +37,6 @@ class Wishes:
     detector: str | None = None
 
 
-def read_photos(
-    photos: pl.DataFrame, by_person: pl.DataFrame, cache: Path, progress: Progress
-) -> tuple[pl.DataFrame, dict[str, Head]]:
-    """The network's verdicts, refitted to the corrections among these photos, and those refits."""
-    outputs = outputs_of(photos, shipped_network(), cache, progress)
-    refits = corrections.refit(Reading.of(outputs, {}), photos["content"], by_person)
-    if refits:
-        progress.note(
-            "Triage is refitted to "
-            f"{count(by_person.join(photos, on='content', how='semi')['content'].n_unique(), 'corrected photo')}."
-        )
-    return Reading.of(outputs, refits).verdicts(), refits
-
-
 def judge(
     files: pl.DataFrame,
     grouping: Grouping,
@@ -63,7 +48,8 @@ def judge(
 ) -> pl.DataFrame:
     """The used photos, with their verdicts and `flags`. Their box is now the car's."""
     photos = files.filter(USED)
-    verdicts, _ = read_photos(photos, by_person, cache, progress)
+    refits = corrections.refit_to(photos, by_person, cache, progress)
+    verdicts = Reading.of(outputs_of(photos, shipped_network(), cache, progress), refits).verdicts()
     recurs = recurring(photos, grouping)
     verdicts = _rejecting(verdicts, recurs.cast(pl.Float32).to_numpy(), PLACEHOLDER)
     if wishes.reject or wishes.reject_like:
@@ -151,9 +137,10 @@ def as_labels(judged: pl.DataFrame) -> pl.DataFrame:
 def as_table(judged: pl.DataFrame) -> pl.DataFrame:
     """The columns of `triage --csv`."""
     first = pl.col("path").first().over("picture")
+    usable = pl.when("usable").then(pl.lit("yes")).otherwise(pl.lit("no"))
     return judged.select(
         "path",
-        pl.when("usable").then(pl.lit("yes")).otherwise(pl.lit("no")).alias("usable"),
+        usable.alias("usable"),
         pl.col("why").alias("reason"),
         "view",
         *(
@@ -167,4 +154,7 @@ def as_table(judged: pl.DataFrame) -> pl.DataFrame:
         view_confidence="view_confidence",
         flags="flags",
         url="url",
+        usable_probability="usable_probability",
+        original_usable=usable,
+        original_view="view",
     )

@@ -26,3 +26,4 @@ SPELLINGS = {
 TASKS = tuple(SPELLINGS)
 # Labels that a person may give beside those of the two tasks.
 REASON_TASK, BOX_TASK = "unusable:reason", "car:box"
+CORRECTED_TASKS = (*TASKS, REASON_TASK, BOX_TASK)

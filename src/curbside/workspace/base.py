@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Base:
     def __init__(self, folder: PathLike = DEFAULT_WORKSPACE, progress: Progress = SILENT) -> None:
         self._store = Store(folder, progress)
-        self.root, self.progress = self._store.root, progress
+        self.root, self.progress, self.outputs = self._store.root, progress, self._store.outputs
 
     def __repr__(self) -> str:
         return f"Workspace({str(self.root)!r})"
@@ -29,7 +29,7 @@ class Base:
 
         if not self._store.is_model(source):
             chosen = Settings.load(preset, **settings)
-            frozen = prepare(self._store, self._store.read(source, chosen), test, chosen)
+            frozen = prepare(self._store, self._store.read(source, chosen), test, None, chosen)
             return frozen, "model" if frozen.dataset.label == "folder" else frozen.dataset.label
         if test is not None or preset:
             raise SettingsError(f"{source} is a model, which has its own test set and preset.")

@@ -65,8 +65,10 @@ class Labelling(Base):
 
         return label.import_labels(self._store, task, source, Settings.load(**settings))
 
-    def export_labels(self, task: str, target: PathLike | None = None, *, with_model: bool = False) -> pl.DataFrame:
+    def export_labels(
+        self, task: str, target: PathLike | None = None, *, with_model: bool = False, overwrite: bool = False
+    ) -> pl.DataFrame:
         """A task's labels, also written to `target`: a .csv file, or a new folder of class folders."""
         from curbside.jobs import label
 
-        return label.export_labels(self._store, task, absolute(target) if target else None, with_model)
+        return label.export_labels(self._store, task, absolute(target) if target else None, with_model, overwrite)

@@ -60,7 +60,7 @@ class Workspace(Labelling, Experiments, Failures, Shipping):
 
     def add(self, source: SourceLike, **settings: Any) -> Added:
         """Keep a source for `train` and `triage`. Adding it again reads only the files that are new or changed."""
-        files = self._store.scan(self._store.add(source, Settings.load(**settings)).files)
+        files = self._store.scan_quietly(self._store.add(source, Settings.load(**settings)).files)
         copies = self._store.copies_among(files)
         return Added(files.select("path", "status", "reason"), int(files["fresh"].sum()), copies, field_names(files))
 

@@ -1,0 +1,38 @@
+"""The one place where anything is fitted between the split and the training of a model.
+
+Every command that splits photos, or splits them again, goes through `fit_to_training_side`. A new step that learns
+from labels belongs there, where it is given the training side and runs again for each fold.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import polars as pl
+
+from curbside.datasets.dataset import Dataset
+from curbside.datasets.model_labels import IS_TRAINING_ONLY, NEAR_HELD_OUT, TEACHER_UNSURE, on_training_side
+from curbside.evaluation.teaching import with_pseudo_labels
+from curbside.ingest.source import complete
+from curbside.models.model import Locator
+from curbside.training.result import Work
+from curbside.triage.gate import REMOVED, filter_and_crop
+
+
+def fit_to_training_side(work: Work, triage: bool) -> tuple[Work, Locator | None]:
+    """Refit triage and crop, if the model triages, and then pseudo-label the photos that wait for a teacher."""
+    locator = None
+    if triage:
+        dataset, locator = filter_and_crop(work.dataset, work.cache, work.progress)
+        work = replace(work, dataset=dataset)
+    return with_pseudo_labels(work, locator), locator
+
+
+def split_again(dataset: Dataset, split: Callable[[pl.DataFrame], pl.DataFrame]) -> Dataset:
+    """Give the photos another split, undoing all that was fitted to the old one. `split` gets the scorable photos."""
+    reason = pl.col("reason")
+    undone = (reason.str.starts_with(REMOVED) | reason.is_in([NEAR_HELD_OUT, TEACHER_UNSURE])).fill_null(False)
+    photos = dataset.files.filter((pl.col("status") == "used") | undone).with_columns(
+        status=pl.lit("used"), reason=pl.lit(None, pl.String), split=pl.col("split").fill_null("train")
+    )
+    scorable = split(photos.filter(~IS_TRAINING_ONLY))
+    return replace(dataset, files=complete(scorable, on_training_side(photos.filter(IS_TRAINING_ONLY), scorable)))

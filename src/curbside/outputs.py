@@ -1,0 +1,69 @@
+"""Writing outputs that people may edit afterwards, without ever losing an edit."""
+
+import hashlib
+import itertools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from curbside.errors import WorkspaceError
+from curbside.progress import Progress
+from curbside.storage import fingerprint, staged
+
+
+class OutputLog:
+    """Keeps a checksum of each output in the workspace, which tells later whether a person has changed it."""
+
+    def __init__(self, workspace: Path, progress: Progress) -> None:
+        self._workspace, self._progress = workspace, progress
+
+    def check(self, path: Path, header: bytes, overwrite: bool, edits_were_read: bool = False) -> None:
+        """Refuse, before any work is done, a file that holds something else or that has been edited.
+
+        `header` is what the command's own output has in its first lines.
+        """
+        if not path.exists() or not path.stat().st_size:
+            return
+        with path.open("rb") as stream:
+            opening = b"".join(stream.readline(2**16) for _ in header.splitlines())
+        was_ours = self._record(path).is_file()
+        if header not in opening and not (was_ours and edits_were_read):
+            raise WorkspaceError(f"{path} exists and holds something else. Choose another file, or remove it.")
+        if was_ours and not (overwrite or edits_were_read or self._is_unedited(path)):
+            raise WorkspaceError(
+                f"{path} has been edited since Curbside wrote it. Choose another file, or add --overwrite to discard "
+                "the edits."
+            )
+
+    @contextmanager
+    def writing(self, target: Path, overwrite: bool = False) -> Iterator[Path]:
+        """Like `staged`, but a file or folder that may hold edits is renamed instead of replaced."""
+        with staged(target) as draft:
+            yield draft
+            checksum = _checksum(draft)
+            is_empty = target.is_file() and not target.stat().st_size
+            if target.exists() and not (overwrite or is_empty or self._is_unedited(target, checksum)):
+                names = (f"{target.stem}.old-{number}{target.suffix}" for number in itertools.count(1))
+                backup = next(path for name in names if not (path := target.with_name(name)).exists())
+                target.rename(backup)
+                self._progress.note(f"{target} may have been edited, so it is kept as {backup.name}.")
+        # Prediction needs no workspace that can be written to. Without the record, the next run keeps a backup.
+        with suppress(OSError), staged(self._record(target)) as record:
+            record.write_text(checksum)
+
+    def _is_unedited(self, path: Path, new_checksum: str | None = None) -> bool:
+        record = self._record(path)
+        return _checksum(path) in (new_checksum, record.read_text() if record.is_file() else None)
+
+    def _record(self, path: Path) -> Path:
+        # Paths inside the workspace are relative, so that it can be moved.
+        name = os.path.abspath(path).removeprefix(str(self._workspace))
+        return self._workspace / "checksums" / fingerprint(name)
+
+
+def _checksum(path: Path) -> str:
+    if path.is_dir():
+        return fingerprint([(entry.name, _checksum(entry)) for entry in sorted(path.iterdir())])
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
