@@ -32,6 +32,8 @@ def files_in(table: pl.DataFrame, origin: str, folder: Path, settings: Settings)
     if column is None or column == settings.path_column:
         return [photos_of(table, origin, folder, settings)[0]]
     thumbnails = photos_of(table, origin, folder, replace(settings, path_column=column))[0]
+    if table.width == 1:
+        return [thumbnails]
     try:
         # A lone column of URLs beside the thumbnails is the listing's own page.
         pages = [
