@@ -134,5 +134,6 @@ def test_folds_keep_groups_together_and_share_out_classes(tmp_path):
 def test_gtsrbs_own_leak_is_found(real_data):
     dataset = dataset_of(real_data / "gtsrb/train.csv", real_data / "gtsrb/test.csv", label="sign", group="track")
     dropped = dataset.files.filter(status="skipped")
-    assert set(dropped["field:track"]) == {"00014_00023"} and len(dropped.filter(reason=split.COPIES_HELD_OUT)) == 8
+    assert len(dropped.filter(pl.col("field:track") == "00014_00023", reason=split.COPIES_HELD_OUT)) >= 8
+    assert dropped["field:track"].n_unique() < 0.005 * dataset.files["field:track"].n_unique()
     assert dataset.photos("train").group_by("picture").agg(pl.col("field:track").n_unique())["field:track"].max() == 1

@@ -1,14 +1,16 @@
 """Which photos show one physical thing, and so must stay on one side of a split."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from curbside.datasets.source_names import describe_source_names, source_keys, source_stem
+from curbside.images.altered_copies import altered_pairs
 from curbside.images.likeness import connected, frame_pairs
 from curbside.images.signature import stack
-from curbside.ingest.folders import LISTING_ID, folder_of, stem_of
+from curbside.ingest.folders import LISTING_ID, folder_of
 from curbside.ingest.source import FIELD, SEVERAL_OBJECTS, USED, field_column, field_names
 from curbside.names import bare, natural_order
 
@@ -24,6 +26,9 @@ _CATEGORY_FIELDS = {"brand", "make", "manufacturer", "class", "category", "type"
 # Folders that sort a listing's photos would tear it apart if they were taken for groups.
 _SORTING_FOLDERS = r"(?i)(^|/)((front|rear|back|side|left|right|interior|exterior|inside|outside|other)[ _-]?)+(/|$)"
 _BLANKS = ["", "na", "n/a", "nan", "none", "null", "-", "unknown"]
+# Versions of one photo may join units up to this size: a share of the photos, but never under a fixed number.
+_LARGEST_SHARE, _LARGEST_AT_LEAST = 0.2, 20
+_LONGEST_CHAIN = 128  # photos that are taken for versions of one original by their content
 PLACEHOLDER = "a placeholder: the same picture in unrelated places"
 
 
@@ -36,6 +41,11 @@ class Grouping:
 
 def choose_grouping(photos: pl.DataFrame, chosen: str | None) -> Grouping:
     """The grouping asked for, or else the best evidence that the labelled, used `photos` hold."""
+    grouping = _asked_or_inferred(photos, chosen)
+    return replace(grouping, description=grouping.description + describe_source_names(photos, grouping.keys))
+
+
+def _asked_or_inferred(photos: pl.DataFrame, chosen: str | None) -> Grouping:
     if chosen == "none":
         return Grouping("nowhere, as asked: only copies stay together", frames=False)
     if chosen == "folder" and FIELD + chosen not in photos.columns:
@@ -83,7 +93,7 @@ def _by_subfolder(photos: pl.DataFrame) -> Grouping | None:
 
 def _by_file_name(photos: pl.DataFrame) -> Grouping | None:
     """Names such as `00014_00023_00007` or `8f31c2-3`: an id, then a counter."""
-    key = stem_of(pl.col("path")).str.extract(r"^(.+?)[ _.-]+\(?[A-Za-z]{0,5}\d+\)?$")
+    key = source_stem().str.extract(r"^(.+?)[ _.-]+\(?[A-Za-z]{0,5}\d+\)?$")
     named = photos.select("label", key=key).drop_nulls()
     if len(named) < len(photos) / 2 or named["key"].is_duplicated().sum() < len(named) / 4:
         return None
@@ -121,16 +131,56 @@ def recurring(files: pl.DataFrame, grouping: Grouping) -> pl.Series:
 
 
 def with_units(photos: pl.DataFrame, grouping: Grouping) -> pl.DataFrame:
-    """Add `group`, and `unit`: what a split keeps together, a connected set of groups and copies."""
+    """Add `group`, `original` and `unit`.
+
+    A photo shares its `original` with its copies and its altered versions. A `unit` is what a split keeps together:
+    a connected set of groups and originals. Versions that would make a unit huge don't join their units, and
+    the split leaves them out of training instead.
+    """
     photos = photos.with_row_index("row")
     links = [_sharing(photos, key) for key in grouping.keys]
     if grouping.frames:
         keyless = photos.filter(pl.all_horizontal(True, *(key.is_null() for key in grouping.keys)))
         links += [_frames(part) for part in keyless.partition_by("external")]
     copies = _sharing(photos, pl.col("picture"))
+    namesakes = _sharing(photos, pl.lit(source_keys(photos, grouping.keys)))
+    largest = max(_LARGEST_AT_LEAST, int(_LARGEST_SHARE * len(photos)))
+    units = _joined_up_to(largest, connected(len(photos), *links, copies), namesakes)
+    altered = _altered(photos, units)
+    originals = _joined_up_to(min(largest, _LONGEST_CHAIN), connected(len(photos), copies, namesakes), altered)
     return photos.drop("row").with_columns(
-        group=pl.Series(connected(len(photos), *links)), unit=pl.Series(connected(len(photos), *links, copies))
+        group=pl.Series(connected(len(photos), *links)),
+        original=pl.Series(originals),
+        unit=pl.Series(_joined_up_to(largest, units, altered[originals[altered[:, 0]] == originals[altered[:, 1]]])),
     )
+
+
+def _altered(photos: pl.DataFrame, units: np.ndarray) -> np.ndarray:
+    """Row pairs of altered copies. Photos that are bound to be on one side anyway aren't compared."""
+    side = pl.when("external").then(None).otherwise(pl.struct(pl.lit(pl.Series(units)), "given_split").rank("dense"))
+    # Sorted, so that the result doesn't depend on what the files are called.
+    searched = photos.select("row", "path", "content", "picture", "signature", key=side.fill_null(0)).sort("content")
+    searched = searched.unique(["picture", "key"], keep="first", maintain_order=True)
+    pairs = altered_pairs(
+        stack(searched["signature"].to_list()), searched["path"].to_list(), searched["key"].to_numpy()
+    )
+    return np.asarray(searched["row"].to_numpy()[pairs], np.int64)
+
+
+def _joined_up_to(largest: int, sets: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """The set of each photo once the row pairs have joined `sets` in turn, except where one would grow too large."""
+    pairs = sets[pairs]
+    if not len(pairs := pairs[pairs[:, 0] != pairs[:, 1]]):
+        return sets
+    from scipy.cluster.hierarchy import DisjointSet
+
+    sizes, joined, accepted = np.bincount(sets), DisjointSet(np.unique(pairs).tolist()), []
+    for first, second in pairs.tolist():
+        size = sizes[joined[first]] + sizes[joined[second]]
+        if size <= largest and joined.merge(first, second):
+            sizes[joined[first]] = size
+            accepted.append((first, second))
+    return np.asarray(connected(len(sizes), np.array(accepted, np.int64).reshape(-1, 2))[sets])
 
 
 def _sharing(photos: pl.DataFrame, key: pl.Expr) -> np.ndarray:

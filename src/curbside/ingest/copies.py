@@ -15,4 +15,4 @@ def with_copies(files: pl.DataFrame) -> pl.DataFrame:
     short_sides = np.minimum(contents["width"].to_numpy(), contents["height"].to_numpy())
     pictures = connected(len(contents), copy_pairs(stack(contents["signature"].to_list()), short_sides))
     numbered = contents.select("content", picture=pl.Series(pictures))
-    return files.join(numbered, on="content", how="left", maintain_order="left")
+    return files.drop("picture", strict=False).join(numbered, on="content", how="left", maintain_order="left")

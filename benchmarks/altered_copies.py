@@ -1,0 +1,83 @@
+"""Plant altered copies among real photos, and count how many a split keeps with their originals.
+
+Usage: altered_copies.py DATA [--development] [--keep DIR]
+A photo counts as merged if it is taken for a version of another photo of the set, one that is no plain copy of it.
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from alterations import ALTERATIONS
+from photo_sets import development_sets, reported_sets
+from PIL import Image
+
+from curbside.datasets.groups import Grouping, with_units
+from curbside.ingest.copies import with_copies
+from curbside.ingest.scan import scan
+from curbside.ingest.source import complete
+from curbside.progress import SILENT
+
+COPIES = 500
+
+
+def planted(photos, folder, originals=COPIES):
+    """The photos and altered copies of some, saved as JPEG at quality 85. `source` names each one's original."""
+    folder.mkdir(parents=True, exist_ok=True)
+    sources, rows = np.resize(np.random.default_rng(0).permutation(photos["path"].to_list())[:originals], COPIES), []
+    for number, source in enumerate(sources.tolist()):
+        alteration, path = ALTERATIONS[number * len(ALTERATIONS) // COPIES], folder / f"{number}.jpg"
+        if not path.exists():
+            alteration(Image.open(source).convert("RGB"), np.random.default_rng(number)).save(path, quality=85)
+        rows.append({"path": str(path), "source": source, "alteration": alteration.__name__})
+    files = complete(photos, pl.DataFrame(rows)).with_columns(label=pl.lit("any"), external=False)
+    return with_copies(scan(files, None, SILENT))
+
+
+def measure(name, files, keys):
+    started = time.process_time()
+    files = with_units(files, Grouping("", keys, frames=False))
+    seconds = time.process_time() - started
+    photos = files.filter(pl.col("source").is_null())
+    copies = files.join(photos.select("unit", source="path"), on="source")
+    kept = copies.group_by("alteration").agg(share=(pl.col("unit") == pl.col("unit_right")).mean())
+    shares = [kept.filter(alteration=alteration.__name__)["share"].item() for alteration in ALTERATIONS]
+    merged = pl.col("picture").n_unique().over("original") > 1
+    crossing = merged & (pl.col("subject").n_unique().over("original") > 1)
+    cells = [f"{share:.1%}" for share in (*shares, np.mean(shares))]
+    cells += [f"{len(photos.filter(which)):,}" for which in (merged, crossing)]
+    print(f"| {name} | {len(photos):,} | {' | '.join(cells)} | {seconds:.1f} s |", flush=True)
+    return files
+
+
+def cases(sets):
+    """Each set without groups, except that the frames of a sign's track are grouped or all but one left out."""
+    for name, photos in sets.items():
+        if name.startswith("gtsrb"):
+            shuffled = photos.sample(fraction=1, shuffle=True, seed=0)
+            yield f"{name}, one frame of each", shuffled.unique("subject", keep="first", maintain_order=True), ()
+            yield f"{name}, all frames", photos, (pl.col("subject"),)
+        else:
+            yield name, photos, ()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--development", action="store_true", help="Measure the sets that are for tuning.")
+    parser.add_argument("--keep", type=Path, help="Keep the copies in this folder, for the next run.")
+    options = parser.parse_args()
+    kinds = [alteration.__name__.replace("_", " ") for alteration in ALTERATIONS]
+    columns = ["set", "photos", *kinds, "all", "merged", "with another listing or track", "CPU time"]
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = options.keep or Path(temporary)
+        sets = (development_sets if options.development else reported_sets)(options.data.resolve())
+        for name, photos, keys in cases(sets):
+            measure(name, planted(photos, folder / name), keys)
+        for name, photos, keys in cases({name: sets[name] for name in sets if name.startswith(("brands", "gtsrb"))}):
+            name += "; 20 copies of each of 25"
+            measure(name, planted(photos, folder / name, 25), keys)

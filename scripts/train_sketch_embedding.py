@@ -1,0 +1,84 @@
+"""Train the network that proposes altered copies, and write its weights into the package.
+
+Usage: PYTHONPATH=benchmarks python scripts/train_sketch_embedding.py DATA. It takes about ten minutes on one core.
+It sees only the development sets of benchmarks/altered_copies.py, and learns from no labels.
+"""
+
+import sys
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+from alterations import ALTERATIONS, augmented, cropped_and_rotated
+from photo_sets import development_sets
+from PIL import Image
+from safetensors.numpy import save_file
+from torch.nn import functional
+
+from curbside.images.signature import SIDE
+from curbside.images.sketch_embedding import WEIGHTS_FILE, forward, standardised
+
+WIDTHS = [SIDE**2, 512, 256, 48]
+ORIGINALS, COPIES_OF_EACH = 130_000, 3
+STEPS, BATCH, TEMPERATURE = 12_000, 768, 0.05
+
+
+def sketch_of(image):
+    return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR).convert("L"), np.float32)
+
+
+def small(path):
+    with Image.open(path) as image:
+        image.thumbnail((96, 96))
+        return image.convert("RGB")
+
+
+def sketches(data, random):
+    """[original, version, row, column], and the subject of each. Random parts of photos serve as further originals."""
+    photos = pl.concat(photos.with_columns(weight=len(photos) ** -0.5) for photos in development_sets(data).values())
+    images = [small(path) for path in photos["path"]]
+    drawn = np.sort(random.choice(len(photos), ORIGINALS, p=photos["weight"] / photos["weight"].sum()))
+    alterations, rows = [*ALTERATIONS, cropped_and_rotated, augmented], []
+    for image in (images[index] for index in drawn):
+        margins = random.uniform(0, random.choice([0.02, 0.3]), 4) * np.tile(image.size, 2)
+        image = image.crop((*margins[:2], *(image.size - margins[2:])))
+        copies = [alteration(image, random) for alteration in random.choice(alterations, COPIES_OF_EACH)]
+        rows.append([sketch_of(version) for version in (image, *copies)])
+    return np.array(rows), photos["subject"].rank("dense").cast(pl.Int32).to_numpy()[drawn]
+
+
+def train(versions, subjects, random):
+    inputs = torch.from_numpy(standardised(versions.reshape(-1, SIDE, SIDE)).reshape(versions.shape))
+    layers = torch.nn.ModuleList(torch.nn.Linear(*widths) for widths in pairwise(WIDTHS))
+    weights = dict(layers.named_parameters())
+    optimiser = torch.optim.AdamW(layers.parameters(), weight_decay=0.1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=STEPS, pct_start=0.05)
+    for step in range(STEPS):
+        # The rows are in the order of their sets, so a batch from one stretch of them holds photos that look alike.
+        rows = (random.integers(len(inputs)) + random.choice(len(inputs) // 2, BATCH, replace=False)) % len(inputs)
+        batch = inputs[rows[:, None], [0, random.integers(COPIES_OF_EACH) + 1]]
+        # A pair that is turned over, transposed or inverted is another pair, which delays overfitting.
+        for change in (lambda pairs: pairs.flip(2), lambda pairs: pairs.mT, torch.neg):
+            batch = change(batch) if random.random() < 0.2 else batch
+        with torch.autocast("cpu", torch.bfloat16):
+            outputs = forward(batch.flatten(0, 1), batch.flatten(0, 1).flip(2), weights)
+        originals, copies = functional.normalize(outputs.float()).unflatten(0, (BATCH, 2)).unbind(1)
+        # Another frame of the same sign is no copy, but nor is it an example of a different photo.
+        related = torch.from_numpy(subjects[rows, None] == subjects[rows]).fill_diagonal_(False)
+        logits = (copies @ originals.T / TEMPERATURE).masked_fill(related, -torch.inf)
+        loss = functional.cross_entropy(logits, torch.arange(BATCH))
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        schedule.step()
+        if step % 500 == 0:
+            sys.stderr.write(f"Step {step}: loss {loss.item():.3f}\n")
+    return {name: weight.detach().half().numpy() for name, weight in weights.items()}
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    generator = np.random.default_rng(0)
+    save_file(train(*sketches(Path(sys.argv[1]), generator), generator), WEIGHTS_FILE)

@@ -1,0 +1,166 @@
+"""Versions of one photo, known by their content or by Roboflow's names, never lie on two sides of a split."""
+
+import hashlib
+
+import numpy as np
+import polars as pl
+import pytest
+from PIL import Image, ImageDraw, ImageEnhance, ImageOps
+
+from curbside.datasets import groups, split
+from curbside.errors import DatasetError
+from curbside.ingest.copies import with_copies
+from curbside.settings import Settings
+
+from pictures import class_folders, column, dataset_of, put
+
+SIZE = (240, 160)
+BICUBIC = Image.Resampling.BICUBIC
+ALTERATIONS = {
+    "cropped": lambda image: image.crop((24, 0, 230, 144)),
+    "zoomed": lambda image: image.crop((24, 16, 216, 144)),
+    "rotated": lambda image: image.rotate(10, BICUBIC),
+    "expanded": lambda image: image.rotate(-8, BICUBIC, expand=True, fillcolor="white"),
+    "darkened": lambda image: ImageEnhance.Brightness(image).enhance(0.7),
+    "grey": ImageOps.grayscale,
+    "augmented": lambda image: ImageOps.mirror(image).resize((200, 200)).crop((10, 5, 190, 185)).rotate(5, BICUBIC),
+}
+
+
+def scene(seed):
+    """Overlapping discs of many sizes, which have edges at every scale as a photo does."""
+    random, image = np.random.default_rng(seed), Image.new("RGB", SIZE, "grey")
+    for radius in np.geomspace(70, 4, 60):
+        ImageDraw.Draw(image).circle(tuple(random.uniform(0, SIZE)), radius, tuple(random.integers(0, 256, 3).tolist()))
+    return image
+
+
+def save(image, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path)
+
+
+def exported(source, version=0):
+    return f"{source}_jpg.rf.{hashlib.md5(f'{source}{version}'.encode()).hexdigest()}.jpg"
+
+
+def left_out_of(dataset, folder):
+    return column(dataset.files.filter(status="skipped"), "reason", folder)
+
+
+@pytest.mark.parametrize("kind", ALTERATIONS)
+def test_altered_copies_share_a_unit_and_other_photos_do_not(tmp_path, kind):
+    for seed in range(12):
+        save(scene(seed), tmp_path / "ab"[seed % 2] / f"{seed}.jpg")
+        save(ALTERATIONS[kind](scene(seed)), tmp_path / "ab"[seed % 2] / f"{seed}copy.jpg")
+    photos = dataset_of(tmp_path, group="none").photos()
+    seeds = photos.group_by("unit", "split").agg(pl.col("path").str.extract(r"(\d+)(copy)?\.jpg$").n_unique())
+    assert seeds["path"].to_list() == [1] * 12
+    assert photos["picture"].n_unique() == 24
+
+
+def test_two_cars_on_one_backdrop_are_not_versions_of_one_photo(tmp_path):
+    for seed in range(16):
+        studio = scene(99)
+        studio.paste(scene(seed).resize((70, 40)), (85, 70))
+        save(studio, tmp_path / "ab"[seed % 2] / f"{seed}.jpg")
+    assert dataset_of(tmp_path, group="none").photos()["unit"].n_unique() == 16
+
+
+def test_versions_under_three_labels_are_no_placeholder(tmp_path):
+    class_folders(tmp_path, "abc", each=6)
+    for label, kind in zip("abc", ALTERATIONS, strict=False):
+        save(ALTERATIONS[kind](scene(0)), tmp_path / label / "version.jpg")
+    dataset = dataset_of(tmp_path)
+    assert len(dataset.photos()) == 21 and dataset.photos()["unit"].n_unique() == 19
+
+
+def test_an_altered_copy_in_the_group_of_a_test_photo_is_left_out_of_the_users_split(tmp_path):
+    put(tmp_path, *(f"{side}/{c}/{c}{car}/0.png" for side in ("train", "test") for c in "ab" for car in range(5)))
+    save(scene(0), tmp_path / "test/a/a0/1.jpg")
+    save(ALTERATIONS["rotated"](scene(0)), tmp_path / "train/a/a0/1.jpg")
+    assert left_out_of(dataset_of(tmp_path), tmp_path) == {"train/a/a0/1.jpg": split.COPIES_HELD_OUT}
+
+
+def test_a_banner_in_every_listing_chains_no_giant_unit_and_does_not_leak(tmp_path):
+    put(tmp_path, *(f"{c}/{c}{car}/{n}.png" for c in "ab" for car in range(10) for n in range(5)))
+    for number, folder in enumerate(sorted(tmp_path.glob("*/*"))):
+        save(scene(0).crop((number, 0, 240, 160 - number // 2)).rotate(number % 5, BICUBIC), folder / "banner.jpg")
+    dataset = dataset_of(tmp_path)
+    assert dataset.files["unit"].value_counts()["count"].max() <= 24
+    assert len(dataset.photos().filter(pl.col("path").str.ends_with(".png"))) == 100
+    assert dataset.photos().filter(pl.col("path").str.ends_with("banner.jpg"))["split"].unique().to_list() == ["test"]
+
+
+def test_no_fold_learns_from_a_version_of_its_test_photo(tmp_path):
+    photos = dataset_of(class_folders(tmp_path), folds=2).photos()
+    tested, other = (photos.filter(fold=fold).row(0, named=True) for fold in "12")
+    photos = photos.with_columns(pl.col("original").replace(other["original"], tested["original"]))
+    assert set(photos["path"]) - set(split.fold_split(photos, "1", Settings())["path"]) == {other["path"]}
+
+
+def test_the_check_catches_versions_on_two_sides(tmp_path):
+    with pytest.raises(DatasetError, match="leaks"):
+        split.check_split(dataset_of(class_folders(tmp_path)).photos().with_columns(original=0))
+
+
+def test_grouping_again_changes_nothing_even_if_a_file_is_gone(tmp_path):
+    class_folders(tmp_path)
+    save(scene(0), tmp_path / "a/scene.jpg")
+    save(ALTERATIONS["grey"](scene(0)), tmp_path / "a/grey.jpg")
+    photos, grouping = dataset_of(tmp_path, group="none").photos(), groups.Grouping("", frames=False)
+    assert groups.with_units(with_copies(photos), grouping).select(photos.columns).equals(photos)
+    (tmp_path / "a/grey.jpg").unlink()
+    assert groups.with_units(photos, grouping)["unit"].n_unique() == photos["unit"].n_unique() + 1
+
+
+@pytest.mark.parametrize("group", [None, "none"])
+def test_roboflows_versions_share_a_side(tmp_path, group):
+    put(tmp_path, *(f"{c}/{exported(f'{c}{n}', version)}" for c in "ab" for n in range(10) for version in range(3)))
+    dataset = dataset_of(tmp_path, group=group)
+    sides = dataset.photos().group_by(pl.col("path").str.replace(r"\.rf\..*", "")).agg(pl.col("split").n_unique())
+    assert sides["split"].to_list() == [1] * 20 and len(dataset.photos()) == 60
+    assert "Roboflow" in dataset.grouping
+
+
+def test_roboflows_versions_join_the_groups_of_a_field(tmp_path):
+    names = [exported(f"car{n // 2}", n) for n in range(40)]
+    put(tmp_path, *names)
+    table = pl.DataFrame({"path": names, "label": list("aabb") * 10, "listing": [f"x{n}" for n in range(40)]})
+    table.write_csv(tmp_path / "table.csv")
+    assert dataset_of(tmp_path / "table.csv", group="listing").photos()["unit"].n_unique() == 20
+
+
+@pytest.mark.parametrize("separate_test", [False, True])
+def test_training_versions_of_held_out_photos_are_left_out(tmp_path, separate_test):
+    leaks = [f"train/a/{exported('a0', version)}" for version in (1, 2)]
+    fair = [f"train/{c}/{exported(f'{c}{n}')}" for c in "ab" for n in range(2, 10)]
+    put(tmp_path, *leaks, *fair, *(f"test/{c}/{exported(f'{c}{n}')}" for c in "ab" for n in range(2)))
+    dataset = dataset_of(tmp_path / "train", tmp_path / "test") if separate_test else dataset_of(tmp_path)
+    assert left_out_of(dataset, tmp_path) == dict.fromkeys(leaks, split.COPIES_HELD_OUT)
+    assert len(dataset.photos("test")) == 4
+
+
+def test_counters_that_each_class_reuses_link_photos_only_within_a_class(tmp_path):
+    tested = {"a": (0, 1), "b": (2, 3), "c": (4, 5)}
+    names = [f"{'test' if n in tested[c] else 'train'}/{c}/{exported(n, c)}" for c in "abc" for n in range(8)]
+    dataset = dataset_of(put(tmp_path, *names, leak := f"train/a/{exported(0, 'again')}"))
+    assert left_out_of(dataset, tmp_path) == {leak: split.COPIES_HELD_OUT}
+    assert "different photos seem to share 8 names" in dataset.grouping
+
+
+def test_a_name_that_a_whole_class_has_links_nothing(tmp_path):
+    names = [f"{c}/{exported(name, n)}" for c, name in (("a", "image"), ("b", "download")) for n in range(15)]
+    dataset = dataset_of(put(tmp_path, *names))
+    assert dataset.photos()["unit"].n_unique() == 30 and "seem to share 2 names" in dataset.grouping
+
+
+def test_a_distinctive_name_links_versions_whatever_their_labels(tmp_path):
+    class_folders(tmp_path)
+    put(tmp_path, *(f"{c}/{exported('20240117_153012', c)}" for c in "ab"), first_seed=100)
+    assert dataset_of(tmp_path, group="none").photos()["unit"].n_unique() == 41
+
+
+def test_tracks_are_read_from_the_names_that_an_export_has_kept(tmp_path):
+    put(tmp_path, *(f"{c}/{exported(f'{c}{track}_{n}')}" for c in "ab" for track in range(6) for n in range(3)))
+    assert dataset_of(tmp_path).photos()["group"].n_unique() == 12
