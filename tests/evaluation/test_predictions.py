@@ -1,7 +1,7 @@
 import numpy as np
 import polars as pl
 
-from curbside.evaluation.predictions import is_unsure, pool_by_group
+from curbside.evaluation.predictions import is_unsure, pool_by_group, unsure_reasons
 
 
 def test_a_group_is_answered_by_its_usable_photos():
@@ -32,3 +32,10 @@ def test_unfamiliar_photos_are_unsure_at_any_threshold():
     probabilities = np.array([[1, 0], [0.4, 0.6], [0.9, 0.1]])
     assert is_unsure(photos, probabilities, None).tolist() == [True, False, False]
     assert is_unsure(photos, probabilities, 0.9).tolist() == [True, True, False]
+
+
+def test_a_group_is_unsure_if_most_of_its_photos_are_and_gives_their_commonest_reason():
+    flags = {"unfamiliar": [1, 0, 0, 1, 1, 0, 1, 1], "unknown_make": [1, 0, 0, 1, 1, 0, 0, 0]}
+    photos = pl.DataFrame(flags).cast(pl.Boolean).with_columns(group=pl.Series(list("aabbbccc")), path=None, error=None)
+    reasons = unsure_reasons(*pool_by_group(photos, np.ones((8, 1))), None)
+    assert reasons.to_list() == [None, "unknown make", "unlike the training set"]

@@ -21,10 +21,12 @@ from curbside.progress import Progress
 from curbside.shards import cluster, cores, in_threads, spread
 from curbside.triage.network import with_location
 
+UNLIKE_TRAINING, UNKNOWN_MAKE, LOW_CONFIDENCE = "unlike the training set", "unknown make", "low confidence"
+
 
 @dataclass(frozen=True)
 class Answers:
-    """Which columns follow `path,label,confidence,error,name,unsure`."""
+    """Which columns come between `path,label,confidence,error,name,unsure` and `unsure_reason`."""
 
     top: int = 1
     probabilities: bool = False
@@ -118,12 +120,19 @@ def answer_pictures(
 def answer_shard(
     model: Model, photos: pl.DataFrame, pixels: Sequence[Picture] | None
 ) -> tuple[pl.DataFrame, np.ndarray]:
-    """The photos with their `error`, `unfamiliar` and what the locator finds, and their probabilities."""
+    """The photos with their `error`, `unfamiliar_columns` and what the locator finds, and their probabilities."""
     answer, errors, located = answer_pictures(model, pixels or photos["path"].to_list(), photos["cropped"])
     error = photos["error"].fill_null(pl.Series(errors, dtype=pl.String))
-    unfamiliar = pl.Series("unfamiliar", model.unlike_training(answer))
     found = [] if located is None else located.drop("cropped").get_columns()
-    return pl.DataFrame([*photos.drop("error"), error, unfamiliar, *found]), answer.probabilities
+    return pl.DataFrame(
+        [*photos.drop("error"), error, *unfamiliar_columns(model, answer), *found]
+    ), answer.probabilities
+
+
+def unfamiliar_columns(model: Model, answer: Answer) -> pl.DataFrame:
+    """Whether each photo is `unfamiliar`, and whether the only cause is an `unknown_make`."""
+    unfamiliar = model.unlike_training(answer)
+    return pl.DataFrame({"unfamiliar": unfamiliar, "unknown_make": unfamiliar & ~model.out_of_distribution(answer)})
 
 
 def pool_by_group(photos: pl.DataFrame, probabilities: np.ndarray) -> tuple[pl.DataFrame, np.ndarray]:
@@ -133,16 +142,17 @@ def pool_by_group(photos: pl.DataFrame, probabilities: np.ndarray) -> tuple[pl.D
     optionally `usable`. A photo with no group is a group by itself. A group's voters are its usable photos, or all
     that could be read if none is usable.
 
-    Returns a row for each group and the mean of its voters' probabilities. `photos` counts the voters, `unfamiliar`
-    is the group's verdict, and every other column has the first voter's value.
+    Returns a row for each group and the mean of its voters' probabilities. `photos` counts the voters, the group
+    is `unfamiliar` if most of them are, and every other column has the first voter's value.
     """
     read = pl.col("error").is_null()
     rank = read.cast(pl.Int8) + (read & (pl.col("usable") if "usable" in photos.columns else True))
     photos = photos.with_row_index("_row").with_columns(_key=pl.coalesce("group", "path"))
     voters = photos.filter(rank == rank.max().over("_key")).group_by("_key", maintain_order=True)
-    groups = voters.agg(
-        pl.exclude("_row", "unfamiliar", "photos").first(), pl.col("unfamiliar").all(), "_row", photos=pl.len()
-    )
+    verdicts = {"photos": pl.len(), "unfamiliar": pl.col("unfamiliar").mean() > 0.5}
+    if "unknown_make" in photos.columns:
+        verdicts["unknown_make"] = 2 * pl.col("unknown_make").sum() > pl.col("unfamiliar").sum()
+    groups = voters.agg(pl.exclude("_row", *verdicts).first(), "_row", **verdicts)
     pooled = [probabilities[rows].mean(0) for rows in groups["_row"].to_list()]
     return groups.drop("_row", "_key"), np.stack(pooled) if pooled else probabilities
 
@@ -150,6 +160,13 @@ def pool_by_group(photos: pl.DataFrame, probabilities: np.ndarray) -> tuple[pl.D
 def is_unsure(photos: pl.DataFrame, probabilities: np.ndarray, threshold: float | None) -> np.ndarray:
     """Which photos or groups `predict` marks unsure: those that are `unfamiliar` or under the confidence threshold."""
     return np.asarray(photos["unfamiliar"].to_numpy() | (probabilities.max(1) < (threshold or 0)))
+
+
+def unsure_reasons(photos: pl.DataFrame, probabilities: np.ndarray, threshold: float | None) -> pl.Series:
+    """Why each photo or group is unsure, or null where it isn't. `photos` has the `unfamiliar_columns`."""
+    conditions = [~is_unsure(photos, probabilities, threshold), ~photos["unfamiliar"].to_numpy()]
+    choices = np.select([*conditions, photos["unknown_make"].to_numpy()], [0, 1, 2], 3)
+    return pl.Series([None, LOW_CONFIDENCE, UNKNOWN_MAKE, UNLIKE_TRAINING], dtype=pl.String)[choices]
 
 
 def answers_table(model: Model, photos: pl.DataFrame, probabilities: np.ndarray, answers: Answers) -> pl.DataFrame:
@@ -163,8 +180,8 @@ def answers_table(model: Model, photos: pl.DataFrame, probabilities: np.ndarray,
         "error": photos["error"],
         "name": pl.Series(model.display_names)[order[:, 0]],
     }
-    unsure = is_unsure(photos, probabilities, answers.unsure_below)
-    columns["unsure"] = pl.Series(["no", "yes"])[unsure.astype(int)]
+    reasons = unsure_reasons(photos, probabilities, answers.unsure_below)
+    columns["unsure"] = pl.Series(["no", "yes"])[reasons.is_not_null().cast(pl.UInt8)]
     columns |= {name: photos[name] for name in ("group", "photos") if name in photos.columns}
     if model.parents:
         parents = np.array(model.parents)
@@ -176,7 +193,7 @@ def answers_table(model: Model, photos: pl.DataFrame, probabilities: np.ndarray,
         columns |= {f"label_{rank + 1}": classes[order[:, rank]], f"confidence_{rank + 1}": confidences[:, rank]}
     if answers.probabilities:
         columns |= {f"p_{name}": probabilities[:, at] for at, name in enumerate(model.classes)}
-    table = pl.DataFrame(columns)
+    table = pl.DataFrame(columns | {"unsure_reason": reasons})
     if photos["error"].null_count() == len(photos):
         return table
     return table.with_columns(pl.when(pl.col("error").is_null()).then(pl.exclude("path", "error", "group")))

@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from curbside.errors import ModelError
-from curbside.models.model import Answer, Head, Locator, Member, Model
+from curbside.models.model import Answer, Head, Locator, MakeCheck, Member, Model
 from curbside.models.runtime import Network
 
 FORMAT = 1
@@ -28,8 +28,13 @@ def save_model(model: Model, folder: Path) -> None:
     networks: dict[str, dict[str, Any]] = {}
     parts: dict[str, dict[str, Any]] = {
         "learned": dict(model.learned),
-        "held_out": vars(model.held_out) | {"targets": model.held_out_targets} if model.held_out else {},
     }
+    if held_out := model.held_out:
+        parts["held_out"] = {
+            "probabilities": held_out.probabilities,
+            "familiarity": held_out.familiarity,
+            "targets": model.held_out_targets,
+        }
 
     def stored(network: Network, name: str) -> str:
         if network.id not in networks:
@@ -54,11 +59,15 @@ def save_model(model: Model, folder: Path) -> None:
         parts[f"weights-{number}"] = dict(member.weights)
         if member.head:
             parts[f"head-{number}"] = vars(member.head) | {"centres": member.centres}
+        if member.make_check and member is model.make_checker:
+            parts[f"makes-{number}"] = vars(member.make_check)
     if own := model.locator:
         locator = {"network": stored(own.network, "locator"), "triages": own.triages, "crops": own.crops}
         parts |= {f"refit-{task}": vars(head) for task, head in own.refits.items()}
     manifest = {"format": FORMAT, "networks": networks, "members": members, "locator": locator}
     manifest |= {name: getattr(model, name) for name in _PLAIN}
+    manifest["least_familiar_car"] = model.least_familiar_car
+    manifest["subtracts_mean_logit"] = [member.subtracts_mean_logit for member in model.members]
     manifest["about"] = {
         **model.about,
         "versions": {name: version(name) for name in ("curbside", "torch", "openvino", "pillow")},
@@ -94,9 +103,12 @@ def _loaded(folder: Path, _state: object) -> Model:
         if not all(id.isalnum() for id in networks):
             raise ValueError("a network's id is not a hash")  # it names a folder of the cache
         members = []
+        subtracts_mean_logit = manifest.get("subtracts_mean_logit", [True] * len(manifest["members"]))
         for number, own in enumerate(manifest["members"], 1):
             centres = (head := parts[f"head-{number}"]).pop("centres", None)
             own |= {"network": networks[own["network"]], "head": Head(**head) if head else None}
+            own["make_check"] = MakeCheck(**makes) if (makes := parts[f"makes-{number}"]) else None
+            own["subtracts_mean_logit"] = subtracts_mean_logit[number - 1]
             members.append(Member(**own, centres=centres, weights=parts[f"weights-{number}"]))
         if locator := manifest["locator"]:
             refits = {
@@ -109,9 +121,10 @@ def _loaded(folder: Path, _state: object) -> Model:
             learned=parts["learned"],
             held_out_targets=parts["held_out"].pop("targets", None),
             held_out=Answer(**parts["held_out"]) if parts["held_out"] else None,
+            least_familiar_car=manifest.get("least_familiar_car"),
             **{name: manifest[name] for name in _PLAIN},
         )
-    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+    except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
         raise ModelError(f"{folder} is not a whole Curbside model ({error}). Copy it again, or retrain it.") from error
 
 

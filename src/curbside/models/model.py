@@ -1,7 +1,7 @@
 """A trained model: locate, preprocess, one or more networks, calibrate."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -36,6 +36,27 @@ class Locator:
 
 
 @dataclass(frozen=True)
+class MakeCheck:
+    """Tells a car of a make outside the classes, by comparing its features with the text embeddings of makes' names."""
+
+    known: np.ndarray  # [make, features], for the makes that the classes name
+    others: np.ndarray
+    margins: np.ndarray  # for each predicted class, the largest lead that is not flagged
+
+    def lead(self, outputs: np.ndarray) -> np.ndarray:
+        """How much closer each photo is to the best other make than to the best known one, in cosine similarity."""
+        return np.asarray(_best_similarity(outputs, self.others) - _best_similarity(outputs, self.known))
+
+    def flags(self, outputs: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        return np.asarray(self.lead(outputs) > self.margins[probabilities.argmax(1)])
+
+
+def _best_similarity(outputs: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """The highest cosine similarity of the whole picture's features, which come first, to any of the unit vectors."""
+    return np.asarray((outputs[:, : vectors.shape[1]].astype(np.float64) @ vectors.T).max(1), np.float32)
+
+
+@dataclass(frozen=True)
 class Member:
     """One network's opinion. Test-time augmentation is several members that share a network."""
 
@@ -47,22 +68,30 @@ class Member:
     box: Box = WHOLE  # the part of the crop that it is shown
     order: Sequence[int] | None = None  # if that is mirrored: the class that each class turns into
     view: str | None = None  # the only view that it answers for
+    make_check: MakeCheck | None = field(default=None, repr=False)
+    subtracts_mean_logit: bool = False  # true in models saved by 0.1.0, whose threshold was set on that score
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         own = softmax((self.head(outputs) if self.head else outputs) / np.float32(self.temperature))
         return own if self.order is None else own[:, self.order]
 
     def familiarity(self, outputs: np.ndarray) -> np.ndarray:
-        """Low for photos unlike those that it learned from."""
-        if self.centres is None:
-            return np.asarray(outputs.max(1) - outputs.mean(1))
-        return np.asarray((outputs[:, : self.centres.shape[1]].astype(np.float64) @ self.centres.T).max(1), np.float32)
+        """A score that is low for photos unlike those that it learned from.
+
+        With a head, it is the similarity to the nearest class mean. Otherwise it is the top logit, which on sign
+        models flagged more cars and road scenes than its lead over the mean logit did.
+        """
+        if self.centres is not None:
+            return _best_similarity(outputs, self.centres)
+        return np.asarray(outputs.max(1) - (outputs.mean(1) if self.subtracts_mean_logit else 0))
 
 
 @dataclass(frozen=True)
 class Answer:
     probabilities: np.ndarray  # [photo, class]
     familiarity: np.ndarray
+    car_seen: np.ndarray | bool = False  # whether triage sees the outside of a car
+    unknown_make: np.ndarray | bool = False
 
 
 @dataclass(frozen=True)
@@ -78,6 +107,7 @@ class Model:
     learned: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)  # marks of the photos that it learned
     held_out: Answer | None = field(default=None, repr=False)  # for its validation photos, before any refit to them
     held_out_targets: np.ndarray | None = field(default=None, repr=False)
+    least_familiar_car: float | None = None  # takes the place of `least_familiar` where triage sees a car
 
     @property
     def triages(self) -> bool:
@@ -102,6 +132,17 @@ class Model:
         within = ":" in self.label and all(WITHIN in name for name in self.classes)
         return [name.partition(WITHIN)[0] for name in self.classes] if within else None
 
+    @property
+    def make_checker(self) -> Member | None:
+        """The member that checks the make. One is enough, since the check hardly depends on what a member learned."""
+        return next((member for member in self.members if member.make_check), None)
+
+    @property
+    def familiarity_thresholds(self) -> tuple[float, float]:
+        """The lowest familiarity that passes where triage sees a car, and elsewhere."""
+        least = -np.inf if self.least_familiar is None else self.least_familiar
+        return least if self.least_familiar_car is None else self.least_familiar_car, least
+
     def answer(self, run: Callable[[Network, Box], np.ndarray], views: Sequence[str | None] | None = None) -> Answer:
         """`run` gives a network's outputs for a part of each photo's crop. `views` are triage's."""
         run = cache(run)
@@ -111,13 +152,21 @@ class Model:
             for member, own in zip(self.members, outputs, strict=True)
         ]
         own_views = np.array([member.view or "" for member in self.members])
-        if not any(own_views):
-            return combined(answers, self.combine)
-        asked = np.array([view or "" for view in views or [None] * len(outputs[0])])
-        return combined(answers, self.combine, own_views[:, None] == np.where(np.isin(asked, own_views), asked, ""))
+        seen = np.array([view or "" for view in views]) if views else np.full(len(outputs[0]), "")
+        asked = own_views[:, None] == np.where(np.isin(seen, own_views), seen, "") if any(own_views) else None
+        answer = replace(combined(answers, self.combine, asked), car_seen=seen != "")
+        if (checker := self.make_checker) and checker.make_check:
+            features = run(checker.network, tuple(checker.box))
+            answer = replace(answer, unknown_make=checker.make_check.flags(features, answer.probabilities))
+        return answer
+
+    def out_of_distribution(self, answer: Answer) -> np.ndarray:
+        """Which photos are less familiar than the model's threshold."""
+        return np.asarray(answer.familiarity < np.where(answer.car_seen, *self.familiarity_thresholds))
 
     def unlike_training(self, answer: Answer) -> np.ndarray:
-        return answer.familiarity < (-np.inf if self.least_familiar is None else self.least_familiar)
+        """Which photos are unsure at any confidence: those out of distribution, and cars of an unknown make."""
+        return np.asarray(self.out_of_distribution(answer) | answer.unknown_make)
 
 
 def combined(answers: Sequence[Answer], how: str, asked: np.ndarray | None = None) -> Answer:

@@ -49,8 +49,13 @@ def whole_graph(model: Model, replacements: Mapping[Path, Path]) -> ModelProto:
     if model.combine == "vote" and len(model.members) > 1:
         mean = g.Div(g.Add(g.MatMul(say, g.Hardmax(probabilities)), mean), g.Add(voters, 1.0))
     g.Identity(mean, name="probabilities")
-    least = -np.inf if model.least_familiar is None else model.least_familiar
-    g.Less(g.Div(g.MatMul(say, familiarity), voters), least, name="unsure")
+    least = g.Where(g.GreaterOrEqual(view, 0), *map(float, model.familiarity_thresholds))
+    unsure = g.Less(g.Div(g.MatMul(say, familiarity), voters), least)
+    if (checker := model.make_checker) and (check := checker.make_check):
+        features = outputs(checker.network, tuple(checker.box))
+        lead = g.Sub(_best_similarity(g, features, check.others), _best_similarity(g, features, check.known))
+        unsure = g.Or(unsure, g.Greater(lead, g.Gather(check.margins, g.ArgMax(mean))))
+    g.Identity(unsure, name="unsure")
     whole = g.model(
         {"photo": (TensorProto.UINT8, ["height", "width", 3])},
         {"probabilities": (_FLOAT, [len(model.classes)]), "unsure": (TensorProto.BOOL, [1])},
@@ -65,11 +70,16 @@ def _answer(g: Builder, member: Member, outputs: str) -> tuple[str, str]:
     """[1, classes] and [1]"""
     probabilities = g.Softmax(g.Div(_linear(g, outputs, member.head) if member.head else outputs, member.temperature))
     if member.centres is None:
-        familiarity = g.Sub(g.ReduceMax(outputs, [1], keepdims=0), g.ReduceMean(outputs, [1], keepdims=0))
+        familiarity = g.ReduceMax(outputs, [1], keepdims=0)
+        if member.subtracts_mean_logit:
+            familiarity = g.Sub(familiarity, g.ReduceMean(outputs, [1], keepdims=0))
     else:
-        likeness = g.MatMul(g.Slice(outputs, [0], [member.centres.shape[1]], [1]), member.centres.T)
-        familiarity = g.ReduceMax(likeness, [1], keepdims=0)
+        familiarity = _best_similarity(g, outputs, member.centres)
     return probabilities if member.order is None else g.Gather(probabilities, member.order, axis=1), familiarity
+
+
+def _best_similarity(g: Builder, outputs: str, vectors: np.ndarray) -> str:
+    return g.ReduceMax(g.MatMul(g.Slice(outputs, [0], [vectors.shape[1]], [1]), vectors.T), [1], keepdims=0)
 
 
 def _linear(g: Builder, inputs: str, head: Head) -> str:

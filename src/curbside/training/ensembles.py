@@ -12,6 +12,9 @@ from curbside.models.model import Answer, Member, Model, combined
 _CLOSER = ((0.05, 0.05, 0.95, 0.95), (0.07, 0.07, 0.99, 0.99), (0.01, 0.01, 0.93, 0.93))
 _UNFAMILIAR_SHARE = 0.015  # of validation photos
 _FEWEST_TO_JUDGE_BY = 30
+# In units of the training set's spread. Cars from other sources were mostly within 1.5 of a class mean, and signs and
+# road scenes beyond it. Where triage sees a car, the limit can be wider.
+_FARTHEST, _FARTHEST_CAR = 1.5, 1.75
 
 
 def augmented(members: Sequence[Member], mirrored: Sequence[int]) -> list[Member]:
@@ -28,9 +31,26 @@ def augmented(members: Sequence[Member], mirrored: Sequence[int]) -> list[Member
 
 
 def validated(model: Model, held_out: Answer | None) -> Model:
-    enough = held_out is not None and len(held_out.familiarity) >= _FEWEST_TO_JUDGE_BY
-    least = float(np.quantile(held_out.familiarity, _UNFAMILIAR_SHARE, method="lower")) if held_out and enough else None
-    return replace(model, held_out=held_out, least_familiar=least)
+    """The model with its answer for the validation photos, and the familiarity thresholds that follow from it."""
+    model = replace(model, held_out=held_out, least_familiar=None, least_familiar_car=None)
+    if held_out is None or len(held_out.familiarity) < _FEWEST_TO_JUDGE_BY:
+        return model
+    strict = float(np.quantile(held_out.familiarity, _UNFAMILIAR_SHARE, method="lower"))
+    centres = [member.centres for member in model.members if member.centres is not None]
+    if len(centres) < len(model.members):
+        return replace(model, least_familiar=strict)
+    # A backbone's features also describe the camera and the backdrop, so nearly every photo from another source falls
+    # under the strict threshold. That one is kept only for photos in which triage finds no car.
+    spread = 1 - float(np.median(held_out.familiarity)) + float(np.mean([_class_spread(means) for means in centres]))
+    if model.triages:
+        return replace(model, least_familiar=strict, least_familiar_car=min(strict, 1 - _FARTHEST_CAR * spread))
+    return replace(model, least_familiar=min(strict, 1 - _FARTHEST * spread))
+
+
+def _class_spread(centres: np.ndarray) -> float:
+    """The median cosine distance from a class's mean features to the mean of all classes."""
+    middle = centres.mean(0)
+    return float(np.median(1 - centres @ middle / np.linalg.norm(middle)))
 
 
 def joined(models: Sequence[Model], combine: str) -> Model:

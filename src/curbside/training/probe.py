@@ -16,12 +16,14 @@ from curbside.images.decode import MIRRORED, Box
 from curbside.images.framing import inside
 from curbside.ingest.source import BOX
 from curbside.models.backbone import Backbone
-from curbside.models.model import Head, Member
+from curbside.models.makes import MAKES
+from curbside.models.model import Head, MakeCheck, Member
 from curbside.models.runtime import Network
 from curbside.progress import Progress, count
 from curbside.settings import Settings
 from curbside.shards import in_threads, sliced
 from curbside.training.head import HeadRecipe, fit_head
+from curbside.training.make_check import classes_are_makes, make_check_for, stored_embeddings, widen_margins
 from curbside.training.regions import GRID, POOLED, Region, regions
 from curbside.training.result import Point, Trained, Work, calibrate, class_weights, measure
 
@@ -64,7 +66,7 @@ def train_probe(work: Work) -> Trained:
 def _fitted(work: Work, photos: pl.DataFrame, backbone: Backbone) -> tuple[Trained, float]:
     """The training, and its balanced accuracy on held-out photos."""
     settings, names = work.settings, work.settings.display_names(work.dataset.classes)
-    described = name_weights(backbone, names, settings.prompt)
+    described, make_check = _read_names(backbone, names, settings.prompt)
     # A large set chooses its recipe on a share of its groups, and only the last fit streams through them all.
     share = 1 if backbone.grid or settings.robust else -(-len(photos) // _MOST_IN_MEMORY)
     views = _views(work, photos.filter(pl.col("unit").rank("dense") % share == 0), backbone.network)
@@ -100,8 +102,10 @@ def _fitted(work: Work, photos: pl.DataFrame, backbone: Backbone) -> tuple[Train
         [whole[targets[plain & ~validation] == at].mean(0) for at in np.unique(targets[plain & ~validation])]
     )
     centres /= np.linalg.norm(centres, axis=1, keepdims=True)
+    make_check = make_check and widen_margins(make_check, whole, targets[plain & ~validation])
     member, before = (
-        Member(backbone.network, temperature, region.on_all_outputs(own), centres) for own in (head, pilot)
+        Member(backbone.network, temperature, region.on_all_outputs(fit), centres, make_check=make_check)
+        for fit in (head, pilot)
     )
     description = (
         f"A linear head on {Path(backbone.name).name} at {backbone.side} pixels{region.name}"
@@ -113,6 +117,18 @@ def _fitted(work: Work, photos: pl.DataFrame, backbone: Backbone) -> tuple[Train
         )
     )
     return Trained(description, member, before, curve, "fitting step"), accuracy
+
+
+def _read_names(backbone: Backbone, names: Sequence[str], prompt: str) -> tuple[np.ndarray | None, MakeCheck | None]:
+    """The head that the class names suggest, and the check for makes outside them."""
+    if not classes_are_makes(names):
+        return name_weights(backbone, names, prompt), None
+    if (stored := stored_embeddings(backbone)) is not None:
+        return name_weights(backbone, names, prompt), make_check_for(names, stored)
+    # Both lists go in one call, because each call loads the text encoder.
+    if (embeddings := backbone.describe([*_prompts(names, prompt), *MAKES])) is None:
+        return None, None
+    return _NAME_WEIGHT * embeddings[: len(names)].T, make_check_for(names, embeddings[len(names) :])
 
 
 def _views(work: Work, photos: pl.DataFrame, network: Network) -> _Views:
@@ -174,8 +190,12 @@ def name_weights(backbone: Backbone, names: Sequence[str], prompt: str) -> np.nd
     """The head that the classes' names alone suggest, if they are words and the backbone reads."""
     if not any(letter.isalpha() for name in names for letter in name):
         return None
-    described = backbone.describe([prompt.replace("{}", name.replace("_", " ")) for name in names])
+    described = backbone.describe(_prompts(names, prompt))
     return None if described is None else _NAME_WEIGHT * described.T
+
+
+def _prompts(names: Sequence[str], prompt: str) -> list[str]:
+    return [prompt.replace("{}", name.replace("_", " ")) for name in names]
 
 
 def views_of(photos: pl.DataFrame, dataset: Dataset, settings: Settings) -> tuple[list[int], list[Box], np.ndarray]:

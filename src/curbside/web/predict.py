@@ -4,14 +4,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-import polars as pl
 from fastapi import HTTPException, Request
 from fastapi.responses import FileResponse, JSONResponse
 from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header
 from pydantic import BaseModel, Field
 
 from curbside.errors import PhotoError
-from curbside.evaluation.predictions import answer_pictures, is_unsure
+from curbside.evaluation.predictions import answer_pictures, unfamiliar_columns, unsure_reasons
 from curbside.images.decode import decode
 from curbside.ingest.source import BOX
 from curbside.metrics import ranked
@@ -55,7 +54,8 @@ class Guess(BaseModel):
 
 
 class Prediction(Guess):
-    unsure: bool = Field(description="The photo is unlike the training set, or the confidence is under the threshold.")
+    unsure: bool = Field(description="Whether the answer should not be relied on.")
+    unsure_reason: str | None = Field(description="Why: unlike the training set, unknown make or low confidence.")
     top: list[Guess] = Field(description="The five likeliest classes.")
     usable: bool | None = Field(None, description="Triage's verdict, from a model that crops to the car.")
 
@@ -138,8 +138,7 @@ def _file_in(body: bytearray, content_type: str) -> bytes:
 def _predictions(model: Model, photos: list[bytes], unsure_below: float) -> list[Row]:
     answer, errors, located = answer_pictures(model, photos)
     rows: list[Row] = []
-    flags = pl.DataFrame({"unfamiliar": model.unlike_training(answer)})
-    unsure = is_unsure(flags, answer.probabilities, unsure_below).tolist()
+    reasons = unsure_reasons(unfamiliar_columns(model, answer), answer.probabilities, unsure_below).to_list()
     for at, best in enumerate(ranked(answer.probabilities, _TOP).tolist()):
         chances = answer.probabilities[at].tolist()
         top = [
@@ -147,7 +146,11 @@ def _predictions(model: Model, photos: list[bytes], unsure_below: float) -> list
             for own in best
         ]
         verdict = {"usable": located["usable"][at]} if located is not None and model.triages else {}
-        rows.append({"error": errors[at]} if errors[at] else {**top[0], "unsure": unsure[at], "top": top, **verdict})
+        rows.append(
+            {"error": errors[at]}
+            if errors[at]
+            else {**top[0], "unsure": bool(reasons[at]), "unsure_reason": reasons[at], "top": top, **verdict}
+        )
     return rows
 
 

@@ -8,7 +8,7 @@ const share = (name, confidence) => el("div.goal", {}, el("span.clip", {}, name)
 function described(answer) {
   if (!answer.top) return [share(answer.usable ? "Usable" : `Not usable: ${answer.reason}`, answer.confidence), answer.view && el("span", {}, `View: ${answer.view}`)];
   return [
-    answer.unsure && el("p.notice", {}, "Unsure: don't rely on this answer."),
+    answer.unsure && el("p.notice", {}, `Unsure (${answer.unsure_reason}): don't rely on this answer.`),
     answer.usable === false && el("p.notice", {}, "This doesn't show a whole car."),
     answer.top.map((guess) => share(guess.name, guess.confidence)),
   ];
