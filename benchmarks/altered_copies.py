@@ -16,6 +16,8 @@ from photo_sets import development_sets, reported_sets
 from PIL import Image
 
 from curbside.datasets.groups import Grouping, with_units
+from curbside.images.likeness import marks, recognised
+from curbside.images.signature import stack
 from curbside.ingest.copies import with_copies
 from curbside.ingest.scan import scan
 from curbside.ingest.source import complete
@@ -53,6 +55,20 @@ def measure(name, files, keys):
     return files
 
 
+def measure_recognition(name, files):
+    """What `evaluate` leaves out, for a model that learned from three quarters of the listings, tracks or photos."""
+    photos = files.filter(pl.col("source").is_null()).with_columns(learned=pl.col("subject").rank("dense") % 4 > 0)
+    learned = photos.filter("learned")
+    parts = (
+        learned,
+        files.join(learned, left_on="source", right_on="path", how="semi"),
+        photos.filter(~pl.col("learned")),
+    )
+    known, copies, others = (marks(stack(part["signature"].to_list())) for part in parts)
+    mistaken = recognised(others, known) & ~parts[2]["picture"].is_in(learned["picture"].implode()).to_numpy()
+    return f"| {name} | {recognised(copies, known).mean():.0%} | {mistaken.sum()} of {len(mistaken):,} |"
+
+
 def cases(sets):
     """Each set without groups, except that the frames of a sign's track are grouped or all but one left out."""
     for name, photos in sets.items():
@@ -74,10 +90,16 @@ if __name__ == "__main__":
     columns = ["set", "photos", *kinds, "all", "merged", "with another listing or track", "CPU time"]
     print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     with tempfile.TemporaryDirectory() as temporary:
-        folder = options.keep or Path(temporary)
+        folder, recognition = options.keep or Path(temporary), []
         sets = (development_sets if options.development else reported_sets)(options.data.resolve())
         for name, photos, keys in cases(sets):
-            measure(name, planted(photos, folder / name), keys)
+            files = measure(name, planted(photos, folder / name), keys)
+            recognition.append(measure_recognition(name, files))
         for name, photos, keys in cases({name: sets[name] for name in sets if name.startswith(("brands", "gtsrb"))}):
             name += "; 20 copies of each of 25"
             measure(name, planted(photos, folder / name, 25), keys)
+    print(
+        "\n| set | copies that a model recognises | other photos that it mistakes |\n|---|---|---|",
+        *recognition,
+        sep="\n",
+    )

@@ -1,6 +1,7 @@
 """Time the stages that must bear millions of photos. Each job is a process of its own, so that its memory is its own.
 
-Usage: scale.py DATA split|copies|again|ray. Run `ray` only inside a network namespace with no outside route, as in
+Usage: scale.py DATA split|copies|altered|again|ray
+Run `ray` only inside a network namespace with no outside route, as in
 unshare --net --map-root-user sh -c 'ip link set lo up && python scale.py DATA ray'
 """
 
@@ -14,11 +15,15 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from alterations import cropped_and_rotated
+from PIL import Image
 
 from curbside import Settings
 from curbside.datasets.balancing import balancing_plan
 from curbside.datasets.split import split_photos
+from curbside.images.altered_copies import altered_pairs
 from curbside.images.likeness import copy_pairs
+from curbside.images.signature import inspect_shard, stack
 from curbside.triage.vocabulary import VIEWS
 
 from piles import variations
@@ -73,6 +78,24 @@ def copies(data, scratch):
         )
 
 
+def altered(data, scratch, planted=1000):
+    """Real photos and an altered copy of each, among synthetic signatures that all name one file."""
+    random, originals = np.random.default_rng(0), list(map(str, listings(data)["path"][:planted]))
+    paths = [*originals, *(str(scratch / f"{index}.jpg") for index in range(planted))]
+    for original, copy in zip(originals, paths[planted:], strict=True):
+        cropped_and_rotated(Image.open(original).convert("RGB"), random).save(copy, quality=85)
+    Image.new("RGB", (380, 250)).save(blank := scratch / "blank.jpg")
+    real = stack([inspection[3] for inspection in inspect_shard(paths)])
+    for number in (100_000, 1_000_000):
+        sketches = np.concatenate([real, *(signatures(50_000, random) for _ in range(number // 50_000))])[:number]
+        started, cpu_started = time.perf_counter(), time.process_time()
+        pairs = altered_pairs(sketches, paths + [str(blank)] * (number - len(paths)), np.arange(number, dtype=np.int32))
+        print(
+            f"{number:,} signatures: {time.perf_counter() - started:.1f} s ({time.process_time() - cpu_started:.1f} s "
+            f"of CPU), {(pairs[:, 1] - pairs[:, 0] == planted).sum() / planted:.1%} of planted copies found"
+        )
+
+
 def again(data, scratch):
     folder = variations(listings(data)["path"][:1000], scratch / "photos", 100_000, (128, 84))
     for name, command in (("add", ["add", folder]), ("add again", ["add", folder]), ("status", ["status"])):
@@ -105,6 +128,6 @@ def ray(data, scratch, photos=30_000):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        {job.__name__: job for job in (split, copies, again, ray)}[sys.argv[2]](
+        {job.__name__: job for job in (split, copies, altered, again, ray)}[sys.argv[2]](
             Path(sys.argv[1]).resolve(), Path(temporary)
         )

@@ -9,6 +9,8 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from curbside.datasets import groups, split
 from curbside.errors import DatasetError
+from curbside.images.likeness import marks, recognised
+from curbside.images.signature import inspect_shard, stack
 from curbside.ingest.copies import with_copies
 from curbside.settings import Settings
 
@@ -112,6 +114,19 @@ def test_grouping_again_changes_nothing_even_if_a_file_is_gone(tmp_path):
     assert groups.with_units(with_copies(photos), grouping).select(photos.columns).equals(photos)
     (tmp_path / "a/grey.jpg").unlink()
     assert groups.with_units(photos, grouping)["unit"].n_unique() == photos["unit"].n_unique() + 1
+
+
+def test_a_models_marks_recognise_altered_copies_and_no_other_photos(tmp_path):
+    def marks_of(images):
+        for number, image in enumerate(images):
+            image.save(tmp_path / f"{number}.jpg")
+        return marks(stack([row[3] for row in inspect_shard([str(tmp_path / f"{n}.jpg") for n in range(len(images))])]))
+
+    known = marks_of([scene(seed) for seed in range(20)])
+    photos = marks_of([scene(seed).crop((8, 3, 234, 155)).rotate(3, BICUBIC) for seed in range(10, 30)])
+    assert recognised(photos, known).tolist() == [True] * 10 + [False] * 10
+    as_first_released = {name: known[name].copy() for name in ("outline", "signs")}
+    assert recognised(known, as_first_released).all() and not recognised(photos, as_first_released)[10:].any()
 
 
 @pytest.mark.parametrize("group", [None, "none"])

@@ -8,7 +8,9 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from curbside.images.neighbours import nearest
 from curbside.images.signature import SIDE, brightness, colour
+from curbside.images.sketch_embedding import embed
 from curbside.shards import cores, sliced
 
 _LOW_FREQUENCIES = np.argsort(np.hypot(*np.mgrid[:SIDE, :SIDE]).ravel(), kind="stable")[1:21]
@@ -18,6 +20,7 @@ _COSINES /= np.linalg.norm(_COSINES, axis=1, keepdims=True)
 _NEIGHBOURS = 8
 _PAIRS_WORTH_A_TREE = 2**22
 _CHUNK = 2**15
+_EMBEDDING = "embedding 1"  # models store these, so an embedding with other weights needs another name
 
 Marks = Mapping[str, np.ndarray]
 
@@ -44,7 +47,7 @@ def copy_pairs(signatures: np.ndarray, short_sides: np.ndarray) -> np.ndarray:
         # A copy keeps its exposure; another shot of a like sign seldom does.
         return np.asarray(same & (np.abs((a - b).mean((1, 2))) <= 1.2))
 
-    outlines = marks(signatures)["outline"]
+    outlines = _spectral_marks(signatures)["outline"]
     return _confirmed(_near(outlines, outlines, 0.12), are_copies)
 
 
@@ -59,7 +62,7 @@ def frame_pairs(signatures: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
     if len(signatures) < 2:
         return np.empty((0, 2), np.int64)
-    outlines = marks(signatures)["outline"]
+    outlines = _spectral_marks(signatures)["outline"]
     pairs = np.concatenate([_near(outlines, outlines, 0.5), np.arange(len(signatures) - 1)[:, None] + [0, 1]])
     distances = np.concatenate([distance(*some.T) for some in sliced(pairs, _CHUNK)])
     sure = pairs[distances < 0.35]
@@ -90,6 +93,10 @@ def _scene(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def marks(signatures: np.ndarray) -> Marks:
     """Enough to recognise a copy of each photo, but not to see it: what a model keeps of its training set."""
+    return {**_spectral_marks(signatures), _EMBEDDING: embed(signatures).astype(np.float16)}
+
+
+def _spectral_marks(signatures: np.ndarray) -> Marks:
     outlines, signs = [np.empty((0, len(_LOW_FREQUENCIES)), np.float16)], [np.empty((0, SIDE**2 // 8), np.uint8)]
     for some in sliced(signatures, _CHUNK):
         spectrum = (_COSINES @ brightness(some) @ _COSINES.T).reshape(len(some), -1)
@@ -100,7 +107,7 @@ def marks(signatures: np.ndarray) -> Marks:
 
 
 def recognised(photos: Marks, known: Marks) -> np.ndarray:
-    """For each of the marks `photos`, whether it is a copy of one of `known`."""
+    """For each of the marks `photos`, whether it is a copy of one of `known`, plain or altered."""
 
     def match(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         differing = photos["signs"][first] ^ known["signs"][second]
@@ -110,7 +117,12 @@ def recognised(photos: Marks, known: Marks) -> np.ndarray:
         return np.asarray((np.minimum(*counts) <= 32) | (gap < 0.015))
 
     pairs = _confirmed(_near(photos["outline"], known["outline"], 0.04), match)
-    return np.isin(np.arange(len(photos["signs"])), pairs[:, 0])
+    copied = np.isin(np.arange(len(photos["signs"])), pairs[:, 0])
+    if _EMBEDDING not in known:
+        return copied
+    # With no pixels to confirm it, a match must be very close, and far closer than the next few known photos.
+    distances = nearest(photos[_EMBEDDING].astype(np.float32), known[_EMBEDDING].astype(np.float32), 0.6, 5)[1]
+    return np.asarray(copied | (distances[:, 0] < np.minimum(0.13, 0.3 * distances[:, 1:].mean(1))))
 
 
 def connected(size: int, *pairs: np.ndarray) -> np.ndarray:
@@ -138,8 +150,8 @@ def _near(queries: np.ndarray, points: np.ndarray, radius: float) -> np.ndarray:
 def _nearest_of_all(queries: np.ndarray, points: np.ndarray, radius: float) -> np.ndarray:
     queries, points = queries.astype(float), points.astype(float)
     squares = np.square(queries).sum(1, keepdims=True) + np.square(points).sum(1) - 2 * queries @ points.T
-    nearest = np.argpartition(squares, min(_NEIGHBOURS, len(points)) - 1)[:, :_NEIGHBOURS]
-    return np.where(np.take_along_axis(squares, nearest, 1) < radius**2, nearest, -1)
+    closest = np.argpartition(squares, min(_NEIGHBOURS, len(points)) - 1)[:, :_NEIGHBOURS]
+    return np.where(np.take_along_axis(squares, closest, 1) < radius**2, closest, -1)
 
 
 def _nearest_by_tree(queries: np.ndarray, points: np.ndarray, radius: float) -> np.ndarray:
@@ -148,10 +160,10 @@ def _nearest_by_tree(queries: np.ndarray, points: np.ndarray, radius: float) -> 
     # Stored and asked in the tree's own order, neighbours lie together in memory.
     stored = KDTree(points).indices
     asked = stored if queries is points else np.arange(len(queries))
-    tree, nearest = KDTree(points[stored]), np.empty((len(queries), _NEIGHBOURS), np.int64)
+    tree, closest = KDTree(points[stored]), np.empty((len(queries), _NEIGHBOURS), np.int64)
     found = tree.query(queries[asked], _NEIGHBOURS, eps=1, distance_upper_bound=radius, workers=cores())[1]
-    nearest[asked] = np.append(stored, -1)[found]
-    return nearest
+    closest[asked] = np.append(stored, -1)[found]
+    return closest
 
 
 def _confirmed(pairs: np.ndarray, test: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:

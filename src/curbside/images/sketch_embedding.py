@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import load_file
 
 from curbside.images.signature import brightness
 from curbside.shards import sliced
@@ -20,7 +19,8 @@ WEIGHTS_FILE = Path(__file__).with_suffix(".safetensors")
 def embed(signatures: np.ndarray) -> np.ndarray:
     """A unit vector for each signature."""
     batches = (standardised(brightness(batch)) for batch in sliced(signatures, 2048))
-    vectors = np.concatenate([forward(batch, batch[..., ::-1], _weights()) for batch in batches])
+    nothing = np.empty((0, len(_weights()["2.bias"])), np.float32)
+    vectors = np.concatenate([nothing, *(forward(batch, batch[..., ::-1], _weights()) for batch in batches)])
     return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
 
 
@@ -45,4 +45,6 @@ def forward(sketches: Any, mirrored: Any, weights: Mapping[str, Any]) -> Any:
 
 @cache
 def _weights() -> dict[str, np.ndarray]:
+    from safetensors.numpy import load_file  # `add` imports this module but embeds nothing
+
     return {name: weight.astype(np.float32) for name, weight in load_file(WEIGHTS_FILE).items()}
