@@ -7,7 +7,7 @@ import numpy as np
 from curbside.shards import sliced
 
 _SEARCHED_WHOLE = 4000  # up to this many points, clustering them would cost more than it saves
-_PROBES = 8
+_PROBES = 20
 _CHUNK = 512
 
 
