@@ -112,3 +112,11 @@ def test_stopping_during_an_upload_logs_no_traceback(tmp_path, caplog):
             stalled = Clients(server, stack).begin_upload(b"--B")
         assert status_of(stalled) == 503
     assert not [record for record in caplog.records if record.exc_info]
+
+
+@pytest.mark.parametrize("sent", [b"", b"POST /triage HTTP/1.1\r\nHost: loc"])
+def test_a_connection_with_unfinished_headers_is_closed(sent, serve, monkeypatch):
+    monkeypatch.setattr(guard, "TIMEOUT_SECONDS", 0.1)
+    with socket.create_connection(("127.0.0.1", httpx.URL(serve().server.origin).port), timeout=30) as client:
+        client.sendall(sent)
+        assert client.recv(1) == b""

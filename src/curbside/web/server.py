@@ -18,6 +18,7 @@ from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 
 from curbside.errors import CurbsideError, SettingsError
+from curbside.web.connections import IdleClosingProtocol
 from curbside.web.guard import Guard
 
 STATIC = Path(__file__).with_name("static")
@@ -65,7 +66,13 @@ class Server:
         self.url = f"{self.origin}/" + (f"?{urlencode({'token': self.token})}" if self.token else "")
         guarded = Guard(app, address, port, self.token, largest_body)
         config = uvicorn.Config(
-            guarded, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=5
+            guarded,
+            http=IdleClosingProtocol,
+            log_config=None,
+            access_log=False,
+            lifespan="off",
+            ws="none",
+            timeout_graceful_shutdown=5,
         )
         self._server, self._on_close = uvicorn.Server(config), on_close
         self._thread = threading.Thread(target=self._server.run, args=[[listener]], daemon=True)
