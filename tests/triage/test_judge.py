@@ -127,7 +127,7 @@ def test_a_wrong_correction_is_named(tmp_path):
 
 
 def test_a_correction_may_restore_a_verdict_that_a_rule_took_away(scrape, tmp_path):
-    workspace, cars = Workspace(tmp_path / "w"), scrape.filter(usable="yes").select("path").head(30)
+    workspace, cars = Workspace(tmp_path / "w"), scrape.filter(usable="yes").select("path").gather_every(4)
     plain = workspace.triage(cars).table
     ruled = workspace.triage(cars, reject=["a black car"])
     rejected = (ruled.table["usable"] == "no") & (plain["usable"] == "yes")

@@ -37,14 +37,13 @@ def source_column(files: pl.DataFrame) -> str:
 
 def is_model_labelled(files: pl.DataFrame, field: str | None = None) -> pl.Expr:
     """Whether `label_source` says `model` or, where it is empty, the labels in `field` are Curbside's own output."""
-    column = source_column(files)
-    source = pl.col(column).str.to_lowercase() if column in files.columns else pl.lit(None, pl.String)
-    in_output = [
-        pl.col(FIELD + marker).is_not_null()
-        for marker, answers in _MODEL_OUTPUTS.items()
-        if FIELD + marker in files.columns and bare(field or "") in map(bare, answers)
-    ]
-    return (source == "model").fill_null(pl.any_horizontal(False, *in_output))
+    in_output = pl.lit(False)
+    for marker, answers in _MODEL_OUTPUTS.items():
+        if FIELD + marker in files.columns and bare(field or "") in map(bare, answers):
+            in_output |= pl.col(FIELD + marker).is_not_null()
+    if (column := source_column(files)) not in files.columns:
+        return in_output
+    return (pl.col(column).str.to_lowercase() == "model").fill_null(in_output)
 
 
 def with_label_source(files: pl.DataFrame, field: str) -> pl.DataFrame:

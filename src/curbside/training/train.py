@@ -62,7 +62,7 @@ def train_model(work: Work, locator: Locator | None) -> tuple[Model, Trained]:
     # Validation photos count as learned too: they chose the temperature.
     # So do photos that triage removed but that a person corrected, since the crop was refitted to them.
     corrected = pl.any_horizontal(False, pl.selectors.starts_with(CORRECTION).is_not_null())
-    removed = dataset.files.filter(corrected, ~USED, pl.col("signature").is_not_null())
+    removed = dataset.files.filter(corrected & ~USED & pl.col("signature").is_not_null())
     known = marks(stack(pl.concat([photos, removed]).unique("content").sort("content")["signature"].to_list()))
     return replace(model, about=about, learned=known, held_out_targets=dataset.targets(validation)), parts[0]
 
