@@ -1,6 +1,6 @@
-"""Time the corruptions beside `imagecorruptions`, and count what a sign model finds unsure.
+"""Time the corruptions beside `imagecorruptions`.
 
-Usage: robustness.py DATA [--imagecorruptions PYTHON] [--signs MODEL]
+Usage: robustness.py DATA --imagecorruptions PYTHON
 """
 
 import argparse
@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from curbside import Workspace
 from curbside.images.corruptions import corrupted
 from curbside.images.framing import frame
 
@@ -42,21 +41,14 @@ def speed(data, python):
         )
 
 
-def unsure(data, model):
-    for name in ("gtsrb/test", "brands", "listings", "roads"):
-        print(f"{name}: {(Workspace().predict(model, data / name)['unsure'] == 'yes').mean():.1%} unsure")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds gtsrb/, brands/, listings/ and roads/")
-    parser.add_argument("--imagecorruptions", metavar="PYTHON", help="the interpreter of an environment that has it")
-    parser.add_argument("--signs", metavar="MODEL", help="the folder of a GTSRB model")
+    parser.add_argument(
+        "--imagecorruptions", required=True, metavar="PYTHON", help="the interpreter of an environment that has it"
+    )
     arguments = parser.parse_args()
-    if arguments.imagecorruptions:
-        speed(arguments.data, arguments.imagecorruptions)
-    if arguments.signs:
-        unsure(arguments.data, arguments.signs)
+    speed(arguments.data, arguments.imagecorruptions)
 
 
 if __name__ == "__main__":

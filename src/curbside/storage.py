@@ -3,10 +3,9 @@
 import errno
 import hashlib
 import os
-import re
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,7 +16,8 @@ from curbside.errors import WorkspaceError
 CATALOG_FILE, SERVER_FILE = "curbside.sqlite", "curbside-catalog.url"
 CATALOG_BYTES_PER_PHOTO = 900
 # Raise this when a change to decoding, a graph builder or the search for copies alters what is cached.
-_CACHE_REVISION = 2
+_CACHE_REVISION = 3
+_FORMULA_START = r"[=+\-@\t\r]"
 _SPARE_BYTES, _FULL_BELOW = 2**26, 2**20
 
 
@@ -65,14 +65,6 @@ def staged(target: Path) -> Iterator[Path]:
             draft.unlink()
 
 
-def folder_names(classes: Iterable[str]) -> dict[str, str]:
-    """A name for each class's folder that is safe on any system."""
-    folders = {name: re.sub(r'^\.|[<>:"/\\|?*\x00-\x1f]|[. ]$', "_", name) for name in classes}
-    if len({folder.casefold() for folder in folders.values()}) < len(folders):
-        raise WorkspaceError("Two classes would share a folder's name. Rename one, or write a CSV.")
-    return folders
-
-
 def fingerprint(*parts: object) -> str:
     """A short hash that is the same in every release. Parts must have a complete `repr`, or be bytes."""
     digest = hashlib.sha256()
@@ -99,14 +91,19 @@ def resolved_from(folder: Path, paths: pl.Expr) -> pl.Expr:
 
 def for_spreadsheets(table: pl.DataFrame, relative: bool = True) -> pl.DataFrame:
     """Make paths open from the current folder, and keep a spreadsheet from running any cell as a formula."""
-    formula = r"^[=+\-@\t\r]"
+    formula = f"^{_FORMULA_START}"
 
     def safe(name: str) -> pl.Expr:
         if name in ("path", "duplicate_of", "best_thumbnail"):
             path = relative_to(Path.cwd(), pl.col(name)) if relative else pl.col(name)
             return pl.when(path.str.contains(formula)).then("./" + path).otherwise(path).alias(name)
         text = pl.col(name)
-        risky = text.str.contains(formula) & ~text.str.contains(r"^[+-]?[\d.,() -]*$")
+        risky = text.str.contains(f"^'*{_FORMULA_START}") & ~text.str.contains(r"^[+-]?[\d.,() -]*$")
         return pl.when(risky).then("'" + text).otherwise(text).alias(name)
 
     return table.with_columns(safe(name) for name, dtype in table.schema.items() if dtype == pl.String)
+
+
+def without_formula_guard(cells: pl.Series) -> pl.Series:
+    """Remove the apostrophe that `for_spreadsheets` puts before text that looks like a formula."""
+    return cells.str.replace(f"^'('*{_FORMULA_START})", "$1")

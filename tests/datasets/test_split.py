@@ -17,7 +17,9 @@ def table_of(rows, **columns):
     table = pl.DataFrame(rows, schema=["unit", "label"], orient="row").with_row_index("picture")
     blank = pl.lit(None, pl.String)
     defaults = {"status": pl.lit("used"), "reason": blank, "given_split": blank, "placed": blank, "external": False}
-    return table.with_columns(content=pl.col("picture").cast(str), path="picture", **defaults | columns)
+    return table.with_columns(
+        content=pl.col("picture").cast(str), path="picture", original="picture", **defaults | columns
+    )
 
 
 def sides(dataset):

@@ -80,3 +80,41 @@ def test_mistakes_are_named_and_nothing_is_replaced(tmp_path):
     ]:
         with pytest.raises(CurbsideError, match=cause):
             mistake()
+
+
+@pytest.mark.parametrize("target", ["out.csv", "out"])
+@pytest.mark.parametrize(
+    "names", [["<b>", "_b_", "=1+1"], ["12345", "67890", "24680"], ["train", "test", "CON"], ["'=a", "-5", "я" * 200]]
+)
+def test_any_class_comes_back_from_an_export_under_its_own_name(names, target, backbone, tmp_path):
+    first, second = Workspace(tmp_path / "a"), Workspace(tmp_path / "b")
+    first.import_labels("label", tinted(tmp_path / "photos", each=4).with_columns(label=pl.Series(list("xyz" * 4))))
+    first.task("label", rename=dict(zip("xyz", names, strict=True)))
+    first.export_labels("label", tmp_path / target)
+    second.import_labels("label", tmp_path / target)
+    assert labels_of(second, "label") == labels_of(first, "label")
+    assert set(Workspace(tmp_path / "c").plan(tmp_path / target, backbone=backbone).class_sizes) == set(names)
+
+
+def test_exported_folders_follow_a_later_merge(tmp_path):
+    workspace = Workspace(tmp_path / "w")
+    workspace.import_labels(
+        "label", tinted(tmp_path / "photos", each=1).with_columns(label=pl.Series(["<b>", "a", "a"]))
+    )
+    workspace.export_labels("label", tmp_path / "out")
+    workspace.task("label", rename={"<b>": "a"})
+    workspace.import_labels("label", tmp_path / "out")
+    assert list(workspace.task("label").classes) == ["a"]
+
+
+def test_model_labels_in_folders_stay_model_labels_until_they_are_moved(tmp_path):
+    first, second = Workspace(tmp_path / "a"), Workspace(tmp_path / "b")
+    first.import_labels(
+        "truth", tinted(tmp_path / "photos", each=1).with_columns(label_source=pl.Series(["model", "model", None]))
+    )
+    first.export_labels("truth", out := tmp_path / "out", with_model=True)
+    (out / "red/0x.png").rename(out / "blue/0x.png")
+    second.import_labels("truth", out)
+    assert sorted(labels_of(second, "truth", with_model=True).values()) == [("blue", "imported")] * 2 + [
+        ("green", "model")
+    ]

@@ -129,11 +129,11 @@ def test_a_wrong_correction_is_named(tmp_path):
 def test_a_correction_may_restore_a_verdict_that_a_rule_took_away(scrape, tmp_path):
     workspace, cars = Workspace(tmp_path / "w"), scrape.filter(usable="yes").select("path").gather_every(4)
     plain = workspace.triage(cars).table
-    ruled = workspace.triage(cars, reject=["a black car"])
+    ruled = workspace.triage(cars, reject=[rule := "a silver or white car"])
     rejected = (ruled.table["usable"] == "no") & (plain["usable"] == "yes")
     edited = pl.read_csv(ruled.csv).with_columns(usable=pl.when(rejected).then(pl.lit("yes")).otherwise("usable"))
     for other in (workspace, Workspace(tmp_path / "other")):
-        table = other.triage(cars, reject=["a black car"], corrections=edited).table
+        table = other.triage(cars, reject=[rule], corrections=edited).table
         assert set(table.filter(rejected)["usable"]) == {"yes"}
         assert len(other._store.catalog.labels("person")) == rejected.sum() > 0
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from curbside.datasets.model_labels import SOURCE_FIELD
 from curbside.errors import SettingsError
 from curbside.images.warp import DRAWS, warps
-from curbside.ingest.source import BOX, FIELD, field_column, field_names
+from curbside.ingest.source import BOX, FIELD, SOURCE_FIELD, field_column, field_names
 from curbside.names import bare, match_field
 from curbside.settings import Settings
 

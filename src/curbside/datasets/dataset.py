@@ -30,10 +30,6 @@ class Dataset:
     notes: list[str]
     plan: Plan | None = None
 
-    def __post_init__(self) -> None:
-        if "teacher" not in self.files.columns:
-            object.__setattr__(self, "files", self.files.with_columns(teacher=pl.lit(None, pl.String)))
-
     def photos(self, *splits: str) -> pl.DataFrame:
         return self.files.filter(USED, pl.col("split").is_in(splits) if splits else True)
 
@@ -110,6 +106,8 @@ class Dataset:
                 f"{file} is damaged or cut short. Restore it from a backup, or train the model again."
             ) from error
         del facts["format"]
+        if "teacher" not in files.columns:  # Release 0.1.0 stored neither of these columns.
+            files = files.with_columns(teacher=pl.lit(None, pl.String), original="picture")
         return cls(files.with_columns(resolved_from(workspace, pl.col("path"))), **facts)
 
 

@@ -6,10 +6,8 @@ keeps the model-labelled photos on the training side, and has a teacher that is 
 
 import polars as pl
 
-from curbside.ingest.source import FIELD, USED, field_names, left_out
+from curbside.ingest.source import FIELD, SOURCE_FIELD, USED, field_names, left_out
 from curbside.names import bare, match_field
-
-SOURCE_FIELD = "label_source"
 
 # The column `teacher` marks the photos that are only ever trained on, and says where each gets its label from.
 TEACHER_GIVEN = "given"  # The stored label is kept, because the user vouches that its model saw no test label.
@@ -57,8 +55,9 @@ def with_label_source(files: pl.DataFrame, field: str) -> pl.DataFrame:
 
 def on_training_side(photos: pl.DataFrame, split: pl.DataFrame) -> pl.DataFrame:
     """Place training-only photos beside photos that are `split` already, leaving out those in a held-out group."""
-    held_out = split.filter(USED, pl.col("split") != "train")["unit"]
-    photos = left_out(photos, pl.col("unit").is_in(held_out.implode()), NEAR_HELD_OUT)
+    held_out = split.filter(USED, pl.col("split") != "train")
+    related = pl.any_horizontal(pl.col(key).is_in(held_out[key].implode()) for key in ("unit", "original"))
+    photos = left_out(photos, related, NEAR_HELD_OUT)
     return photos.with_columns(
         label=pl.when(teacher=TEACHER_GIVEN).then("label"),
         split=pl.when(USED).then(pl.lit("train")),

@@ -82,7 +82,7 @@ def fold_split(photos: pl.DataFrame, fold: str, settings: Settings) -> pl.DataFr
     )
     held = photos.filter(pl.col("split") == "test")
     rest = photos.join(held, on="unit", how="anti", maintain_order="left")
-    rest = rest.join(held, on=_copy_key(photos), how="anti", maintain_order="left")
+    rest = rest.join(held, on="original", how="anti", maintain_order="left")
     if rest["label"].n_unique() < 2:
         raise DatasetError(
             f"Without fold {fold} and the groups that reach into it, under two classes are left to learn. "
@@ -109,11 +109,6 @@ def _numbered(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
     )
 
 
-def _copy_key(photos: pl.DataFrame) -> str:
-    """The column that copies share. A dataset that release 0.1.0 stored knows nothing of altered ones."""
-    return "original" if "original" in photos.columns else "picture"
-
-
 def _kept_by_user() -> pl.Expr:
     """Units that the user's own folders or column put on two sides: those are reported, not taken apart."""
     return pl.col("given_split").filter(USED & ~pl.col("external")).drop_nulls().n_unique().over("unit") > 1
@@ -127,14 +122,14 @@ def _without_crossings(photos: pl.DataFrame) -> pl.DataFrame:
         fixed = pl.when(pl.col("given_split").is_not_null()).then(rank).max().over(key)
         return (rank < rank.max().over(key)).fill_null(False) | (rank.is_null() & (fixed > 0).fill_null(False))
 
-    photos = photos.with_columns(copied=outranked(_copy_key(photos)), grouped=outranked("unit") & ~_kept_by_user())
+    photos = photos.with_columns(copied=outranked("original"), grouped=outranked("unit") & ~_kept_by_user())
     photos = left_out(photos, pl.col("copied"), COPIES_HELD_OUT)
     return left_out(photos, pl.col("grouped"), GROUPED_WITH_HELD_OUT).drop("copied", "grouped")
 
 
 def check_split(photos: pl.DataFrame) -> None:
     """Refuse a split that leaks. This shares no logic with the making of one, so it can catch a fault there."""
-    for key, checked in (("picture", photos), (_copy_key(photos), photos), ("unit", photos.filter(~_kept_by_user()))):
+    for key, checked in (("picture", photos), ("original", photos), ("unit", photos.filter(~_kept_by_user()))):
         if (crossing := checked.filter(pl.col("split").n_unique().over(key) > 1)).height:
             raise DatasetError(
                 f"The split leaks: {crossing['path'][0]} has a copy or group on another side. "

@@ -55,7 +55,7 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
     if copies or grouped:
         yield Finding(
             "A leak was removed",
-            f"Left out, so that the score is fair: {count(copies, 'photo')} copying a held-out photo, and "
+            f"Left out, so that the score is fair: {count(copies, 'plain or altered copy')} of a held-out photo, and "
             f"{count(grouped, 'photo')} in one group with a held-out photo or its copy.",
             False,
         )

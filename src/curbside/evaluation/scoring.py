@@ -93,5 +93,6 @@ def unseen_photos(model: Model, scanned: pl.DataFrame, notes: list[str], setting
             f"Nothing is left to score: the model learned from these photos ({seen.sum():,} of {len(seen):,}) or "
             "from others of their groups. Give photos that it hasn't seen."
         )
-    photos = photos.with_columns(split=pl.when(USED).then(pl.lit("test")), fold=pl.lit(None, pl.String))
+    null = pl.lit(None, pl.String)
+    photos = photos.with_columns(split=pl.when(USED).then(pl.lit("test")), fold=null, teacher=null)
     return Dataset(complete(photos, files.filter(~USED)), model.classes, model.label, grouping.description, notes)

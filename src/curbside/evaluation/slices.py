@@ -7,11 +7,10 @@ import numpy as np
 import polars as pl
 
 from curbside.datasets.dataset import Dataset
-from curbside.datasets.model_labels import SOURCE_FIELD
 from curbside.evaluation.findings import Finding
 from curbside.evaluation.scoring import Evaluation
 from curbside.images.signature import SIDE, brightness, colour, stack
-from curbside.ingest.source import BOX, FIELD, field_names
+from curbside.ingest.source import BOX, FIELD, SOURCE_FIELD, field_names
 from curbside.metrics import Score, Scores, share_of
 from curbside.training.head import HeadRecipe, fit_head
 

@@ -24,7 +24,9 @@ _AWAITS_LABEL = USED & pl.col("label").is_null()
 
 def with_unlabelled(dataset: Dataset, scanned: pl.DataFrame, settings: Settings) -> Dataset:
     """Add photos to the training side for a teacher to label. Any labels that they have are ignored."""
-    known = dataset.files.filter(pl.col("signature").is_not_null()).with_columns(new=False, known_unit="unit")
+    known = dataset.files.filter(pl.col("signature").is_not_null()).with_columns(
+        new=False, known_unit="unit", known_original="original"
+    )
     same_fields = {
         FIELD + name: FIELD + match for name in field_names(scanned) if (match := match_field(name, field_names(known)))
     }
@@ -32,13 +34,13 @@ def with_unlabelled(dataset: Dataset, scanned: pl.DataFrame, settings: Settings)
     both = with_copies(complete(known.with_columns(status=pl.lit("used")), new.filter(USED)).drop("picture"))
     both = groups.with_units(both, groups.choose_grouping(known.filter(USED), settings.group))
     both = left_out(both, (~pl.col("new")).any().over("picture"), "not pseudo-labelled: in the dataset already")
-    linked = pl.col("known_unit").drop_nulls()
-    both = left_out(both, linked.n_unique().over("unit") > 1, "not pseudo-labelled: it links two groups")
-    # A new photo takes the number of the dataset's group that it joins, so that any later split keeps them together.
+    # A new photo takes the numbers of the dataset's photos that it joins, so that any later split keeps them together.
     offset = len(dataset.files)
-    new = both.with_columns(
-        pl.col("picture", "group") + offset, unit=pl.coalesce(linked.first().over("unit"), pl.col("unit") + offset)
-    )
+    for key in ("original", "unit"):
+        linked = pl.col(f"known_{key}").drop_nulls()
+        both = left_out(both, linked.n_unique().over(key) > 1, "not pseudo-labelled: it links two groups")
+        both = both.with_columns(pl.coalesce(linked.first().over(key), pl.col(key) + offset).alias(key))
+    new = both.with_columns(pl.col("picture", "group") + offset)
     added = complete(new.filter("new"), scanned.filter(~USED)).with_columns(teacher=pl.lit(TEACHER_RUN))
     added = on_training_side(added, dataset.files).select(
         pl.selectors.by_name(dataset.files.columns, require_all=False)

@@ -16,6 +16,7 @@ from curbside.errors import SourceError
 from curbside.images.decode import SUFFIXES, pixels_of
 from curbside.ingest import arrays
 from curbside.ingest.archives import ARCHIVE_SUFFIXES, unpack
+from curbside.ingest.class_folders import with_manifests
 from curbside.ingest.columns import described, is_sign_benchmark
 from curbside.ingest.folders import NOT_A_PICTURE, folder_of, list_folder, with_layout, with_pattern
 from curbside.ingest.join import NO_ROW, merge_repeats, photos_of
@@ -91,7 +92,7 @@ def read_source(source: SourceLike, settings: Settings, store: Path) -> Source:
     if settings.pattern:
         extracted = with_pattern(files.select("path", "status"), settings.pattern)
         files = files.with_columns(column for column in extracted if column.name not in files.columns)
-    return Source(location, with_layout(files, ids_are_classes=settings.label == "folder"), notes)
+    return Source(location, with_manifests(with_layout(files, ids_are_classes=settings.label == "folder")), notes)
 
 
 def _plain(source: Any) -> Any:

@@ -11,6 +11,7 @@ from curbside.progress import some
 
 FIELD = "field:"  # before the name of each of the user's columns, so that none collides with ours
 CORRECTION = "correction:"  # before the name of each triage task, in a dataset that holds a person's corrections
+SOURCE_FIELD = "label_source"  # the field that says who gave each label
 BOX = ["x1", "y1", "x2", "y2"]
 SCHEMA: dict[str, type[pl.DataType]] = {
     "path": pl.String,  # absolute

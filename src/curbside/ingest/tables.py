@@ -14,6 +14,7 @@ import polars as pl
 
 from curbside.errors import SourceError
 from curbside.images.decode import SUFFIXES
+from curbside.storage import without_formula_guard
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl", ".ndjson")
 PICTURE_SUFFIX = r"\.(?:" + "|".join(suffix[1:] for suffix in SUFFIXES) + ")"
@@ -38,8 +39,9 @@ def read_table(path: Path) -> pl.DataFrame:
 
 
 def as_text(table: pl.DataFrame) -> pl.DataFrame:
-    """Every cell as trimmed text or null."""
-    return pl.DataFrame([_text_column(column).str.strip_chars().replace("", None) for column in table])
+    """Every cell as trimmed text or null, and as it was before any guard against formulas."""
+    columns = (_text_column(column).str.strip_chars().replace("", None) for column in table)
+    return pl.DataFrame([without_formula_guard(column) for column in columns])
 
 
 def _text_column(column: pl.Series) -> pl.Series:

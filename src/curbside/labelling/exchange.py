@@ -6,16 +6,17 @@ from pathlib import Path
 import polars as pl
 
 from curbside.datasets.labels import FROM_FOLDERS, label_field, with_labels
-from curbside.datasets.model_labels import SOURCE_FIELD, is_model_labelled
+from curbside.datasets.model_labels import is_model_labelled
 from curbside.errors import TaskError
-from curbside.ingest.source import USED, field_names
+from curbside.ingest.class_folders import folder_names, write_manifest
+from curbside.ingest.source import SOURCE_FIELD, USED, field_names
 from curbside.labelling.bench import Bench
 from curbside.labelling.browse import confidences
 from curbside.labelling.ledger import IMPORTED, MODEL, SOURCES
 from curbside.labelling.tasks import UNUSABLE, Task
 from curbside.names import bare, match_field
 from curbside.progress import some
-from curbside.storage import folder_names, staged
+from curbside.storage import staged
 from curbside.triage.vocabulary import SPELLINGS
 
 
@@ -29,7 +30,6 @@ def labels_in(scanned: pl.DataFrame, task: Task, field: str | None, origin: str)
         raise TaskError(
             f"{origin} has no labels. Give class folders, or a table with a column {task.name!r} or `label`."
         )
-    files = files.with_columns(pl.col("label").str.replace(r"^'([=+\-@])", "$1"))  # as an export guards a formula
     if len(twice := files.filter(pl.col("label").n_unique().over("content") > 1)):
         raise TaskError(
             f"{origin} gives one picture several labels: {some(twice.sort('content')['path'].to_list(), 2)}."
@@ -69,10 +69,14 @@ def labels_table(bench: Bench, task: Task, with_model: bool) -> pl.DataFrame:
 
 def write_class_folders(table: pl.DataFrame, target: Path) -> None:
     """Copies, so that editing one can't change the original."""
-    folders = folder_names(table["label"].unique())
+    folders, model_labelled = folder_names(table["label"].unique()), []
     with staged(target) as draft:
         draft.mkdir()
-        for number, (path, label) in enumerate(table.select("path", "label").iter_rows()):
+        for number, (path, label, source) in enumerate(table.select("path", "label", SOURCE_FIELD).iter_rows()):
             (folder := draft / folders[label]).mkdir(exist_ok=True)
             name = Path(path).name
-            shutil.copyfile(path, folder / (f"{number}-{name}" if (folder / name).exists() else name))
+            name = f"{number}-{name}" if (folder / name).exists() else name
+            shutil.copyfile(path, folder / name)
+            if source == "model":
+                model_labelled.append(f"{folder.name}/{name}")
+        write_manifest(draft, folders, 0, model_labelled)

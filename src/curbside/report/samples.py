@@ -1,7 +1,6 @@
 """What training will see: shown beside the originals, or written out."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +9,20 @@ import polars as pl
 import torch
 
 from curbside.datasets.dataset import Dataset
+from curbside.datasets.model_labels import is_model_labelled
 from curbside.features.cache import crops_of
 from curbside.images.augment import Augmenter
 from curbside.images.decode import Box
 from curbside.images.framing import frame, in_proportion
 from curbside.images.preview import as_jpeg
+from curbside.ingest.class_folders import folder_names, write_manifest
 from curbside.models.device import seeded
 from curbside.progress import Progress
 from curbside.report.experiments import balancing_section, plan_section
 from curbside.report.sheet import Section, Strip, picture, sheet
 from curbside.settings import Settings
 from curbside.shards import in_threads
-from curbside.storage import folder_names, for_spreadsheets, staged
+from curbside.storage import for_spreadsheets, staged
 from curbside.training.networks import boxes_of, scratch_preprocessor
 from curbside.training.recipe import choose_method, members_of, recipe_for
 
@@ -77,7 +78,7 @@ def _loop_section(dataset: Dataset, settings: Settings, from_scratch: bool) -> S
 def write_samples(dataset: Dataset, target: Path, progress: Progress) -> None:
     """As a list if `target` is a .csv file, and otherwise as `split/class/` folders of pictures."""
     samples = pl.concat([dataset.samples(), dataset.photos("test")], how="diagonal")
-    boxes = crops_of(samples)
+    boxes, by_model = crops_of(samples), samples.with_columns(by_model=is_model_labelled(samples))["by_model"]
     with staged(target) as draft:
         if target.suffix.lower() == ".csv":
             numbers = np.array([(*box, 1, 0, 0, 0, 1, 0)[:10] for box in boxes])
@@ -85,19 +86,23 @@ def write_samples(dataset: Dataset, target: Path, progress: Progress) -> None:
             table = samples.select("path", "label", "split", group="unit").hstack(
                 pl.DataFrame(numbers, names, orient="row")
             )
+            if by_model.any():
+                table = table.with_columns(label_source=pl.when(by_model).then(pl.lit("model")))
             for_spreadsheets(table, relative=False).write_csv(draft, float_precision=5)
             return
         folders = folder_names(dataset.classes)
-        write = partial(_write_sample, draft, folders)
-        for done, _ in enumerate(
-            in_threads(write, enumerate(zip(samples.iter_rows(named=True), boxes, strict=True))), 1
-        ):
+        # The group leads the name, so that a run on these folders keeps it together again.
+        names = [
+            f"{split}/{folders[label]}/{unit:06}_{number}.jpg"
+            for number, (split, label, unit) in enumerate(samples.select("split", "label", "unit").iter_rows())
+        ]
+        jobs = zip((draft / name for name in names), samples.iter_rows(named=True), boxes, strict=True)
+        for done, _ in enumerate(in_threads(_write_sample, jobs), 1):
             progress.advance("Writing", done, len(samples))
+        write_manifest(draft, folders, 1, pl.Series(names).filter(by_model).to_list())
 
 
-def _write_sample(root: Path, folders: dict[str, str], job: tuple[int, tuple[Photo, Box]]) -> None:
-    number, (photo, box) = job
-    # The group leads the name, so that a run on these folders keeps it together again.
-    file = root / photo["split"] / folders[photo["label"]] / f"{photo['unit']:06}_{number}.jpg"
+def _write_sample(job: tuple[Path, Photo, Box]) -> None:
+    file, photo, box = job
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_bytes(as_jpeg(in_proportion(photo["path"], (photo["width"], photo["height"]), box, _WRITTEN_SIDE)))
