@@ -18,10 +18,10 @@ from matplotlib.figure import Figure
 from playwright.sync_api import sync_playwright
 
 from curbside import Settings, Workspace
-from curbside.jobs.label import open_desk
+from curbside.jobs.label import open_session
 from curbside.jobs.store import Store
-from curbside.labelling.dealer import Dealer
-from curbside.labelling.ledger import Ledger
+from curbside.labelling.label_store import LabelStore
+from curbside.labelling.work_queue import WorkQueue
 from curbside.progress import SILENT
 
 from piles import phone_photos
@@ -39,10 +39,10 @@ class Simulation:
     def __init__(self, data, scratch, tuning):
         table = listings(data).with_columns(truth=pl.when(usable="yes").then("view").otherwise(pl.lit("unusable")))
         Workspace(scratch / "listings").add(table.select("path", "listing", "truth", "unseen"))
-        desk = open_desk(Store(scratch / "listings", SILENT), Settings())
-        self.task = desk.edit("nine", lambda task: task.with_classes(dict.fromkeys("012345678", "")))
-        desk.look_at_all(SILENT)
-        self.bench, self.photos = desk.bench, desk.bench.pool.photos
+        session = open_session(Store(scratch / "listings", SILENT), Settings())
+        self.task = session.edit("nine", lambda task: task.with_classes(dict.fromkeys("012345678", "")))
+        session.embed_all(SILENT)
+        self.corpus, self.photos = session.corpus, session.corpus.pool.photos
         self.truth = self.photos["field:truth"].rank("dense").to_numpy().astype(int) - 1
         self.unseen, self.tuning = (self.photos["field:unseen"] == "true").to_numpy(), tuning
 
@@ -51,14 +51,16 @@ class Simulation:
         listing = self.photos["field:listing"].rank("dense").to_numpy()
         self.scored = ~self.unseen & (listing % SEEDS == seed) if self.tuning else self.unseen
         self.pile = ~self.unseen & ~self.scored & (np.random.default_rng(seed).random(listing.max() + 1) < 0.9)[listing]
-        self.bench.ledger, self.bench.lessons = Ledger(self.photos), {}
-        self.bench.wanted = lambda _: self.pile
+        self.corpus.label_store, self.corpus.learners = LabelStore(self.photos), {}
+        self.corpus.wanted = lambda _: self.pile
 
     def answer(self, rows, truth):
         labels = self.photos[rows].select("content", value=pl.Series(truth[rows]).cast(pl.String))
         constants = {"id": 0, "task": "nine", "source": "person", "screen": "queue"}
-        self.bench.ledger.replay(labels.with_columns(**{name: pl.lit(value) for name, value in constants.items()}))
-        return self.bench.study(self.task)
+        self.corpus.label_store.replay(
+            labels.with_columns(**{name: pl.lit(value) for name, value in constants.items()})
+        )
+        return self.corpus.refit(self.task)
 
     def accuracy(self, rows):
         return (self.answer(rows, self.truth).guesses[:, 0] == self.truth)[self.scored].mean()
@@ -70,7 +72,7 @@ def curve(data, scratch, arguments):
         {"the queue": [], "random order": []},
         [],
     )
-    bench, task = simulation.bench, simulation.task
+    corpus, task = simulation.corpus, simulation.task
     for seed in range(SEEDS):
         simulation.start(seed)
         everything.append(simulation.accuracy(np.flatnonzero(simulation.pile)))
@@ -78,9 +80,9 @@ def curve(data, scratch, arguments):
         order = np.random.default_rng(seed).permutation(np.flatnonzero(simulation.pile))[:DECISIONS]
         curves["random order"].append([simulation.accuracy(rows) for rows in order.reshape(-1, STEP)])
         simulation.start(seed)
-        dealer, _ = Dealer(), bench.study(task)
+        queue, _ = WorkQueue(), corpus.refit(task)
         curves["the queue"].append(
-            [simulation.accuracy(dealer.singles(bench, task, "", [], STEP)) for _ in range(0, DECISIONS, STEP)]
+            [simulation.accuracy(queue.next_photos(corpus, task, "", [], STEP)) for _ in range(0, DECISIONS, STEP)]
         )
     print(f"every label (about {simulation.pile.sum()}): {np.mean(everything):.1%}")
     figure, decisions = Figure(figsize=(6.4, 3.6), layout="tight"), np.arange(STEP, DECISIONS + 1, STEP)

@@ -9,8 +9,8 @@ import polars as pl
 from curbside.errors import TaskError, WorkspaceError
 from curbside.ingest.read import SourceLike
 from curbside.jobs.store import Store
-from curbside.labelling.desk import Desk
 from curbside.labelling.exchange import labels_in, labels_table, write_class_folders
+from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import Task
 from curbside.models.backbone import Backbone
 from curbside.results import Applied
@@ -26,13 +26,17 @@ def backbones_of(store: Store, settings: Settings) -> list[Backbone]:
     return [Backbone(name, store.cache / "backbones", store.progress) for name in names]
 
 
-def open_desk(store: Store, settings: Settings) -> Desk:
+def open_session(store: Store, settings: Settings) -> LabellingSession:
     store.cache.mkdir(parents=True, exist_ok=True)
-    return Desk(store.catalog, store.cache, backbones_of(store, settings), settings.prompt)
+    return LabellingSession(store.catalog, store.cache, backbones_of(store, settings), settings.prompt)
 
 
 def edit_task(
-    desk: Desk, name: str, classes: Sequence[str] | Mapping[str, str], rename: Mapping[str, str], target: int | None
+    session: LabellingSession,
+    name: str,
+    classes: Sequence[str] | Mapping[str, str],
+    rename: Mapping[str, str],
+    target: int | None,
 ) -> Task:
     def change(task: Task) -> Task:
         for old, new in rename.items():
@@ -42,25 +46,25 @@ def edit_task(
 
     if isinstance(classes, str):
         raise TaskError("Give the classes as a list.")
-    return desk.edit(name, change)
+    return session.edit(name, change)
 
 
 def apply(store: Store, name: str, above: float, settings: Settings) -> Applied:
-    desk = open_desk(store, settings)
-    task = _existing(desk, name)
-    desk.applicable(name, above)  # refuses a wrong confidence before the long part
-    desk.look_at_all(store.progress)
-    labelled = desk.apply(name, above)
-    return Applied(labelled, desk.bench.lessons[task.name].accuracy(above))
+    session = open_session(store, settings)
+    task = _existing(session, name)
+    session.applicable(name, above)  # refuses a wrong confidence before the long part
+    session.embed_all(store.progress)
+    labelled = session.apply(name, above)
+    return Applied(labelled, session.corpus.learners[task.name].accuracy(above))
 
 
 def import_labels(store: Store, name: str, source: SourceLike, settings: Settings) -> int:
     """Labels go by content, so they reach the same pictures under other paths. New pictures are added."""
     found = store.read(source, settings)
-    scanned, desk = store.scan(found.files), open_desk(store, settings)
-    covering, labels = labels_in(scanned, desk.task(name), settings.label, found.location)
-    desk.edit(name, lambda task: task.covering(covering.classes))
-    new = found.files.filter(desk.bench.pool.rows_of(scanned["content"].fill_null("")) < 0)
+    scanned, session = store.scan(found.files), open_session(store, settings)
+    covering, labels = labels_in(scanned, session.task(name), settings.label, found.location)
+    session.edit(name, lambda task: task.covering(covering.classes))
+    new = found.files.filter(session.corpus.pool.rows_of(scanned["content"].fill_null("")) < 0)
     for (kind,), rows in labels.partition_by("source", as_dict=True).items():
         store.catalog.record_labels(str(kind), rows.drop("source"))
     if new["path"].is_in(scanned.drop_nulls("content")["path"].implode()).any():
@@ -69,8 +73,8 @@ def import_labels(store: Store, name: str, source: SourceLike, settings: Setting
 
 
 def export_labels(store: Store, name: str, target: Path | None, with_model: bool, overwrite: bool) -> pl.DataFrame:
-    desk = open_desk(store, Settings())
-    table = labels_table(desk.bench, _existing(desk, name), with_model)
+    session = open_session(store, Settings())
+    table = labels_table(session.corpus, _existing(session, name), with_model)
     if target and target.suffix.lower() == ".csv":
         store.outputs.check(target, b"path,label,label_source,confidence", overwrite)
         with store.outputs.writing(target, overwrite) as draft:
@@ -82,7 +86,7 @@ def export_labels(store: Store, name: str, target: Path | None, with_model: bool
     return table
 
 
-def _existing(desk: Desk, name: str) -> Task:
-    if not (task := desk.task(name)).classes:
+def _existing(session: LabellingSession, name: str) -> Task:
+    if not (task := session.task(name)).classes:
         raise TaskError(f"{task.name!r} has no classes yet. Give some with `curbside task {task.name} --classes a,b`.")
     return task

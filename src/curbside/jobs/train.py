@@ -23,7 +23,7 @@ from curbside.ingest.read import SourceLike, read_source
 from curbside.ingest.second_source import read_second_source
 from curbside.ingest.source import USED, Source
 from curbside.jobs.store import Store
-from curbside.labelling.ledger import with_task
+from curbside.labelling.label_store import with_task
 from curbside.labelling.tasks import stored_tasks
 from curbside.models.folder import load_model, save_model
 from curbside.models.hub import fetch

@@ -10,9 +10,9 @@ from curbside.datasets.model_labels import is_model_labelled
 from curbside.errors import TaskError
 from curbside.ingest.class_folders import folder_names, write_manifest
 from curbside.ingest.source import SOURCE_FIELD, USED, field_names
-from curbside.labelling.bench import Bench
 from curbside.labelling.browse import confidences
-from curbside.labelling.ledger import IMPORTED, MODEL, SOURCES
+from curbside.labelling.corpus import Corpus
+from curbside.labelling.label_store import IMPORTED, MODEL, SOURCES
 from curbside.labelling.tasks import UNUSABLE, Task
 from curbside.names import bare, match_field
 from curbside.progress import some
@@ -56,13 +56,13 @@ def labels_in(scanned: pl.DataFrame, task: Task, field: str | None, origin: str)
     return task, pl.concat(parts).drop_nulls("value")
 
 
-def labels_table(bench: Bench, task: Task, with_model: bool) -> pl.DataFrame:
-    labels = bench.ledger.labels(task)
-    table = bench.pool.photos.select(
+def labels_table(corpus: Corpus, task: Task, with_model: bool) -> pl.DataFrame:
+    labels = corpus.label_store.labels(task)
+    table = corpus.pool.photos.select(
         "path",
         labels.values().alias("label"),
         pl.Series(SOURCE_FIELD, SOURCES)[labels.sources],
-        confidence=pl.when(pl.Series(labels.sources == MODEL)).then(pl.Series(confidences(bench, task, labels))),
+        confidence=pl.when(pl.Series(labels.sources == MODEL)).then(pl.Series(confidences(corpus, task, labels))),
     )
     return table.filter(labels.sources >= (MODEL if with_model else IMPORTED)).sort("path")
 

@@ -49,9 +49,9 @@ class Pool:
         chance = pl.col("content").min().over("unit").str.tail(6).str.to_integer(base=16)
         return self.photos.select(chance % KEPT_APART == 0).to_series().to_numpy()
 
-    def with_copies_of(self, chosen: np.ndarray) -> np.ndarray:
+    def with_copies_of(self, marked: np.ndarray) -> np.ndarray:
         pictures = np.zeros(self.pictures.max(initial=0) + 1, bool)
-        pictures[self.pictures[chosen]] = True
+        pictures[self.pictures[marked]] = True
         return np.asarray(pictures[self.pictures])
 
 

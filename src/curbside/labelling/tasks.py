@@ -38,9 +38,9 @@ class Task:
 
     def with_classes(self, classes: Mapping[str, str]) -> "Task":
         """Add classes, or give new descriptions to those that it has."""
-        merged, own = dict(self.classes), {folded(name): name for name in self.classes}
+        merged, existing = dict(self.classes), {folded(name): name for name in self.classes}
         for typed, description in classes.items():
-            name = own.setdefault(folded(typed), _checked(typed))
+            name = existing.setdefault(folded(typed), _checked(typed))
             merged[name] = description.strip() or merged.get(name, "")
         if len(merged) > MAX_CLASSES:
             raise TaskError(f"{self.name!r} would have {len(merged):,} classes. The limit is {MAX_CLASSES:,}.")
@@ -54,13 +54,15 @@ class Task:
 
     def with_renamed(self, old: str, new: str) -> "Task":
         """Renaming a class to another's name merges the two."""
-        if (own := match_names([old], self.classes, (str, folded)).get(old)) is None:
+        if (existing := match_names([old], self.classes, (str, folded)).get(old)) is None:
             raise TaskError(f"{self.name!r} has no class {old!r}. It has: {some(list(self.classes), 30) or 'none'}.")
-        others = [name for name in self.classes if name != own]
+        others = [name for name in self.classes if name != existing]
         new = match_names([new], others, (str, folded)).get(new) or _checked(new)
-        classes = {new if name == own else name: text for name, text in self.classes.items()}
-        classes[new] = self.classes.get(new) or self.classes[own]
-        renamed = {former: new if now == own else now for former, now in {**self.renamed, own: own}.items()}
+        classes = {new if name == existing else name: text for name, text in self.classes.items()}
+        classes[new] = self.classes.get(new) or self.classes[existing]
+        renamed = {
+            former: new if now == existing else now for former, now in {**self.renamed, existing: existing}.items()
+        }
         return replace(self, classes=classes, renamed=renamed)
 
 

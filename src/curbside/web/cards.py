@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from curbside.ingest.source import BOX, FIELD, field_names
-from curbside.labelling.bench import Bench
-from curbside.labelling.desk import Desk
-from curbside.labelling.ledger import MODEL, SOURCES
+from curbside.labelling.corpus import Corpus
+from curbside.labelling.label_store import MODEL, SOURCES
+from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import Task
 from curbside.triage.network import Reading
 from curbside.triage.vocabulary import BOX_TASK, KINDS
@@ -18,18 +18,18 @@ from curbside.triage.vocabulary import BOX_TASK, KINDS
 _FIELDS_SHOWN = 6
 
 
-def cards(bench: Bench, task: Task, rows: Sequence[int], asking: bool = False) -> list[dict[str, Any]]:
+def cards(corpus: Corpus, task: Task, rows: Sequence[int], asking: bool = False) -> list[dict[str, Any]]:
     """When `asking`, a photo that is kept apart comes without a suggestion, which would sway the answer."""
-    labels, lesson, shown = bench.ledger.labels(task), bench.lesson(task), []
-    drawn_boxes = bench.ledger.by_person(BOX_TASK, rows)
-    for row, photo, drawn in zip(rows, bench.pool.photos[list(rows)].iter_rows(named=True), drawn_boxes, strict=True):
+    labels, learner, shown = corpus.label_store.labels(task), corpus.learner(task), []
+    drawn_boxes = corpus.label_store.by_person(BOX_TASK, rows)
+    for row, photo, drawn in zip(rows, corpus.pool.photos[list(rows)].iter_rows(named=True), drawn_boxes, strict=True):
         box, reason = [photo[edge] for edge in BOX] if photo["x1"] is not None else None, None
-        if bench.triage.known[row]:
-            reading = Reading.of(bench.triage[np.array([row])], {})
+        if corpus.triage.known[row]:
+            reading = Reading.of(corpus.triage[np.array([row])], {})
             box = box or (reading.boxes[0].tolist() if reading.outside_seen[0] else None)
             reason = KINDS[1 + reading.logits["usable"][0, 1:].argmax()]
-        blind = asking and bool(bench.pool.kept_apart[row])
-        guesses = zip(lesson.guesses[row], lesson.confidences[row], strict=True) if lesson and not blind else ()
+        blind = asking and bool(corpus.pool.kept_apart[row])
+        guesses = zip(learner.guesses[row], learner.confidences[row], strict=True) if learner and not blind else ()
         fields = [
             (name.removeprefix(FIELD), value[:60]) for name, value in photo.items() if name.startswith(FIELD) and value
         ]
@@ -42,7 +42,9 @@ def cards(bench: Bench, task: Task, rows: Sequence[int], asking: bool = False) -
                 "label": labels.classes[labels.targets[row]] if labels.sources[row] and not blind else None,
                 "source": SOURCES[labels.sources[row]],
                 "suggestions": [
-                    {"label": labels.classes[at], "confidence": float(sure)} for at, sure in guesses if at >= 0
+                    {"label": labels.classes[target], "confidence": float(confidence)}
+                    for target, confidence in guesses
+                    if target >= 0
                 ],
                 "reason": None if blind else reason,
                 "blind": blind,
@@ -52,14 +54,14 @@ def cards(bench: Bench, task: Task, rows: Sequence[int], asking: bool = False) -
     return shown
 
 
-def state(desk: Desk, task: Task) -> dict[str, Any]:
-    bench = desk.bench
-    labels, lesson, wanted = bench.ledger.labels(task), bench.lesson(task), bench.wanted(task)
+def state(session: LabellingSession, task: Task) -> dict[str, Any]:
+    corpus = session.corpus
+    labels, learner, wanted = corpus.label_store.labels(task), corpus.learner(task), corpus.wanted(task)
     counts = np.bincount(labels.targets[labels.trusted], minlength=len(labels.classes)).tolist()
-    accuracy = lesson.accuracy() if lesson else None
+    accuracy = learner.accuracy() if learner else None
     return {
         "task": task.name,
-        "tasks": desk.task_names(),
+        "tasks": session.task_names(),
         "views": task.is_triage,
         "reasons": KINDS[1:],
         "classes": [
@@ -68,11 +70,11 @@ def state(desk: Desk, task: Task) -> dict[str, Any]:
         ],
         "target": task.target,
         "usable_only": task.usable_only,
-        "photos": len(bench.pool),
+        "photos": len(corpus.pool),
         "wanted": int(wanted.sum()),
-        "seen": int((bench.seen & wanted).sum()),
+        "seen": int((corpus.seen & wanted).sum()),
         "by_model": int((labels.sources == MODEL).sum()),
         "accuracy": asdict(accuracy) if accuracy else None,
-        "fields": field_names(bench.pool.photos),
-        "problems": list(desk.problems.copy().values()),
+        "fields": field_names(corpus.pool.photos),
+        "problems": list(session.problems.copy().values()),
     }

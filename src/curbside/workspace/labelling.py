@@ -35,9 +35,9 @@ class Labelling(Base):
         chosen = Settings.load(preset, **settings)
         for source in gathered(sources):
             self._store.scan(self._store.add(source, chosen).files)
-        desk = label.open_desk(self._store, chosen)
+        session = label.open_session(self._store, chosen)
         return serve_labelling(
-            desk, label.edit_task(desk, task, classes, {}, None) if classes else desk.task(task), host, port
+            session, label.edit_task(session, task, classes, {}, None) if classes else session.task(task), host, port
         )
 
     def task(
@@ -51,7 +51,7 @@ class Labelling(Base):
         """Make or change a task. `classes` are added, with descriptions if a mapping; renaming to a class merges."""
         from curbside.jobs import label
 
-        return label.edit_task(label.open_desk(self._store, Settings()), name, classes, rename or {}, target)
+        return label.edit_task(label.open_session(self._store, Settings()), name, classes, rename or {}, target)
 
     def apply(self, task: str, *, above: float = 0.9, preset: str | Path | None = None, **settings: Any) -> Applied:
         """Give model labels to the unlabelled photos that the task's head is at least this sure of."""

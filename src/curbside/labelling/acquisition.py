@@ -9,16 +9,16 @@ _CANDIDATES = 400
 _COMPARED = 2000
 
 
-def most_telling(
+def select_questions(
     unasked: np.ndarray,
     seen: np.ndarray,
     guesses: np.ndarray,
     confidences: np.ndarray,
     counts: np.ndarray,
-    taught: np.ndarray,
-    looks: Callable[[np.ndarray], np.ndarray],
+    training_rows: np.ndarray,
+    embeddings_of: Callable[[np.ndarray], np.ndarray],
 ) -> np.ndarray:
-    """Rows in the order to ask them. `counts` are labels by class, and `looks` gives `seen` rows' features."""
+    """Rows in the order to ask them. `counts` are labels by class, and `embeddings_of` gives `seen` rows' features."""
     compared = (unasked & seen).sum() >= _QUESTIONS or not (unasked & ~seen).any()
     rows = np.flatnonzero(unasked & (seen if compared else guesses[:, 0] >= 0))
     if not len(rows):
@@ -29,21 +29,21 @@ def most_telling(
     rows, worth = rows[best], worth[best]
     if not compared:
         return rows[:_QUESTIONS]
-    features = looks(rows)
+    features = embeddings_of(rows)
     centre = features.mean(0)
     features = _unit(features - centre)
-    likeness = (features @ features.T).clip(min=0) ** 2
+    similarity = (features @ features.T).clip(min=0) ** 2
     covered = np.zeros(len(rows))
-    if len(taught):
-        covered = (features @ _unit(looks(taught[:_COMPARED]) - centre).T).max(1).clip(min=0) ** 2
-    chosen: list[int] = []
+    if len(training_rows):
+        covered = (features @ _unit(embeddings_of(training_rows[:_COMPARED]) - centre).T).max(1).clip(min=0) ** 2
+    picks: list[int] = []
     # Each pick is the photo that stands for the most doubt that no label or earlier pick stands for yet.
     for _ in range(min(_QUESTIONS, len(rows))):
-        gain = worth * ((likeness - covered).clip(min=0) @ worth)
-        gain[chosen] = -1
-        chosen.append(int(gain.argmax()))
-        covered = np.maximum(covered, likeness[chosen[-1]])
-    return np.asarray(rows[chosen])
+        gain = worth * ((similarity - covered).clip(min=0) @ worth)
+        gain[picks] = -1
+        picks.append(int(gain.argmax()))
+        covered = np.maximum(covered, similarity[picks[-1]])
+    return np.asarray(rows[picks])
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:

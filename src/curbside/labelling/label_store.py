@@ -36,7 +36,7 @@ class Labels:
         return np.asarray(self.targets == (self.classes.index(name) if name in self.classes else -2))
 
 
-class Ledger:
+class LabelStore:
     """Replays the catalog's history into arrays, so that a million photos' labels are at hand in milliseconds."""
 
     def __init__(self, photos: pl.DataFrame) -> None:
@@ -62,12 +62,12 @@ class Ledger:
         history = history.with_columns(place=places).filter(self._contents[places] == history["content"])
         for (task, source), rows in history.partition_by("task", "source", as_dict=True).items():
             # Of two entries for one place, NumPy assigns the later.
-            at = rows["place"].to_numpy()
-            self._codes[task, source][at] = self._coded(task, rows["value"])
+            position = rows["place"].to_numpy()
+            self._codes[task, source][position] = self._coded(task, rows["value"])
             if source == "model":
-                self._confidence[task][at] = rows["confidence"].to_numpy()
+                self._confidence[task][position] = rows["confidence"].to_numpy()
             for screen in rows["screen"].drop_nulls().unique():
-                self._screens[task, screen][at[rows["screen"].eq_missing(screen).to_numpy()]] = True
+                self._screens[task, screen][position[rows["screen"].eq_missing(screen).to_numpy()]] = True
 
     def by_person(self, task: str, rows: Iterable[int]) -> list[str | None]:
         values, codes = list(self._values[task]), self._codes[task, "person"]
@@ -104,7 +104,7 @@ class Ledger:
         return self.plain(Task(name, dict.fromkeys(SPELLINGS[name].values(), "")))
 
     def plain(self, task: Task) -> Labels:
-        index = {name: at for at, name in enumerate(task.classes)}
+        index = {name: position for position, name in enumerate(task.classes)}
         fields = {MODEL: self._field(task.name, by_model=True), IMPORTED: self._field(task.name)}
         values = list(self._values[task.name])
         if task.is_triage:
@@ -127,8 +127,8 @@ class Ledger:
         return Labels(list(task.classes), targets, sources)
 
     def _column(self, task: str) -> str | None:
-        own = match_field(task, field_names(self._photos))
-        return FIELD + own if own else "class_folder" if task == "folder" else None
+        field_name = match_field(task, field_names(self._photos))
+        return FIELD + field_name if field_name else "class_folder" if task == "folder" else None
 
     def _field(self, task: str, by_model: bool = False) -> np.ndarray | None:
         """The codes of the values in the user's field of that name: either the trusted ones or a model's."""
@@ -146,24 +146,26 @@ class Ledger:
 
 def with_task(source: Source, scanned: pl.DataFrame, task: Task, history: pl.DataFrame) -> Source:
     """Make a task a field of the source, with the source of each label beside it."""
-    ledger = Ledger(scanned)
-    ledger.replay(history)
-    labels = ledger.of_triage(task.name) if task.is_triage else ledger.plain(ledger.complete(task))
-    values, own = labels.values(), match_field(task.name, field_names(scanned))
+    label_store = LabelStore(scanned)
+    label_store.replay(history)
+    labels = label_store.of_triage(task.name) if task.is_triage else label_store.plain(label_store.complete(task))
+    values, field_name = labels.values(), match_field(task.name, field_names(scanned))
     if task.name == "view":
-        usable = ledger.of_triage("usable")
+        usable = label_store.of_triage("usable")
         overruled = usable.are("no") & ((usable.sources > labels.sources) | ~labels.trusted)
         values = values.set(pl.Series(overruled), None)
-    if own and task.is_triage:
-        if any(bare(typed) not in SPELLINGS[task.name] for typed in scanned[FIELD + own].drop_nulls().unique()):
+    if field_name and task.is_triage:
+        if any(bare(typed) not in SPELLINGS[task.name] for typed in scanned[FIELD + field_name].drop_nulls().unique()):
             return source  # the user's own classes, which only share the name
-        values = values.set(pl.Series(~labels.trusted) & scanned[FIELD + own].is_null(), None)
+        values = values.set(pl.Series(~labels.trusted) & scanned[FIELD + field_name].is_null(), None)
         # The classes stay as the user spells them.
         spelled = {
-            SPELLINGS[task.name][bare(typed)]: typed for typed in scanned[FIELD + own].drop_nulls().unique().sort()
+            SPELLINGS[task.name][bare(typed)]: typed
+            for typed in scanned[FIELD + field_name].drop_nulls().unique().sort()
         }
         values = values.replace(spelled)
     sources = pl.Series(source_column(scanned), SOURCES)
     return replace(
-        source, files=source.files.with_columns(values.alias(FIELD + (own or task.name)), sources[labels.sources])
+        source,
+        files=source.files.with_columns(values.alias(FIELD + (field_name or task.name)), sources[labels.sources]),
     )

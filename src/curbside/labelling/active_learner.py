@@ -5,10 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from curbside.labelling.learner import Choice, Inputs, choose, learn, second_opinions
-from curbside.labelling.ledger import IMPORTED, Labels
+from curbside.labelling.acquisition import select_questions
+from curbside.labelling.label_store import IMPORTED, Labels
+from curbside.labelling.linear_probe import (
+    ProbeInputs,
+    ProbeSettings,
+    fit_probe,
+    out_of_fold_probabilities,
+    select_probe_settings,
+)
 from curbside.labelling.pool import Pool
-from curbside.labelling.questions import most_telling
 from curbside.metrics import Score, ranked, share_of, softmax
 from curbside.shards import sliced
 
@@ -19,18 +25,18 @@ _FEWEST_CHECKS = 5
 
 
 @dataclass(frozen=True)
-class Evidence:
+class FeatureSource:
     """What the networks have made of a pool so far."""
 
     seen: np.ndarray  # the photos that `inputs` can be asked for
-    inputs: Callable[[np.ndarray], Inputs]
+    inputs: Callable[[np.ndarray], ProbeInputs]
     # Triage runs ahead of the backbones, and has an answer for these photos in the meantime.
-    glanced: np.ndarray | None = None
-    glance: Callable[[np.ndarray], np.ndarray] | None = None
+    triaged: np.ndarray | None = None
+    triage_logits: Callable[[np.ndarray], np.ndarray] | None = None
 
 
 @dataclass(frozen=True)
-class Lesson:
+class ActiveLearner:
     classes: list[str]
     guesses: np.ndarray  # [photo, rank]: classes, or -1 where there is no guess
     confidences: np.ndarray  # [photo, rank]
@@ -38,8 +44,8 @@ class Lesson:
     suspected_label: np.ndarray  # each photo's label when that was judged
     questions: np.ndarray
     checks: tuple[np.ndarray, np.ndarray, np.ndarray]  # confidence, rightness and group of the photos kept apart
-    choice: Choice | None
-    chosen_at: int  # labels
+    probe_settings: ProbeSettings | None
+    labels_at_selection: int  # labels
 
     def accuracy(self, above: float = 0) -> Score | None:
         """On the photos kept apart, from a head that saw none of their groups."""
@@ -48,9 +54,14 @@ class Lesson:
         return share_of(right[counted], groups[counted]) if counted.sum() >= _FEWEST_CHECKS else None
 
 
-def study(
-    pool: Pool, labels: Labels, evidence: Evidence, wanted: np.ndarray, drawn: np.ndarray, earlier: Lesson | None
-) -> Lesson:
+def fit_active_learner(
+    pool: Pool,
+    labels: Labels,
+    features: FeatureSource,
+    wanted: np.ndarray,
+    drawn: np.ndarray,
+    earlier: ActiveLearner | None,
+) -> ActiveLearner:
     """`wanted` marks the photos that the task is about, and `drawn` those that the queue has asked for."""
     size, classes = len(pool), len(labels.classes)
     guesses = np.full((size, SUGGESTIONS), -1, np.int16)
@@ -59,56 +70,67 @@ def study(
     def keep(rows: np.ndarray, probabilities: np.ndarray) -> None:
         best = ranked(probabilities, SUGGESTIONS)
         guesses[rows, :classes], confidences[rows, :classes] = best, np.take_along_axis(probabilities, best, 1)
-        own = probabilities[np.arange(len(rows)), labels.targets[rows]]
+        label_probability = probabilities[np.arange(len(rows)), labels.targets[rows]]
         rival = np.where(best[:, 0] == labels.targets[rows], confidences[rows, 1], confidences[rows, 0])
-        doubt[rows] = np.log(rival + 1e-9) - np.log(own + 1e-9)
+        doubt[rows] = np.log(rival + 1e-9) - np.log(label_probability + 1e-9)
 
-    if evidence.glance and evidence.glanced is not None:
-        for rows in sliced(np.flatnonzero(evidence.glanced & ~evidence.seen), 2**13):
-            keep(rows, softmax(evidence.glance(rows)))
+    if features.triage_logits and features.triaged is not None:
+        for rows in sliced(np.flatnonzero(features.triaged & ~features.seen), 2**13):
+            keep(rows, softmax(features.triage_logits(rows)))
 
-    taught = _sample(np.flatnonzero(labels.trusted & evidence.seen), labels)
-    choice, chosen_at = (earlier.choice, earlier.chosen_at) if earlier else (None, 0)
+    training_rows = _sample(np.flatnonzero(labels.trusted & features.seen), labels)
+    probe_settings, labels_at_selection = (
+        (earlier.probe_settings, earlier.labels_at_selection) if earlier else (None, 0)
+    )
     checks: tuple[np.ndarray, np.ndarray, np.ndarray] = (np.empty(0), np.empty(0, bool), np.empty(0))
-    if classes >= 2 and len(np.unique(labels.targets[taught])) >= 2:
-        inputs, targets, groups = evidence.inputs(taught), labels.targets[taught], pool.groups[taught]
-        if choice is None or not chosen_at <= len(taught) < _GROWTH_BETWEEN_CHOICES * chosen_at:
-            choice, chosen_at = choose(inputs, targets, groups), len(taught)
-        learner = learn(inputs, targets, choice)
-        opinions, temperature = second_opinions(inputs, targets, groups, choice)
-        for rows in sliced(np.flatnonzero(evidence.seen), 2**12):
-            keep(rows, softmax(learner.logits(evidence.inputs(rows)) / np.float32(temperature)))
-        if opinions is not None:
-            keep(taught, opinions)
-        apart = pool.kept_apart[taught]
+    if classes >= 2 and len(np.unique(labels.targets[training_rows])) >= 2:
+        inputs, targets, groups = (
+            features.inputs(training_rows),
+            labels.targets[training_rows],
+            pool.groups[training_rows],
+        )
+        if (
+            probe_settings is None
+            or not labels_at_selection <= len(training_rows) < _GROWTH_BETWEEN_CHOICES * labels_at_selection
+        ):
+            probe_settings, labels_at_selection = select_probe_settings(inputs, targets, groups), len(training_rows)
+        probe = fit_probe(inputs, targets, probe_settings)
+        out_of_fold, temperature = out_of_fold_probabilities(inputs, targets, groups, probe_settings)
+        for rows in sliced(np.flatnonzero(features.seen), 2**12):
+            keep(rows, softmax(probe.logits(features.inputs(rows)) / np.float32(temperature)))
+        if out_of_fold is not None:
+            keep(training_rows, out_of_fold)
+        apart = pool.kept_apart[training_rows]
         # A photo that a person picked out, as in Browse, is no random draw.
-        checked = apart & (drawn[taught] | (labels.sources[taught] == IMPORTED))
+        checked = apart & (drawn[training_rows] | (labels.sources[training_rows] == IMPORTED))
         if checked.any() and not apart.all():
-            answers = softmax(learn(inputs[~apart], targets[~apart], choice).logits(inputs[checked]) / temperature)
+            answers = softmax(
+                fit_probe(inputs[~apart], targets[~apart], probe_settings).logits(inputs[checked]) / temperature
+            )
             checks = answers.max(1), answers.argmax(1) == targets[checked], groups[checked]
     elif classes >= 2:
-        for rows in sliced(np.flatnonzero(evidence.seen), 2**12):
-            if (prior := evidence.inputs(rows).prior).any():
+        for rows in sliced(np.flatnonzero(features.seen), 2**12):
+            if (prior := features.inputs(rows).prior).any():
                 keep(rows, softmax(prior))
 
     judged = np.flatnonzero(labels.trusted & (guesses[:, 0] >= 0))
     unasked = wanted & ~pool.kept_apart & ~pool.with_copies_of(labels.trusted)
     counts = np.bincount(labels.targets[labels.trusted], minlength=classes)
 
-    def looks(rows: np.ndarray) -> np.ndarray:
-        inputs = evidence.inputs(rows)
-        return choice.features(inputs) if choice else np.hstack(inputs.blocks)
+    def embeddings_of(rows: np.ndarray) -> np.ndarray:
+        inputs = features.inputs(rows)
+        return probe_settings.features(inputs) if probe_settings else np.hstack(inputs.blocks)
 
-    return Lesson(
+    return ActiveLearner(
         labels.classes,
         guesses,
         confidences,
         judged[np.argsort(-doubt[judged], kind="stable")],
         labels.targets,
-        most_telling(unasked, evidence.seen, guesses, confidences, counts, taught, looks),
+        select_questions(unasked, features.seen, guesses, confidences, counts, training_rows, embeddings_of),
         checks,
-        choice,
-        chosen_at,
+        probe_settings,
+        labels_at_selection,
     )
 
 

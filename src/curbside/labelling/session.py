@@ -14,7 +14,7 @@ import polars as pl
 from curbside.catalog.catalog import Catalog
 from curbside.errors import CurbsideError, TaskError
 from curbside.ingest.source import field_names
-from curbside.labelling.bench import Bench
+from curbside.labelling.corpus import Corpus
 from curbside.labelling.tasks import UNUSABLE, Task, store_task, stored_tasks, task_named
 from curbside.models.backbone import Backbone
 from curbside.progress import Progress
@@ -28,17 +28,17 @@ _SECONDS_WATCHED = 10
 _SECONDS_TO_STOP = 15  # a download may take far longer
 
 
-class Desk:
+class LabellingSession:
     def __init__(self, catalog: Catalog, cache: Path, backbones: Sequence[Backbone], prompt: str) -> None:
         self._catalog, self._backbones = catalog, list(backbones)
-        self._load = lambda: Bench(catalog, cache, prompt)
-        self.bench, self._stored = self._load(), stored_tasks(catalog)
+        self._load = lambda: Corpus(catalog, cache, prompt)
+        self.corpus, self._stored = self._load(), stored_tasks(catalog)
         self.problems: dict[str, str] = {}  # what went wrong in the background, for the page to show
         self._open: dict[str, Task] = {}
         self._steps: dict[str, tuple[list[Entry], list[Entry]]] = {}
         self._lock, self._changed, self._stopped = threading.RLock(), threading.Event(), threading.Event()
         self._workers: list[threading.Thread] = []
-        self._studied: dict[str, object] = {}
+        self._fitted_states: dict[str, object] = {}
         self._asked_for: dict[str, float] = {}
         self._next_reload = 0.0
 
@@ -49,9 +49,9 @@ class Desk:
         """The task, with the classes that the user's own field of that name has. Opening one starts its learning."""
         if name not in self._open:
             with self._lock:
-                task = task_named(name, self._stored, field_names(self.bench.pool.photos))
+                task = task_named(name, self._stored, field_names(self.corpus.pool.photos))
                 name = task.name
-                self._open[name] = self.bench.ledger.complete(task)
+                self._open[name] = self.corpus.label_store.complete(task)
                 self._changed.set()
         self._asked_for[name] = time.monotonic()
         return self._open[name]
@@ -99,22 +99,22 @@ class Desk:
 
     def applicable(self, name: str, above: float) -> np.ndarray:
         """The rows that have no trusted label, and a guess of at least this confidence."""
-        bench, task = self.bench, self.task(name)
+        corpus, task = self.corpus, self.task(name)
         if not 0 <= above <= 1:
             raise TaskError("The confidence is from 0 to 1, such as 0.9.")
-        if (lesson := bench.lesson(task)) is None:
+        if (learner := corpus.learner(task)) is None:
             return np.empty(0, np.int64)
-        sure = (lesson.guesses[:, 0] >= 0) & (lesson.confidences[:, 0] >= above)
-        return np.flatnonzero(sure & bench.wanted(task) & ~bench.ledger.labels(task).trusted)
+        sure = (learner.guesses[:, 0] >= 0) & (learner.confidences[:, 0] >= above)
+        return np.flatnonzero(sure & corpus.wanted(task) & ~corpus.label_store.labels(task).trusted)
 
     def apply(self, name: str, above: float) -> int:
         """Store guesses as model labels. Those of an earlier `apply` that no longer pass are withdrawn."""
-        bench, task = self.bench, self.edit(name, lambda task: task)
-        lesson = bench.study(task)
+        corpus, task = self.corpus, self.edit(name, lambda task: task)
+        learner = corpus.refit(task)
         rows = self.applicable(name, above)
-        guessed = bench.pool.photos.select("content")[rows].with_columns(
-            value=pl.Series(lesson.classes, dtype=pl.String)[lesson.guesses[rows, 0]],
-            confidence=pl.Series(lesson.confidences[rows, 0]),
+        guessed = corpus.pool.photos.select("content")[rows].with_columns(
+            value=pl.Series(learner.classes, dtype=pl.String)[learner.guesses[rows, 0]],
+            confidence=pl.Series(learner.confidences[rows, 0]),
         )
         if task.is_triage:
             junk = pl.col("value") == UNUSABLE
@@ -129,18 +129,18 @@ class Desk:
         self._catch_up()
         return len(rows)
 
-    def look_at_all(self, progress: Progress) -> None:
-        self.bench.open_eyes(self._backbones)
+    def embed_all(self, progress: Progress) -> None:
+        self.corpus.load_embeddings(self._backbones)
         tasks = list(self._open.values())
-        while self.bench.look_further(tasks):
-            progress.advance("Looking at photos", int(self.bench.seen.sum()), int(self.bench.wanted(tasks[0]).sum()))
+        while self.corpus.embed_next_batch(tasks):
+            progress.advance("Looking at photos", int(self.corpus.seen.sum()), int(self.corpus.wanted(tasks[0]).sum()))
 
     def start(self) -> None:
         # Before any thread: SciPy looks into torch if it is in `sys.modules`, and fails while it is half imported.
         import torch  # noqa: F401
 
         self._workers = [
-            threading.Thread(target=self._repeat, args=[job], daemon=True) for job in (self._look, self._learn)
+            threading.Thread(target=self._repeat, args=[job], daemon=True) for job in (self._embed, self._refit)
         ]
         for worker in self._workers:
             worker.start()
@@ -160,32 +160,32 @@ class Desk:
         return key
 
     def _current(self, entries: list[Entry]) -> list[Entry]:
-        bench = self.bench
-        rows = bench.pool.rows_of(pl.Series([content for _, content, _ in entries], dtype=pl.String))
+        corpus = self.corpus
+        rows = corpus.pool.rows_of(pl.Series([content for _, content, _ in entries], dtype=pl.String))
         if (rows < 0).any():
             raise TaskError("That photo is no longer in the workspace.")
         return [
-            (task, content, bench.ledger.by_person(task, [row])[0])
+            (task, content, corpus.label_store.by_person(task, [row])[0])
             for (task, content, _), row in zip(entries, rows, strict=True)
         ]
 
     def _commit(self, entries: list[Entry], screen: str | None) -> None:
         labels = pl.DataFrame(entries, dict.fromkeys(["task", "content", "value"], pl.String), orient="row")
         self._catalog.append_labels(labels.with_columns(source=pl.lit("person"), screen=pl.lit(screen, pl.String)))
-        self.bench.ledger.replay(self._catalog.history(after=self.bench.ledger.last_id))
+        self.corpus.label_store.replay(self._catalog.history(after=self.corpus.label_store.last_id))
         self._changed.set()
 
     def _catch_up(self) -> None:
         """Take in what other commands have written."""
         with self._lock:
-            ledger = self.bench.ledger
-            ledger.replay(self._catalog.history(after=ledger.last_id))
+            label_store = self.corpus.label_store
+            label_store.replay(self._catalog.history(after=label_store.last_id))
             if (stored := stored_tasks(self._catalog)) != self._stored:
                 self._stored = stored
                 self._reopen()
 
     def _reopen(self) -> None:
-        self._open = {name: self.bench.ledger.complete(self._stored.get(name, Task(name))) for name in self._open}
+        self._open = {name: self.corpus.label_store.complete(self._stored.get(name, Task(name))) for name in self._open}
         self._changed.set()
 
     def _repeat(self, job: Callable[[], None]) -> None:
@@ -199,13 +199,13 @@ class Desk:
                 self.problems[job.__name__] = str(error)
                 self._stopped.wait(5 * _SECONDS_BETWEEN_POLLS)
 
-    def _look(self) -> None:
-        if time.monotonic() > self._next_reload and self._catalog.revision() != self.bench.revision:
+    def _embed(self) -> None:
+        if time.monotonic() > self._next_reload and self._catalog.revision() != self.corpus.revision:
             self._reload()
-        bench, tasks = self.bench, list(self._open.values())
-        worked = bool(tasks and len(bench.pool)) and bench.look_further(tasks)
-        if len(bench.pool) and len(bench.eyes) < len(self._backbones):
-            bench.open_eyes(self._usable_backbones())
+        corpus, tasks = self.corpus, list(self._open.values())
+        worked = bool(tasks and len(corpus.pool)) and corpus.embed_next_batch(tasks)
+        if len(corpus.pool) and len(corpus.embeddings) < len(self._backbones):
+            corpus.load_embeddings(self._usable_backbones())
         elif not worked:
             for backbone in self._backbones:
                 backbone.reader()  # so that the first search in words needn't wait for it
@@ -223,17 +223,17 @@ class Desk:
         return self._backbones
 
     def _reload(self) -> None:
-        started, bench = time.monotonic(), self._load()
-        if self.bench.eyes:
-            bench.open_eyes(self._backbones)
+        started, corpus = time.monotonic(), self._load()
+        if self.corpus.embeddings:
+            corpus.load_embeddings(self._backbones)
         with self._lock:
-            self.bench = bench
+            self.corpus = corpus
             self._reopen()
             self._catch_up()
         # A running `add` changes the catalog all the time.
         self._next_reload = time.monotonic() + 5 * (time.monotonic() - started)
 
-    def _learn(self) -> None:
+    def _refit(self) -> None:
         self._changed.wait(_SECONDS_BETWEEN_POLLS)
         self._changed.clear()
         self._catch_up()
@@ -242,8 +242,8 @@ class Desk:
             name for name, asked in self._asked_for.copy().items() if time.monotonic() - asked < _SECONDS_WATCHED
         ]
         for task in map(self._open.__getitem__, watched):
-            bench = self.bench
-            state = (bench.revision, task, bench.ledger.last_id, bench.seen.sum(), bench.triage.known.sum())
-            if state != self._studied.get(task.name) and not self._stopped.is_set():
-                bench.study(task)
-                self._studied[task.name] = state
+            corpus = self.corpus
+            state = (corpus.revision, task, corpus.label_store.last_id, corpus.seen.sum(), corpus.triage.known.sum())
+            if state != self._fitted_states.get(task.name) and not self._stopped.is_set():
+                corpus.refit(task)
+                self._fitted_states[task.name] = state

@@ -18,7 +18,7 @@ _SKETCH_SIZE = 48
 _SHORTLIST = 1500
 
 
-class Looks:
+class EmbeddingIndex:
     def __init__(self, network: Network, pool: Pool, cache: Path) -> None:
         self._network, self._pool, self._cache = network, pool, cache
         self.known, self.unreadable = np.zeros(len(pool), bool), np.zeros(len(pool), bool)
@@ -48,8 +48,8 @@ class Looks:
         if self._sketch and len(rows) > _SHORTLIST:
             basis, sketches = self._sketch
             # `einsum` stays off BLAS, whose threads crawl while the head refits.
-            likeness = np.einsum("ij,j", sketches, query @ basis)[rows]
-            rows = np.sort(rows[np.argpartition(likeness, -_SHORTLIST)[-_SHORTLIST:]])
+            similarity = np.einsum("ij,j", sketches, query @ basis)[rows]
+            rows = np.sort(rows[np.argpartition(similarity, -_SHORTLIST)[-_SHORTLIST:]])
         return rows[np.argsort(-np.einsum("ij,j", self[rows], query), kind="stable")[:most]] if len(rows) else rows
 
     def _put(self, rows: np.ndarray, outputs: np.ndarray) -> None:
@@ -67,6 +67,6 @@ class Looks:
             spread = np.cov(self[known[:_SEARCHED_IN_FULL]], rowvar=False)
             basis = np.linalg.eigh(spread)[1][:, -_SKETCH_SIZE:].astype(np.float32)
             sketches = np.zeros((len(self._pool), basis.shape[1]), np.float32)
-            for some in sliced(known, 2**13):
-                sketches[some] = self[some] @ basis
+            for batch in sliced(known, 2**13):
+                sketches[batch] = self[batch] @ basis
             self._sketch = basis, sketches

@@ -10,10 +10,10 @@ from threadpoolctl import threadpool_limits
 
 from curbside.catalog.catalog import Catalog
 from curbside.datasets.dataset import latest_split
-from curbside.labelling.learner import Inputs
-from curbside.labelling.ledger import Ledger
-from curbside.labelling.lesson import Evidence, Lesson, study
-from curbside.labelling.looks import Looks
+from curbside.labelling.active_learner import ActiveLearner, FeatureSource, fit_active_learner
+from curbside.labelling.embedding_index import EmbeddingIndex
+from curbside.labelling.label_store import LabelStore
+from curbside.labelling.linear_probe import ProbeInputs
 from curbside.labelling.pool import load_pool
 from curbside.labelling.tasks import Task
 from curbside.models.backbone import Backbone
@@ -23,16 +23,16 @@ from curbside.triage.network import Reading, shipped_network
 _SMALLEST_BATCH, _LARGEST_BATCH = 32, 256
 
 
-class Bench:
+class Corpus:
     def __init__(self, catalog: Catalog, cache: Path, prompt: str) -> None:
         self.revision, self._cache, self._prompt = catalog.revision(), cache, prompt
         self.pool = load_pool(catalog, cache)
         self.by_path = self.pool.photos["path"].arg_sort().to_numpy()
-        self.ledger = Ledger(self.pool.photos)
-        self.ledger.replay(catalog.history())
-        self.triage = Looks(shipped_network(), self.pool, cache)
-        self.eyes: list[tuple[Backbone, Looks]] = []
-        self.lessons: dict[str, Lesson] = {}
+        self.label_store = LabelStore(self.pool.photos)
+        self.label_store.replay(catalog.history())
+        self.triage = EmbeddingIndex(shipped_network(), self.pool, cache)
+        self.embeddings: list[tuple[Backbone, EmbeddingIndex]] = []
+        self.learners: dict[str, ActiveLearner] = {}
         self.splits = (
             self.pool.photos.select("content", "given_split")
             .join(latest_split(cache.parent), on="content", how="left", maintain_order="left")
@@ -40,75 +40,82 @@ class Bench:
             .to_series()
         )
 
-    def open_eyes(self, backbones: Sequence[Backbone]) -> None:
-        self.eyes = [(backbone, Looks(backbone.network, self.pool, self._cache)) for backbone in backbones]
+    def load_embeddings(self, backbones: Sequence[Backbone]) -> None:
+        self.embeddings = [
+            (backbone, EmbeddingIndex(backbone.network, self.pool, self._cache)) for backbone in backbones
+        ]
 
     @property
     def seen(self) -> np.ndarray:
-        known = [looks.known for _, looks in self.eyes]
+        known = [index.known for _, index in self.embeddings]
         return np.asarray(np.logical_and.reduce(known)) if known else np.zeros(len(self.pool), bool)
 
     @property
     def unreadable(self) -> np.ndarray:
-        return np.asarray(np.logical_or.reduce([self.triage.unreadable, *(looks.unreadable for _, looks in self.eyes)]))
+        return np.asarray(
+            np.logical_or.reduce([self.triage.unreadable, *(index.unreadable for _, index in self.embeddings)])
+        )
 
-    def look_further(self, tasks: Sequence[Task]) -> bool:
+    def embed_next_batch(self, tasks: Sequence[Task]) -> bool:
         """Run the networks on the next few photos, the labelled ones first. False once there are none left."""
-        labelled = np.logical_or.reduce([self.ledger.labels(task).trusted for task in tasks])
+        labelled = np.logical_or.reduce([self.label_store.labels(task).trusted for task in tasks])
         wanted = np.logical_or.reduce([self.wanted(task) for task in tasks]) | (labelled & ~self.unreadable)
         seen, worked = self.seen, False
         size = int(np.clip(seen.sum() // 4, _SMALLEST_BATCH, _LARGEST_BATCH))
-        passes = [(looks, seen, size) for _, looks in self.eyes]
+        passes = [(index, seen, size) for _, index in self.embeddings]
         if any(task.is_triage for task in tasks):
             passes.insert(0, (self.triage, self.triage.known, 8 * size))
-        for looks, done, most in passes:
+        for index, done, most in passes:
             rows = np.concatenate([np.flatnonzero(wanted & ~done & first)[:most] for first in (labelled, ~labelled)])
-            looks.compute(rows[:most])
+            index.compute(rows[:most])
             worked |= bool(len(rows))
         return worked
 
     def wanted(self, task: Task) -> np.ndarray:
         """The photos that a task is about."""
-        return np.asarray(~self.unreadable & ~(self.ledger.of_triage("usable").are("no") & task.usable_only))
+        return np.asarray(~self.unreadable & ~(self.label_store.of_triage("usable").are("no") & task.usable_only))
 
-    def lesson(self, task: Task) -> Lesson | None:
-        lesson = self.lessons.get(task.name)
-        return lesson if lesson and lesson.classes == list(task.classes) else None
+    def learner(self, task: Task) -> ActiveLearner | None:
+        learner = self.learners.get(task.name)
+        return learner if learner and learner.classes == list(task.classes) else None
 
-    def telling_looks(self, task: Task) -> Looks:
+    def similarity_index(self, task: Task) -> EmbeddingIndex:
         """The features to find similar photos by: those that the task's head reads first."""
-        lesson = self.lesson(task)
-        return self.eyes[lesson.choice.blocks[0] if lesson and lesson.choice else 0][1]
+        learner = self.learner(task)
+        return self.embeddings[learner.probe_settings.blocks[0] if learner and learner.probe_settings else 0][1]
 
-    def study(self, task: Task) -> Lesson:
-        labels, drawn = self.ledger.labels(task), self.ledger.answered_on(task, "queue")
-        evidence = self._evidence(task)
+    def refit(self, task: Task) -> ActiveLearner:
+        labels, drawn = self.label_store.labels(task), self.label_store.answered_on(task, "queue")
+        features = self._feature_source(task)
         with threadpool_limits(1):  # the other cores are for the person, and small products gain nothing from them
-            lesson = study(self.pool, labels, evidence, self.wanted(task), drawn, self.lesson(task))
-        self.lessons[task.name] = lesson
-        return lesson
+            learner = fit_active_learner(self.pool, labels, features, self.wanted(task), drawn, self.learner(task))
+        self.learners[task.name] = learner
+        return learner
 
-    def _evidence(self, task: Task) -> Evidence:
-        eyes, seen = self.eyes, self.seen
+    def _feature_source(self, task: Task) -> FeatureSource:
+        embeddings, seen = self.embeddings, self.seen
         if task.is_triage:
-            glanced = self.triage.known.copy()
-            return Evidence(
-                seen & glanced,
-                lambda rows: Inputs([looks[rows] for _, looks in eyes], self._triage_logits(rows)),
-                glanced,
+            triaged = self.triage.known.copy()
+            return FeatureSource(
+                seen & triaged,
+                lambda rows: ProbeInputs([index[rows] for _, index in embeddings], self._triage_logits(rows)),
+                triaged,
                 self._triage_logits,
             )
         names = [description or name for name, description in task.classes.items()]
-        weights = [name_weights(backbone, names, self._prompt) for backbone, _ in eyes]
+        weights = [name_weights(backbone, names, self._prompt) for backbone, _ in embeddings]
 
-        def inputs(rows: np.ndarray) -> Inputs:
-            blocks, prior = [looks[rows] for _, looks in eyes], np.zeros((len(rows), len(task.classes)), np.float32)
+        def inputs(rows: np.ndarray) -> ProbeInputs:
+            blocks, prior = (
+                [index[rows] for _, index in embeddings],
+                np.zeros((len(rows), len(task.classes)), np.float32),
+            )
             for block, weight in zip(blocks, weights, strict=True):
                 if weight is not None:
                     prior += block @ weight
-            return Inputs(blocks, prior)
+            return ProbeInputs(blocks, prior)
 
-        return Evidence(seen, inputs)
+        return FeatureSource(seen, inputs)
 
     def _triage_logits(self, rows: np.ndarray) -> np.ndarray:
         """Over the eight views and `unusable`."""
