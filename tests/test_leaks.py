@@ -153,3 +153,35 @@ def test_triage_teaches_views_where_people_labelled_a_few(scrape, backbone, tmp_
     assert set(split.filter(pl.col("split") != "train")["path"]) <= set(trusted["path"])
     taught = split.join(trusted, on="path", how="anti").join(scrape, on="path")
     assert len(taught) > 50 and taught["label"].eq_missing(taught["view"]).mean() > 0.8
+
+
+def test_tables_that_curbside_writes_keep_saying_that_a_model_gave_their_labels(backbone, tmp_path):
+    workspace, table = Workspace(tmp_path / "w"), tinted(tmp_path / "photos").with_columns(label_source=pl.lit("model"))
+    result = workspace.run(table, label="truth", backbone=backbone)
+    for target in ("samples.csv", "samples"):
+        workspace.preview(result, write=tmp_path / target, backbone=backbone)
+    for source in (
+        result.report.with_name("split.csv"),
+        result.report.with_name("files.csv"),
+        tmp_path / "samples.csv",
+        tmp_path / "samples",
+    ):
+        assert workspace.run(source, backbone=backbone).scores.measure == "agreement", source
+    as_triage = table.select("path", usable=pl.lit("yes"), view="truth", usable_confidence=0.9)
+    assert workspace.run(as_triage, label="usable+view", backbone=backbone).scores.measure == "agreement"
+    by_hand = table.select("path", label="truth", unsure=pl.lit("no"))
+    assert workspace.run(by_hand, backbone=backbone).scores.measure == "accuracy"
+
+
+def test_corrections_to_triage_are_no_test_set_and_can_be_taken_back(scrape, backbone, tmp_path):
+    workspace, file = Workspace(tmp_path / "w"), tmp_path / "edited.csv"
+    written = pl.read_csv(workspace.triage(scrape.select("path", "listing")).csv)
+    flipped = pl.when(pl.row_index() % 10 == 0).then(pl.col("usable").replace({"yes": "no", "no": "yes"}))
+    written.with_columns(usable=flipped.otherwise("usable")).write_csv(file)
+    workspace.triage(corrections=file)
+    scores = workspace.train(label="usable", backbone=backbone, regions=False).scores
+    assert scores.measure == "agreement" and scores.accuracy.n > 40
+    written.write_csv(file)
+    assert (
+        workspace.triage(corrections=file).table["usable"].gather_every(10).equals(written["usable"].gather_every(10))
+    )

@@ -15,6 +15,9 @@ from curbside.models.folder import load_model
         (["driver side", "passenger side", "LHD", "RHD"], "kind", [-1] * 4),
         (["FL", "FR", "Audi L", "Audi R", "Golf R"], "kind", [-1, -1, -1, -1, 4]),
         (["0", "45", "90", "rear"], "view_angle", [-1, -1, -1, 3]),
+        (["SideL", "SideR", "N/S", "O/S", "bright red"], "folder", [-1, -1, -1, -1, 4]),
+        (["0", "45", "270"], "folder", [-1] * 3),
+        (["clear", "blocked"], "lane_purpose", [0, 1]),
         (["Audi", "Land Rover", "07"], "brand", [0, 1, 2]),
     ],
 )

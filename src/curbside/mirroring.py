@@ -4,36 +4,59 @@ import re
 from collections.abc import Sequence
 
 from curbside.names import bare, folded
+from curbside.progress import count, some
 
-# Mirroring turns each of these words into its partner. They are matched inside longer words too, as in `leftside`.
+# Mirroring turns each of these words into its partner. They also count inside longer words, as in `leftside`.
 _OPPOSITES = {"left": "right", "links": "rechts", "linke": "rechte", "gauche": "droite", "izquierd": "derech"}
 _OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}
-_OPPOSITE_WORD = re.compile("|".join(_OPPOSITES))
+_OPPOSITE_WORD = re.compile(rf"(?<![bw])({'|'.join(_OPPOSITES)})")  # but not in `bright` or `Wright`
 # These words name a side or a direction, but have no certain partner.
 _SIDED_WORD = re.compile(
-    r"driver|passenger|nearside|offside|clockwise|droit|sinistr|destr[ao]|esquerd|direit|левы|права|правы|лів|слева|左|右"
-    r"|\b([lr]hd?|[lr]hs)\b"
+    r"driver|passenger|near ?side|off ?side|clockwise|droit|sinistr|destr[ao]|esquerd|direit|левы|права|правы|лів|слева"
+    r"|左|右|\b([lr]h[ds]?|[no] s|[no]s[fr])\b"
 )
 # `L` and `R` are also parts of model names, so they count only where two classes differ by them alone.
 _SIDE_LETTER = re.compile(r"\b([fr]?[lr]|l[fr]|rf)\b")
-# Under a label with such a name, any class may be a side, however it is spelled or numbered.
-_DIRECTION_LABEL = re.compile(r"side|view|angle|direction|orientation|pose|heading|azimuth|yaw|steer|turn|facing|lane")
+# Under a label with such a word in its name, any class may be a side, however it is spelled or numbered.
+_DIRECTION_LABEL = re.compile(r"\b(side|view|angle|direction|orientation|pose|heading|azimuth|yaw|steer|turn|facing)")
 _SYMMETRIC = {"front", "rear", "back", "side", "top", "interior", "other", "unusable", "straight", "centre", "center"}
 
 
 def mirror_map_from_names(names: Sequence[str], label: str) -> list[int]:
     """For each class, the index of its mirror image's class, or -1 where the name leaves that in doubt."""
-    words = [" ".join(re.split(r"[\W_]+", folded(name))) for name in names]
-    index = {bare(text): position for position, text in enumerate(words)}
-    without_letters = [_SIDE_LETTER.sub("?", text) for text in words]
+    texts = list(map(_words, names))
+    index = {bare(text): position for position, text in enumerate(texts)}
+    without_letters = [_SIDE_LETTER.sub("?", text) for text in texts]
+    are_directions = bool(_DIRECTION_LABEL.search(_words(label))) or _are_angles(texts)
 
     def mirrored(position: int, text: str) -> int:
         if _OPPOSITE_WORD.search(text):
             return index.get(bare(_OPPOSITE_WORD.sub(lambda word: _OPPOSITES[word[0]], text)), -1)
-        if _SIDED_WORD.search(text) or (
-            "?" in without_letters[position] and without_letters.count(without_letters[position]) > 1
-        ):
+        masked = without_letters[position]
+        if _SIDED_WORD.search(text) or ("?" in masked and without_letters.count(masked) > 1):
             return -1
-        return -1 if _DIRECTION_LABEL.search(bare(label)) and not set(text.split()) <= _SYMMETRIC else position
+        return -1 if are_directions and not set(text.split()) <= _SYMMETRIC else position
 
-    return [mirrored(position, text) for position, text in enumerate(words)]
+    return [mirrored(position, text) for position, text in enumerate(texts)]
+
+
+def describe_mirror_map(classes: Sequence[str], mirrored: Sequence[int]) -> str | None:
+    """A sentence for a map that swaps some classes, or that mirrors only some."""
+    swaps = [f"{classes[first]} with {classes[second]}" for first, second in enumerate(mirrored) if first < second]
+    kept = sum(first == second for first, second in enumerate(mirrored))
+    unmirrored = [name for name, partner in zip(classes, mirrored, strict=True) if partner < 0]
+    if kept == len(classes) or len(unmirrored) == len(classes):
+        return None
+    sentence = f"Mirroring keeps {count(kept, 'class')}" + (f" and swaps {some(swaps, 4)}." if swaps else ".")
+    return f"{sentence} Not mirrored: {some(unmirrored, 4)}." if unmirrored else sentence
+
+
+def _words(name: str) -> str:
+    """The words of `FrontL`, `front_l` or `Front-L`, in lower case and separated by spaces."""
+    return " ".join(re.split(r"[\W_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))).strip()
+
+
+def _are_angles(texts: Sequence[str]) -> bool:
+    """Whether the classes are degrees, such as 0, 45 and 90."""
+    numbers = [re.fullmatch(r"(\d+)( ?deg\w*)?( .*)?", text) for text in texts]
+    return all(number and int(number[1]) % 15 == 0 and int(number[1]) <= 360 for number in numbers)

@@ -1,15 +1,18 @@
 """Writing outputs that people may edit afterwards, without ever losing an edit."""
 
-import hashlib
 import itertools
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO, Literal
 
 from curbside.errors import WorkspaceError
 from curbside.progress import Progress
-from curbside.storage import fingerprint, staged
+from curbside.storage import fingerprint, sha256_of, staged
+
+# What to do with an output that a person has edited.
+Edits = Literal["refuse", "back up", "discard"]
 
 
 class OutputLog:
@@ -18,23 +21,27 @@ class OutputLog:
     def __init__(self, workspace: Path, progress: Progress) -> None:
         self._workspace, self._progress = workspace, progress
 
-    def check(self, path: Path, header: bytes, overwrite: bool, edits_were_read: bool = False) -> None:
-        """Refuse, before any work is done, a file that holds something else or that has been edited.
+    def open(self, path: Path, header: bytes, edits: Edits = "refuse") -> AbstractContextManager[BinaryIO]:
+        """Check now, before any work is done, that a file may be replaced. Entering the result opens it for writing.
 
         `header` is what the command's own output has in its first lines.
         """
-        if not path.exists() or not path.stat().st_size:
-            return
-        with path.open("rb") as stream:
-            opening = b"".join(stream.readline(2**16) for _ in header.splitlines())
-        was_ours = self._record(path).is_file()
-        if header not in opening and not (was_ours and edits_were_read):
-            raise WorkspaceError(f"{path} exists and holds something else. Choose another file, or remove it.")
-        if was_ours and not (overwrite or edits_were_read or self._is_unedited(path)):
-            raise WorkspaceError(
-                f"{path} has been edited since Curbside wrote it. Choose another file, or add --overwrite to discard "
-                "the edits."
-            )
+        if path.exists() and path.stat().st_size:
+            if not self._record(path).is_file():
+                with path.open("rb") as stream:
+                    opening = b"".join(stream.readline(2**16) for _ in header.splitlines())
+                if header not in opening:
+                    raise WorkspaceError(f"{path} exists and holds something else. Choose another file, or remove it.")
+            elif edits == "refuse" and not self._is_unedited(path):
+                raise WorkspaceError(
+                    f"{path} has been edited since Curbside wrote it. Choose another file, or add --overwrite."
+                )
+        return self._opened(path, edits == "discard")
+
+    @contextmanager
+    def _opened(self, path: Path, overwrite: bool) -> Iterator[BinaryIO]:
+        with self.writing(path, overwrite) as draft, draft.open("wb") as stream:
+            yield stream
 
     @contextmanager
     def writing(self, target: Path, overwrite: bool = False) -> Iterator[Path]:
@@ -65,5 +72,4 @@ class OutputLog:
 def _checksum(path: Path) -> str:
     if path.is_dir():
         return fingerprint([(entry.name, _checksum(entry)) for entry in sorted(path.iterdir())])
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+    return sha256_of(path)

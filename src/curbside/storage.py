@@ -73,6 +73,11 @@ def fingerprint(*parts: object) -> str:
     return digest.hexdigest()[:16]
 
 
+def sha256_of(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
 def cache_key(*parts: object) -> str:
     """The name of a cache entry that is computed from these parts by today's code."""
     return fingerprint([_CACHE_REVISION, *(fingerprint(part) for part in parts)])

@@ -67,6 +67,9 @@ def test_a_models_name_costs_no_report(backbone, tmp_path):
     for _ in range(2):
         result = workspace.run(photos, backbone=backbone, name="m", overwrite=True)
     assert sorted(path.name for path in (workspace.root / "reports").iterdir()) == ["m", "triage"]
+    workspace.evaluate("m")
+    with pytest.raises(CurbsideError, match="report of another command"):
+        workspace.run(photos, backbone=backbone, name="m-evaluation")
     result.report.with_name("notes.txt").write_text("checked")
     shutil.rmtree(result.model)
     workspace.run(photos, backbone=backbone, name="m")

@@ -91,3 +91,13 @@ def test_every_score_says_which_test_photos_it_leaves_out(backbone, tmp_path):
     assert sentence in workspace.compare("m", sweep={"penalty": [1, 2]}, backbone=backbone).summary
     assert sum(json.loads(result.report.with_name("metrics.json").read_text())["test"]["left_out"].values()) == 4
     assert "doesn't know its class (3)" in str(workspace.evaluate("m", test))
+
+
+def test_a_held_out_table_is_read_from_the_folder_of_its_own_side(backbone, tmp_path):
+    workspace, options = Workspace(tmp_path / "w"), two_tables(tmp_path, "train", "val")
+    put(tmp_path / "test", *(f"{number}.png" for number in range(8)), first_seed=200)
+    table = options["test"].rename(tmp_path / "val.csv")
+    result = workspace.run(tmp_path / "train.csv", backbone=backbone, **options | {"test": table})
+    assert scored_folders(result) == ["val"] * 8
+    with pytest.raises(CurbsideError, match="could be in"):
+        workspace.run(tmp_path / "train.csv", **options | {"test": table.rename(tmp_path / "held.csv")})

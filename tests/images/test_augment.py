@@ -64,3 +64,13 @@ def test_a_warp_keeps_to_its_range_and_is_the_same_in_the_loop_and_in_a_plan():
     warp = warps(draws[:1], Settings(rotation=40, shift=0.2, shear=20).spans())
     in_loop = Preprocessor(48).look(torch.tensor(FRAMES[:1]).permute(0, 3, 1, 2).float(), torch.tensor(warp).float())
     assert np.abs(in_loop[0].permute(1, 2, 0).numpy() - frame(FRAMES[0], 48, (0, 0, 1, 1, *warp.ravel()))).mean() < 2
+
+
+def test_closing_in_on_a_small_box_neither_mirrors_nor_loses_it():
+    settings = Settings(rotation="off", shear="off", zoom="off", shift="off")
+    boxes = torch.tensor([[0.8, 0.8, 0.83, 0.83]]).expand(500, 4)
+    frames = torch.zeros(500, 32, 32, 3, dtype=torch.uint8)
+    torch.manual_seed(0)
+    warps = Augmenter(Preprocessor(32), settings)(frames, boxes, torch.zeros(500, dtype=torch.bool))[1]
+    scales = warps.diagonal(0, 1, 2)
+    assert scales.min() >= 0.029 and ((warps[:, :, 2] - 0.63).abs() <= scales).all()

@@ -118,3 +118,11 @@ def test_model_labels_in_folders_stay_model_labels_until_they_are_moved(tmp_path
     assert sorted(labels_of(second, "truth", with_model=True).values()) == [("blue", "imported")] * 2 + [
         ("green", "model")
     ]
+
+
+@pytest.mark.parametrize("target", ["out.csv", "out"])
+def test_an_export_keeps_listings_together(target, backbone, tmp_path):
+    workspace = Workspace(tmp_path / "w")
+    workspace.add(tinted(tmp_path / "photos", each=12).with_columns(listing=pl.row_index() // 6))
+    workspace.export_labels("truth", tmp_path / target)
+    assert Workspace(tmp_path / "other").plan(tmp_path / target, backbone=backbone).groups == 6

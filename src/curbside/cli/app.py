@@ -148,7 +148,10 @@ def triage(
 
     with open_workspace(workspace) as opened:
         is_corrections = csv is not None and csv.resolve() == Path(options["corrections"] or "").resolve()
-        output = output_file(opened, csv, b"path,usable,reason,view,x1", bool(options["overwrite"]), is_corrections)
+        overwrite = bool(options["overwrite"])
+        # With a pack or a boxes file, --overwrite may be meant for that alone.
+        back_up = is_corrections or (overwrite and bool(options["pack"] or options["write_boxes"]))
+        output = output_file(opened, csv, b"path,usable,reason,view,x1", overwrite, back_up)
         triaged = opened.triage(*sources or [], **parsed(options))
         if csv:
             with output as stream, triaged.csv.open("rb") as written:

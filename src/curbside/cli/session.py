@@ -35,19 +35,12 @@ def open_workspace(folder: Path) -> Iterator["Workspace"]:
 
 
 def output_file(
-    workspace: "Workspace", path: Path | None, header: bytes, overwrite: bool, edits_were_read: bool = False
+    workspace: "Workspace", path: Path | None, header: bytes, overwrite: bool, back_up: bool = False
 ) -> AbstractContextManager[BinaryIO]:
     """Check now that `path` may be replaced. The result opens it for writing, or stdout if there is no path."""
     if path is None:
         return nullcontext(sys.stdout.buffer)
-    workspace.outputs.check(path, header, overwrite, edits_were_read)
-
-    @contextmanager
-    def opened() -> Iterator[BinaryIO]:
-        with workspace.outputs.writing(path, overwrite) as draft, draft.open("wb") as stream:
-            yield stream
-
-    return opened()
+    return workspace.outputs.open(path, header, "back up" if back_up else "discard" if overwrite else "refuse")
 
 
 def keep_serving(server: "Server", browse: bool) -> None:

@@ -12,6 +12,7 @@ from curbside.datasets.model_labels import (
     TEACHER_RUN,
     TEACHER_TRIAGE,
     is_model_labelled,
+    is_unscorable,
     on_training_side,
 )
 from curbside.datasets.split import DEALT, FEWEST_GROUPS, split_photos, with_folds
@@ -125,12 +126,12 @@ def freeze(draft: Draft, placements: pl.DataFrame, settings: Settings, triage_ta
     files = left_out(draft.files, pl.lit(groups.recurring(draft.files, draft.grouping)), groups.PLACEHOLDER)
     require_photos(files)
     photos = _with_units_and_placements(files.filter(USED), draft.grouping, placements)
-    by_model = is_model_labelled(photos)
     if (trusted := _split_trusted(photos, settings)) is None:
         photos, model_labelled = split_photos(photos, settings), photos.clear()
     else:
         teacher = TEACHER_GIVEN if settings.keep_model_labels else TEACHER_TRIAGE if triage_task else TEACHER_RUN
-        photos, model_labelled = trusted, photos.filter(by_model).with_columns(teacher=pl.lit(teacher))
+        teachers = pl.when(is_model_labelled(photos)).then(pl.lit(teacher)).otherwise(pl.lit(TEACHER_GIVEN))
+        photos, model_labelled = trusted, photos.filter(is_unscorable(photos)).with_columns(teacher=teachers)
         model_labelled = left_out(model_labelled, ~DEALT, NOT_SCORED)
     classes = _classes(photos, model_labelled, draft.label)
     photos = left_out(photos, ~pl.col("label").is_in(classes), UNLEARNED_CLASS)
@@ -146,8 +147,11 @@ def freeze(draft: Draft, placements: pl.DataFrame, settings: Settings, triage_ta
 
 
 def _split_trusted(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame | None:
-    """Split the photos that no model labelled. None if that is all of them, or if they give nothing to score."""
-    trusted = photos.filter(~is_model_labelled(photos))
+    """Split the trusted photos alone, or return None if all the photos are to be split together.
+
+    That is so when every label is trusted, and when the trusted ones would leave nothing to score.
+    """
+    trusted = photos.filter(~is_unscorable(photos))
     if len(trusted) == len(photos):
         return None
     if photos["given_split"].eq("test").any():

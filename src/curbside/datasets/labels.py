@@ -14,7 +14,7 @@ from curbside.progress import count, some
 from curbside.settings import Settings
 
 FROM_FOLDERS = "folder"
-FILTERED_OUT = "filtered out by"
+FILTERED_OUT, NO_VALUE = "filtered out by", "no value for"
 _LABEL_NAMES = ("label", "class", "classid", "classname")
 _FEWEST_TO_SCORE = 20
 _ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
@@ -37,7 +37,7 @@ def with_labels(files: pl.DataFrame, field: str) -> tuple[pl.DataFrame, list[str
     files = files.with_columns(
         label=pl.col(column).str.strip_chars() if column in files.columns else derived(files, field)
     )
-    missing = "not in a class folder" if from_folders else f"no value for {field}"
+    missing = "not in a class folder" if from_folders else f"{NO_VALUE} {field}"
     files = left_out(files, pl.col("label").is_null(), pl.col("reason").fill_null(missing))
     spellings = files.filter(USED)["label"].value_counts().sort("count", "label", descending=[True, False])["label"]
     commonest: dict[str, str] = {}

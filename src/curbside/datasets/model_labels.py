@@ -4,10 +4,12 @@ A stored model label may come from a head that had seen any photo's label. So a 
 keeps the model-labelled photos on the training side, and has a teacher that is fitted to that side label them again.
 """
 
+import re
+
 import polars as pl
 
-from curbside.ingest.source import FIELD, SOURCE_FIELD, USED, field_names, left_out
-from curbside.names import bare, match_field
+from curbside.ingest.source import FIELD, SOURCE_FIELD, USED, field_names, left_out, source_column, with_source_where
+from curbside.names import bare
 
 # The column `teacher` marks the photos that are only ever trained on, and says where each gets its label from.
 TEACHER_GIVEN = "given"  # The stored label is kept, because the user vouches that its model saw no test label.
@@ -15,30 +17,29 @@ TEACHER_TRIAGE = "triage"  # Triage's network, refitted to the training side.
 TEACHER_RUN = "run"  # A first model of the same run, trained on the trusted labels of the training side.
 IS_TRAINING_ONLY = pl.col("teacher").is_not_null()
 
-NOT_SCORED = "model-labelled, and so not scored"
+NOT_SCORED = "labelled by a model, or corrected from its answer"
 NEAR_HELD_OUT = "not pseudo-labelled: a held-out photo, its copy or in its group"
 TEACHER_UNSURE = "not pseudo-labelled: unsure"
 
-# Curbside's own tables: a column that identifies each, and the columns of it that hold a model's answers.
+# A person changed this label in triage's CSV. Such photos are those that triage got wrong, and so no fair sample.
+CORRECTED = "correction"
+
+# Curbside's own tables: the columns that identify each, and the columns of it that hold a model's answers.
 _MODEL_OUTPUTS = {
-    "usable_confidence": ("usable", "view", "reason"),
-    "unsure": ("label", "name", "parent", "usable", "reason"),
-    "thumbnail_shows_car": ("thumbnail_shows_car",),
-    "triage_view": ("triage_view",),
+    ("usable_confidence",): ("usable", "view", "reason", "original_usable", "original_view"),
+    ("unsure", "confidence", "name"): ("label", "name", "parent", "usable", "reason"),
+    ("thumbnail_shows_car",): ("thumbnail_shows_car",),
+    ("triage_view",): ("triage_view",),
 }
-
-
-def source_column(files: pl.DataFrame) -> str:
-    """The column that says who gave each label, whether or not the table has it yet."""
-    return FIELD + (match_field(SOURCE_FIELD, field_names(files)) or SOURCE_FIELD)
 
 
 def is_model_labelled(files: pl.DataFrame, field: str | None = None) -> pl.Expr:
     """Whether `label_source` says `model` or, where it is empty, the labels in `field` are Curbside's own output."""
     in_output = pl.lit(False)
-    for marker, answers in _MODEL_OUTPUTS.items():
-        if FIELD + marker in files.columns and bare(field or "") in map(bare, answers):
-            in_output |= pl.col(FIELD + marker).is_not_null()
+    label_fields = set(map(bare, re.split(r"[+:/]", field or "")))  # The label may be a formula of several fields.
+    for markers, answers in _MODEL_OUTPUTS.items():
+        if set(markers) <= set(field_names(files)) and label_fields & set(map(bare, answers)):
+            in_output |= pl.col(FIELD + markers[0]).is_not_null()
     if (column := source_column(files)) not in files.columns:
         return in_output
     return (pl.col(column).str.to_lowercase() == "model").fill_null(in_output)
@@ -46,11 +47,20 @@ def is_model_labelled(files: pl.DataFrame, field: str | None = None) -> pl.Expr:
 
 def with_label_source(files: pl.DataFrame, field: str) -> pl.DataFrame:
     """Write `model` into `label_source` wherever the labels in `field` are a model's."""
-    by_model, column = is_model_labelled(files, field), source_column(files)
-    if not files.select(by_model.any()).item():
-        return files
-    stated = pl.col(column) if column in files.columns else None
-    return files.with_columns(pl.when(by_model).then(pl.lit("model")).otherwise(stated).alias(column))
+    return with_source_where(files, is_model_labelled(files, field), "model")
+
+
+def is_unscorable(files: pl.DataFrame) -> pl.Expr:
+    """Whether a label can't measure accuracy: it is a model's, or a correction to one."""
+    if (column := source_column(files)) not in files.columns:
+        return pl.lit(False)
+    return pl.col(column).str.to_lowercase().is_in(["model", CORRECTED]).fill_null(False)
+
+
+def label_source_column(files: pl.DataFrame) -> list[pl.Expr]:
+    """The column for a table that Curbside writes, if it has labels that must not be read back as trusted."""
+    has_any = files.select(is_unscorable(files).any()).item()
+    return [pl.col(source_column(files)).alias(SOURCE_FIELD)] if has_any else []
 
 
 def on_training_side(photos: pl.DataFrame, split: pl.DataFrame) -> pl.DataFrame:

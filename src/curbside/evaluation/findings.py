@@ -130,7 +130,9 @@ def model_label_findings(dataset: Dataset, evaluation: Evaluation) -> Iterator[F
         yield Finding(
             "No trusted labels to score on",
             "The scored photos are model-labelled, so the scores only measure agreement with that model. To learn "
-            f"how often it is right, label photos from at least {split.FEWEST_GROUPS} groups of each class.",
+            f"how often it is right, label photos from at least {split.FEWEST_GROUPS} groups of each class. "
+            "Corrections to triage don't serve, since they are its mistakes. If you have checked every row of a table "
+            "that Curbside wrote, give it a column label_source that says person.",
         )
     training = dataset.photos("train")
     # A dataset that an earlier release stored has model labels that no teacher gave.
@@ -142,7 +144,7 @@ def model_label_findings(dataset: Dataset, evaluation: Evaluation) -> Iterator[F
         yield Finding(
             "Model labels were kept as stored",
             f"Training has {count(len(as_stored), 'model-labelled photo')}. None of those is scored. "
-            "If their model learned from test photos, the score is too high.",
+            "If their model learned from test photos, as that of `apply` does, the score is too high.",
         )
     if offered := len(dataset.files.filter(pl.col("teacher") != TEACHER_GIVEN)):
         yield Finding(

@@ -6,6 +6,7 @@ import polars as pl
 
 from curbside.datasets.build import REPLACED_BY_TEST
 from curbside.datasets.dataset import Dataset
+from curbside.datasets.labels import NO_VALUE
 from curbside.datasets.model_labels import IS_TRAINING_ONLY, NOT_SCORED
 from curbside.datasets.split import COPIES_HELD_OUT, GROUPED_WITH_HELD_OUT
 from curbside.ingest.folders import NO_PHOTO_REASONS
@@ -35,6 +36,8 @@ def left_out_of_score(dataset: Dataset, cross_validated: bool = False) -> Mappin
     files, test = dataset.files, dataset.photos("test")
     if not cross_validated and len(dataset.photos("train")) and test["given_split"].eq("test").any():
         files = files.filter(given_split="test")
+    elif len(dataset.photos("train")):  # A photo with no label was never offered for the split.
+        files = files.filter(~pl.col("reason").str.starts_with(NO_VALUE).fill_null(False))
     kind = pl.col("reason").str.split(": ").list.first()
     unscored = ~USED & ~kind.is_in(_NEVER_SCORABLE) & (~IS_TRAINING_ONLY | (kind == NOT_SCORED))
     reasons = files.filter(unscored).select(kind)

@@ -9,7 +9,7 @@ import polars as pl
 
 from curbside.datasets import groups, labels
 from curbside.datasets.dataset import Dataset
-from curbside.datasets.model_labels import NOT_SCORED, is_model_labelled
+from curbside.datasets.model_labels import NOT_SCORED, is_unscorable
 from curbside.errors import DatasetError
 from curbside.features.cache import answer_of
 from curbside.images.likeness import marks, recognised
@@ -42,7 +42,7 @@ def evaluation_of(photos: pl.DataFrame, probabilities: np.ndarray, dataset: Data
 
 def measure_on(photos: pl.DataFrame) -> Measure:
     """A score on these photos is an accuracy only if no model gave any of their labels."""
-    return "agreement" if photos.select(is_model_labelled(photos).any()).item() else "accuracy"
+    return "agreement" if photos.select(is_unscorable(photos).any()).item() else "accuracy"
 
 
 def evaluate_test(model: Model, dataset: Dataset, cache: Path, progress: Progress) -> Evaluation:
@@ -86,8 +86,8 @@ def unseen_photos(model: Model, scanned: pl.DataFrame, notes: list[str], setting
         (pl.col("reason") == LEARNED).any().over("unit"),
         "in one group with a photo that the model learned from",
     )
-    if len(photos.filter(USED, ~is_model_labelled(photos))):
-        photos = left_out(photos, is_model_labelled(photos), NOT_SCORED)
+    if len(photos.filter(USED, ~is_unscorable(photos))):
+        photos = left_out(photos, is_unscorable(photos), NOT_SCORED)
     if photos.filter(USED).is_empty():
         raise DatasetError(
             f"Nothing is left to score: the model learned from these photos ({seen.sum():,} of {len(seen):,}) or "

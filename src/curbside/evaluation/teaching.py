@@ -6,11 +6,11 @@ import polars as pl
 
 from curbside.datasets import groups
 from curbside.datasets.dataset import Dataset
-from curbside.datasets.model_labels import TEACHER_RUN, TEACHER_TRIAGE, TEACHER_UNSURE, on_training_side, source_column
+from curbside.datasets.model_labels import TEACHER_RUN, TEACHER_TRIAGE, TEACHER_UNSURE, on_training_side
 from curbside.evaluation.predictions import is_unsure
 from curbside.evaluation.scoring import answered
 from curbside.ingest.copies import with_copies
-from curbside.ingest.source import FIELD, USED, complete, field_names, left_out
+from curbside.ingest.source import FIELD, USED, complete, field_names, left_out, source_column
 from curbside.models.model import Locator, Model
 from curbside.names import match_field
 from curbside.progress import count

@@ -1,7 +1,7 @@
-"""The one place where anything is fitted between the split and the training of a model.
+"""The steps that are fitted to labels between the split and the training of a model.
 
 Every command that splits photos, or splits them again, goes through `fit_to_training_side`. A new step that learns
-from labels belongs there, where it is given the training side and runs again for each fold.
+from single photos' labels belongs there, where it is given the training side and runs again for each fold.
 """
 
 from collections.abc import Callable

@@ -10,6 +10,7 @@ from curbside.images.warp import DRAWS, warps
 from curbside.settings import Settings
 
 _CORRUPTED_SHARE = 0.5
+_LARGE_BOX = 0.4  # as a share of the frame's side
 
 
 class Augmenter:
@@ -55,6 +56,9 @@ class Augmenter:
         framings[:, :, 0] *= 1 - 2 * (mirrorable & (torch.rand(size, device=self._device) < self._mirroring))[:, None]
         # About half keep the whole picture, which is what `predict` is given; the rest close in on the box.
         tightness = (self._uniform(size, 1) + 0.1).clamp(min=0)
+        # A few go slightly inside it, but not a small box, which would leave the view or turn inside out.
+        is_large = (boxes[:, 2:] - boxes[:, :2]).amin(1, keepdim=True) >= _LARGE_BOX
+        tightness = torch.where(is_large, tightness, tightness.clamp(max=1))
         framings *= (1 + (boxes[:, 2:] - boxes[:, :2] - 1) * tightness)[:, :, None]
         framings[:, :, 2] += (boxes[:, 2:] + boxes[:, :2] - 1) * tightness
         return framings

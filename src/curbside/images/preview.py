@@ -14,6 +14,7 @@ def preview(path: str, longest_side: int) -> bytes:
 
 
 def as_jpeg(image: Image.Image) -> bytes:
+    image.load()  # Pillow's WebP plugin needs its `info` until it has loaded.
     image.info.clear()  # no comment or position from the original goes into a file that gets passed around
     jpeg = io.BytesIO()
     image.save(jpeg, "JPEG", quality=90)

@@ -10,9 +10,10 @@ import polars as pl
 
 from curbside.errors import SourceError
 from curbside.ingest.folders import LISTING_ID, split_named
-from curbside.ingest.source import FIELD, SOURCE_FIELD, USED
+from curbside.ingest.source import FIELD, USED, with_source_where
 
 MANIFEST = "curbside-classes.json"
+GROUP_FIELD = "group_id"
 _UNSAFE = r'(?i)^[.~]|[<>:"/\\|?*\x00-\x1f]|[. ]$|^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))'
 _LONGEST_NAME = 60  # characters, of up to four bytes each
 
@@ -31,15 +32,22 @@ def folder_names(classes: Iterable[str]) -> dict[str, str]:
     return folders
 
 
-def write_manifest(root: Path, folders: Mapping[str, str], depth: int, model_labelled: Sequence[str]) -> None:
+def write_manifest(
+    root: Path,
+    folders: Mapping[str, str],
+    depth: int,
+    model_labelled: Sequence[str],
+    groups: Mapping[str, str] | None = None,
+) -> None:
     """Write the manifest, unless the folders alone would be read back rightly.
 
     The class folders lie `depth` levels below `root`. `model_labelled` holds paths relative to it, with slashes.
+    `groups` gives the listing or track of each file name.
     """
     misread = any(name != folder or split_named(name) or re.match(LISTING_ID, name) for name, folder in folders.items())
-    if misread or model_labelled:
+    if misread or model_labelled or groups:
         classes = {folder: name for name, folder in folders.items()}
-        manifest = {"depth": depth, "classes": classes, "model_labelled": list(model_labelled)}
+        manifest = {"depth": depth, "classes": classes, "model_labelled": list(model_labelled), "groups": groups or {}}
         (root / MANIFEST).write_text(json.dumps(manifest, indent=1, ensure_ascii=False), encoding="utf-8")
 
 
@@ -50,6 +58,7 @@ def with_manifests(files: pl.DataFrame) -> pl.DataFrame:
             manifest = json.loads(file.read_bytes())
             depth, classes = int(manifest["depth"]), {str(key): str(name) for key, name in manifest["classes"].items()}
             model_labelled = list(map(str, manifest["model_labelled"]))
+            groups = {str(name): str(group) for name, group in manifest["groups"].items()}
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise SourceError(f"{file} is damaged. Export the labels again, or delete that file.") from error
         prefix = os.path.join(file.parent, "")
@@ -63,9 +72,11 @@ def with_manifests(files: pl.DataFrame) -> pl.DataFrame:
             subfolder=pl.when(~inside | (levels.list.len() > depth + 2)).then("subfolder"),
             given_split=pl.when(~inside | (depth > 0)).then("given_split"),
         )
-        if model_labelled:
-            column = FIELD + SOURCE_FIELD
-            stated = pl.col(column) if column in files.columns else None
-            by_model = inside & relative.is_in(model_labelled)
-            files = files.with_columns(pl.when(by_model).then(pl.lit("model")).otherwise(stated).alias(column))
+        files = with_source_where(
+            files, inside & relative.is_in(pl.Series(model_labelled, dtype=pl.String).implode()), "model"
+        )
+        if groups:
+            group = levels.list.last().replace_strict(groups, default=None)
+            stated = pl.col(FIELD + GROUP_FIELD) if FIELD + GROUP_FIELD in files.columns else None
+            files = files.with_columns(pl.when(inside).then(group).otherwise(stated).alias(FIELD + GROUP_FIELD))
     return files

@@ -1,8 +1,9 @@
 """Reading a test set or a pile of unlabelled photos, which comes beside the training source."""
 
 import os
+import re
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from curbside.errors import SourceError
@@ -11,6 +12,13 @@ from curbside.ingest.read import SourceLike, photo_folder, read_source
 from curbside.ingest.source import USED, Source
 from curbside.ingest.tables import TABLE_SUFFIXES
 from curbside.settings import Settings
+
+
+@dataclass(frozen=True)
+class _Reading:
+    folder: Path
+    source: Source
+    fit: tuple[int, int]  # More new photos are better, and then fewer training photos.
 
 
 def read_second_source(source: SourceLike, training: Source, settings: Settings, store: Path, is_test: bool) -> Source:
@@ -23,34 +31,40 @@ def read_second_source(source: SourceLike, training: Source, settings: Settings,
     is_table = isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(TABLE_SUFFIXES)
     if not settings.photos or not (is_table or hasattr(source, "columns")):
         return read_source(source, settings, store)
+    table = Path(os.path.abspath(os.path.expanduser(str(source)))) if is_table else None
     photos = photo_folder(settings, Path.cwd())
-    folders = [photos, *(_test_folders_beside(photos) if is_test else [])]
-    folders += [Path(os.path.abspath(os.path.expanduser(str(source)))).parent] if is_table else []
+    folders = [photos, *(_folders_beside(photos, table) if is_test else []), *([table.parent] if table else [])]
     training_paths = set(training.files.filter(USED)["path"])
-    readings: dict[frozenset[str], tuple[Path, Source]] = {}
+    readings: dict[frozenset[str], _Reading] = {}  # Folders that lead to the same photos are one reading.
     for folder in dict.fromkeys(folders):
         with suppress(SourceError):
-            reading = read_source(source, replace(settings, photos=str(folder)), store)
-            found = frozenset(filter(os.path.exists, reading.files.filter(USED)["path"]))
-            readings.setdefault(found, (folder, reading))
+            read = read_source(source, replace(settings, photos=str(folder)), store)
+            if found := frozenset(filter(os.path.exists, read.files.filter(USED)["path"])):
+                fit = len(found - training_paths), -len(found & training_paths)
+                readings.setdefault(found, _Reading(folder, read, fit))
     if not readings:
-        return read_source(source, settings, store)  # This raises the error that names the cause.
-    fits = {found: (len(found - training_paths), -len(found & training_paths)) for found in readings if found}
-    best = [readings[found] for found, fit in fits.items() if fit == max(fits.values())] or [*readings.values()]
-    if len(best) > 1:
+        return read_source(source, settings, store)  # Its error or its failed files name the cause.
+    best, *others = sorted(readings.values(), key=lambda reading: reading.fit, reverse=True)
+    if others and others[0].fit == best.fit:
         advice = "Choose one with --test-photos." if is_test else "Give the folder itself as --pseudo."
-        raise SourceError(f"The photos of {best[0][1].location} could be in {best[0][0]} or in {best[1][0]}. {advice}")
-    folder, reading = best[0]
-    return replace(
-        reading, notes=[*reading.notes, f"The photos of {Path(reading.location).name} are read from {folder}."]
-    )
+        raise SourceError(
+            f"The photos of {best.source.location} could be in {best.folder} or in {others[0].folder}. {advice}"
+        )
+    note = f"The photos of {Path(best.source.location).name} are read from {best.folder}."
+    return replace(best.source, notes=[*best.source.notes, note])
 
 
-def _test_folders_beside(photos: Path) -> list[Path]:
-    """Such as `test` beside `train`, or `cars_test` beside `cars_train`."""
-    partner = photos.name.lower().replace("training", "testing").replace("train", "test")
+def _folders_beside(photos: Path, table: Path | None) -> list[Path]:
+    """The held-out folders beside the training photos, such as `test` or `cars_val`, that may go with this table."""
+    side = _side_named(table.stem) if table else None
     return [
         folder
         for folder in sorted(photos.parent.iterdir())
-        if (split_named(folder.name) == "test" or folder.name.lower() == partner) and folder.is_dir()
+        if (table and folder.name.lower() == table.stem.lower())
+        or _side_named(folder.name) in ([side] if side else ["test", "validation"])
+        if folder.is_dir()
     ]
+
+
+def _side_named(name: str) -> str | None:
+    return next(filter(None, map(split_named, re.split(r"[\W_\d]+", name))), None)

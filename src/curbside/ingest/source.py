@@ -70,6 +70,20 @@ def field_column(files: pl.DataFrame, name: str, option: str) -> str:
     return FIELD + match
 
 
+def source_column(files: pl.DataFrame) -> str:
+    """The column that says who gave each label, whether or not the table has it yet."""
+    return FIELD + (match_field(SOURCE_FIELD, field_names(files)) or SOURCE_FIELD)
+
+
+def with_source_where(files: pl.DataFrame, which: pl.Expr, source: str) -> pl.DataFrame:
+    """Record who gave the labels of some photos."""
+    if not files.select(which.any()).item():
+        return files
+    column = source_column(files)
+    stated = pl.col(column) if column in files.columns else None
+    return files.with_columns(pl.when(which).then(pl.lit(source)).otherwise(stated).alias(column))
+
+
 class NoPhotosError(DatasetError):
     def __init__(self, files: pl.DataFrame) -> None:
         self.files = files

@@ -9,7 +9,7 @@ import polars as pl
 from curbside.errors import TaskError, WorkspaceError
 from curbside.ingest.read import SourceLike
 from curbside.jobs.store import Store
-from curbside.labelling.exchange import labels_in, labels_table, write_class_folders
+from curbside.labelling.exchange import labels_in, labels_table, with_group_ids, write_class_folders
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import Task
 from curbside.models.backbone import Backbone
@@ -67,6 +67,11 @@ def import_labels(store: Store, name: str, source: SourceLike, settings: Setting
     new = found.files.filter(session.corpus.pool.rows_of(scanned["content"].fill_null("")) < 0)
     for (kind,), rows in labels.partition_by("source", as_dict=True).items():
         store.catalog.record_labels(str(kind), rows.drop("source"))
+        if kind == "model":
+            store.progress.note(
+                f"{rows['content'].n_unique():,} of these are a model's answers, and are stored as model labels. "
+                "If you have checked them, give the table a column label_source that says person."
+            )
     if new["path"].is_in(scanned.drop_nulls("content")["path"].implode()).any():
         store.keep(found)
     return labels["content"].n_unique()
@@ -76,13 +81,14 @@ def export_labels(store: Store, name: str, target: Path | None, with_model: bool
     session = open_session(store, Settings())
     table = labels_table(session.corpus, _existing(session, name), with_model)
     if target and target.suffix.lower() == ".csv":
-        store.outputs.check(target, b"path,label,label_source,confidence", overwrite)
-        with store.outputs.writing(target, overwrite) as draft:
-            for_spreadsheets(table, relative=False).write_csv(draft, float_precision=4)
+        header = b"path,label,label_source,confidence"
+        with store.outputs.open(target, header, "discard" if overwrite else "refuse") as stream:
+            grouped = with_group_ids(table, store.added())
+            stream.write(for_spreadsheets(grouped, relative=False).write_csv(float_precision=4).encode())
     elif target:
         if is_taken(target):
             raise WorkspaceError(f"{target} exists. Give a new folder, or a .csv file.")
-        write_class_folders(table, target)
+        write_class_folders(with_group_ids(table, store.added()), target)
     return table
 
 

@@ -150,7 +150,8 @@ class Store:
         if not overwrite and (self.root / "models" / name).exists():
             raise WorkspaceError(f"{self.root / 'models' / name} exists. Choose another --name, or add --overwrite.")
         report = self.root / "reports" / name
-        if report.exists() and not (report / "metrics.json").exists():
+        is_a_runs = (report / "metrics.json").exists() and not re.search(r"-evaluation(-\d+)?$", name)
+        if report.exists() and not is_a_runs and not (self.root / "models" / name).exists():
             raise WorkspaceError(f"{report} holds the report of another command. Choose another --name.")
 
     def is_model(self, name: object) -> bool:

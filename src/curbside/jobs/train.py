@@ -12,7 +12,7 @@ import polars as pl
 from curbside.datasets.build import Draft, draft_dataset, freeze, scheme_of, with_pictures_compared
 from curbside.datasets.dataset import CHANGED, Dataset
 from curbside.datasets.labels import label_field
-from curbside.datasets.model_labels import IS_TRAINING_ONLY
+from curbside.datasets.model_labels import CORRECTED, IS_TRAINING_ONLY
 from curbside.datasets.split import DEALT
 from curbside.errors import DatasetError, SettingsError
 from curbside.evaluation.outcome import Outcome, train_and_score
@@ -21,10 +21,11 @@ from curbside.evaluation.teaching import with_unlabelled
 from curbside.evaluation.training_side import fit_to_training_side
 from curbside.ingest.read import SourceLike, read_source
 from curbside.ingest.second_source import read_second_source
-from curbside.ingest.source import USED, Source
+from curbside.ingest.source import USED, Source, with_source_where
 from curbside.jobs.store import Store
 from curbside.labelling.label_store import with_task
 from curbside.labelling.tasks import stored_tasks
+from curbside.mirroring import describe_mirror_map
 from curbside.models.folder import load_model, save_model
 from curbside.models.hub import fetch
 from curbside.models.model import Locator, Model
@@ -36,6 +37,7 @@ from curbside.shards import rank
 from curbside.storage import staged
 from curbside.training.recipe import surely_needs_backbone
 from curbside.training.result import Work
+from curbside.triage.corrections import edited_in_csv
 from curbside.triage.gate import is_about_usability, is_triage_task, with_corrections
 from curbside.triage.network import shipped_network
 from curbside.triage.sides import with_safe_mirror_map
@@ -111,6 +113,8 @@ def prepare(
         store.progress.note(note)
     if triage:
         settings = with_safe_mirror_map(work.dataset, settings, store.progress)
+    if mirroring := describe_mirror_map(dataset.classes, settings.mirrored_classes(dataset.classes)):
+        store.progress.note(mirroring)
     return Frozen(work.dataset, locator, settings)
 
 
@@ -199,7 +203,9 @@ def _with_stored_labels(store: Store, source: Source, settings: Settings) -> Sou
     history = pl.concat(store.catalog.history(task=task) for task in (TASKS if name in TASKS else [name])).sort("id")
     if history.is_empty() and not tasks[name].renamed:
         return source
-    return with_task(source, store.scan_quietly(source.files), tasks[name], history)
+    labelled = with_task(source, scanned := store.scan_quietly(source.files), tasks[name], history)
+    is_correction = scanned["content"].is_in(edited_in_csv(history.filter(task=name)).implode())
+    return replace(labelled, files=with_source_where(labelled.files, pl.lit(is_correction), CORRECTED))
 
 
 def _announced(store: Store, draft: Draft) -> Draft:

@@ -72,7 +72,7 @@ def record_corrections(store: Store, table: SourceLike) -> None:
     found, catalog = store.read(table, Settings()), store.catalog
     scanned = store.scan(found.files)
     with catalog.writing:
-        labels = corrections_in(scanned, found.location, catalog.labels("model"))
+        labels = corrections_in(scanned, found.location, catalog.history())
         catalog.record_labels("person", labels)
 
 

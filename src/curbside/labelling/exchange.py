@@ -1,21 +1,24 @@
 """Labels in from a table or class folders, and out to the same."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 import polars as pl
 
+from curbside.datasets.build import loose_draft
 from curbside.datasets.labels import FROM_FOLDERS, label_field, with_labels
 from curbside.datasets.model_labels import is_model_labelled
 from curbside.errors import TaskError
-from curbside.ingest.class_folders import folder_names, write_manifest
-from curbside.ingest.source import SOURCE_FIELD, USED, field_names
+from curbside.ingest.class_folders import GROUP_FIELD, folder_names, write_manifest
+from curbside.ingest.source import SOURCE_FIELD, USED, Source, complete, field_names
 from curbside.labelling.browse import confidences
 from curbside.labelling.corpus import Corpus
 from curbside.labelling.label_store import IMPORTED, MODEL, SOURCES
 from curbside.labelling.tasks import UNUSABLE, Task
 from curbside.names import bare, match_field
 from curbside.progress import some
+from curbside.settings import Settings
 from curbside.storage import staged
 from curbside.triage.vocabulary import SPELLINGS
 
@@ -67,16 +70,32 @@ def labels_table(corpus: Corpus, task: Task, with_model: bool) -> pl.DataFrame:
     return table.filter(labels.sources >= (MODEL if with_model else IMPORTED)).sort("path")
 
 
+def with_group_ids(table: pl.DataFrame, sources: Sequence[Source]) -> pl.DataFrame:
+    """Add `group_id` where the photos come in listings or tracks, so that a run on the export keeps those together."""
+    if table.is_empty():
+        return table
+    draft = loose_draft(Source("", complete(*(source.files for source in sources))), Settings())
+    if not draft.grouping.keys:
+        return table
+    groups = draft.files.select("path", draft.grouping.keys[0].alias(GROUP_FIELD)).unique("path", keep="last")
+    return table.join(groups, on="path", how="left", maintain_order="left")
+
+
 def write_class_folders(table: pl.DataFrame, target: Path) -> None:
     """Copies, so that editing one can't change the original."""
-    folders, model_labelled = folder_names(table["label"].unique()), []
+    folders, model_labelled, groups = folder_names(table["label"].unique()), [], {}
     with staged(target) as draft:
         draft.mkdir()
-        for number, (path, label, source) in enumerate(table.select("path", "label", SOURCE_FIELD).iter_rows()):
-            (folder := draft / folders[label]).mkdir(exist_ok=True)
-            name = Path(path).name
-            name = f"{number}-{name}" if (folder / name).exists() else name
-            shutil.copyfile(path, folder / name)
-            if source == "model":
+        taken: set[str] = set()
+        for number, photo in enumerate(table.iter_rows(named=True)):
+            (folder := draft / folders[photo["label"]]).mkdir(exist_ok=True)
+            name = Path(photo["path"]).name
+            # Names are unique across the folders, so a photo can be moved to another class and keep its group.
+            name = f"{number}-{name}" if name.casefold() in taken else name
+            taken.add(name.casefold())
+            shutil.copyfile(photo["path"], folder / name)
+            if photo[SOURCE_FIELD] == "model":
                 model_labelled.append(f"{folder.name}/{name}")
-        write_manifest(draft, folders, 0, model_labelled)
+            if group := photo.get(GROUP_FIELD):
+                groups[name] = group
+        write_manifest(draft, folders, 0, model_labelled, groups)

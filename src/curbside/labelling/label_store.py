@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from curbside.datasets.model_labels import is_model_labelled, source_column
-from curbside.ingest.source import FIELD, Source, field_names
+from curbside.datasets.model_labels import is_model_labelled
+from curbside.ingest.source import FIELD, Source, field_names, source_column
 from curbside.labelling.tasks import UNUSABLE, Task
 from curbside.names import bare, match_field
 from curbside.triage.vocabulary import SPELLINGS

@@ -1,11 +1,10 @@
 """SHA-256 checksums of a model's files, without reading gigabytes of weights on every run."""
 
-import hashlib
 import re
 from contextlib import suppress
 from pathlib import Path
 
-from curbside.storage import fingerprint, staged
+from curbside.storage import fingerprint, sha256_of, staged
 
 _BYTES_WORTH_REMEMBERING = 2**24
 _SHA256 = re.compile("[0-9a-f]{64}")
@@ -16,7 +15,7 @@ def checksum(file: Path) -> str:
     file = file.resolve()
     status = file.stat()
     if status.st_size < _BYTES_WORTH_REMEMBERING:
-        return _computed(file)
+        return sha256_of(file)
     if file.parent.name == "blobs" and _SHA256.fullmatch(file.name):  # the hub's cache names large files so
         return file.name
     from huggingface_hub import constants
@@ -27,12 +26,7 @@ def checksum(file: Path) -> str:
     with suppress(OSError, ValueError):
         if _SHA256.fullmatch(remembered := record.read_text(encoding="ascii")):
             return remembered
-    digest = _computed(file)
+    digest = sha256_of(file)
     with suppress(OSError), staged(record) as draft:  # a read-only home folder costs only time
         draft.write_text(digest, encoding="ascii")
     return digest
-
-
-def _computed(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

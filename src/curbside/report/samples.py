@@ -9,7 +9,7 @@ import polars as pl
 import torch
 
 from curbside.datasets.dataset import Dataset
-from curbside.datasets.model_labels import is_model_labelled
+from curbside.datasets.model_labels import is_unscorable, label_source_column
 from curbside.features.cache import crops_of
 from curbside.images.augment import Augmenter
 from curbside.images.decode import Box
@@ -78,7 +78,7 @@ def _loop_section(dataset: Dataset, settings: Settings, from_scratch: bool) -> S
 def write_samples(dataset: Dataset, target: Path, progress: Progress) -> None:
     """As a list if `target` is a .csv file, and otherwise as `split/class/` folders of pictures."""
     samples = pl.concat([dataset.samples(), dataset.photos("test")], how="diagonal")
-    boxes, by_model = crops_of(samples), samples.with_columns(by_model=is_model_labelled(samples))["by_model"]
+    boxes, by_model = crops_of(samples), samples.with_columns(by_model=is_unscorable(samples))["by_model"]
     with staged(target) as draft:
         if target.suffix.lower() == ".csv":
             numbers = np.array([(*box, 1, 0, 0, 0, 1, 0)[:10] for box in boxes])
@@ -86,8 +86,7 @@ def write_samples(dataset: Dataset, target: Path, progress: Progress) -> None:
             table = samples.select("path", "label", "split", group="unit").hstack(
                 pl.DataFrame(numbers, names, orient="row")
             )
-            if by_model.any():
-                table = table.with_columns(label_source=pl.when(by_model).then(pl.lit("model")))
+            table = table.with_columns(samples.select(label_source_column(samples)))
             for_spreadsheets(table, relative=False).write_csv(draft, float_precision=5)
             return
         folders = folder_names(dataset.classes)

@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from curbside.datasets.model_labels import label_source_column
 from curbside.evaluation.findings import removed_by_triage
 from curbside.evaluation.outcome import Outcome
 from curbside.evaluation.scoring import Evaluation
@@ -22,11 +23,21 @@ def write_report(outcome: Outcome, name: str, folder: Path) -> None:
     (folder / PAGE).write_text(render(outcome, name), encoding="utf-8")
     (folder / "metrics.json").write_text(json.dumps(_metrics(outcome), indent=2, ensure_ascii=False), encoding="utf-8")
     files = outcome.dataset.files.sort("path", maintain_order=True)
-    split = files.filter(USED).select("path", "split", "label", group="unit", fold="fold")
+    split = files.filter(USED).select(
+        "path", "split", "label", pl.col("unit").alias("group"), "fold", *label_source_column(files)
+    )
     for_spreadsheets(split).write_csv(folder / "split.csv")
     original = pl.col("path").first().over("picture")
     copy_of = pl.when(pl.col("picture").is_not_null() & (original != pl.col("path"))).then(original)
-    fates = files.select("path", "status", pl.when(~USED).then("reason"), "label", "split", duplicate_of=copy_of)
+    fates = files.select(
+        "path",
+        "status",
+        pl.when(~USED).then("reason"),
+        "label",
+        "split",
+        copy_of.alias("duplicate_of"),
+        *label_source_column(files),
+    )
     for_spreadsheets(fates).write_csv(folder / "files.csv")
 
 

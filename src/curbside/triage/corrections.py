@@ -6,23 +6,26 @@ import numpy as np
 import polars as pl
 
 from curbside.errors import SourceError
-from curbside.features.cache import outputs_of
 from curbside.ingest.source import BOX, FIELD, USED, field_names
 from curbside.metrics import softmax
 from curbside.models.model import Head
 from curbside.names import bare, match_field
 from curbside.progress import Progress, count
-from curbside.triage.network import Reading, shipped_network
+from curbside.storage import fingerprint
+from curbside.triage.network import Reading, read_photos
 from curbside.triage.vocabulary import BOX_TASK, REASON_TASK, SPELLINGS, TASKS, VIEWS
 
+_FROM_EDITED_CSV = "csv:"  # in a label's `screen`, before a short hash of the file's path
 _ANCHORS = 1000
 _NEIGHBOURS_FREED = 8
 _CORRECTION_WEIGHT = 10
 _PENALTY = 0.1
 
 
-def corrections_in(scanned: pl.DataFrame, origin: str, by_model: pl.DataFrame) -> pl.DataFrame:
-    """`task`, `content` and `value` from a table with `usable` or `view`, such as an edited triage CSV."""
+def corrections_in(scanned: pl.DataFrame, origin: str, history: pl.DataFrame) -> pl.DataFrame:
+    """`task`, `content`, `value` and `screen` from a table with `usable` or `view`, such as an edited triage CSV."""
+    by_model, by_person = (history.filter(source=source) for source in ("model", "person"))
+    this_file = _FROM_EDITED_CSV + fingerprint(origin)[:4]
     fields = field_names(scanned)
     columns = {task: FIELD + name for task in SPELLINGS if (name := match_field(task, fields))}
     if not columns:
@@ -35,14 +38,25 @@ def corrections_in(scanned: pl.DataFrame, origin: str, by_model: pl.DataFrame) -
             raise SourceError(
                 f"{origin}: {task} can't be {wrong[0]!r}. Use {', '.join(dict.fromkeys(SPELLINGS[task].values()))}."
             )
-        value = pl.col(column).replace(values)
-        # In triage's own file, a cell that nobody changed is still the model's verdict.
+        labels = given.select(task=pl.lit(task), content="content", value=pl.col(column).replace(values))
         if original := match_field(f"original_{task}", fields):
-            given = given.filter(value.ne_missing(pl.col(FIELD + original)))
+            verdicts = given[FIELD + original]
         elif match_field("usable_confidence", fields):
-            given = given.filter(value.ne_missing(latest(by_model, task, given["content"])))
-        parts.append(given.select(task=pl.lit(task), content="content", value=value))
-    return pl.concat(parts)
+            verdicts = latest(by_model, task, given["content"])
+        else:
+            parts.append(labels)
+            continue
+        # In triage's own file, an unchanged cell is the model's verdict, unless it takes back an edit to that file.
+        standing = by_person.filter(task=task).unique("content", keep="last").filter(screen=this_file)["content"]
+        edited = labels["value"].ne_missing(verdicts) | labels["content"].is_in(standing.implode())
+        parts.append(labels.filter(edited).with_columns(screen=pl.lit(this_file)))
+    return pl.concat(parts, how="diagonal")
+
+
+def edited_in_csv(history: pl.DataFrame) -> pl.Series:
+    """The contents whose current label in this history is a cell that a person changed in triage's CSV."""
+    current = history.filter(source="person").unique("content", keep="last")
+    return current.filter(pl.col("screen").str.starts_with(_FROM_EDITED_CSV))["content"]
 
 
 def latest(labels: pl.DataFrame, task: str, contents: pl.Series) -> pl.Series:
@@ -58,7 +72,7 @@ def refit_to(photos: pl.DataFrame, corrections: pl.DataFrame, cache: Path, progr
         return {}
     corrected_photos = corrections.join(photos, on="content", how="semi")["content"].n_unique()
     progress.note(f"Triage is refitted to {count(corrected_photos, 'corrected photo')}.")
-    reading = Reading.of(outputs_of(photos, shipped_network(), cache, progress), {})
+    reading = read_photos(photos, {}, cache, progress)
     return {task: _refitted(reading, task, values) for task, values in given.items()}
 
 

@@ -7,14 +7,13 @@ from pathlib import Path
 import polars as pl
 
 from curbside.datasets.dataset import Dataset
-from curbside.datasets.model_labels import IS_TRAINING_ONLY
 from curbside.features.cache import outputs_of
 from curbside.ingest.source import BOX, CORRECTION, USED, complete, left_out
 from curbside.models.model import Locator
 from curbside.names import bare
 from curbside.progress import Progress
 from curbside.triage.corrections import corrected, latest, refit_to
-from curbside.triage.network import Reading, shipped_network, with_crops, with_location
+from curbside.triage.network import read_photos, shipped_network, with_crops, with_location
 from curbside.triage.vocabulary import CORRECTED_TASKS, SPELLINGS
 
 REMOVED = "removed by triage"
@@ -38,7 +37,7 @@ def is_about_usability(dataset: Dataset, cache: Path, progress: Progress) -> boo
     photos = dataset.photos("train", "validation").drop_nulls("label").filter(pl.len().over("label") >= 10)
     if photos.is_empty():
         return False
-    verdicts = Reading.of(outputs_of(photos, shipped_network(), cache, progress), {}).verdicts()
+    verdicts = read_photos(photos, {}, cache, progress).verdicts()
     usable = pl.lit(corrected(verdicts, photos["content"], _corrections(photos))["usable"]) | pl.col("cropped")
     usable = usable.fill_null(False).cast(pl.Float64)
     photos = photos.select("label", usable=usable)
@@ -49,7 +48,7 @@ def filter_and_crop(dataset: Dataset, cache: Path, progress: Progress) -> tuple[
     """Refit triage to the training side's corrections, crop every photo, and keep unusable ones out of training."""
     photos, training = dataset.photos(), dataset.photos("train").drop_nulls("label")
     refits = refit_to(training, _corrections(training), cache, progress)
-    verdicts = Reading.of(outputs_of(photos, shipped_network(), cache, progress), refits).verdicts()
+    verdicts = read_photos(photos, refits, cache, progress).verdicts()
     # A person's verdict and box serve for learning. A test photo is cropped as `predict` would crop it.
     kept = corrected(verdicts, photos["content"], _corrections(dataset.photos("train", "validation")))
     photos = with_crops(photos, verdicts.with_columns(kept.select(*BOX, "view", "view_confidence")))
@@ -64,11 +63,11 @@ def filter_and_crop(dataset: Dataset, cache: Path, progress: Progress) -> tuple[
 
 def triage_labels(dataset: Dataset, photos: pl.DataFrame, cache: Path, progress: Progress) -> pl.Series:
     """Triage's answers in the dataset's classes, once it is refitted to the labels of the training side."""
-    task, training = bare(dataset.label), dataset.photos("train").filter(~IS_TRAINING_ONLY)
+    task, training = bare(dataset.label), dataset.photos("train")
     values = {name: SPELLINGS[task][bare(name)] for name in dataset.classes}
     labels = training.select(task=pl.lit(task), content="content", value=pl.col("label").replace(values))
     refits = refit_to(pl.concat([training, photos]), labels, cache, progress)
-    verdicts = Reading.of(outputs_of(photos, shipped_network(), cache, progress), refits).verdicts()
+    verdicts = read_photos(photos, refits, cache, progress).verdicts()
     usable = pl.when("usable")
     answer = usable.then("view") if task == "view" else usable.then(pl.lit("yes")).otherwise(pl.lit("no"))
     classes = {value: name for name, value in values.items()}

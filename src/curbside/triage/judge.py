@@ -15,7 +15,7 @@ from curbside.models.backbone import Backbone
 from curbside.progress import Progress
 from curbside.shards import sliced
 from curbside.triage import corrections, rules
-from curbside.triage.network import Reading, shipped_network
+from curbside.triage.network import read_photos
 from curbside.triage.vocabulary import PLACEHOLDER
 
 _DARKEST = 60  # of 255, for the brightest twentieth of the photo
@@ -49,7 +49,7 @@ def judge(
     """The used photos, with their verdicts and `flags`. Their box is now the car's."""
     photos = files.filter(USED)
     refits = corrections.refit_to(photos, by_person, cache, progress)
-    verdicts = Reading.of(outputs_of(photos, shipped_network(), cache, progress), refits).verdicts()
+    verdicts = read_photos(photos, refits, cache, progress).verdicts()
     recurs = recurring(photos, grouping)
     verdicts = _rejecting(verdicts, recurs.cast(pl.Float32).to_numpy(), PLACEHOLDER)
     if wishes.reject or wishes.reject_like:

@@ -9,12 +9,14 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from curbside.features.cache import outputs_of
 from curbside.images.decode import WHOLE
 from curbside.images.framing import around
 from curbside.ingest.source import BOX
 from curbside.metrics import softmax
 from curbside.models.model import Head, Locator
 from curbside.models.runtime import Network
+from curbside.progress import Progress
 from curbside.storage import fingerprint
 from curbside.triage.vocabulary import KINDS, TASKS, VIEWS
 
@@ -75,6 +77,11 @@ class Reading:
             pl.when(seen).then(pl.col("view", *BOX, "view_confidence")),
             pl.when(~pl.col("usable")).then(pl.col("why", "why_confidence")),
         )
+
+
+def read_photos(photos: pl.DataFrame, refits: Mapping[str, Head], cache: Path, progress: Progress) -> Reading:
+    """The shipped network's output for scanned photos, from the cache where it has them."""
+    return Reading.of(outputs_of(photos, shipped_network(), cache, progress), refits)
 
 
 def crop() -> pl.Expr:
