@@ -18,7 +18,7 @@ from curbside.ingest.tables import read_table
 from curbside.jobs.store import PathLike, Store, absolute
 from curbside.models.backbone import Backbone
 from curbside.models.hub import fetch
-from curbside.report.gallery import PAGE, write_gallery
+from curbside.report.gallery import MAX_SHOWN, PAGE, gallery_sections, write_gallery
 from curbside.results import Triaged
 from curbside.settings import Settings
 from curbside.storage import for_spreadsheets, staged
@@ -27,7 +27,11 @@ from curbside.triage.box_files import write_boxes
 from curbside.triage.corrections import corrections_in
 from curbside.triage.network import shipped_network
 from curbside.triage.pack import write_pack
-from curbside.triage.survey import surveying
+from curbside.triage.survey import survey_scanned, surveying
+from curbside.triage.thumbnail_cache import thumbnails_of
+
+# Of a larger pile the gallery shows under a tenth. Decoding those photos again costs less than a thumbnail of each.
+_THUMBNAILS_UP_TO = 10 * MAX_SHOWN
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,7 @@ def record_corrections(store: Store, table: SourceLike) -> None:
 
 def triage(store: Store, source: Source, settings: Settings, wishes: judge.Wishes, outputs: Outputs) -> Triaged:
     try:
-        draft, judged = _judged(store, source, settings, wishes)
+        draft, judged = _judged(store, source, settings, wishes, _THUMBNAILS_UP_TO)
     except NoPhotosError as error:
         return _published(store, error.files, judge.NO_VERDICTS)  # each file or URL still gets its status
     store.catalog.record_labels("model", judge.as_labels(judged))
@@ -100,14 +104,19 @@ def triage(store: Store, source: Source, settings: Settings, wishes: judge.Wishe
 
 def _published(store: Store, files: pl.DataFrame, judged: pl.DataFrame) -> Triaged:
     failed = files.filter(status="failed")
-    table = pl.concat([judge.as_table(judged), failed.select("path", "url", error="reason")], how="diagonal")
+    verdicts = judge.as_table(judged)
+    table = pl.concat([verdicts, failed.select("path", "url", error="reason")], how="diagonal")
+    sections = gallery_sections(judged.with_columns(verdicts["duplicate_of"]))
+    shown = [section.shown for section in sections]
+    pictures = thumbnails_of(pl.concat(shown), store.cache, store.progress) if shown else {}
     with store.catalog.writing:
         folder = store.root / "reports" / store.free_name("triage")
+        csv = folder / "triage.csv"
         with staged(folder) as pages:
             pages.mkdir()
-            for_spreadsheets(table).write_csv(pages / "triage.csv", float_precision=4)
-            write_gallery(judged, failed, pages)
-    return Triaged(table, folder / "triage.csv", folder / PAGE)
+            for_spreadsheets(table).write_csv(pages / csv.name, float_precision=4)
+            write_gallery(sections, pictures, table, pages, csv, store.root)
+    return Triaged(table, csv, folder / PAGE)
 
 
 def with_thumbnails(store: Store, listings: Any, settings: Settings, wishes: judge.Wishes) -> Any:
@@ -129,14 +138,18 @@ def with_thumbnails(store: Store, listings: Any, settings: Settings, wishes: jud
     return listings.assign(**{column.name: column.to_list() for column in answers})
 
 
-def _judged(store: Store, source: Source, settings: Settings, wishes: judge.Wishes) -> tuple[Draft, pl.DataFrame]:
+def _judged(
+    store: Store, source: Source, settings: Settings, wishes: judge.Wishes, thumbnails_up_to: int = 0
+) -> tuple[Draft, pl.DataFrame]:
     draft = loose_draft(source, settings)
     if wishes.reject or wishes.reject_like:
         fetch(settings.backbone_name, "--backbone", store.progress)
     if wishes.detector:
         fetch(wishes.detector, "--detector", store.progress)
-    files = with_copies(store.scan(draft.files, surveying(shipped_network(), store.cache)))
+    files = with_copies(store.scan(draft.files, surveying(shipped_network(), store.cache, thumbnails_up_to)))
     require_photos(files)
+    if thumbnails_up_to:
+        survey_scanned(files.filter(USED), shipped_network(), store.cache, store.progress, thumbnails_up_to)
     backbone = Backbone.of(settings, store.cache, store.progress)
     judged = judge.judge(
         files, draft.grouping, store.catalog.labels("person"), wishes, backbone, store.cache, store.progress

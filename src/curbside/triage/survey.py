@@ -1,33 +1,86 @@
-"""The pass over a pile of photos: one decode of each gives its signature and the network's reading."""
+"""The pass over a pile of photos: one decode of each gives its signature, the network's outputs and its thumbnail."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
-from curbside.features.cache import keep_outputs
+from curbside.errors import PhotoError
+from curbside.features.cache import cached_outputs, keep_outputs
+from curbside.images.decode import Decoded, decode, read_file
 from curbside.images.signature import Inspection, inspect
 from curbside.ingest.scan import Inspector
 from curbside.models.runtime import Network
-from curbside.shards import spread
+from curbside.progress import Progress
+from curbside.shards import shard_size, sliced, spread
+from curbside.triage.thumbnail_cache import encode_thumbnail, keep_thumbnails
 
 
-def surveying(network: Network, cache: Path) -> Inspector:
-    """An inspector for `scan` that also leaves the network's outputs in the cache."""
+def surveying(network: Network, cache: Path, thumbnails_up_to: int = 0) -> Inspector:
+    """Return an inspector for `scan` that also caches the network's outputs.
 
-    def survey_shard(paths: list[str]) -> list[Inspection]:
-        inspections, contents, rows = [], [], []
-        for path in paths:
-            inspection, photo = inspect(path, network.least_decoded)
-            inspections.append(inspection)
-            if photo and inspection[0]:
-                contents.append(inspection[0])
-                rows.append(network.run_decoded(photo))
-        if rows:
-            keep_outputs(contents, np.concatenate(rows), network, cache)
-        return inspections
+    It caches thumbnails too if it is given no more than `thumbnails_up_to` photos.
+    """
 
-    def survey(shards: Iterable[list[str]], _: int) -> Iterator[list[Inspection]]:
+    def survey(shards: Iterable[list[str]], photo_count: int) -> Iterator[list[Inspection]]:
+        def survey_shard(paths: list[str]) -> list[Inspection]:
+            inspections, results = [], _ShardResults(network, photo_count <= thumbnails_up_to)
+            for path in paths:
+                inspection, photo = inspect(path, network.least_decoded)
+                inspections.append(inspection)
+                if photo and inspection[0]:
+                    results.add(inspection[0], photo)
+            results.save(cache)
+            return inspections
+
         return spread(survey_shard, shards)
 
     return survey
+
+
+def survey_scanned(
+    photos: pl.DataFrame, network: Network, cache: Path, progress: Progress, thumbnails_up_to: int
+) -> None:
+    """Cache outputs and thumbnails from one decode, for photos that another command scanned without the network."""
+    photos = photos.filter(~pl.col("fresh")).unique("content", maintain_order=True)
+    if photos.is_empty():
+        return
+    contents = photos["content"].to_numpy().astype("S32")
+    cached = np.concatenate([contents[:0], *(keys for keys, _ in cached_outputs(network, cache))])
+    unseen = photos.filter(~np.isin(contents, cached)).select("content", "path")
+    if not 0 < len(unseen) <= thumbnails_up_to:
+        return
+
+    def survey_shard(shard: list[tuple[str, str]]) -> int:
+        results = _ShardResults(network, with_thumbnails=True)
+        for content, path in shard:
+            with suppress(PhotoError):  # The pass that needs the missing outputs reports the error.
+                results.add(content, decode(read_file(path), network.least_decoded))
+        results.save(cache)
+        return len(shard)
+
+    done = 0
+    for size in spread(survey_shard, sliced(unseen.rows(), shard_size(unseen, 250))):
+        done += size
+        progress.advance("Running the network", done, len(unseen))
+
+
+class _ShardResults:
+    """Collects what is cached for the photos of one shard, so that no decoded photo has to stay in memory."""
+
+    def __init__(self, network: Network, with_thumbnails: bool) -> None:
+        self._network, self._with_thumbnails = network, with_thumbnails
+        self._outputs: dict[str, np.ndarray] = {}
+        self._thumbnails: dict[str, bytes] = {}
+
+    def add(self, content: str, photo: Decoded) -> None:
+        self._outputs[content] = self._network.run_decoded(photo)
+        if self._with_thumbnails:
+            self._thumbnails[content] = encode_thumbnail(photo)
+
+    def save(self, cache: Path) -> None:
+        if self._outputs:
+            keep_outputs(list(self._outputs), np.concatenate(list(self._outputs.values())), self._network, cache)
+        keep_thumbnails(self._thumbnails, cache)

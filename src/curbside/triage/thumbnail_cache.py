@@ -1,0 +1,72 @@
+"""The gallery's small JPEGs, cached by content. Many share a Parquet file, so a large pile makes few files."""
+
+import io
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import polars as pl
+
+from curbside.errors import PhotoError
+from curbside.images.decode import Decoded, decode, read_file
+from curbside.progress import Progress
+from curbside.shards import shard_size, sliced, spread
+from curbside.storage import cache_key, fingerprint, staged
+from curbside.triage.network import shipped_network
+
+_TYPICAL_SIDE, _QUALITY = 220, 70
+
+
+def encode_thumbnail(photo: Decoded) -> bytes:
+    """Encode the photo with its longer side near `_TYPICAL_SIDE`, and with none of its metadata."""
+    # Reducing by a whole factor is several times quicker than resizing to an exact size.
+    image = photo.image.reduce(max(1, round(max(photo.image.size) / _TYPICAL_SIDE)))
+    image.info = {}
+    jpeg = io.BytesIO()
+    image.save(jpeg, "JPEG", quality=_QUALITY)
+    return jpeg.getvalue()
+
+
+def keep_thumbnails(thumbnails: Mapping[str, bytes], cache: Path) -> None:
+    """Cache JPEGs under the contents of their photos."""
+    if thumbnails:
+        with staged(_folder(cache) / f"{fingerprint(*thumbnails)}.parquet") as draft:
+            shard = pl.DataFrame({"content": list(thumbnails), "jpeg": list(thumbnails.values())})
+            shard.write_parquet(draft, compression="uncompressed", statistics=False)
+
+
+def thumbnails_of(photos: pl.DataFrame, cache: Path, progress: Progress) -> dict[str, bytes]:
+    """Return a JPEG for each content, decoding only photos that have none cached. Unreadable ones are left out."""
+
+    def make_shard(shard: list[tuple[str, str]]) -> dict[str, bytes]:
+        made = {}
+        for content, path in shard:
+            with suppress(PhotoError):
+                made[content] = encode_thumbnail(decode(read_file(path), shipped_network().least_decoded))
+        keep_thumbnails(made, cache)
+        return made
+
+    photos = photos.unique("content", maintain_order=True)
+    thumbnails = _read_cached(photos["content"], cache)
+    missing = [row for row in photos.select("content", "path").iter_rows() if row[0] not in thumbnails]
+    if missing:
+        size = shard_size(missing, 250)
+        for number, made in enumerate(spread(make_shard, sliced(missing, size)), 1):
+            thumbnails |= made
+            progress.advance("Making thumbnails", min(number * size, len(missing)), len(missing))
+    return thumbnails
+
+
+def _read_cached(contents: pl.Series, cache: Path) -> dict[str, bytes]:
+    thumbnails: dict[str, bytes] = {}
+    wanted = pl.col("content").is_in(contents.implode())
+    for file in _folder(cache).glob("*.parquet"):
+        try:
+            thumbnails.update(pl.scan_parquet(file, glob=False).filter(wanted).collect().iter_rows())
+        except (pl.exceptions.PolarsError, OSError):
+            file.unlink(missing_ok=True)  # A power failure can cut a shard short. Its thumbnails are made again.
+    return thumbnails
+
+
+def _folder(cache: Path) -> Path:
+    return cache / f"thumbnails-{cache_key(_TYPICAL_SIDE, _QUALITY, shipped_network().least_decoded)}"
