@@ -17,7 +17,7 @@ from curbside.jobs.store import Store
 from curbside.jobs.train import Frozen, dataset_of, publish, reopened
 from curbside.models.folder import load_model
 from curbside.names import match_field
-from curbside.report.experiments import comparison_lead, comparison_page
+from curbside.report.experiments import comparison_answer, comparison_page
 from curbside.results import Comparison, Previewed, Result
 from curbside.settings import OF_THE_DATASET, Settings
 from curbside.storage import for_spreadsheets, is_taken
@@ -110,15 +110,15 @@ def compare(store: Store, entries: Sequence[Entry], study: str | None) -> Compar
             for own, given in ((locator, "cropped"), (None, "uncropped"))
         }
     table = compared(entries)
-    first, title = entries[0], f"The {study} study" if study else "Comparison"
+    first = entries[0]
     left_out = left_out_of_score(first.dataset, first.dataset.photos("test").is_empty())
-    lead = f"{comparison_lead(table)} {basis_of(first.test.scores.measure, left_out)}"
-    page = comparison_page(title, lead, first.test.scores.measure, table, matrices, first.model.display_names)
+    basis = basis_of(first.test.scores.measure, left_out)
+    page = comparison_page(entries, table, study, basis, matrices)
     report = store.write_report(
         "comparison", {"report.html": page, "comparison.csv": for_spreadsheets(table).write_csv()}
     )
     cases = {name: own.scores for name, own in matrices.items()} if study == "crop" else {}
-    return Comparison(table, lead, cases, report)
+    return Comparison(table, " ".join(comparison_answer(entries, table, study, basis)), cases, report)
 
 
 def ensemble(

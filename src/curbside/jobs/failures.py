@@ -25,19 +25,20 @@ from curbside.ingest.source import FIELD, USED, Source, field_column, require_ph
 from curbside.jobs.experiments import trained_entries
 from curbside.jobs.store import Store
 from curbside.jobs.train import Frozen, dataset_of
-from curbside.metrics import Scores
 from curbside.models.folder import load_model
 from curbside.models.insides import insides
 from curbside.models.model import Model
-from curbside.report.explanation import Case, explanation_page
-from curbside.report.robustness import (
+from curbside.report.bias import (
     UNSEEN,
+    BiasExperiment,
+    SliceScores,
+    bias_answer,
     bias_page,
-    bias_rows,
-    robustness_findings,
-    robustness_lead,
-    robustness_page,
+    corruption_rows,
+    slice_rows,
 )
+from curbside.report.explanation import Case, explanation_page
+from curbside.report.robustness import robustness_answer, robustness_findings, robustness_page
 from curbside.results import Bias, Corrupted, Explained
 from curbside.settings import Settings
 from curbside.training.result import Work
@@ -68,9 +69,8 @@ def robustness(store: Store, name: str, model: Model, dataset: Dataset, sample: 
         "report.html": robustness_page(name, found, model.display_names),
         "robustness.json": json.dumps(figures, indent=2),
     }
-    return Corrupted(
-        found.clean, found.accuracy, robustness_lead(found), findings, store.write_report(f"{name}-robustness", files)
-    )
+    summary = " ".join(robustness_answer(name, found))
+    return Corrupted(found.clean, found.accuracy, summary, findings, store.write_report(f"{name}-robustness", files))
 
 
 def bias(store: Store, frozen: Frozen, stem: str, on: str | None, sample: int | None) -> Bias:
@@ -85,29 +85,25 @@ def bias(store: Store, frozen: Frozen, stem: str, on: str | None, sample: int | 
         )
         frozen = Frozen(work.dataset, locator, frozen.settings)
     dataset = frozen.dataset
-    entries = trained_entries(store, frozen, stem, {"plain": {"robust": False}, "robust": {"robust": True}})
-    rows = [["Test photos", "plain", "robust"], [on or "clean", *(_cell(entry.test.scores) for entry in entries)]]
+    variants = {"plain": {"robust": False}, "robust": {"robust": True}}
+    entries = trained_entries(store, frozen, stem, variants)
+    other_slices = []
     for (value,), photos in others.partition_by("slice", as_dict=True).items() if others is not None else ():
         scored = replace(dataset, files=photos.with_columns(split=pl.lit("test")))
-        cells = (_cell(evaluate_test(entry.model, scored, store.cache, store.progress).scores) for entry in entries)
-        rows.append([f"{value} ({len(photos):,} photos)", *cells])
-    found = {
+        plain, robust = (evaluate_test(entry.model, scored, store.cache, store.progress).scores for entry in entries)
+        other_slices.append(SliceScores(value, plain, robust))
+    corrupted = {
         name: _measured(store, entry.model, dataset, sample, frozen.settings.seed)
-        for name, entry in zip(rows[0][1:], entries, strict=True)
+        for name, entry in zip(variants, entries, strict=True)
     }
-    errors = [[own.mean_error(kinds) for own in found.values()] for kinds in (TRAINED_ON, UNSEEN)]
-    lead = (
-        "Robust training takes the error under corruption from {:.1%} to {:.1%} on kinds that it uses, and from "
-        "{:.1%} to {:.1%} on the others."
-    ).format(*errors[0], *errors[1])
-    lead += f" {found['plain'].basis}"
-    report = store.write_report("bias", {"report.html": bias_page(lead, rows, found)})
+    learned = SliceScores(on or "clean", entries[0].test.scores, entries[1].test.scores)
+    experiment = BiasExperiment(learned, other_slices, corrupted)
     return Bias(
-        pl.DataFrame([*rows[1:], *bias_rows(found)], rows[0], orient="row"),
-        lead,
+        pl.DataFrame([*slice_rows(experiment), *corruption_rows(experiment)], ["Test photos", *variants], orient="row"),
+        " ".join(bias_answer(experiment)),
         entries[0].folder,
         entries[1].folder,
-        report,
+        store.write_report("bias", {"report.html": bias_page(experiment)}),
     )
 
 
@@ -127,13 +123,9 @@ def explain(store: Store, folder: Path, source: Source, kernel: str) -> Explaine
     side = min(_EXPLAINED_SIDE, 2 * max(member.network.side for member in model.members))
     for at, photo in enumerate(photos.iter_rows(named=True)):
         crop = np.asarray(in_proportion(photo["path"], (photo["width"], photo["height"]), crops[at], side))
-        said = (
-            f"{model.display_names[guesses[at]]}, "
-            f"{answer.probabilities[at].max():.1%}{', unsure' if photo['unfamiliar'] else ''}"
-        )
-        cases.append(
-            Case(photo["path"], said, crop, heat_map(model, crop, photo.get("view"), guesses[at]), neighbours[at])
-        )
+        answered_as = model.display_names[guesses[at]], float(answer.probabilities[at].max()), photo["unfamiliar"]
+        heat = heat_map(model, crop, photo.get("view"), guesses[at])
+        cases.append(Case(photo["path"], *answered_as, crop, heat, neighbours[at]))
         store.progress.advance("Explaining", at + 1, len(photos))
     network = model.members[0].network
     names = dict(zip(model.classes, model.display_names, strict=True))
@@ -147,10 +139,6 @@ def explain(store: Store, folder: Path, source: Source, kernel: str) -> Explaine
         [[] if own is None else own["path"].to_list() for own in neighbours],
         store.write_report(f"{folder.name}-explained", {"report.html": page}),
     )
-
-
-def _cell(scores: Scores) -> str:
-    return f"{scores.accuracy}, balanced {scores.balanced_accuracy.value:.1%}"
 
 
 def _measured(store: Store, model: Model, dataset: Dataset, sample: int | None, seed: int) -> Robustness:

@@ -6,16 +6,24 @@ import polars as pl
 
 from curbside.datasets.balancing import Plan
 from curbside.datasets.dataset import Dataset
+from curbside.evaluation.comparison import Entry
 from curbside.evaluation.scoring import Evaluation
 from curbside.features.cache import crops_of
 from curbside.images.framing import in_proportion
 from curbside.metrics import Measure, Score
-from curbside.progress import duration, some
+from curbside.progress import count, duration, some
 from curbside.report import plots
+from curbside.report.glossary import score_terms
 from curbside.report.sheet import Section, Strip, picture, sheet
 
 _CELLS_LISTED = 1000
 _ORIGINALS, _VARIANTS, _SHOWN_SIDE = 8, 6, 200
+# In the order in which each study trains its two models.
+_STUDY_SIDES = {
+    "crop": ("cropping each photo to its subject", "using the whole photo"),
+    "architecture": ("the convolutional network (CNN)", "the vision transformer (ViT)"),
+    "views": ("one model for all views", "a model for each view"),
+}
 
 
 def comparison_rows(table: pl.DataFrame) -> list[list[str]]:
@@ -40,32 +48,49 @@ def comparison_rows(table: pl.DataFrame) -> list[list[str]]:
     return rows
 
 
+def comparison_answer(entries: Sequence[Entry], table: pl.DataFrame, study: str | None, basis: str) -> tuple[str, str]:
+    """Say which model is better, if the data can tell. Return that, and then the scores that it rests on."""
+    scores = entries[0].test.scores
+    listed = some([f"{test:.1%} for {name}" for name, test in table.select("model", "test").iter_rows()], 4)
+    details = f"On the same {count(scores.accuracy.n, 'photo')}, {scores.measure} is {listed}. {basis}"
+    if study is None or len(entries) > 2:
+        return comparison_lead(table), details
+    sides = dict(zip((entry.name for entry in entries), _STUDY_SIDES[study], strict=True))
+    (first, second), verdict = (sides[name] for name in table["model"]), table["verdict"][1]
+    if verdict == "no clear difference":
+        answer = f"The data can't tell {first} apart from {second}: their difference on the test set may be chance."
+    elif verdict == "worse":
+        answer = f"On the test set, {first} is clearly better than {second}."
+    else:
+        answer = comparison_lead(table.with_columns(pl.col("model").replace(sides)))
+    return answer, details
+
+
 def comparison_page(
-    title: str,
-    lead: str,
-    measure: Measure,
-    table: pl.DataFrame,
-    matrices: Mapping[str, Evaluation],
-    names: Sequence[str],
+    entries: Sequence[Entry], table: pl.DataFrame, study: str | None, basis: str, matrices: Mapping[str, Evaluation]
 ) -> str:
+    measure = entries[0].test.scores.measure
     found = [
         Score(value, low, high, 0) for value, low, high in table.select("test", "test_low", "test_high").iter_rows()
     ]
-    costs = {"training_seconds": "training, seconds", "megabytes": "size, MB", "photos_per_second": "photos a second"}
+    costs = {
+        "training_seconds": "training time, seconds (less is better)",
+        "megabytes": "size, MB (less is better)",
+        "photos_per_second": "photos a second (more is better)",
+    }
     numbers = [str(place + 1) for place in range(len(table))]
     sections = [
         Section(
             "Ranking",
-            "Ranked on validation, so that the test set chooses nothing. "
-            f"Differences are in points of test {measure}, with "
-            "95% intervals. "
-            "p is the chance of one as large between equal models, by a paired test over groups and corrected "
-            "for the number of models. It covers the luck of the photos, not that of the seed.",
+            "The models are listed as they were given, because they share no validation photos."
+            if table["validation"].is_null().all()
+            else "The models are ranked on validation photos, so that the test photos play no part in the choice.",
             table=comparison_rows(table),
+            terms=_comparison_terms(measure),
         ),
         Section(
-            f"What {measure} costs",
-            "Numbers are places in the ranking. Training time leaves out whatever an earlier run had cached.",
+            f"{measure.capitalize()} against cost",
+            "Each blue point is a model, numbered by its place in the ranking. Its grey line is the 95% interval.",
             plots=[
                 plots.scores(f"Test {measure}", across, table[cost].clip(0.01).to_list(), found, numbers)
                 for cost, across in costs.items()
@@ -73,15 +98,32 @@ def comparison_page(
         ),
     ]
     if matrices:
-        drawn = [(f"{name}: {own.scores.accuracy}", own.scores, names) for name, own in matrices.items()]
-        sections.append(
-            Section(
-                "What is taken for what",
-                "Green is right and red is wrong. Point at a cell for its count.",
-                matrices=drawn,
-            )
-        )
-    return sheet(title, lead, sections)
+        names = entries[0].model.display_names
+        drawn = [(f"{name}: {test.scores.accuracy}", test.scores, names) for name, test in matrices.items()]
+        text = f"Each heading gives the test {measure}, with its 95% interval."
+        if study == "crop":
+            text += " Both models are tested twice: on photos cropped to their subject, and on whole photos."
+        sections.append(Section("Confusion matrices", text, matrices=drawn))
+    answer, details = comparison_answer(entries, table, study, basis)
+    return sheet(f"The {study} study" if study else "Comparison", answer, sections, details)
+
+
+def _comparison_terms(measure: Measure) -> dict[str, str]:
+    return {
+        **score_terms(measure),
+        "Validation": f"The {measure} on the photos that were held out of training to choose settings.",
+        "Test": f"The {measure} on photos that were used only for this score.",
+        "Against the first": f"This model's test {measure} minus the first model's, in percentage points, with its "
+        "95% interval.",
+        "p": "The chance of so large a difference between equally good models. It comes from a paired test that keeps "
+        "photos of one thing together, and is corrected for the number of models. It covers the choice of test "
+        "photos, but not the variation between two runs of the same training.",
+        "Verdict": "A difference is clear if p is under 0.05. “No clear difference” is a tie: these photos can't "
+        "show which model is better.",
+        "Training": "The time that training took, less any work that an earlier run had cached.",
+        "MB": "The size of the model's folder, in megabytes.",
+        "Photos/s": "The photos that the model classified in a second, on the computer that ran the comparison.",
+    }
 
 
 def comparison_lead(table: pl.DataFrame) -> str:
@@ -103,7 +145,8 @@ def comparison_lead(table: pl.DataFrame) -> str:
 
 def members_section(by_members: Sequence[Score], measure: Measure) -> Section:
     plot = plots.scores(f"Test {measure}", "networks", range(1, len(by_members) + 1), by_members)
-    return Section("The ensemble", "With its first network, its first two, and so on.", plots=[plot])
+    text = "The plot gives the score of the first network, the first two, and so on. Grey lines are 95% intervals."
+    return Section("The ensemble", text, plots=[plot])
 
 
 def balancing_section(plan: Plan) -> Section:
@@ -111,8 +154,9 @@ def balancing_section(plan: Plan) -> Section:
     rows = [("All", *cells.drop("cell").sum().row(0)), *cells.head(_CELLS_LISTED).rows()]
     return Section(
         "Balancing",
-        "Training photos only. "
-        "A large cell leaves photos out; a small one is filled with mirror images, and then with warped copies.",
+        "Balancing applies to the training photos only. A cell is a set of photos that is brought to the target size, "
+        "such as one class. A large cell keeps only some of its photos. A small one is filled with mirror images, and "
+        "then with warped copies.",
         table=[
             [name.capitalize() for name in cells.columns],
             *([cell, *(f"{size:,}" for size in sizes)] for cell, *sizes in rows),
@@ -140,7 +184,7 @@ def plan_section(dataset: Dataset) -> Section:
             for box in (*crops_of(photo), *crops_of(made))
         ]
         strips.append(Strip(photo["label"][0], list(zip(shown, captions, strict=True))))
-    return Section("Samples that the plan adds", "" if strips else "It adds none.", strips=strips)
+    return Section("Samples that the plan adds", "" if strips else "The plan adds no samples.", strips=strips)
 
 
 def layers_section(layers: Sequence[tuple[str, str, str, int]]) -> Section:

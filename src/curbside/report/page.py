@@ -12,7 +12,8 @@ from curbside.ingest.source import USED
 from curbside.metrics import ranked
 from curbside.report.experiments import balancing_section, layers_section, members_section, plan_section
 from curbside.report.plots import learning_curve
-from curbside.report.templating import template, thumbnail
+from curbside.report.sheet import thumbnail
+from curbside.report.templating import template
 from curbside.report.trust import confidence_section, slices_section
 from curbside.storage import relative_to
 from curbside.summary import basis_of

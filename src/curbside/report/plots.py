@@ -24,9 +24,18 @@ def learning_curve(curve: Sequence[Point], measure: str, title: str, step_name: 
     return lines(title.capitalize(), step_name, drawn, shares="y" if measure == "accuracy" else "")
 
 
-def lines(title: str, across: str, drawn: Mapping[str, Line], shares: str = "y", guide: Line | None = None) -> str:
-    """`shares` names the axes that run in percent."""
+def lines(
+    title: str,
+    across: str,
+    drawn: Mapping[str, Line],
+    shares: str = "y",
+    guide: Line | None = None,
+    y_span: tuple[float, float] | None = None,
+) -> str:
+    """Plot named lines. `shares` names the axes that run in percent, and the y axis covers at least `y_span`."""
     axes = _axes(title, across)
+    if y_span:
+        axes.update_datalim([(0, y) for y in y_span], updatex=False)
     if guide:
         axes.plot(*guide, color="#b9c2cd", linestyle="--")
     for at, (name, line) in enumerate(drawn.items()):
@@ -66,7 +75,8 @@ def scores(title: str, across: str, places: Sequence[float], found: Sequence[Sco
 
 
 def _axes(title: str, across: str) -> Axes:
-    axes = Figure(figsize=(5.2, 3)).add_axes((0.14, 0.16, 0.82, 0.73))
+    # At this size the text is still about 10 pixels high when a phone scales the plot to its width.
+    axes = Figure(figsize=(4.2, 2.8)).add_axes((0.16, 0.17, 0.8, 0.72))
     axes.set_title(title, loc="left", fontsize=11, fontweight="bold", parse_math=False)
     axes.set_xlabel(across)
     axes.spines[["top", "right"]].set_visible(False)

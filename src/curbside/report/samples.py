@@ -68,7 +68,8 @@ def _loop_section(dataset: Dataset, settings: Settings, from_scratch: bool) -> S
         for at, target in enumerate(dataset.targets(photos))
     ]
     text = (
-        "Drawn afresh for every batch, and shown as the network gets them. A person should still be able to name each."
+        "Training distorts each photo differently in every batch. Each row shows an original, and then distorted "
+        "samples as the network gets them. You should still be able to tell the class of every sample."
     )
     if not from_scratch and not settings.unfreeze:
         text += " These photos go to a frozen backbone, which gets no such samples without --unfreeze or --per-cell."

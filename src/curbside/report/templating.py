@@ -1,15 +1,12 @@
-"""What the report and the gallery share: escaping, number formats and small pictures."""
+"""What the report and the gallery share: the templates' environment, and data URLs."""
 
 import base64
 import re
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from curbside.errors import PhotoError
-from curbside.images.preview import preview
 from curbside.progress import count
-
-_THUMBNAIL_SIDE = 280
+from curbside.report.confusion import lay_out_matrix
 
 
 def template(name: str) -> Template:
@@ -27,14 +24,8 @@ def template(name: str) -> Template:
         "number": "{:,}".format,
     }
     environment.filters["tail"] = lambda path: "/".join(re.split(r"[/\\]", path)[-2:])
+    environment.globals["lay_out_matrix"] = lay_out_matrix
     return environment.get_template(name)
-
-
-def thumbnail(path: str) -> str | None:
-    try:
-        return data_url(preview(path, _THUMBNAIL_SIDE), "image/jpeg")
-    except PhotoError:
-        return None
 
 
 def data_url(data: bytes, kind: str) -> str:

@@ -7,12 +7,12 @@ from curbside.report.sheet import Section
 
 
 def slices_section(outcome: Outcome) -> Section:
-    rows = [[f"{own.by}: {own.value}", f"{own.accuracy.n:,}", str(own.accuracy)] for own in outcome.slices]
+    rows = [[f"{row.by}: {row.value}", f"{row.accuracy.n:,}", str(row.accuracy)] for row in outcome.slices]
     measure = outcome.test.scores.measure.capitalize()
     return Section(
         "Slices",
-        f"{measure} by each field with few values, and by the quarters at each end of measured brightness, "
-        "sharpness and size.",
+        f"A slice is a part of the test photos. The table gives {measure.lower()} for each value of every field "
+        "that has few values, and for the lowest and highest quarter by brightness, sharpness and size.",
         table=[["Slice", "Photos", f"{measure} (95% interval)"], *rows],
     )
 
@@ -21,19 +21,20 @@ def confidence_section(outcome: Outcome) -> Section:
     test, measure = outcome.test, outcome.test.scores.measure.capitalize()
     confidence, right = test.probabilities.max(1), test.probabilities.argmax(1) == test.targets
     rows = [
-        [f"{own.precision:.1%}", f"{own.threshold:.4f}", f"{own.answered:.1%}", f"{own.right:.2%}"]
-        if own.threshold is not None
-        else [f"{own.precision:.1%}", "validation can't show that", "", ""]
-        for own in outcome.thresholds
+        [f"{row.precision:.1%} precision", f"{row.threshold:.4f}", f"{row.answered:.1%}", f"{row.right:.2%}"]
+        if row.threshold is not None
+        else [f"{row.precision:.1%} precision", "not reached on validation", "", ""]
+        for row in outcome.thresholds
     ]
     unfamiliar = test.photos["unfamiliar"].to_numpy().mean()
     return Section(
         "Confidence",
-        "On the dashed line, a confidence of 80% is right 80% of the time. "
-        "Thresholds are chosen on validation and scored on the "
-        "whole test set; `predict --precision` applies one, and answers the same photos. "
+        "Confidence is the probability that the model gives to its answer. If the first plot follows the dashed line, "
+        "answers with a confidence of 80% are right 80% of the time. To reach a wanted precision, answers below a "
+        "threshold are marked unsure. Thresholds are chosen on validation photos and scored on the whole test set, "
+        "and the --precision option of predict applies them in the same way. "
         f"{unfamiliar:.1%} of test photos are marked unsure whatever the threshold.",
-        table=[["Wanted precision", "Unsure below", "Answered", "Right among those"], *rows] if rows else (),
+        table=[["Target", "Unsure below", "Answered", "Right among those"], *rows] if rows else (),
         plots=[
             plots.lines(
                 f"{measure} at each confidence",
