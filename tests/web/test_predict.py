@@ -1,10 +1,14 @@
 import asyncio
+import json
 import os
+import shutil
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from layout import assert_fits_phones
 from playwright.sync_api import expect
 
 from curbside import Workspace
@@ -86,7 +90,7 @@ def test_the_pages(client, browser, signs):
     files = {
         "<b>.txt": b"x",
         "stop.png": next((signs / "Stop").rglob("*.*")).read_bytes(),
-        "blur.jpg": encoded(picture(0)),
+        "blurred_" * 12 + ".jpg": encoded(picture(0)),
     }
     page.locator("input").set_input_files(
         [{"name": name, "mimeType": "image/png", "buffer": data} for name, data in files.items()]
@@ -96,5 +100,35 @@ def test_the_pages(client, browser, signs):
     for name in ("drop", "api"):
         if folder := os.environ.get("CURBSIDE_SCREENSHOTS"):
             page.screenshot(path=f"{folder}/{name}.png")
+        assert_fits_phones(page, name)
         page.get_by_role("link", name="API", exact=True).click()
         expect(page.get_by_text("POST /predict")).to_be_visible()
+
+
+@pytest.mark.parametrize("token", ["", "it's-$ecret"])
+def test_the_api_page_sends_requests_and_its_curl_lines_work(
+    token, trained, browser, signs, require, tmp_path, monkeypatch
+):
+    require(os.name == "posix" and shutil.which("curl"), "curl and a POSIX shell")
+    monkeypatch.setenv("CURBSIDE_TOKEN", token)
+    photo = shutil.copy(next((signs / "Stop").rglob("*.*")), tmp_path / "Bob's sign; 1,2.png")
+    with trained[0].serve("signs", port=0) as server:
+        page = browser.new_page()
+        page.goto(server.url)
+        page.get_by_role("link", name="API", exact=True).click()
+        for path, field in {"/predict": "label", "/triage": "usable", "/health": "status"}.items():
+            route = page.locator("section", has=page.locator("h2", has_text=path))
+            if path != "/health":
+                route.locator("input").set_input_files(photo)
+            route.get_by_role("button", name="Send").click()
+            expect(route.locator(".response")).to_contain_text("Status 200")
+            command = route.locator(".command").inner_text()
+            environment = {"PATH": os.environ["PATH"]}  # This leaves out the token and any proxy.
+            pasted = subprocess.run(command, shell=True, check=True, cwd=tmp_path, env=environment, capture_output=True)
+            assert json.loads(pasted.stdout)[field] == json.loads(route.locator(".response code").inner_text())[field]
+            assert ("Authorization: Bearer" in command) == bool(token)
+        assert_fits_phones(page, "api-answers")
+        assert httpx.get(f"{server.origin}/token", trust_env=False).status_code == (401 if token else 200)
+        page.locator("input").first.set_input_files({"name": "a.jpg", "mimeType": "image/jpeg", "buffer": b"<html>"})
+        page.get_by_role("button", name="Send").first.click()
+        expect(page.locator(".response").first).to_contain_text("Status 422")

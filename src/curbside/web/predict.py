@@ -48,24 +48,26 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 
 
 class Guess(BaseModel):
-    label: str = Field(description="The class, as it was typed.")
-    name: str = Field(description="Its display name.")
-    confidence: float = Field(description="Calibrated, from 0 to 1.")
+    label: str = Field(description="The class, spelled as in the training labels.")
+    name: str = Field(description="The class's display name.")
+    confidence: float = Field(description="The calibrated probability of the class, from 0 to 1.")
 
 
 class Prediction(Guess):
     unsure: bool = Field(description="Whether the answer should not be relied on.")
-    unsure_reason: str | None = Field(description="Why: unlike the training set, unknown make or low confidence.")
-    top: list[Guess] = Field(description="The five likeliest classes.")
-    usable: bool | None = Field(None, description="Triage's verdict, from a model that crops to the car.")
+    unsure_reason: str | None = Field(
+        description="Why the answer is unsure: unlike the training set, unknown make or low confidence."
+    )
+    top: list[Guess] = Field(description="The five likeliest classes, each with its label, name and confidence.")
+    usable: bool | None = Field(None, description="Whether the photo shows a whole car. Only models that crop give it.")
 
 
 class Verdict(BaseModel):
-    usable: bool = Field(description="It shows a whole, closed car from outside.")
-    reason: str | None = Field(description="Why not.")
-    confidence: float = Field(description="In `usable`.")
+    usable: bool = Field(description="Whether the photo shows a whole, closed car from outside.")
+    reason: str | None = Field(description="Why the photo is not usable, or null if it is usable.")
+    confidence: float = Field(description="The probability that the verdict is right, from 0.5 to 1.")
     view: str | None = Field(description=f"One of {', '.join(VIEWS)}, if a car's outside is seen.")
-    box: list[int] | None = Field(description="Left, top, right and bottom, in pixels of the upright photo.")
+    box: list[int] | None = Field(description="The car's left, top, right and bottom, in pixels of the upright photo.")
 
 
 def serve_model(
@@ -105,15 +107,21 @@ def serve_model(
     )
     app.get("/docs", include_in_schema=False)(lambda: FileResponse(STATIC / "api.html"))
 
-    @app.get("/health", summary="Check that it is up")
+    @app.get("/health", summary="Check that the server is up")
     async def health() -> dict[str, Any]:
         return {"status": "ok", "classes": model.classes if model else None, "waiting": uploads.waiting}
+
+    @app.get("/token", include_in_schema=False)
+    async def token() -> JSONResponse:
+        """Give the API page the token for its `curl` lines. The guard admits only clients that already have it."""
+        return JSONResponse({"token": server.token}, headers={"cache-control": "no-store"})
 
     def close() -> None:
         for batcher in batchers:
             batcher.close()
 
-    return Server(app, host, port, largest_upload, close)
+    server = Server(app, host, port, largest_upload, close)
+    return server
 
 
 def _file_in(body: bytearray, content_type: str) -> bytes:

@@ -1,15 +1,16 @@
 // The drop-a-photo page.
 
 import { bar, el, fill, percent } from "./dom.js";
+import { send } from "./request.js";
 
 const health = fetch("/health").then((response) => response.json());
-const share = (name, confidence) => el("div.goal", {}, el("span.clip", {}, name), el("span.soft", {}, percent(confidence)), bar(confidence));
+const share = (name, confidence) => el("div.goal", {}, el("span", {}, name), el("span.soft", {}, percent(confidence)), bar(confidence));
 
 function described(answer) {
   if (!answer.top) return [share(answer.usable ? "Usable" : `Not usable: ${answer.reason}`, answer.confidence), answer.view && el("span", {}, `View: ${answer.view}`)];
   return [
     answer.unsure && el("p.notice", {}, `Unsure (${answer.unsure_reason}): don't rely on this answer.`),
-    answer.usable === false && el("p.notice", {}, "This doesn't show a whole car."),
+    answer.usable === false && el("p.notice", {}, "This photo doesn't show a whole car."),
     answer.top.map((guess) => share(guess.name, guess.confidence)),
   ];
 }
@@ -19,11 +20,8 @@ async function ask(files) {
   for (const file of files) {
     const caption = el("figcaption", {}, "…");
     document.getElementById("answers").prepend(el("figure", {}, el("div.face", {}, el("img", { src: URL.createObjectURL(file), alt: "" })), caption));
-    const body = new FormData();
-    body.append("file", file);
-    const answer = await fetch(path, { method: "POST", body }).then((response) => response.json())
-      .catch(() => ({ detail: "No answer. The file may be over the upload limit, or the server may have stopped." }));
-    fill(caption, el("b.clip", {}, file.name), answer.detail ? el("p.notice", {}, answer.detail) : described(answer));
+    const { answer } = await send(path, file);
+    fill(caption, el("b", {}, file.name), answer.detail ? el("p.notice", {}, answer.detail) : described(answer));
   }
 }
 
