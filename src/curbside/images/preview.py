@@ -14,7 +14,7 @@ def preview(path: str, longest_side: int) -> bytes:
 
 
 def as_jpeg(image: Image.Image) -> bytes:
-    image.load()  # Pillow's WebP plugin needs its `info` until it has loaded.
+    image = image.copy()  # An image that is still tied to its WebP file can't be saved without its `info`.
     image.info.clear()  # no comment or position from the original goes into a file that gets passed around
     jpeg = io.BytesIO()
     image.save(jpeg, "JPEG", quality=90)
