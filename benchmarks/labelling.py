@@ -164,13 +164,21 @@ def million(data, scratch, arguments):
         requests = [("GET", page, None) for page in pages] + [
             ("POST", "next", {"browser": "b", "held": [], "number": 4}),
             ("POST", "grid", {"browser": "b"}),
-            ("POST", "answer", {"photos": [photo], "label": "rear", "screen": "queue"}),
+            ("POST", "hold", {"browser": "b", "held": [photo]}),
         ]
-        for method, page, body in requests:
-            times = [client.request(method, f"/api/{page}", json=body).raise_for_status().elapsed for _ in range(9)]
+        times = {
+            page: [client.request(method, f"/api/{page}", json=body).raise_for_status().elapsed for _ in range(9)]
+            for method, page, body in requests
+        }
+        for card in client.get("/api/browse?source=model").json()["photos"][:9]:
+            answer = {"photos": [card["id"]], "label": "rear", "screen": "queue", "browser": "b"}
+            times.setdefault("answer", []).append(client.post("/api/answer", json=answer).raise_for_status().elapsed)
+            action = client.get("/api/undo?browser=b").json()
+            times.setdefault("undo", []).append(client.post("/api/undo", json=action).raise_for_status().elapsed)
+        for page, elapsed in times.items():
             print(
-                f"{page[:70]}: median {np.median(times).total_seconds() * 1000:.0f} ms, worst "
-                f"{max(times).total_seconds() * 1000:.0f}"
+                f"{page[:70]}: median {np.median(elapsed).total_seconds() * 1000:.0f} ms, worst "
+                f"{max(elapsed).total_seconds() * 1000:.0f}"
             )
         print("key to next photo:", key_times(url, 60))
 

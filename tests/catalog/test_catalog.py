@@ -6,9 +6,12 @@ from alembic.autogenerate import compare_metadata
 from alembic.config import Config
 from alembic.migration import MigrationContext
 
-from curbside import CurbsideError, Progress, Workspace
+from curbside import CurbsideError, Progress, Settings, Workspace
 from curbside.catalog import schema
 from curbside.catalog.catalog import Catalog
+from curbside.jobs.label import open_session
+from curbside.labelling.answers import Answer, record_answer
+from curbside.labelling.undo import next_to_undo, undo
 
 from pictures import put, tinted
 
@@ -37,9 +40,13 @@ def test_a_catalog_of_the_first_version_is_migrated_to_the_schema_and_keeps_its_
         create_first_version(connection)
         connection.execute(sa.update(schema.revision).values(number=7))
         connection.execute(sa.insert(schema.tasks), {"name": "colour", "definition": "{}"})
+        connection.exec_driver_sql(
+            "INSERT INTO labels (task, content, value, source) VALUES ('colour', 'a', 'red', 'person')"
+        )
     catalog = Catalog(root)
     catalog.forget_source("nowhere")
     assert (catalog.revision(), catalog.tasks()) == (8, {"colour": "{}"})
+    assert catalog.history_with_actions(["colour"]).select("value", "action").rows() == [("red", None)]
     with engine.begin() as connection:
         context, inspector = MigrationContext.configure(connection), sa.inspect(connection)
         assert compare_metadata(context, schema.metadata) == [] and context.get_current_revision() == schema.VERSION
@@ -57,7 +64,7 @@ def test_mysql_finds_a_long_list_of_paths_by_its_index(root):
     )
     catalog, warnings = Catalog(root), []
 
-    @sa.event.listens_for(catalog._engine, "after_cursor_execute")
+    @sa.event.listens_for(catalog._database.engine, "after_cursor_execute")
     def collect(connection, *_):
         warnings.extend(connection.connection.show_warnings())  # MySQL warns when it gives up on the index
 
@@ -79,6 +86,20 @@ def test_a_label_is_appended_when_its_value_or_confidence_changes(root):
     second = [("a", "red", 0.900001), ("b", "red", 0.6), ("c", None, None), ("d", "red", 0.8), ("e", "red", None)]
     assert (appended(*second), appended(*second)) == (list("bde"), [])
     assert appended(("a", "red"), ("b", "blue")) == ["b"]
+
+
+def test_actions_are_stored_and_undone_in_turn(root, tmp_path):
+    workspace = Workspace(root)
+    workspace.import_labels("truth", tinted(tmp_path / "photos", each=1))
+    workspace.task("colour", classes=["red", "я🚗"])
+    session = open_session(workspace._store, Settings())
+    record_answer(session, "colour", Answer(session.corpus.pool.photos["content"][:2].to_list(), "red", "grid"), "tab")
+    session.edit("colour", lambda task: task.with_renamed("red", "я🚗"), "tab")
+    session, steps = open_session(workspace._store, Settings()), []
+    for _ in range(2):
+        action = undo(session, "colour", next_to_undo(session, session.task("colour"), "tab").id)
+        steps.append((action.description, workspace.export_labels("colour")["label"].to_list()))
+    assert steps == [("merged “red” into “я🚗”", ["red", "red"]), ("labelled 2 photos as “red”", [])]
 
 
 def test_a_newer_catalog_is_refused(root, database):

@@ -1,18 +1,26 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 from PIL import Image
+from typer.testing import CliRunner
 
 from curbside import Settings, Workspace
+from curbside.cli.app import app
 from curbside.errors import TaskError
 from curbside.jobs.label import open_session
 from curbside.jobs.store import Store
 from curbside.labelling import embedding_index
+from curbside.labelling.answers import Answer, record_answer, record_box
+from curbside.labelling.auto_labels import apply_model_labels, clear_model_labels
 from curbside.labelling.browse import Filters, found, suspects
+from curbside.labelling.conflicts import ConflictError
+from curbside.labelling.undo import next_to_undo, undo
 from curbside.labelling.work_queue import WorkQueue
 from curbside.progress import SILENT
+from curbside.web.cards import versions_by_content
 
 from pictures import tinted
 
@@ -38,9 +46,24 @@ def reopened(workspace, backbone):
     return reopen
 
 
+def answer(session, task, photos, label, screen="queue", reason=None, browser="tab"):
+    """Answer against the labels as they are now."""
+    session.catch_up()
+    versions = versions_by_content(session.corpus, session.task(task), session.corpus.pool.required_rows(photos))
+    record_answer(session, task, Answer(photos, label, screen, reason, versions), browser)
+
+
+def undo_last(session, task="colour", browser="tab"):
+    return undo(session, task, next_to_undo(session, session.task(task), browser).id).description
+
+
+def contents(session, rows):
+    return session.corpus.pool.photos["content"][list(rows)].to_list()
+
+
 def teach(session, rows, screen="queue"):
     for content, truth in session.corpus.pool.photos[list(rows)].select("content", "field:truth").iter_rows():
-        session.answer("colour", [content], truth, None, screen)
+        answer(session, "colour", [content], truth, screen)
 
 
 def test_it_learns_and_scores_itself_only_on_random_draws(reopened):
@@ -69,22 +92,10 @@ def test_no_copy_of_a_labelled_photo_is_asked_and_browsers_get_different_ones(wo
     assert len(pool) == 300 and sorted(pool.pictures[[*done, *first, *second]]) == list(range(150))
 
 
-def test_undo_restores_the_earlier_label_unless_another_has_come_since(workspace, reopened):
-    session = reopened()
-    photo = [session.corpus.pool.photos["content"][0]]
-    first, second = (session.answer("colour", photo, name, None, "queue") for name in ("red", "blue"))
-    with pytest.raises(TaskError, match="changed since"):
-        session.undo(first)
-    session.undo(second)
-    assert workspace.export_labels("colour")["label"].to_list() == ["red"]
-    session.undo(first)
-    assert workspace.export_labels("colour").is_empty()
-
-
 def test_apply_never_overwrites_a_person_and_its_labels_are_not_scored(workspace, reopened, backbone):
     session = reopened()
     teach(session, range(1, 110))
-    session.answer("colour", [session.corpus.pool.photos["content"][0]], "red", None, "queue")
+    answer(session, "colour", [session.corpus.pool.photos["content"][0]], "red", "queue")
     before = workspace.export_labels("colour")
     assert workspace.apply("colour", above=0.5, backbone=backbone).photos >= 38
     after = workspace.export_labels("colour", with_model=True)
@@ -101,10 +112,10 @@ def test_flipped_labels_come_first_in_review_until_they_are_settled(reopened):
     session = reopened("truth")
     task, photos = session.task("truth"), session.corpus.pool.photos
     flipped = (photos["field:truth"] == "red").arg_true()[:5].to_list()
-    session.answer("truth", photos["content"][flipped].to_list(), "blue", None, "queue")
+    answer(session, "truth", photos["content"][flipped].to_list(), "blue", "queue")
     session.corpus.refit(task)
     assert set(suspects(session.corpus, task)[:5]) == set(flipped)
-    session.answer("truth", [photos["content"][flipped[0]]], "blue", None, "review")
+    answer(session, "truth", [photos["content"][flipped[0]]], "blue", "review")
     assert flipped[0] not in suspects(session.corpus, task)
 
 
@@ -130,9 +141,169 @@ def test_deleted_photos_are_passed_over(reopened, tmp_path):
 def test_one_answer_fills_both_of_triages_tasks_and_reaches_its_table(workspace, reopened):
     session = reopened("view")
     (first, car), (second, junk) = session.corpus.pool.photos.select("content", "path").head(2).rows()
-    session.answer("view", [first], "rear-left", None, "queue")
-    session.correct_box(first, (0.25, 0.25, 0.5, 0.75))
-    session.answer("usable", [second], "unusable", "paperwork", "queue")
+    answer(session, "view", [first], "rear-left", "queue")
+    record_box(session, "view", first, (0.25, 0.25, 0.5, 0.75))
+    answer(session, "usable", [second], "unusable", reason="paperwork")
     table = workspace.triage().table
     assert table.filter(path=car).row(0)[1:8] == ("yes", None, "rear-left", 24, 16, 48, 48)
     assert table.filter(path=junk).row(0)[1:3] == ("no", "paperwork")
+
+
+def test_an_answer_against_an_old_label_is_refused_whole(workspace, reopened):
+    session, other = reopened(), reopened()
+    photos = contents(session, range(3))
+    answer(other, "colour", photos[:1], "red")
+    with pytest.raises(ConflictError, match="labelled “red” elsewhere") as refusal:
+        record_answer(session, "colour", Answer(photos, "blue", "grid"))
+    assert refusal.value.contents == photos[:1] and workspace.export_labels("colour")["label"].to_list() == ["red"]
+    record_box(other, "colour", photos[0], (0, 0, 0.5, 0.5))
+    with pytest.raises(ConflictError, match="box"):
+        record_box(session, "colour", photos[0], (0, 0, 1, 1))
+
+
+def test_confirming_an_unusable_photo_keeps_its_reason(workspace, reopened):
+    session = reopened("view")
+    answer(session, "view", photo := contents(session, [0]), "unusable", reason="paperwork")
+    answer(session, "view", photo, "unusable", "review")
+    assert session.corpus.label_store.by_person("unusable:reason", [0]) == ["paperwork"]
+
+
+def test_undo_survives_a_restart_and_never_erases_later_work(workspace, reopened):
+    session = reopened()
+    photo = contents(session, [0])
+    answer(session, "colour", photo, "blue")
+    answer(session, "colour", photo, "red")
+    answer(session, "colour", photo, "red", "review", browser="other")
+    session = reopened()
+    with pytest.raises(ConflictError, match="later work has changed 1 photo"):
+        undo_last(session)
+    undo_last(session, browser="other")
+    assert not session.corpus.label_store.answered_on(session.task("colour"), "review").any()
+    assert undo_last(session) == "labelled 1 photo as “red”"
+    assert workspace.export_labels("colour")["label"].to_list() == ["blue"]
+    undo_last(session)
+    assert workspace.export_labels("colour").is_empty()
+
+
+def test_each_kind_of_action_is_undone_to_exactly_the_labels_before_it(workspace, reopened):
+    session, earlier = reopened(), []
+
+    def snapshot():
+        return list(workspace.task("colour").classes), workspace.export_labels("colour", with_model=True).rows()
+
+    teach(session, range(40))
+    for step in (
+        lambda: apply_model_labels(session, "colour", 0, "tab"),
+        lambda: answer(session, "colour", contents(session, range(35, 50)), "red"),
+        lambda: apply_model_labels(session, "colour", 0.6, "tab"),
+        lambda: session.edit("colour", lambda task: task.with_renamed("red", "rouge"), "tab"),
+        lambda: session.edit("colour", lambda task: task.with_renamed("green", "blue"), "tab"),
+        lambda: session.edit("colour", lambda task: task.without_class("rouge"), "tab"),
+        lambda: clear_model_labels(session, "colour", "tab"),
+    ):
+        earlier.append(snapshot())
+        step()
+    session = reopened()
+    for wanted in reversed(earlier):
+        assert snapshot() != wanted
+        undo_last(session)
+        assert snapshot() == wanted
+
+
+def test_no_undo_leaves_a_label_without_its_class(reopened):
+    session = reopened()
+    session.edit("colour", lambda task: task.with_renamed("red", "rouge"), "tab")
+    answer(session, "colour", contents(session, [0]), "rouge", browser="other")
+    with pytest.raises(ConflictError, match="1 photo labelled “rouge”"):
+        undo_last(session)
+    answer(session, "colour", contents(session, [0]), "blue")
+    session.edit("colour", lambda task: task.without_class("rouge"), "other")
+    with pytest.raises(ConflictError, match="1 photo labelled “rouge”"):
+        undo_last(session)
+
+
+def test_a_workspace_of_the_first_release_can_undo(tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "stored/format-1.zip", tmp_path)
+    workspace = Workspace(tmp_path)
+    before = workspace.export_labels("shape")
+    workspace.task("shape", delete=[before["label"][0]])
+    assert before["label"][0] not in workspace.export_labels("shape")["label"]
+    undo_last(open_session(Store(tmp_path, SILENT), Settings()), "shape")
+    assert workspace.export_labels("shape").equals(before)
+
+
+@pytest.mark.parametrize("task", ["colour", "view"])
+def test_applying_again_leaves_no_confidence_of_the_first_time(task, workspace, reopened):
+    session, names = (
+        reopened(task),
+        dict(zip(COLOURS, COLOURS if task == "colour" else ["left", "right", "rear"], strict=True)),
+    )
+    if task == "view":
+        workspace.triage()
+    by_triage, truth = workspace.export_labels(task, with_model=True), session.corpus.pool.photos["field:truth"]
+
+    def label_and_apply(rows, above):
+        for row in rows:
+            answer(session, task, contents(session, [row]), names[truth[row]])
+        applied = apply_model_labels(session, task, above)
+        labels = workspace.export_labels(task, with_model=True).filter(label_source="model")
+        return applied, labels.join(by_triage, on=["path", "label", "confidence"], how="anti")
+
+    label_and_apply(range(12), 0)
+    median = float(np.median(label_and_apply(range(12, 20), 0)[1]["confidence"]))
+    applied, labels = label_and_apply([20], median)
+    live = session.corpus.pool.photos.select("path", live=session.corpus.learners[task].confidences[:, 0])
+    labels = labels.join(live, on="path")
+    assert 0 < applied == len(labels) < 129 and labels["confidence"].to_list() == pytest.approx(
+        labels["live"], abs=2e-4
+    )
+
+
+def test_apply_is_refused_until_the_model_has_seen_the_photos(workspace, reopened, backbone, tmp_path):
+    session = reopened()
+    teach(session, range(30))
+    apply_model_labels(session, "colour", 0)
+    before = workspace.export_labels("colour", with_model=True)
+    workspace.add(tinted(tmp_path / "more", each=1, first_seed=1000))
+    session = open_session(Store(workspace.root, SILENT), Settings(backbone=backbone))
+    with pytest.raises(TaskError, match="yet to look at 153 photos"):
+        apply_model_labels(session, "colour", 0, seen_only=True)
+    session.corpus.load_embeddings(session.backbones)
+    with pytest.raises(TaskError, match="yet to look at 3 photos"):
+        apply_model_labels(session, "colour", 0)
+    assert workspace.export_labels("colour", with_model=True).equals(before)
+    assert apply_model_labels(session, "colour", 0, seen_only=True) == 120
+
+
+def test_a_deleted_class_does_not_come_back_from_the_users_table(workspace, reopened, backbone):
+    session = reopened("truth")
+    overruled = (session.corpus.pool.photos["field:truth"] == "blue").arg_true()[:2]
+    answer(session, "truth", contents(session, overruled), "red")
+    workspace.task("truth", rename={"red": "rouge"})
+    result = CliRunner().invoke(app, ["task", "truth", "--delete", "Rouge", "-w", str(workspace.root)])
+    assert result.stdout.split() == ["blue", "green"]
+    assert dict(workspace.export_labels("truth")["label"].value_counts().rows()) == {"blue": 48, "green": 50}
+    assert len(workspace.train(label="truth", backbone=backbone).scores.per_class) == 2
+    with pytest.raises(TaskError, match="no class 'pink'"):
+        workspace.task("truth", delete=["blue", "pink"])
+    workspace.task("truth", classes=["red"], rename={"blue": "rouge"})
+    workspace.task("truth", rename={"rouge": "bleu"})
+    assert dict(workspace.export_labels("truth")["label"].value_counts().rows()) == {"bleu": 48, "green": 50}
+
+
+def test_model_labels_are_cleared_even_from_the_users_table(tmp_path):
+    workspace = Workspace(tmp_path / "other")
+    workspace.add(tinted(tmp_path / "few", each=1).with_columns(label_source=pl.Series(["model", "model", None])))
+    workspace.triage()
+    result = CliRunner().invoke(app, ["task", "truth", "--clear-model-labels", "-w", str(workspace.root)])
+    assert "Cleared 2 model labels" in result.output
+    assert workspace.export_labels("truth", with_model=True)["label"].to_list() == ["blue"]
+    assert len(workspace.export_labels("view", with_model=True)) == 3
+    workspace.task("view", clear_model_labels=True)
+    assert workspace.export_labels("view", with_model=True).is_empty()
+
+
+def test_two_classes_can_swap_names_in_one_command(workspace):
+    before = workspace.export_labels("truth")["label"]
+    workspace.task("truth", rename={"red": "x", "blue": "red", "x": "blue"})
+    assert workspace.export_labels("truth")["label"].equals(before.replace({"red": "blue", "blue": "red"}))

@@ -1,12 +1,16 @@
+import codecs
 import os
 import re
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
 from playwright.sync_api import expect
 
 from curbside import Workspace
+from curbside.labelling import work_queue
+from curbside.labelling.corpus import Corpus
 
 from pictures import tinted
 
@@ -23,10 +27,11 @@ def workspace(tmp_path):
 def opened(workspace, browser, backbone, request):
     @contextmanager
     def open_app(task, **options):
-        with workspace.label(task, port=0, backbone=backbone, **options) as server, browser.new_page() as page:
-            errors, requests = [], []
-            page.on("pageerror", lambda error: errors.append(error))
-            page.on("request", lambda sent: requests.append(sent.url))
+        with workspace.label(task, port=0, backbone=backbone, **options) as server, browser.new_context() as tabs:
+            errors, requests, page = [], [], tabs.new_page()
+            tabs.on("weberror", lambda thrown: errors.append(thrown.error))
+            tabs.on("request", lambda sent: requests.append(sent.url))
+            page.server = server
             page.goto(server.url)
             yield page
             if folder := os.environ.get("CURBSIDE_SCREENSHOTS"):
@@ -36,6 +41,18 @@ def opened(workspace, browser, backbone, request):
     return open_app
 
 
+@pytest.fixture
+def taught(workspace, opened, tmp_path):
+    """The app on 60 photos, of which 30 have imported labels, once its model has looked at them all."""
+    table = tinted(tmp_path / "photos", each=20)
+    workspace.add(table)
+    workspace.import_labels("colour", table[:30].rename({"truth": "colour"}))
+    with opened("colour") as page:
+        expect(page.locator("#labelled")).to_contain_text("30 of 60")
+        expect(page.locator(".notice")).to_have_count(0)
+        yield page
+
+
 def press(page, *keys):
     """Answer the photo on screen, and wait for the next."""
     photo = page.locator(".single").get_attribute("data-photo")
@@ -43,6 +60,32 @@ def press(page, *keys):
         page.keyboard.press(key)
     expect(page.locator(".single")).not_to_have_attribute("data-photo", photo)
     return photo
+
+
+def on_screen(page):
+    return page.locator(".single").get_attribute("data-photo")
+
+
+def tiles_of(page, selector=".tiles figure"):
+    page.locator(".tiles figure").first.wait_for()
+    return page.locator(selector).evaluate_all("figures => figures.map((figure) => figure.dataset.photo)")
+
+
+def go_to(page, screen):
+    page.locator("nav").get_by_role("link", name=screen).click()
+    page.locator(f"#{screen.lower()}-screen").wait_for()
+
+
+def expect_saved(page, text):
+    expect(page.locator("#saved")).to_contain_text(text)
+
+
+def label_elsewhere(page, photo, label):
+    """Answer as another tab would."""
+    url = page.server.origin + "/api"
+    versions = page.request.get(f"{url}/matches").json()
+    answer = {"photos": [photo], "label": label, "screen": "browse", "versions": versions, "browser": "other"}
+    assert page.request.post(f"{url}/answer", data=answer).ok
 
 
 def given(workspace, task):
@@ -91,11 +134,12 @@ def test_from_an_empty_workspace_to_a_finished_task(workspace, opened, tmp_path)
 
 def test_one_of_200_classes_is_found_by_typing(workspace, opened, tmp_path):
     workspace.add(tinted(tmp_path / "photos", each=2))
-    with opened("model", classes=[*map(str, range(199)), "Škoda Octavia"]) as page:
+    with opened("model", classes=[*map(str, range(198)), "Škoda Octavia", "Toyota Camry Sedan 2012"]) as page:
         press(page, *"skod", "Enter")
         press(page, *"14", "Enter")
+        press(page, *"2012 camry", "Enter")
         page.keyboard.type("1")
-    assert given(workspace, "model") == ["14", "Škoda Octavia"]
+    assert given(workspace, "model") == ["14", "Toyota Camry Sedan 2012", "Škoda Octavia"]
 
 
 def test_grid_review_browse_and_apply(workspace, opened, tmp_path):
@@ -129,7 +173,7 @@ def test_grid_review_browse_and_apply(workspace, opened, tmp_path):
         expect(page.get_by_role("button", name=re.compile("^Like"))).to_be_visible()
 
         page.get_by_role("link", name="Apply").click()
-        page.get_by_role("button", name="Apply").click()
+        page.get_by_role("button", name="Apply", exact=True).click()
         expect(page.locator("#outcome")).to_contain_text("Model-labelled")
     assert workspace.export_labels("colour", with_model=True).filter(label_source="model").height > 30
 
@@ -142,3 +186,284 @@ def test_a_label_that_cannot_be_saved_says_so_and_stays_on_screen(workspace, ope
         page.keyboard.press("q")
         expect(page.locator("#problem")).to_contain_text("isn't answering")
         assert page.locator(".single").get_attribute("data-photo") == photo
+
+
+def test_a_reload_keeps_the_photo_and_a_duplicated_tab_gets_another(workspace, opened, tmp_path):
+    workspace.add(tinted(tmp_path / "photos", each=6))
+    with opened("view") as page:
+        press(page, "q")
+        photo = on_screen(page)
+        page.reload()
+        assert on_screen(page) == photo
+        with page.expect_popup() as popup:  # Like a duplicated tab, it starts with a copy of the session storage.
+            page.evaluate("window.open(location.href)")
+        assert on_screen(popup.value) != photo
+        page.keyboard.press("Control+z")
+        expect_saved(page, "Undone: labelled 1 photo as “front-left”")
+
+
+def test_an_idle_tab_keeps_its_photos(workspace, opened, tmp_path, monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(work_queue, "time", clock)
+    workspace.add(tinted(tmp_path / "photos", each=4))
+    with opened("view") as page:
+        photo, clock.monotonic = on_screen(page), lambda: 3600
+        for _ in range(2):  # The first renewal may have begun before the hour passed.
+            page.wait_for_event("response", lambda response: "/api/hold" in response.url)
+        (other := page.context.new_page()).goto(page.url)
+        assert on_screen(other) != photo == on_screen(page)
+
+
+def test_after_a_restart_tabs_get_different_photos_and_undo_still_works(workspace, opened, backbone, tmp_path):
+    workspace.add(tinted(tmp_path / "photos", each=4))
+    with opened("view") as page:
+        answered = press(page, "w")
+        photo, port = on_screen(page), int(page.server.origin.rsplit(":", 1)[1])
+        page.route("**/api/hold*", lambda route: route.abort())  # so that the other tab is the first to ask
+        page.server.close()
+        page.keyboard.press("Control+z")
+        expect(page.locator("#problem")).to_contain_text(f"curbside label view -w {workspace.root}")
+        with workspace.label("view", port=port, backbone=backbone) as server:
+            taken = {"browser": "other", "held": [], "resumed": [photo], "number": 1}
+            assert page.request.post(f"{server.origin}/api/next", data=taken).json()["photos"][0]["id"] == photo
+            page.unroute("**/api/hold*")
+            expect(page.locator(".single")).not_to_have_attribute("data-photo", photo)
+            page.keyboard.press("Control+z")
+            expect(page.locator(".single")).to_have_attribute("data-photo", answered)
+    assert given(workspace, "view") == []
+
+
+def test_every_screen_refuses_an_answer_to_a_label_that_has_changed(workspace, taught):
+    page = taught
+    page.route("**/api/hold*", lambda route: route.fulfill(json={"lost": []}))  # as in a tab that has been asleep
+    page.wait_for_event("response", lambda response: "/api/hold" in response.url)
+
+    def expect_refusal(photo, label, give_answer):
+        label_elsewhere(page, photo, label)
+        give_answer()
+        expect(page.locator("#problem")).to_contain_text(f"Not saved: a photo has been labelled “{label}” elsewhere")
+
+    expect_refusal(photo := on_screen(page), "red", lambda: page.keyboard.press("2"))
+    assert on_screen(page) != photo
+    go_to(page, "Grid")
+    expect_refusal(photo := tiles_of(page)[0], "green", lambda: page.keyboard.press("Enter"))
+    expect(page.locator(f'figure[data-photo="{photo}"]')).to_have_count(0)
+    go_to(page, "Review")
+    card = page.locator("figure", has_text="imported").filter(has=page.locator(".keep", has_text="red")).first
+    card = page.locator(f'figure[data-photo="{card.get_attribute("data-photo")}"]')
+    expect_refusal(card.get_attribute("data-photo"), "blue", card.locator(".keep").click)
+    expect(card.locator(".keep")).to_contain_text("Keep blue")
+    go_to(page, "Browse")
+    page.get_by_label("Any source").select_option("none")
+    expect(page.locator("#total")).to_have_text("28 photos")
+    page.get_by_role("button", name="Pick this page").click()
+    page.get_by_label("Class", exact=True).fill("green")
+    expect_refusal(tiles_of(page)[0], "red", lambda: page.keyboard.press("Enter"))
+    expect(page.get_by_role("button", name="Label 27 picked")).to_be_visible()
+    assert given(workspace, "colour") == ["blue", "green", "red", "red"]
+
+
+# The second press is made in the page, as soon as the next grid is there, so that a slow machine can't delay it.
+DOUBLE_ENTER = """async () => {
+  const key = { key: "Enter", code: "Enter", bubbles: true };
+  const enter = () => document.body.dispatchEvent(new KeyboardEvent("keydown", key));
+  const first = document.querySelector("figure");
+  enter();
+  while (first.isConnected) await new Promise((done) => setTimeout(done));
+  enter();
+}"""
+
+
+def test_a_double_click_or_a_double_enter_gives_one_answer(workspace, taught):
+    page, photo = taught, on_screen(taught)
+    page.locator(".choices .answer").first.click()
+    expect(page.locator(".single")).not_to_have_attribute("data-photo", photo)
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    go_to(page, "Grid")
+    shown = tiles_of(page)
+    page.evaluate(DOUBLE_ENTER)
+    assert not set(tiles_of(page)) & set(shown) and len(given(workspace, "colour")) == 1 + len(shown)
+    page.keyboard.press("Control+z")  # It waits for any answer under way, and would undo that one.
+    expect_saved(page, "Undone")
+    assert tiles_of(page) == shown and len(given(workspace, "colour")) == 1
+
+
+def test_a_box_that_is_being_dragged_stays_with_its_photo(workspace, opened, tmp_path):
+    workspace.add(tinted(tmp_path / "photos", each=2))
+    with opened("view") as page:
+        frame = page.locator(".frame").bounding_box()
+        page.mouse.move(frame["x"] + frame["width"] / 2, frame["y"] + frame["height"] / 2)
+        page.mouse.down()
+        page.mouse.move(frame["x"] + frame["width"] * 0.75, frame["y"] + frame["height"] * 0.75)
+        photo = press(page, "a")
+        page.mouse.move(frame["x"] + 20, frame["y"] + 20)
+        page.mouse.up()
+        press(page, "d")
+    boxes = workspace._store.catalog.history(task="car:box")
+    assert boxes.select("content", "value").rows() == [(photo, "0.5000 0.5000 0.7500 0.7500")]
+
+
+def test_review_saves_a_typed_class_only_on_enter_and_keeps_a_reason(workspace, opened, tmp_path):
+    table = tinted(tmp_path / "photos", each=2)
+    workspace.import_labels("view", table[1:].select("path", view=pl.lit("rear")))
+    workspace.add(table)
+    with opened("view") as page:
+        unusable = on_screen(page)
+        page.keyboard.press("4")
+        expect_saved(page, "Saved: unusable")
+        go_to(page, "Review")
+        card = page.locator(f'figure[data-photo="{unusable}"]')
+        while len(tiles_of(page)) < 6:  # until the head has been refitted
+            page.reload()
+        card.get_by_label("Class").fill("front")
+        page.get_by_role("heading", name="Labels that may be wrong").click()
+        card.locator(".keep").click()
+        expect(card).to_have_count(0)
+        page.get_by_label("Class").first.fill("left front")
+        page.keyboard.press("Enter")
+        expect_saved(page, "Saved: front-left")
+    assert given(workspace, "view") == ["front-left", "unusable"]
+    assert workspace.triage().table.filter(path=table["path"][0])["reason"].item() == "paperwork"
+
+
+def test_undo_in_the_class_field_brings_back_the_grid_as_it_was_picked(workspace, taught):
+    go_to(page := taught, "Grid")
+    shown = tiles_of(page)
+    page.locator(".face").nth(1).click()
+    page.keyboard.press("Enter")
+    expect(page.locator(f'figure[data-photo="{shown[0]}"]')).to_have_count(0)
+    page.get_by_label("Class", exact=True).fill("gr")
+    page.keyboard.press("Control+z")
+    expect_saved(page, "Undone")
+    assert (tiles_of(page), tiles_of(page, ".unpicked"), given(workspace, "colour")) == (shown, [shown[1]], [])
+
+
+def test_undo_goes_back_through_every_kind_of_action_and_shows_each(workspace, taught):
+    page, before = taught, workspace.export_labels("colour", with_model=True)
+    page.on("dialog", lambda dialog: dialog.accept())
+    photo = press(page, "1")
+    go_to(page, "Apply")
+    page.get_by_label("Least confidence").fill("50")
+    page.get_by_role("button", name="Apply", exact=True).click()
+    expect(page.locator("#outcome")).to_contain_text("Model-labelled")
+    page.get_by_role("button", name="Clear model labels").click()
+    expect(page.locator("#outcome")).to_contain_text("Cleared")
+    go_to(page, "Classes")
+    page.get_by_label("Name of red").fill("green")
+    page.get_by_label("Delete blue").click()
+    expect(page.locator(".class-row")).to_have_count(1)
+    go_to(page, "Browse")
+    page.route("**/api/undo*", lambda route: route.abort() if route.request.method == "POST" else route.continue_())
+    page.keyboard.press("Control+z")
+    expect(page.locator("#problem")).to_contain_text("isn't answering")
+    page.unroute("**/api/undo*")
+    for description, screen in [
+        ("deleted the class “blue”", "classes"),
+        ("merged “red” into “green”", "classes"),
+        ("cleared", "apply"),
+        ("model-labelled", "apply"),
+        ("labelled 1 photo", "label"),
+    ]:
+        page.locator("#undo").click()
+        expect_saved(page, f"Undone: {description}")
+        expect(page.locator(f"#{screen}-screen")).to_be_visible()
+    assert on_screen(page) == photo and workspace.export_labels("colour", with_model=True).equals(before)
+
+
+def test_undo_leaves_another_tabs_work_alone(workspace, opened, tmp_path):
+    workspace.add(tinted(tmp_path / "photos", each=2))
+    with opened("view") as page:
+        first = press(page, "w")
+        label_elsewhere(page, press(page, "x"), "left")
+        page.keyboard.press("Control+z")
+        expect(page.locator("#problem")).to_contain_text("later work has changed 1 photo")
+        page.get_by_role("button", name="Keep it").click()
+        page.keyboard.press("Control+z")
+        expect(page.locator(".single")).to_have_attribute("data-photo", first)
+        questions = []
+        page.on("dialog", lambda dialog: questions.append(dialog.message) or dialog.dismiss())
+        page.keyboard.press("Control+z")
+        expect_saved(page, "Nothing was undone")
+    assert "labelled 1 photo as “left”" in questions[0] and given(workspace, "view") == ["left"]
+
+
+def test_apply_waits_for_the_model(workspace, opened, tmp_path, monkeypatch):
+    workspace.add(tinted(tmp_path / "photos", each=2))
+    with monkeypatch.context() as paused:
+        paused.setattr(Corpus, "embed_next_batch", lambda *_: False)
+        with opened("truth") as page:
+            go_to(page, "Apply")
+            expect(page.locator("#forecast")).to_contain_text("yet to look at 6 photos")
+            expect(apply := page.get_by_role("button", name="Apply", exact=True)).to_be_disabled()
+            paused.undo()
+            expect(apply).to_be_enabled()
+
+
+def test_a_merge_is_asked_about_and_a_rename_keeps_other_typing(workspace, opened):
+    with opened("body", classes=["pickup truck", "lorry", "van"]) as page:
+        questions = []
+        page.on("dialog", lambda dialog: questions.append(dialog.message) or dialog.dismiss())
+        go_to(page, "Classes")
+        page.get_by_label("New classes").fill("coupe")
+        page.get_by_label("Name of lorry").fill("Pickup  truck")
+        page.get_by_label("Name of van").fill("minivan")
+        page.get_by_label("Description of lorry").fill("a heavy tr")
+        expect_saved(page, "Renamed to minivan")
+        expect(page.get_by_label("Name of minivan")).to_be_visible()
+        page.keyboard.type("uck")
+        page.get_by_role("button", name="Add classes").click()
+        expect(page.get_by_label("Name of coupe")).to_be_visible()
+    assert len(questions) == 1 and "“lorry” into “pickup truck”" in questions[0]
+    assert workspace.task("body").classes == {"pickup truck": "", "lorry": "a heavy truck", "minivan": "", "coupe": ""}
+
+
+def test_browse_keeps_its_picks_and_opens_a_photo_for_correction(workspace, taught):
+    go_to(page := taught, "Browse")
+    page.locator(".face").nth(1).click()
+    page.locator(".face").nth(4).click(modifiers=["Shift"])
+    page.get_by_role("button", name="Next", exact=True).click()
+    expect(page.locator("#picked-elsewhere")).to_contain_text("4 picked")
+    page.get_by_label("Any source").select_option("person")
+    expect(page.locator("#total")).to_have_text("0 photos")
+    page.get_by_label("Class", exact=True).fill("blue")
+    page.get_by_label("Class", exact=True).blur()
+    page.get_by_role("button", name="Label 4 picked").click()
+    expect(page.locator("#total")).to_have_text("4 photos")
+    page.get_by_role("button", name="Open").first.click()
+    press(page, "ArrowRight")
+    page.keyboard.press("2")
+    expect(page.locator(".tiles figure").nth(1)).to_contain_text("green person")
+    assert given(workspace, "colour") == ["blue"] * 3 + ["green"]
+    page.keyboard.press("Control+z")
+    expect(page.locator(".undone-photos figure")).to_contain_text("blue person")
+    page.get_by_label("Any source").select_option("")
+    page.get_by_role("button", name="Pick all").click()
+    expect(page.get_by_role("button", name="Label 60 picked")).to_be_visible()
+
+
+def test_key_hints_and_undo_follow_the_keyboard_layout(workspace, opened, tmp_path):
+    workspace.add(tinted(tmp_path / "photos", each=1))
+    with opened("view") as page:
+        page.add_init_script("navigator.keyboard.getLayoutMap = async () => new Map([['KeyW', 'z']])")
+        page.reload()
+        expect(page.get_by_role("button", name="front Z")).to_be_visible()
+        page.dispatch_event("body", "keydown", {"code": "KeyQ", "key": "a"})
+        expect_saved(page, "Saved: front-left")
+        expect(page.get_by_role("button", name="front-left A")).to_be_visible()
+        page.dispatch_event("body", "keydown", {"code": "KeyW", "key": "z", "ctrlKey": True})
+        expect_saved(page, "Undone")
+
+
+def test_the_csv_is_named_for_its_task_is_marked_as_utf_8_and_imports_again(workspace, opened, tmp_path):
+    names = ["Шкода", "丰田", "=1+1"]
+    workspace.import_labels("марка", tinted(tmp_path / "photos", each=1).select("path", label=pl.Series(names)))
+    with opened("марка") as page:
+        go_to(page, "Apply")
+        expect(page.locator("code")).to_contain_text(f"curbside train --label 'марка' -w {workspace.root}")
+        with page.expect_download() as started:
+            page.get_by_role("link", name="Download a CSV").click()
+        started.value.save_as(file := tmp_path / started.value.suggested_filename)
+    assert file.name == "марка-labels.csv" and file.read_bytes().startswith(codecs.BOM_UTF8)
+    (other := Workspace(tmp_path / "other")).import_labels("марка", file)
+    assert other.export_labels("марка").equals(workspace.export_labels("марка"))

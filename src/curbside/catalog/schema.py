@@ -17,7 +17,7 @@ from sqlalchemy import (
 
 from curbside.catalog.kinds import ID, KEY, TEXT
 
-VERSION = "0002"  # the latest migration
+VERSION = "0003"  # the latest migration
 
 metadata = MetaData()
 
@@ -85,6 +85,20 @@ labels = Table(
     Column("source", String(8), nullable=False),  # person, imported or model
     Column("confidence", Double),
     Column("screen", String(8)),  # where in the labelling app a person gave it
+    Column("action", BigInteger),  # the action that wrote it, or whose undoing did
+    Column("previous_value", TEXT),  # what the action replaced from the same source
+    Column("previous_confidence", Double),
+)
+
+# The steps that can be undone. `catalog.actions.Action` describes the columns.
+actions = Table(
+    "actions",
+    metadata,
+    Column("id", ID, primary_key=True),
+    *(Column(name, TEXT, nullable=False) for name in ("task", "description", "details")),
+    *(Column(name, TEXT) for name in ("browser", "definition_before", "definition_after")),
+    Column("status", String(8), nullable=False),
+    Column("after_label", BigInteger, nullable=False),
 )
 
 tasks = Table(

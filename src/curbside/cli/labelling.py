@@ -55,15 +55,28 @@ def task(
     rename: Annotated[
         list[str] | None, typer.Option(metavar="OLD=NEW", help="Rename a class, or merge it into another.")
     ] = None,
+    delete: Annotated[
+        list[str] | None, typer.Option(metavar="CLASS", help="Delete a class and its labels. May be repeated.")
+    ] = None,
+    clear_model_labels: Annotated[
+        bool, typer.Option("--clear-model-labels", metavar="", help="Remove the labels that a model gave.")
+    ] = False,
     target: Annotated[int | None, typer.Option(metavar="N", help="Labels wanted for each class.")] = None,
     workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
 ) -> None:
     """Make a task or change its classes, and list them."""
     described = dict.fromkeys(_listed(classes), "") | _pairs(describe, "--describe")
     with open_workspace(workspace) as opened:
-        changed = opened.task(name, classes=described, rename=_pairs(rename, "--rename"), target=target)
-        for own, description in changed.classes.items():
-            typer.echo(f"{own}: {description}" if description else own)
+        changed = opened.task(
+            name,
+            classes=described,
+            rename=_pairs(rename, "--rename"),
+            delete=delete or (),
+            target=target,
+            clear_model_labels=clear_model_labels,
+        )
+        for class_name, description in changed.classes.items():
+            typer.echo(f"{class_name}: {description}" if description else class_name)
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -1,7 +1,8 @@
 """Tasks, the labelling app, and labels in and out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from pathlib import Path
 
 import polars as pl
@@ -9,6 +10,8 @@ import polars as pl
 from curbside.errors import TaskError, WorkspaceError
 from curbside.ingest.read import SourceLike
 from curbside.jobs.store import Store
+from curbside.labelling.auto_labels import apply_model_labels, check_confidence
+from curbside.labelling.class_edits import check_edit
 from curbside.labelling.exchange import labels_in, labels_table, with_group_ids, write_class_folders
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import Task
@@ -35,26 +38,37 @@ def edit_task(
     session: LabellingSession,
     name: str,
     classes: Sequence[str] | Mapping[str, str],
-    rename: Mapping[str, str],
-    target: int | None,
+    rename: Mapping[str, str] | None = None,
+    delete: Sequence[str] = (),
+    target: int | None = None,
 ) -> Task:
-    def change(task: Task) -> Task:
-        for old, new in rename.items():
-            task = task.with_renamed(old, new)
+    """Rename, then delete, then add. Each rename and each deletion is an action of its own, which the app can undo."""
+    if isinstance(classes, str) or isinstance(delete, str):
+        raise TaskError("Give the classes as a list.")
+
+    def add_classes(task: Task) -> Task:
         task = task.with_classes(classes if isinstance(classes, Mapping) else dict.fromkeys(classes, ""))
         return task if target is None else replace(task, target=target)
 
-    if isinstance(classes, str):
-        raise TaskError("Give the classes as a list.")
-    return session.edit(name, change)
+    changes: list[Callable[[Task], Task]] = [
+        *(partial(Task.with_renamed, old=old, new=new) for old, new in (rename or {}).items()),
+        *(partial(Task.without_class, name=unwanted) for unwanted in delete),
+        add_classes,
+    ]
+    with session.writing(name) as task:
+        # A dry run comes first, so that a mistake in any of the changes leaves the task as it was.
+        check_edit(task, reduce(lambda draft, change: change(draft), changes, task))
+        for change in changes:
+            task = session.edit(name, change)
+    return task
 
 
 def apply(store: Store, name: str, above: float, settings: Settings) -> Applied:
     session = open_session(store, settings)
     task = _existing(session, name)
-    session.applicable(name, above)  # refuses a wrong confidence before the long part
+    check_confidence(above)  # before the long part
     session.embed_all(store.progress)
-    labelled = session.apply(name, above)
+    labelled = apply_model_labels(session, name, above)
     return Applied(labelled, session.corpus.learners[task.name].accuracy(above))
 
 

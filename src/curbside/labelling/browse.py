@@ -85,9 +85,7 @@ def common_values(corpus: Corpus, field: str) -> list[str]:
 
 
 def _like(corpus: Corpus, task: Task, content: str, passes: np.ndarray) -> np.ndarray:
-    row = corpus.pool.rows_of(pl.Series([content]))
-    if row[0] < 0:
-        raise TaskError("That photo is no longer in the workspace.")
+    row = corpus.pool.required_rows([content])
     if not corpus.embeddings:
         raise TaskError("Similar photos can be found once the backbone is ready. Try again in a moment.")
     index = corpus.similarity_index(task)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,13 @@ from curbside.triage.vocabulary import SPELLINGS
 
 SOURCES = ("none", "model", "imported", "person")
 NONE, MODEL, IMPORTED, PERSON = range(4)
+# A stored null only withdraws the source's stored label. This value also hides that source's label in the user's table.
+CLEARED = ""
+UNDO_SCREEN = "undo"  # the `screen` of the rows that undo an action
+
+Rows = np.ndarray | slice
+_ALL_ROWS = slice(None)
+_HIDDEN = -2
 
 
 @dataclass(frozen=True)
@@ -66,15 +74,21 @@ class LabelStore:
             self._codes[task, source][position] = self._coded(task, rows["value"])
             if source == "model":
                 self._confidence[task][position] = rows["confidence"].to_numpy()
-            for screen in rows["screen"].drop_nulls().unique():
-                self._screens[task, screen][position[rows["screen"].eq_missing(screen).to_numpy()]] = True
+            if source == "person":
+                self._mark_screens(task, rows)
+
+    def _mark_screens(self, task: str, rows: pl.DataFrame) -> None:
+        self._screens[task, "queue"][rows.filter(screen="queue")["place"].to_numpy()] = True
+        # Undoing an answer puts the photo up for review again.
+        reviews = rows.filter(pl.col("screen").is_in(["review", UNDO_SCREEN]))
+        self._screens[task, "review"][reviews["place"].to_numpy()] = (reviews["screen"] == "review").to_numpy()
 
     def by_person(self, task: str, rows: Iterable[int]) -> list[str | None]:
         values, codes = list(self._values[task]), self._codes[task, "person"]
         return [values[codes[self._content_of[row]]] for row in rows]
 
-    def answered_on(self, task: Task, screen: str) -> np.ndarray:
-        """Whether a person has ever answered for each photo on that screen of the app."""
+    def answered_on(self, task: Task, screen: Literal["queue", "review"]) -> np.ndarray:
+        """Whether a person has answered for each photo on that screen of the app."""
         return np.asarray(self._screens["usable" if task.is_triage else task.name, screen][self._content_of])
 
     def model_confidence(self, task: str) -> np.ndarray:
@@ -86,13 +100,13 @@ class LabelStore:
             return task
         codes = np.append(codes, self._field(task.name, by_model=True))  # type: ignore[arg-type]
         values = list(self._values[task.name])
-        return task.covering(filter(None, (values[code] for code in np.flatnonzero(np.bincount(codes)))))
+        return task.covering_table(filter(None, (values[code] for code in np.flatnonzero(np.bincount(codes)))))
 
-    def labels(self, task: Task) -> Labels:
+    def labels(self, task: Task, rows: Rows = _ALL_ROWS) -> Labels:
         """As the app sees them: for triage's tasks, the eight views and `unusable` in one."""
         if not task.is_triage:
-            return self.plain(task)
-        usable, view = self.of_triage("usable"), self.of_triage("view")
+            return self.plain(task, rows)
+        usable, view = self.of_triage("usable", rows), self.of_triage("view", rows)
         junk = usable.are("no") & (usable.sources >= view.sources)
         return Labels(
             [*view.classes, UNUSABLE],
@@ -100,10 +114,19 @@ class LabelStore:
             np.where(junk, usable.sources, view.sources),
         )
 
-    def of_triage(self, name: str) -> Labels:
-        return self.plain(Task(name, dict.fromkeys(SPELLINGS[name].values(), "")))
+    def of_triage(self, name: str, rows: Rows = _ALL_ROWS) -> Labels:
+        return self.plain(stored_form(Task(name)), rows)
 
-    def plain(self, task: Task) -> Labels:
+    def plain(self, task: Task, rows: Rows = _ALL_ROWS) -> Labels:
+        size = len(self._content_of[rows])
+        targets, sources = np.full(size, -1, np.int16), np.zeros(size, np.int8)
+        for source, given in self.targets_by_source(task, rows).items():
+            np.copyto(targets, given, where=given >= 0)
+            np.copyto(sources, source, where=given >= 0)
+        return Labels(list(task.classes), targets, sources)
+
+    def targets_by_source(self, task: Task, rows: Rows = _ALL_ROWS) -> dict[int, np.ndarray]:
+        """The class that each source gives to each photo, or a negative number. The weakest source comes first."""
         index = {name: position for position, name in enumerate(task.classes)}
         fields = {MODEL: self._field(task.name, by_model=True), IMPORTED: self._field(task.name)}
         values = list(self._values[task.name])
@@ -111,20 +134,18 @@ class LabelStore:
             typed = {value: SPELLINGS[task.name].get(bare(value), "") for value in values if value}
         else:
             typed = task.spellings(filter(None, values))
-        as_stored = np.array([index.get(value or "", -1) for value in values], np.int16)
+        as_stored = np.array(
+            [_HIDDEN if value == CLEARED else index.get(value or "", -1) for value in values], np.int16
+        )
         as_typed = np.array([index.get(typed.get(value or "", ""), -1) for value in values], np.int16)
-        targets, sources = np.full(len(self._photos), -1, np.int16), np.zeros(len(self._photos), np.int8)
-        by_rank = (MODEL, "field"), (MODEL, "model"), (IMPORTED, "field"), (IMPORTED, "imported"), (PERSON, "person")
-        for source, name in by_rank:
-            if name == "field" and (field := fields[source]) is not None:
-                given = as_typed[field]
-            elif (task.name, name) in self._codes:
-                given = as_stored.take(self._codes[task.name, name], mode="clip")[self._content_of]
-            else:
-                continue
-            np.copyto(targets, given, where=given >= 0)
-            np.copyto(sources, source, where=given >= 0)
-        return Labels(list(task.classes), targets, sources)
+        targets = {}
+        for source in (MODEL, IMPORTED, PERSON):
+            if (field := fields.get(source)) is not None:
+                targets[source] = as_typed[field[rows]]
+            if (key := (task.name, SOURCES[source])) in self._codes:
+                stored = as_stored.take(self._codes[key][self._content_of[rows]], mode="clip")
+                targets[source] = np.where(stored == -1, targets[source], stored) if source in targets else stored
+        return targets
 
     def _column(self, task: str) -> str | None:
         field_name = match_field(task, field_names(self._photos))
@@ -142,6 +163,11 @@ class LabelStore:
         known, found = self._values[task], values.drop_nulls().unique().to_list()
         codes = [known.setdefault(value, len(known)) for value in found]
         return values.replace_strict(found, codes, default=0, return_dtype=pl.Int32).to_numpy()
+
+
+def stored_form(task: Task) -> Task:
+    """A task with the classes that its labels are stored as, which for triage's tasks differ from the app's."""
+    return Task(task.name, dict.fromkeys(SPELLINGS[task.name].values(), "")) if task.is_triage else task
 
 
 def with_task(source: Source, scanned: pl.DataFrame, task: Task, history: pl.DataFrame) -> Source:

@@ -1,5 +1,6 @@
 """The photos that can be labelled: one for each content, in the order of their hashes, which is a random one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ import polars as pl
 from curbside.catalog.catalog import Catalog
 from curbside.datasets.build import loose_draft
 from curbside.datasets.groups import with_units
+from curbside.errors import TaskError
 from curbside.ingest.copies import with_copies
 from curbside.ingest.scan import with_relative_boxes
 from curbside.ingest.source import BOX, FIELD, USED, Source, complete
@@ -34,6 +36,17 @@ class Pool:
             return np.full(len(contents), -1)
         rows = self.photos["content"].search_sorted(contents).clip(upper_bound=len(self) - 1)
         return np.where((self.photos["content"][rows] == contents).to_numpy(), rows.to_numpy().astype(np.int64), -1)
+
+    def known_rows(self, contents: Sequence[str]) -> np.ndarray:
+        """The rows of those contents that are in the pool."""
+        rows = self.rows_of(pl.Series(contents, dtype=pl.String))
+        return np.asarray(rows[rows >= 0])
+
+    def required_rows(self, contents: Sequence[str]) -> np.ndarray:
+        rows = self.rows_of(pl.Series(contents, dtype=pl.String))
+        if (rows < 0).any():
+            raise TaskError("That photo is no longer in the workspace.")
+        return rows
 
     @cached_property
     def pictures(self) -> np.ndarray:

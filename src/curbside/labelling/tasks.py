@@ -2,10 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-
-import polars as pl
 
 from curbside.catalog.catalog import Catalog
 from curbside.errors import TaskError
@@ -25,6 +23,21 @@ class Task:
     renamed: Mapping[str, str] = field(default_factory=dict)  # for labels that stay as they are in the user's tables
     target: int = 30  # labels wanted for each class
     usable_only: bool = True  # pass over what triage found unusable
+    deleted: Sequence[str] = field(default_factory=list)  # names that the user's tables must not bring back
+
+    @classmethod
+    def from_definition(cls, definition: str) -> "Task":
+        return cls(**json.loads(definition))
+
+    @property
+    def definition(self) -> str:
+        """The task as the catalog stores it."""
+        return json.dumps(asdict(self))
+
+    @property
+    def label_tasks(self) -> Sequence[str]:
+        """The names that its labels are stored under. One answer about a view fills both of triage's tasks."""
+        return TASKS if self.is_triage else [self.name]
 
     @property
     def is_triage(self) -> bool:
@@ -44,7 +57,7 @@ class Task:
             merged[name] = description.strip() or merged.get(name, "")
         if len(merged) > MAX_CLASSES:
             raise TaskError(f"{self.name!r} would have {len(merged):,} classes. The limit is {MAX_CLASSES:,}.")
-        return replace(self, classes=merged)
+        return replace(self, classes=merged, deleted=_without(self.deleted, classes))
 
     def covering(self, values: Iterable[str]) -> "Task":
         """With a class for every one of these labels."""
@@ -52,23 +65,43 @@ class Task:
         unknown = sorted(set(values) - set(self.spellings(values)), key=natural_order)
         return self if self.is_triage else self.with_classes(dict.fromkeys(unknown, ""))
 
+    def class_named(self, name: str) -> str:
+        if (existing := match_names([name], self.classes, (str, folded)).get(name)) is None:
+            raise TaskError(f"{self.name!r} has no class {name!r}. It has: {some(list(self.classes), 30) or 'none'}.")
+        return existing
+
+    def merge_target(self, old: str, new: str) -> str | None:
+        """The other class that `old` would be merged into if it were renamed to `new`."""
+        return match_names([new], set(self.classes) - {self.class_named(old)}, (str, folded)).get(new)
+
     def with_renamed(self, old: str, new: str) -> "Task":
         """Renaming a class to another's name merges the two."""
-        if (existing := match_names([old], self.classes, (str, folded)).get(old)) is None:
-            raise TaskError(f"{self.name!r} has no class {old!r}. It has: {some(list(self.classes), 30) or 'none'}.")
-        others = [name for name in self.classes if name != existing]
-        new = match_names([new], others, (str, folded)).get(new) or _checked(new)
-        classes = {new if name == existing else name: text for name, text in self.classes.items()}
-        classes[new] = self.classes.get(new) or self.classes[existing]
-        renamed = {
-            former: new if now == existing else now for former, now in {**self.renamed, existing: existing}.items()
-        }
-        return replace(self, classes=classes, renamed=renamed)
+        old, new = self.class_named(old), self.merge_target(old, new) or _checked(new)
+        if new == old:
+            return self
+        classes = {new if name == old else name: text for name, text in self.classes.items()}
+        classes[new] = self.classes.get(new) or self.classes[old]
+        renamed = {former: new if now == old else now for former, now in {**self.renamed, old: old}.items()}
+        return replace(self, classes=classes, renamed=renamed, deleted=_without(self.deleted, [old, new]))
+
+    def without_class(self, name: str) -> "Task":
+        name = self.class_named(name)
+        former_names = [former for former, now in self.renamed.items() if now == name]
+        return replace(
+            self,
+            classes={other: text for other, text in self.classes.items() if other != name},
+            renamed={former: now for former, now in self.renamed.items() if now != name},
+            deleted=sorted({*self.deleted, name, *former_names}),
+        )
+
+    def covering_table(self, values: Iterable[str]) -> "Task":
+        """With a class for every value in the user's own field, except for the classes that were deleted."""
+        return self.covering(_without(values, self.deleted))
 
 
 def stored_tasks(catalog: Catalog) -> dict[str, Task]:
     of_triage = {name: Task(name, dict.fromkeys([*VIEWS, UNUSABLE], ""), usable_only=False) for name in TASKS}
-    return of_triage | {name: Task(**json.loads(text)) for name, text in catalog.tasks().items()}
+    return of_triage | {name: Task.from_definition(text) for name, text in catalog.tasks().items()}
 
 
 def task_named(name: str, tasks: Mapping[str, Task], fields: Iterable[str]) -> Task:
@@ -80,18 +113,9 @@ def task_named(name: str, tasks: Mapping[str, Task], fields: Iterable[str]) -> T
     return Task(match_field(name, fields) or _checked(name))
 
 
-def store_task(catalog: Catalog, task: Task, before: Task) -> None:
-    """Save a task. The labels of renamed classes get a new entry each, so that their history stays."""
-    if task.is_triage and list(task.classes) != list(before.classes):
-        raise TaskError(f"The classes of {task.name!r} are triage's, and are fixed. Make a new task for others.")
-    if task.target < 1:
-        raise TaskError("A target is at least 1.")
-    moved = {name: task.renamed[name] for name in before.classes if name not in task.classes}
-    with catalog.writing:
-        labels = catalog.history(task=task.name).unique(["content", "source"], keep="last") if moved else None
-        if labels is not None:
-            labels = labels.filter(pl.col("value").is_in(list(moved))).with_columns(pl.col("value").replace(moved))
-        catalog.record_task(task.name, json.dumps(asdict(task)), None if labels is None else labels.drop("id"))
+def _without(names: Iterable[str], unwanted: Iterable[str]) -> list[str]:
+    spellings = set(map(folded, unwanted))
+    return [name for name in names if folded(name) not in spellings]
 
 
 def _checked(name: str) -> str:

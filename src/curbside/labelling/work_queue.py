@@ -2,7 +2,8 @@
 
 import threading
 import time
-from itertools import chain
+from collections.abc import Sequence
+from itertools import chain, compress
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,7 @@ from curbside.labelling.corpus import Corpus
 from curbside.labelling.pool import KEPT_APART
 from curbside.labelling.tasks import Task
 
-_LEASE_SECONDS = 120
+_LEASE_SECONDS = 150  # An open page renews its leases every second, and a hidden one every minute.
 GRID_SIZE = 24
 
 
@@ -27,17 +28,34 @@ class WorkQueue:
 
     def unpick(self, contents: list[str]) -> None:
         """Where a grid's suggestion was wrong there is most to learn, so these are asked next."""
-        self._unpicked |= dict.fromkeys(contents)
+        with self._lock:
+            self._unpicked |= dict.fromkeys(contents)
 
-    def next_photos(self, corpus: Corpus, task: Task, browser: str, held: list[str], number: int) -> list[int]:
-        """The next rows to ask one by one, apart from those that the browser holds already."""
+    def renew(self, corpus: Corpus, task: Task, browser: str, held: list[str]) -> list[str]:
+        """Extend a browser's leases. Returns the photos that it has lost, to another browser or to a label."""
+        with self._lock:
+            rows, others = corpus.pool.rows_of(pl.Series(held, dtype=pl.String)), self._leases_of_others(browser)
+            lost = rows < 0
+            lost[~lost] = corpus.label_store.labels(task, rows[~lost]).trusted
+            lost |= np.array([content in others for content in held], bool)
+            self._lease(corpus, browser, list(compress(held, ~lost)), [])
+            return list(compress(held, lost))
+
+    def next_photos(
+        self, corpus: Corpus, task: Task, browser: str, held: list[str], number: int, resumed: Sequence[str] = ()
+    ) -> list[int]:
+        """The next rows to ask one by one, apart from those that the browser holds already.
+
+        Those of `resumed` that are still free come first: the browser held them before its page was reloaded.
+        """
         with self._lock:
             pool, learner = corpus.pool, corpus.learner(task)
             free = self._free(corpus, task, browser, held)
             drawn, ordinary = (np.flatnonzero(free & side)[:1000] for side in (pool.kept_apart, ~pool.kept_apart))
-            unpicked = _rows(corpus, list(self._unpicked))
+            unpicked = corpus.pool.known_rows(list(self._unpicked))
             informative = iter(chain(unpicked, learner.questions if learner else [], ordinary, drawn))
-            random, rows = iter(chain(drawn, ordinary)), list[int]()
+            random = iter(chain(drawn, ordinary))
+            rows = [int(row) for row in corpus.pool.known_rows(resumed) if free[row]][:number]
             while len(rows) < number:
                 order = random if (self._asked_count + 1) % KEPT_APART == 0 else informative
                 fresh = (row for row in order if free[row] and pool.pictures[row] not in pool.pictures[rows])
@@ -79,19 +97,15 @@ class WorkQueue:
             return label, shown
 
     def _free(self, corpus: Corpus, task: Task, browser: str, held: list[str]) -> np.ndarray:
-        now = time.monotonic()
-        self._leases = {
-            content: lease for content, lease in self._leases.items() if lease[0] != browser and lease[1] > now
-        }
+        self._leases = self._leases_of_others(browser)
         taken = corpus.label_store.labels(task).trusted
-        taken[_rows(corpus, [*self._leases, *self.skipped, *held])] = True
+        taken[corpus.pool.known_rows([*self._leases, *self.skipped, *held])] = True
         return np.asarray(corpus.wanted(task) & ~corpus.pool.with_copies_of(taken))
+
+    def _leases_of_others(self, browser: str) -> dict[str, tuple[str, float]]:
+        now = time.monotonic()
+        return {content: lease for content, lease in self._leases.items() if lease[0] != browser and lease[1] > now}
 
     def _lease(self, corpus: Corpus, browser: str, held: list[str], rows: list[int]) -> None:
         contents = [*held, *corpus.pool.photos["content"].gather(rows)]
         self._leases |= dict.fromkeys(contents, (browser, time.monotonic() + _LEASE_SECONDS))
-
-
-def _rows(corpus: Corpus, contents: list[str]) -> np.ndarray:
-    rows = corpus.pool.rows_of(pl.Series(contents, dtype=pl.String))
-    return np.asarray(rows[rows >= 0])

@@ -8,27 +8,32 @@ from typing import Any
 import numpy as np
 
 from curbside.ingest.source import BOX, FIELD, field_names
+from curbside.labelling.answers import UNLABELLED, label_versions
 from curbside.labelling.corpus import Corpus
 from curbside.labelling.label_store import MODEL, SOURCES
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import Task
+from curbside.settings import DEFAULT_WORKSPACE
 from curbside.triage.network import Reading
 from curbside.triage.vocabulary import BOX_TASK, KINDS
 
+PAGE_SIZE = 48
 _FIELDS_SHOWN = 6
 
 
-def cards(corpus: Corpus, task: Task, rows: Sequence[int], asking: bool = False) -> list[dict[str, Any]]:
+def cards(corpus: Corpus, task: Task, rows: Sequence[int] | np.ndarray, asking: bool = False) -> list[dict[str, Any]]:
     """When `asking`, a photo that is kept apart comes without a suggestion, which would sway the answer."""
-    labels, learner, shown = corpus.label_store.labels(task), corpus.learner(task), []
-    drawn_boxes = corpus.label_store.by_person(BOX_TASK, rows)
-    for row, photo, drawn in zip(rows, corpus.pool.photos[list(rows)].iter_rows(named=True), drawn_boxes, strict=True):
+    rows = np.asarray(rows, np.int64)
+    # Versions are read first. If a label changes meanwhile, an answer is then refused rather than wrongly accepted.
+    versions, labels = label_versions(corpus, task, rows), corpus.label_store.labels(task, rows)
+    drawn_boxes, learner, shown = corpus.label_store.by_person(BOX_TASK, rows), corpus.learner(task), []
+    for index, (row, photo) in enumerate(zip(rows, corpus.pool.photos[rows].iter_rows(named=True), strict=True)):
         box, reason = [photo[edge] for edge in BOX] if photo["x1"] is not None else None, None
         if corpus.triage.known[row]:
             reading = Reading.of(corpus.triage[np.array([row])], {})
             box = box or (reading.boxes[0].tolist() if reading.outside_seen[0] else None)
             reason = KINDS[1 + reading.logits["usable"][0, 1:].argmax()]
-        blind = asking and bool(corpus.pool.kept_apart[row])
+        blind, drawn = asking and bool(corpus.pool.kept_apart[row]), drawn_boxes[index]
         guesses = zip(learner.guesses[row], learner.confidences[row], strict=True) if learner and not blind else ()
         fields = [
             (name.removeprefix(FIELD), value[:60]) for name, value in photo.items() if name.startswith(FIELD) and value
@@ -39,8 +44,10 @@ def cards(corpus: Corpus, task: Task, rows: Sequence[int], asking: bool = False)
                 "name": "/".join(PurePath(photo["path"]).parts[-2:]),
                 "size": [photo["width"], photo["height"]],
                 "box": [float(edge) for edge in drawn.split()] if drawn else box,
-                "label": labels.classes[labels.targets[row]] if labels.sources[row] and not blind else None,
-                "source": SOURCES[labels.sources[row]],
+                "box_version": drawn or UNLABELLED,
+                "label": labels.classes[labels.targets[index]] if labels.sources[index] and not blind else None,
+                "source": SOURCES[labels.sources[index]],
+                "version": versions[index],
                 "suggestions": [
                     {"label": labels.classes[target], "confidence": float(confidence)}
                     for target, confidence in guesses
@@ -54,6 +61,10 @@ def cards(corpus: Corpus, task: Task, rows: Sequence[int], asking: bool = False)
     return shown
 
 
+def versions_by_content(corpus: Corpus, task: Task, rows: np.ndarray) -> dict[str, str]:
+    return dict(zip(corpus.pool.photos["content"].gather(rows), label_versions(corpus, task, rows), strict=True))
+
+
 def state(session: LabellingSession, task: Task) -> dict[str, Any]:
     corpus = session.corpus
     labels, learner, wanted = corpus.label_store.labels(task), corpus.learner(task), corpus.wanted(task)
@@ -62,6 +73,8 @@ def state(session: LabellingSession, task: Task) -> dict[str, Any]:
     return {
         "task": task.name,
         "tasks": session.task_names(),
+        # The commands that the page shows need `-w` for any workspace but the default one.
+        "workspace": None if session.catalog.root == DEFAULT_WORKSPACE.absolute() else str(session.catalog.root),
         "views": task.is_triage,
         "reasons": KINDS[1:],
         "classes": [

@@ -1,38 +1,42 @@
-"""The labelling app's routes."""
+"""The labelling app, and its routes that hand out and find photos."""
 
 from collections import defaultdict
-from dataclasses import asdict, replace
-from typing import Annotated, Any, Literal
+from dataclasses import asdict
+from typing import Annotated, Literal
+from urllib.parse import quote
 
 import numpy as np
 import polars as pl
-from fastapi import Body, Depends, FastAPI, HTTPException, Query, Response
+from fastapi import Body, Depends, FastAPI, HTTPException, Query, Request, Response
+from fastapi.responses import JSONResponse
 
 from curbside.errors import PhotoError
 from curbside.images.preview import preview
+from curbside.ingest.source import Source
 from curbside.labelling import browse
+from curbside.labelling.auto_labels import confident_rows, unseen_counts
+from curbside.labelling.conflicts import ConflictError
 from curbside.labelling.corpus import Corpus
-from curbside.labelling.exchange import labels_table
+from curbside.labelling.exchange import labels_table, with_group_ids
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import Task
 from curbside.labelling.work_queue import WorkQueue
+from curbside.labelling.workers import BackgroundWorkers
 from curbside.storage import for_spreadsheets
-from curbside.web.cards import cards, state
+from curbside.web.cards import PAGE_SIZE, cards, state, versions_by_content
+from curbside.web.label_changes import MOST_PICKED, Contents, Json, OptionalContents, Text, change_routes
 from curbside.web.server import Server, new_app
 
-Json = dict[str, Any]
-Text = Annotated[str, Body(embed=True)]
-Contents = Annotated[list[str], Body(embed=True, max_length=1000)]
 Page = Annotated[int, Query(ge=0)]
 
-_PAGE_SIZE = 48
 _SIDES = {"small": 360, "large": 1280}
 _LARGEST_BODY = 2**20
 
 
 def serve_labelling(session: LabellingSession, task: Task, host: str, port: int) -> Server:
-    server = Server(labelling_app(session, task.name), host, port, _LARGEST_BODY, session.stop)
-    session.start()
+    workers = BackgroundWorkers(session)
+    server = Server(labelling_app(session, task.name), host, port, _LARGEST_BODY, workers.stop)
+    workers.start()
     return server
 
 
@@ -44,10 +48,18 @@ def labelling_app(session: LabellingSession, first_task: str) -> FastAPI:
         return session.task(task or first_task)
 
     Opened = Annotated[Task, Depends(opened)]  # noqa: N806
+    app.include_router(change_routes(session, queues, opened))
+
+    @app.exception_handler(ConflictError)
+    def conflict(request: Request, error: ConflictError) -> JSONResponse:
+        """The page is sent the photos as they are now, so that it can show what has changed."""
+        corpus, task = session.corpus, opened(request.query_params.get("task", ""))
+        photos = cards(corpus, task, corpus.pool.known_rows(error.contents[:PAGE_SIZE]))
+        return JSONResponse({"detail": str(error), "changed": error.contents, "photos": photos}, 409)
 
     def paged(corpus: Corpus, task: Task, rows: np.ndarray, page: int) -> Json:
-        shown = rows[page * _PAGE_SIZE : (page + 1) * _PAGE_SIZE].tolist()
-        return {"total": len(rows), "pages": -(-len(rows) // _PAGE_SIZE), "photos": cards(corpus, task, shown)}
+        shown = rows[page * PAGE_SIZE : (page + 1) * PAGE_SIZE]
+        return {"total": len(rows), "pages": -(-len(rows) // PAGE_SIZE), "photos": cards(corpus, task, shown)}
 
     @app.get("/photos/{content}")
     def photo(content: str, size: Literal["small", "large"] = "large") -> Response:
@@ -65,9 +77,15 @@ def labelling_app(session: LabellingSession, first_task: str) -> FastAPI:
         return state(session, task)
 
     @app.post("/api/next")
-    def next_photos(task: Opened, browser: Text, held: Contents, number: Annotated[int, Body(ge=1, le=50)]) -> Json:
+    def next_photos(
+        task: Opened,
+        browser: Text,
+        held: Contents,
+        resumed: OptionalContents,
+        number: Annotated[int, Body(ge=1, le=50)],
+    ) -> Json:
         corpus, queue = session.corpus, queues[task.name]
-        rows = queue.next_photos(corpus, task, browser, held, number)
+        rows = queue.next_photos(corpus, task, browser, held, number, resumed)
         return {"photos": cards(corpus, task, rows, asking=True), "skipped": len(queue.skipped)}
 
     @app.post("/api/grid")
@@ -76,27 +94,9 @@ def labelling_app(session: LabellingSession, first_task: str) -> FastAPI:
         label, rows = queues[task.name].grid(corpus, task, browser, label)
         return {"label": label, "photos": cards(corpus, task, rows)}
 
-    @app.post("/api/answer")
-    def answer(
-        task: Opened,
-        photos: Contents,
-        label: Text,
-        screen: Annotated[Literal["queue", "grid", "review", "browse"], Body()],
-        reason: Annotated[str | None, Body()] = None,
-    ) -> Json:
-        return {"undo": session.answer(task.name, photos, label, reason, screen)}
-
-    @app.post("/api/box")
-    def correct_box(photo: Text, box: Annotated[tuple[float, float, float, float], Body()]) -> Json:
-        return {"undo": session.correct_box(photo, box)}
-
-    @app.post("/api/undo")
-    def undo(key: Text) -> None:
-        session.undo(key)
-
-    @app.post("/api/skip")
-    def skip(task: Opened, photos: Contents) -> None:
-        queues[task.name].skipped.update(photos)
+    @app.post("/api/hold")
+    def renew_leases(task: Opened, browser: Text, held: Contents) -> Json:
+        return {"lost": queues[task.name].renew(session.corpus, task, browser, held)}
 
     @app.post("/api/unskip")
     def unskip(task: Opened) -> None:
@@ -116,37 +116,35 @@ def labelling_app(session: LabellingSession, first_task: str) -> FastAPI:
         corpus = session.corpus
         return paged(corpus, task, browse.found(corpus, task, filters), page)
 
+    @app.get("/api/matches")
+    def all_matches(task: Opened, filters: Annotated[browse.Filters, Depends()]) -> dict[str, str]:
+        """The version of each photo that Browse finds, on any page, up to the most that one answer may label."""
+        corpus = session.corpus
+        return versions_by_content(corpus, task, browse.found(corpus, task, filters)[:MOST_PICKED])
+
     @app.get("/api/values")
     def values(field: str) -> list[str]:
         return browse.common_values(session.corpus, field)
 
-    @app.post("/api/classes")
-    def add_classes(task: Opened, classes: Annotated[dict[str, str], Body(embed=True)]) -> Json:
-        return state(session, session.edit(task.name, lambda task: task.with_classes(classes)))
-
-    @app.post("/api/rename")
-    def rename(task: Opened, old: Text, new: Text) -> Json:
-        return state(session, session.edit(task.name, lambda task: task.with_renamed(old, new)))
-
-    @app.post("/api/aims")
-    def set_aims(task: Opened, target: Annotated[int, Body()], usable_only: Annotated[bool, Body()]) -> Json:
-        return state(
-            session, session.edit(task.name, lambda task: replace(task, target=target, usable_only=usable_only))
-        )
-
     @app.get("/api/apply")
     def preview_apply(task: Opened, above: float) -> Json:
-        accuracy = learner.accuracy(above) if (learner := session.corpus.learner(task)) else None
-        return {"photos": len(session.applicable(task.name, above)), "accuracy": asdict(accuracy) if accuracy else None}
-
-    @app.post("/api/apply")
-    def apply(task: Opened, above: Annotated[float, Body(embed=True)]) -> Json:
-        return {"photos": session.apply(task.name, above)}
+        corpus, (unseen, unseen_labelled) = session.corpus, unseen_counts(session, task)
+        accuracy = learner.accuracy(above) if (learner := corpus.learner(task)) else None
+        return {
+            "photos": len(confident_rows(corpus, task, learner, above)),
+            "accuracy": asdict(accuracy) if accuracy else None,
+            "unseen": unseen,
+            "unseen_labelled": unseen_labelled,
+        }
 
     @app.get("/api/labels.csv")
     def export(task: Opened, with_model: bool = False) -> Response:
-        table = for_spreadsheets(labels_table(session.corpus, task, with_model), relative=False)
-        headers = {"content-disposition": 'attachment; filename="labels.csv"'}
-        return Response(table.write_csv(float_precision=4), media_type="text/csv", headers=headers)
+        sources = [Source(*row) for row in session.catalog.sources()]
+        table = with_group_ids(labels_table(session.corpus, task, with_model), sources)
+        table = for_spreadsheets(table, relative=False)
+        name = quote(f"{task.name}-labels.csv", safe="")
+        headers = {"content-disposition": f"attachment; filename*=UTF-8''{name}"}
+        # Without a byte order mark, Excel reads the file in the system's legacy encoding.
+        return Response(table.write_csv(float_precision=4, include_bom=True), media_type="text/csv", headers=headers)
 
     return app

@@ -8,6 +8,7 @@ import polars as pl
 
 from curbside.ingest.read import SourceLike, gathered
 from curbside.jobs.store import PathLike, absolute
+from curbside.progress import count
 from curbside.results import Applied
 from curbside.settings import LABELLING_PORT, LOOPBACK, Settings
 from curbside.workspace.base import Base
@@ -36,9 +37,8 @@ class Labelling(Base):
         for source in gathered(sources):
             self._store.scan(self._store.add(source, chosen).files)
         session = label.open_session(self._store, chosen)
-        return serve_labelling(
-            session, label.edit_task(session, task, classes, {}, None) if classes else session.task(task), host, port
-        )
+        opened = label.edit_task(session, task, classes) if classes else session.task(task)
+        return serve_labelling(session, opened, host, port)
 
     def task(
         self,
@@ -46,12 +46,23 @@ class Labelling(Base):
         *,
         classes: Sequence[str] | Mapping[str, str] = (),
         rename: Mapping[str, str] | None = None,
+        delete: Sequence[str] = (),
         target: int | None = None,
+        clear_model_labels: bool = False,
     ) -> "Task":
-        """Make or change a task. `classes` are added, with descriptions if a mapping; renaming to a class merges."""
-        from curbside.jobs import label
+        """Make or change a task.
 
-        return label.edit_task(label.open_session(self._store, Settings()), name, classes, rename or {}, target)
+        `classes` are added, with descriptions if they are a mapping. Renaming a class to another's name merges the
+        two. The classes in `delete` go, and their photos become unlabelled.
+        """
+        from curbside.jobs import label
+        from curbside.labelling import auto_labels
+
+        session = label.open_session(self._store, Settings())
+        task = label.edit_task(session, name, classes, rename, delete, target)
+        if clear_model_labels:
+            self.progress.note(f"Cleared {count(auto_labels.clear_model_labels(session, name), 'model label')}.")
+        return task
 
     def apply(self, task: str, *, above: float = 0.9, preset: str | Path | None = None, **settings: Any) -> Applied:
         """Give model labels to the unlabelled photos that the task's head is at least this sure of."""

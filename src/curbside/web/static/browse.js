@@ -1,75 +1,166 @@
-// Filtering, searching, and labelling whatever is picked.
+// Finding photos, labelling those that are picked, and opening one to correct it.
 
-import { button, count, el, empty, fill, percent, select } from "./dom.js";
-import { classField } from "./picker.js";
-import { change, get, report, save, session } from "./session.js";
+import { classField } from "./class_field.js";
+import { button, count, el, empty, fill, key, percent } from "./dom.js";
+import { photoEditor } from "./editor.js";
+import { filterForm } from "./filters.js";
+import { ignoreRepeats } from "./repeats.js";
+import { announce, change, command, get, report, saveAnswer } from "./session.js";
 import { pager, tile } from "./tiles.js";
 
-const VIEWS = ["front", "rear", "left", "right", "front-left", "front-right", "rear-left", "rear-right"];
+const GLANCE_MILLISECONDS = 400;
 
-export function browseScreen(root) {
-  const choice = (name, title, options) => select({ name, ariaLabel: title }, [["", title], ...options]);
-  const bound = (name, value) => el("input.short", { name, type: "number", min: 0, max: 100, value, ariaLabel: `${name} confidence` });
-  const values = el("datalist", { id: "field-values" });
-  const form = el("form.row", {},
-    el("input.grow", { name: "words", type: "search", placeholder: "Search in words: a red estate in snow", ariaLabel: "Search" }),
-    choice("field", "Any field", session.state.fields), el("input", { name: "value", placeholder: "equals…", ariaLabel: "Value" }), values,
-    choice("verdict", "Any verdict", [["yes", "usable"], ["no", "not usable"]]),
-    choice("view", "Any view", VIEWS),
-    choice("split", "Any split", ["train", "validation", "test"]),
-    choice("label", "Any label", session.state.classes.map((own) => own.name)),
-    choice("source", "Any source", ["person", "imported", "model", ["none", "no label"]]),
-    el("label.soft", {}, "Confidence ", bound("lowest", 0), " to ", bound("highest", 100), " %"));
-  form.elements.value.setAttribute("list", values.id);
-  const results = el("div");
-  let [like, asked] = [null, 0];
+// These outlive the screen. `picks` maps each picked photo to the version of its label that was shown.
+const picks = new Map();
+let [filters, similarTo, page] = [{}, null, 0];
 
-  async function load(page = 0) {
-    const filters = Object.fromEntries(new FormData(form));
-    const query = { ...filters, lowest: filters.lowest / 100, highest: (filters.highest || 100) / 100, like: like?.id ?? "", page };
-    const own = ++asked;
-    try {
-      const found = await get("browse", query);
-      if (own === asked) draw(found, page, Boolean(like || filters.words));
-      report(null);
-    } catch (error) {
-      report(error);
-    }
+function labelText({ label, source, suggestions: [best] }) {
+  if (label !== null) return [el("b", {}, label), ` ${source}`];
+  return best ? `${best.label}? ${percent(best.confidence)}` : "no label";
+}
+
+export function browseScreen(root, undone) {
+  const form = filterForm(filters, (changed) => {
+    if (changed === "words") similarTo = null;
+    goTo(0);
+  });
+  const field = classField({ onEnter: labelPicks });
+  const labelButton = button(".primary", labelPicks);
+  const [summary, pickButtons, results, tiles] = [el("span.inline"), el("span.inline"), el("div"), el("div.tiles")];
+  const undoneTiles = el("div.undone-photos", { hidden: !undone });
+  const list = el("div", {}, undoneTiles, form.element,
+    el("div.row.toolbar", {}, summary, pickButtons, el("span.grow"), field.element, labelButton), results);
+  const currentLabel = el("span", { id: "current-label" });
+  const editor = photoEditor("browse", correct);
+  const enlarged = el("div.enlarged", { hidden: true },
+    el("div.row", {}, button("", close, "Back ", key("Esc")), button("", () => open(opened - 1), "Previous ", key("←")),
+      button("", () => open(opened + 1), "Next ", key("→")), currentLabel),
+    editor.element);
+  let [photos, total, requests, lastClicked, opened] = [[], 0, 0, null, null];
+
+  function query() {
+    filters = form.values();
+    return { ...filters, lowest: filters.lowest / 100, highest: (filters.highest || 100) / 100, like: similarTo?.id ?? "" };
   }
 
-  function draw({ photos, total, pages }, page, ranked) {
-    const picked = new Set();
-    const label = classField();
-    const give = button(".primary", () => change(async () => {
-      await save("answer", { photos: [...picked], label: label.chosen(), screen: "browse" }, `Saved: ${count(picked.size, "photo")}`, () => load(page));
-      await load(page);
-    }));
-    const recount = () => fill(Object.assign(give, { disabled: !picked.size }), `Label ${picked.size} picked`);
-    const tiles = photos.map((photo, at) => {
-      const [best] = photo.suggestions;
-      const said = photo.label !== null ? [el("b", {}, photo.label), ` ${photo.source}`] : best ? `${best.label}? ${percent(best.confidence)}` : "no label";
-      return tile(photo, () => {
-        if (!picked.delete(photo.id)) picked.add(photo.id);
-        tiles[at].classList.toggle("picked", picked.has(photo.id));
-        recount();
-      }, el("div.spread", {}, el("span.clip", {}, said), button(".link", () => { like = photo; load(); }, "Similar")));
-    });
-    recount();
+  async function load() {
+    const request = ++requests;
+    const found = await get("browse", { ...query(), page });
+    if (request !== requests) return;
+    if (found.photos.length || !page) return draw(found);
+    page = Math.max(0, found.pages - 1); // Labelling has emptied the last page.
+    await load();
+  }
+
+  function goTo(wantedPage) {
+    page = wantedPage;
+    undoneTiles.hidden = true;
+    load().then(() => report(null), report);
+  }
+
+  function findSimilar(photo) {
+    similarTo = photo;
+    goTo(0);
+  }
+
+  function draw(found) {
+    [photos, total, lastClicked] = [found.photos, found.total, null];
+    for (const photo of photos) if (picks.has(photo.id)) picks.set(photo.id, photo.version);
+    fill(tiles, photos.map((photo, position) => tile(photo, (event) => pick(position, event.shiftKey),
+      el("span.clip", {}, labelText(photo)),
+      el("div.spread", {}, button(".link", () => open(position), "Open"), button(".link", () => findSimilar(photo), "Similar")))));
+    fill(summary, el("b", { id: "total" }, `${similarTo || filters.words ? "The best " : ""}${count(total, "photo")}`),
+      similarTo && button("", () => findSimilar(null), `Like ${similarTo.name} ✕`));
     fill(results,
-      el("div.row", {}, el("b", { id: "total" }, ranked ? `The best ${count(total, "photo")}` : count(total, "photo")),
-        like && button("", () => { like = null; load(); }, `Like ${like.name} ✕`), el("span.grow"), label, give),
-      photos.length ? el("div.tiles", {}, tiles) : empty("No photo matches", el("p", {}, "Loosen a filter. Verdicts and views come from `curbside triage`, and splits from the latest run.")),
-      pager(page, pages, load));
+      photos.length ? tiles : empty("No photo matches",
+        el("p", {}, "Loosen a filter. Splits come from the latest run, and verdicts and views from:"), el("code", {}, command("triage"))),
+      pager(page, found.pages, goTo));
+    markPicks();
   }
 
-  form.onsubmit = (event) => event.preventDefault();
-  form.onchange = async ({ target }) => {
-    if (target.name === "words") like = null;
-    if (target.name === "field") form.elements.value.value = "";
-    load();
-    if (target.name === "field" && target.value) fill(values, (await get("values", { field: target.value })).map((value) => el("option", { value })));
+  function markPicks() {
+    for (const figure of tiles.children) figure.classList.toggle("picked", picks.has(figure.dataset.photo));
+    const elsewhere = picks.size - photos.filter((photo) => picks.has(photo.id)).length;
+    labelButton.disabled = !picks.size;
+    fill(labelButton, `Label ${picks.size.toLocaleString("en")} picked`);
+    fill(pickButtons,
+      photos.length > 0 && button(".link", () => setPicked(photos, true), "Pick this page"),
+      total > photos.length && button(".link", () => change(pickAll), "Pick all"),
+      picks.size > 0 && button(".link", () => setPicked([...picks.keys()].map((id) => ({ id })), false), "Clear picks"),
+      elsewhere > 0 && el("span.soft", { id: "picked-elsewhere" }, `${elsewhere.toLocaleString("en")} picked on other pages`));
+  }
+
+  function setPicked(changed, isPicked) {
+    for (const { id, version } of changed) isPicked ? picks.set(id, version) : picks.delete(id);
+    markPicks();
+  }
+
+  function pick(position, extendsRange) {
+    const start = extendsRange ? lastClicked ?? position : position;
+    setPicked(photos.slice(Math.min(start, position), Math.max(start, position) + 1), !picks.has(photos[position].id));
+    lastClicked = position;
+  }
+
+  async function pickAll() {
+    const matches = Object.entries(await get("matches", query())).map(([id, version]) => ({ id, version }));
+    // Photos that are on screen keep the version that is shown.
+    setPicked([...matches, ...photos], true);
+    if (matches.length < total) announce(`Picked the first ${count(matches.length, "photo")}, the most for one answer`);
+  }
+
+  function labelPicks() {
+    change(async () => {
+      const unpickChanged = ({ changed }) => {
+        for (const id of changed) picks.delete(id);
+        return load();
+      };
+      await saveAnswer([...picks].map(([id, version]) => ({ id, version })), { label: field.chosen(), screen: "browse" }, unpickChanged);
+      picks.clear();
+      undoneTiles.hidden = true;
+      await load();
+    });
+  }
+
+  function open(position) {
+    if (!photos[position]) return;
+    [opened, list.hidden, enlarged.hidden] = [position, true, false];
+    fill(currentLabel, photos[position].label === null ? "No label" : ["Label: ", labelText(photos[position])]);
+    editor.show(photos[position]);
+  }
+
+  function close() {
+    [list.hidden, enlarged.hidden] = [false, true];
+    editor.show(null);
+    tiles.children[opened]?.scrollIntoView({ block: "center" });
+    opened = null;
+  }
+
+  async function correct(photo, answer) {
+    await saveAnswer([photo], answer, ({ photos: [current] }) => {
+      Object.assign(photo, current);
+      open(opened);
+    });
+    undoneTiles.hidden = true;
+    await load().finally(close);
+    ignoreRepeats(GLANCE_MILLISECONDS);
+  }
+
+  if (undone) {
+    const restored = Object.entries(undone.picked);
+    if (restored.length > 1 && !picks.size) for (const [id, version] of restored) picks.set(id, version);
+    fill(undoneTiles, el("b", {}, `Undone for ${count(restored.length, "photo")}`),
+      el("div.strip", {}, undone.photos.map((photo) => tile(photo, null, el("span.clip", {}, labelText(photo))))));
+  }
+  fill(root, list, enlarged);
+  markPicks();
+  load().catch(report);
+  return {
+    onKey(event) {
+      if (opened === null) return false;
+      const action = { Escape: close, ArrowLeft: () => open(opened - 1), ArrowRight: () => open(opened + 1) }[event.key];
+      if (!action) return editor.onKey(event);
+      action();
+      return true;
+    },
   };
-  fill(root, form, results);
-  load();
-  return {};
 }

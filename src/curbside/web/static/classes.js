@@ -1,37 +1,125 @@
-// A task's classes: adding, describing, renaming and merging them.
+// A task's classes: adding, describing, renaming, merging and deleting them.
+// The screen is updated in place and never redrawn, so that no change discards what is being typed elsewhere on it.
 
-import { button, el, fill } from "./dom.js";
-import { change, post, session } from "./session.js";
+import { button, count, el, fill } from "./dom.js";
+import { announce, post, queueChange, session } from "./session.js";
 
-export function classesScreen(root) {
-  const { classes, views, target, usable_only: usableOnly, task } = session.state;
-  const edit = (path, body) => change(() => post(path, body).then(session.refresh));
+// Shows a stored value in a field, unless the user has typed something else there.
+function showStored(input, value) {
+  const edited = input.value !== input.defaultValue;
+  input.defaultValue = value;
+  if (!edited) input.value = value;
+}
 
-  function rename(old, input) {
-    const name = input.value.trim();
-    const other = classes.find((own) => own.name !== old && own.name.toLowerCase() === name.toLowerCase());
-    if (other && !confirm(`Merge “${old}” into “${other.name}”? Its labels become “${other.name}”.`)) input.value = old;
-    else edit("rename", { old, new: name });
+// Edits are queued and not dropped, since one click can both leave a field and press a button.
+const edit = (work) => queueChange(async () => {
+  const message = await work();
+  if (message) announce(message);
+  await session.refresh();
+});
+
+function classRow(rows, initialName) {
+  let name = initialName;
+  const nameInput = el("input", { onchange: () => edit(rename) });
+  const descriptionInput = el("input.grow", { placeholder: "What it looks like, if the name doesn't say", onchange: () => edit(describe) });
+  const deleteButton = button(".danger", (event) => event.detail < 2 && edit(remove), "Delete");
+
+  async function rename() {
+    const typed = nameInput.value;
+    try {
+      const { name: renamed, would_merge_into: other } = await post("rename", { old: name, new: typed });
+      if (renamed) {
+        rows.set(renamed, rows.get(name));
+        if (renamed !== name) rows.delete(name);
+        name = renamed;
+        return `Renamed to ${name}`;
+      }
+      if (!confirm(`Merge “${name}” into “${other}”? Its labels become “${other}”.`)) return null;
+      await post("rename", { old: name, new: other, merge: true });
+      return `Merged into ${other}`;
+    } finally {
+      if (nameInput.value === typed) nameInput.value = nameInput.defaultValue = name;
+    }
   }
 
-  const rows = classes.map(({ name, description }) => el("div.row", {},
-    el("input", { value: name, ariaLabel: `Name of ${name}`, disabled: views, onchange: (event) => rename(name, event.target) }),
-    !views && el("input.grow", { value: description, ariaLabel: `Description of ${name}`, placeholder: "What it looks like, if the name doesn't say",
-      onchange: (event) => edit("classes", { classes: { [name]: event.target.value || name } }) })));
-  const added = el("textarea", { rows: 4, placeholder: "One class on each line", ariaLabel: "New classes" });
-  const add = () => edit("classes", { classes: Object.fromEntries(added.value.split("\n").filter((line) => line.trim()).map((line) => [line, ""])) });
-  const aim = () => edit("aims", { target: Number(wanted.value), usable_only: usable.checked });
-  const wanted = el("input.short", { type: "number", min: 1, value: target, onchange: aim });
-  const usable = el("input", { type: "checkbox", checked: usableOnly, onchange: aim });
+  async function describe() {
+    await post("classes", { classes: { [name]: descriptionInput.value || name } });
+    descriptionInput.defaultValue = descriptionInput.value;
+    return "Saved: the description";
+  }
+
+  async function remove() {
+    const labels = session.state.classes.find((other) => other.name === name)?.count ?? 0;
+    if (!confirm(`Delete “${name}”? Its ${count(labels, "photo")} will have no label. You can undo this.`)) return null;
+    await post("delete-class", { name });
+    return `Deleted ${name}`;
+  }
+
+  return {
+    element: el("div.row.class-row", {}, nameInput, descriptionInput, deleteButton),
+    update(description) {
+      showStored(nameInput, name);
+      showStored(descriptionInput, description);
+      [nameInput.ariaLabel, descriptionInput.ariaLabel, deleteButton.ariaLabel] = [`Name of ${name}`, `Description of ${name}`, `Delete ${name}`];
+    },
+  };
+}
+
+export function classesScreen(root) {
+  const { views, task } = session.state;
+  const [rows, list] = [new Map(), el("div")];
+  const newClasses = el("textarea", { rows: 4, placeholder: "One class on each line", ariaLabel: "New classes" });
+  const target = el("input.short", { type: "number", min: 1, onchange: saveAims });
+  const usableOnly = el("input", { type: "checkbox", onchange: saveAims });
+  const onward = el("p", {}, el("a", { href: "#label" }, "Go on to label"));
+
+  function add() {
+    edit(async () => {
+      const names = newClasses.value.split("\n").filter((line) => line.trim());
+      await post("classes", { classes: Object.fromEntries(names.map((name) => [name, ""])) });
+      newClasses.value = "";
+      return names.length > 0 && "Saved: the classes";
+    });
+  }
+
+  function saveAims() {
+    const aims = { target: Number(target.value), usable_only: usableOnly.checked };
+    edit(() => post("aims", aims).then(() => "Saved: the aims"));
+  }
+
+  function update() {
+    const { state } = session;
+    const classes = views ? [] : state.classes;
+    const names = new Set(classes.map(({ name }) => name));
+    for (const [name, row] of rows) {
+      if (names.has(name)) continue;
+      rows.delete(name);
+      row.element.remove();
+    }
+    let next = list.firstChild;
+    for (const { name, description } of classes) {
+      if (!rows.has(name)) rows.set(name, classRow(rows, name));
+      const row = rows.get(name);
+      row.update(description);
+      // A row that is in its place is left there, because moving it would take the focus from its fields.
+      if (row.element === next) next = next.nextSibling;
+      else list.insertBefore(row.element, next);
+    }
+    showStored(target, state.target);
+    usableOnly.checked = state.usable_only;
+    onward.hidden = state.classes.length < 2;
+  }
+
   fill(root, el("div.sheet", {},
     el("h2", {}, `Classes of “${task}”`),
     el("p.soft", {}, views
       ? "These are triage's classes, and are fixed. For others, choose “New task…” at the top."
       : "Names and descriptions give the first suggestions. Edit a name to rename its class; give it another's name to merge the two."),
-    views ? el("p", {}, classes.map((own) => own.name).join(", ")) : [...rows, added, button(".primary", add, "Add classes")],
+    views ? el("p", {}, session.state.classes.map(({ name }) => name).join(", ")) : [list, newClasses, button(".primary", add, "Add classes")],
     el("h2", {}, "Aims"),
-    el("label.row", {}, wanted, "labels wanted for each class"),
-    !views && el("label.row", {}, usable, "Pass over photos that triage found unusable"),
-    classes.length > 1 && el("p", {}, el("a", { href: "#label" }, "Go on to label"))));
-  return {};
+    el("label.row", {}, target, "labels wanted for each class"),
+    !views && el("label.row", {}, usableOnly, "Pass over photos that triage found unusable"),
+    onward));
+  update();
+  return { update };
 }

@@ -30,4 +30,4 @@ export function select(properties, options) {
 }
 
 // For a command that is to be pasted into a shell.
-export const quoted = (word) => (/^\w+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+export const quoted = (word) => (/^[\w./:-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);

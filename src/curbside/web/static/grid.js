@@ -1,51 +1,85 @@
 // Similar photos with one suggested label: unpick the wrong ones and confirm the rest.
 
+import { classField } from "./class_field.js";
 import { button, count, el, empty, fill, key, select } from "./dom.js";
-import { classField } from "./picker.js";
-import { browser, change, post, report, save, session } from "./session.js";
+import { ignoreRepeats } from "./repeats.js";
+import { announce, change, post, report, saveAnswer, session } from "./session.js";
 import { tile } from "./tiles.js";
 
-export function gridScreen(root) {
-  let [wanted, confirm, waiting] = ["", null, false];
+const GLANCE_MILLISECONDS = 700;
 
-  const load = () => post("grid", { browser, label: wanted || null }).then(draw, report);
+export function gridScreen(root, undone) {
+  const classes = [["", "Class with the fewest labels"], ...session.state.classes.map(({ name }) => name)];
+  const wanted = select({ ariaLabel: "Which photos", onchange: () => load().catch(report) }, classes);
+  const [tiles, confirmText] = [el("div.tiles"), el("span")];
+  let [photos, unpicked, field] = [[], new Set(), null];
+  const ids = () => photos.map((photo) => photo.id);
+  const picked = () => photos.filter((photo) => !unpicked.has(photo.id));
 
-  function draw(grid) {
-    const unpicked = new Set();
-    const label = classField(grid.label ?? "");
-    const classes = [["", "Class with the fewest labels"], ...session.state.classes.map((own) => own.name)];
-    const from = select({ value: wanted, ariaLabel: "Which photos", onchange: () => { wanted = from.value; load(); } }, classes);
-    const words = el("span");
-    const picked = () => grid.photos.map((photo) => photo.id).filter((id) => !unpicked.has(id));
-    const recount = () => fill(words, `Confirm ${count(picked().length, "photo")}`);
-    const tiles = grid.photos.map((photo, at) => tile(photo, () => {
-      if (!unpicked.delete(photo.id)) unpicked.add(photo.id);
-      tiles[at].classList.toggle("unpicked", unpicked.has(photo.id));
-      recount();
-    }));
-    const pass = () => change(() => post("unpick", { photos: grid.photos.map((photo) => photo.id) }).then(load));
-    confirm = () => change(async () => {
-      const [photos, name] = [picked(), label.chosen()];
-      await save("answer", { photos, label: name, screen: "grid" }, `Saved: ${count(photos.length, "photo")} as ${name}`, () => draw(grid));
-      await post("unpick", { photos: [...unpicked] });
-      await load();
-    });
-    label.onkeydown = (event) => event.key === "Enter" && label.value && confirm();
-    recount();
-    waiting = !tiles.length;
-    fill(root,
-      el("div.row", {}, !waiting && [el("h2", {}, "Are these all"), label, button(".primary", confirm, words, key("Enter")), button("", pass, "Show others")],
-        el("span.grow"), from),
-      waiting
-        ? empty("No unlabelled photos for a grid", el("p", {}, "Choose another class, or ", el("a", { href: "#label" }, "label one at a time"), "."))
-        : [el("p.soft", {}, "Click the wrong ones to leave them out. They will come up one at a time."), el("div.tiles", {}, tiles)]);
+  async function load() {
+    const grid = await post("grid", { label: wanted.value || null });
+    draw(grid, []);
   }
 
-  load();
+  async function loadNext() {
+    // If the next grid can't be fetched, the one that was answered must not stay there to be answered again.
+    await load().catch((error) => {
+      draw({ photos: [] }, []);
+      throw error;
+    });
+    ignoreRepeats(GLANCE_MILLISECONDS, Promise.allSettled([...tiles.querySelectorAll("img")].map((image) => image.decode())));
+  }
+
+  function draw(grid, unpickedIds) {
+    [photos, unpicked, field] = [grid.photos, new Set(unpickedIds), classField({ value: grid.label ?? "", onEnter: confirm })];
+    fill(tiles, photos.map((photo) => tile(photo, () => {
+      if (!unpicked.delete(photo.id)) unpicked.add(photo.id);
+      markPicks();
+    })));
+    markPicks();
+    fill(root,
+      el("div.row", {},
+        photos.length > 0 && [el("h2", {}, "Are these all"), field.element, button(".primary", confirm, confirmText, key("Enter")), button("", pass, "Show others")],
+        el("span.grow"), wanted),
+      photos.length
+        ? [el("p.soft", {}, "Click the wrong ones to leave them out. They will come up one at a time."), tiles]
+        : empty("No unlabelled photos for a grid", el("p", {}, "Choose another class, or ", el("a", { href: "#label" }, "label one at a time"), ".")));
+  }
+
+  function markPicks() {
+    for (const figure of tiles.children) figure.classList.toggle("unpicked", unpicked.has(figure.dataset.photo));
+    fill(confirmText, `Confirm ${count(picked().length, "photo")}`);
+  }
+
+  function drop(droppedIds) {
+    photos = photos.filter((photo) => !droppedIds.includes(photo.id));
+    for (const figure of [...tiles.children]) if (droppedIds.includes(figure.dataset.photo)) figure.remove();
+    markPicks();
+    if (!photos.length) loadNext().catch(report);
+  }
+
+  function confirm() {
+    change(async () => {
+      await saveAnswer(picked(), { label: field.chosen(), screen: "grid", shown: ids() }, ({ changed }) => drop(changed));
+      await loadNext();
+    });
+  }
+
+  function pass() {
+    change(() => post("unpick", { photos: ids() }).then(loadNext));
+  }
+
+  if (undone) draw(undone, undone.photos.map((photo) => photo.id).filter((id) => !(id in undone.picked)));
+  else load().catch(report);
   return {
+    held: ids,
+    onLost(lost) {
+      announce(`${count(lost.length, "photo")} of this grid went to another tab`);
+      drop(lost);
+    },
     onKey(event) {
-      if (event.key !== "Enter" || waiting || event.target.matches("button, a")) return false;
-      confirm?.();
+      if (event.key !== "Enter" || !photos.length || event.target.matches("button, a")) return false;
+      confirm();
       return true;
     },
   };

@@ -1,6 +1,7 @@
 // The answers for a view: a car from above with a position on every side, and the reasons for "unusable".
 
 import { button, el, key } from "./dom.js";
+import { keyHint } from "./keyboard.js";
 import { session } from "./session.js";
 
 // In reading order. Keys go by where they lie on the keyboard, whatever its language.
@@ -11,9 +12,9 @@ const POSITIONS = [
 ];
 
 export function viewPad(choose) {
-  const places = new Map(POSITIONS.map(([label, letter]) => [label, button(".answer", () => choose(label), label, key(letter))]));
-  const reasons = new Map(session.state.reasons.map((reason, at) =>
-    [reason, button(".answer", () => choose("unusable", reason), reason, key(at + 1))]));
+  const places = new Map(POSITIONS.map(([label, letter]) => [label, button(".answer", () => choose(label), label, keyHint(`Key${letter}`))]));
+  const reasons = new Map(session.state.reasons.map((reason, position) =>
+    [reason, button(".answer", () => choose("unusable", reason), reason, key(position + 1))]));
   const car = el("img.car", { src: "/static/car.svg", alt: "A car seen from above, its nose at the top" });
   return {
     element: el("div.answers", {},
@@ -26,8 +27,8 @@ export function viewPad(choose) {
         el("b", {}, "Usable"), ": the whole exterior, closed; a clipped tyre is fine.")),
     suggest(photo) {
       const label = photo.suggestions[0]?.label;
-      for (const [own, place] of places) place.classList.toggle("suggested", own === label);
-      for (const [own, place] of reasons) place.classList.toggle("suggested", label === "unusable" && own === photo.reason);
+      for (const [name, place] of places) place.classList.toggle("suggested", name === label);
+      for (const [reason, place] of reasons) place.classList.toggle("suggested", label === "unusable" && reason === photo.reason);
     },
     onKey({ code }) {
       const position = POSITIONS.find(([, letter, digit]) => code === `Key${letter}` || code === `Numpad${digit}`);

@@ -1,73 +1,81 @@
-// What the screens share: the server, the task's state and the undo stack.
+// What the screens share: the task's state, requests to the server, and the order of changes.
+
+import { fill, quoted } from "./dom.js";
+import { browser } from "./tab.js";
 
 export const session = {
   task: new URLSearchParams(location.search).get("task") ?? "",
   state: null,
   refresh: async () => {},
 };
-// Kept over a reload, so that the photos held for this tab come back to it.
-export const browser = (sessionStorage.browser ??= Math.random().toString(36).slice(2));
 
-const [problem, saved, undoButton] = ["problem", "saved", "undo"].map((id) => document.getElementById(id));
-const steps = [];
-let busy = false;
+const [problem, saved] = ["problem", "saved"].map((id) => document.getElementById(id));
+let lastChange = Promise.resolve();
+let [pendingChanges, startedChanges] = [0, 0];
 
 export const address = (path, query = {}) => `/api/${path}?${new URLSearchParams({ task: session.task, ...query })}`;
 export const get = (path, query) => request(address(path, query));
-export const post = (path, body = {}) =>
-  request(address(path), { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify(body) });
+export const post = (path, body = {}) => request(address(path),
+  { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify({ browser, ...body }) });
 
+// A command for the terminal that works on this app's workspace.
+export function command(...words) {
+  const workspace = session.state?.workspace;
+  return ["curbside", ...words, ...(workspace ? ["-w", workspace] : [])].map(quoted).join(" ");
+}
+
+// A refusal because something has changed meanwhile has a `conflict`, which lists the photos as they are now.
 async function request(url, options) {
   const response = await fetch(url, options).catch(() => {
-    throw new Error("Curbside isn't answering. Start `curbside label` again: every label shown as saved is safe.");
+    const restart = command("label", session.task || "TASK");
+    throw new Error(`Curbside isn't answering. Start it again with \`${restart}\`. Every label shown as saved is safe.`);
   });
   if (response.ok) return response.json();
-  const { detail } = await response.json().catch(() => ({}));
-  throw new Error(typeof detail === "string" ? detail : `The request failed (${response.status}).`);
+  const body = await response.json().catch(() => ({}));
+  const message = typeof body.detail === "string" ? body.detail : `The request failed (${response.status}).`;
+  throw Object.assign(new Error(message), { conflict: response.status === 409 ? body : null });
 }
 
 export function report(error) {
-  problem.textContent = error?.message ?? "";
+  fill(problem, error?.message, error?.remedy);
   problem.hidden = !error;
 }
 
-// One change at a time: a key pressed meanwhile was meant for a photo that isn't on screen yet.
-export async function change(work) {
-  if (busy) return;
-  busy = true;
-  try {
-    await work();
-    report(null);
-  } catch (error) {
-    saved.textContent = "";
+export function announce(message) {
+  saved.textContent = saved.title = message;
+}
+
+// Runs `work` after the changes that are under way.
+export function queueChange(work) {
+  pendingChanges++;
+  startedChanges++;
+  const fail = (error) => {
+    announce("");
     report(error);
-  } finally {
-    busy = false;
-  }
+  };
+  lastChange = lastChange.then(work).then(() => report(null), fail).finally(() => pendingChanges--);
+  return lastChange;
 }
 
-// Returns once the server has committed. `restore` puts the screen back after an undo.
-export async function save(path, body, message, restore) {
-  const { undo: key } = await post(path, body);
-  remember(message, async () => {
-    await post("undo", { key });
-    await restore();
+// Drops `work` if a change is under way, because its key was meant for a photo that isn't on screen yet.
+export function change(work) {
+  if (!pendingChanges) queueChange(work);
+}
+
+// Gives what `read` fetches, or null if a change overlapped it, in which case the answer may be out of date.
+export async function betweenChanges(read) {
+  if (pendingChanges) return null;
+  const before = startedChanges;
+  const answer = await read();
+  return before === startedChanges ? answer : null;
+}
+
+// Labels photos, each against the version that was shown. `onConflict` updates the screen if the server refuses.
+export async function saveAnswer(photos, answer, onConflict) {
+  const versions = Object.fromEntries(photos.map((photo) => [photo.id, photo.version]));
+  await post("answer", { photos: Object.keys(versions), versions, ...answer }).catch(async (error) => {
+    if (error.conflict) await onConflict(error.conflict);
+    throw error;
   });
+  announce(`Saved: ${photos.length === 1 ? "" : `${photos.length.toLocaleString("en")} photos as `}${answer.label}`);
 }
-
-export function remember(message, revert) {
-  steps.push(revert);
-  saved.textContent = message;
-  undoButton.disabled = false;
-}
-
-export const undo = () =>
-  change(async () => {
-    const revert = steps.pop();
-    undoButton.disabled = !steps.length;
-    if (!revert) return;
-    await revert();
-    saved.textContent = "Undone";
-  });
-
-undoButton.onclick = undo;

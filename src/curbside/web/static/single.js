@@ -1,36 +1,33 @@
 // One photo at a time. The next few are fetched and decoded ahead, so that a key waits only for the commit.
 
-import { button, count, el, empty, fill, key, percent, quoted } from "./dom.js";
-import { viewPad } from "./pad.js";
-import { classPicker } from "./picker.js";
-import { browser, change, post, remember, report, save, session } from "./session.js";
-import { stage } from "./stage.js";
+import { button, count, el, empty, fill, key } from "./dom.js";
+import { largeImage, photoEditor } from "./editor.js";
+import { ignoreAllInput, ignoreRepeats } from "./repeats.js";
+import { announce, change, command, post, report, saveAnswer, session } from "./session.js";
 
 const AHEAD = 4;
+const GLANCE_MILLISECONDS = 250;
 
-export function singleScreen(root) {
-  const queue = [];
-  const answers = (session.state.views ? viewPad : classPicker)(answer);
-  const picture = stage(correctBox);
-  const [caption, verdict] = [el("p.soft.clip"), el("div.verdict")];
-  const layout = el("div.single", {},
-    el("div.viewer", {}, picture.element, caption),
-    el("div.panel", {}, verdict, answers.element,
-      el("div.row", {}, button("", skip, "Skip ", key("→")), el("span.soft", {}, "Drag on the photo to correct its box."))));
+export function singleScreen(root, undone) {
+  const editor = photoEditor("queue", answer, button("", skip, "Skip ", key("→")));
+  const storageKey = `queue:${session.task}`;
+  let queue = undone?.photos ?? [];
+  // The photos that this tab held before a reload, or before it went to another screen.
+  let resumed = JSON.parse(sessionStorage.getItem(storageKey) ?? "[]");
   let [shown, filling, skipped] = [null, false, 0];
+  const held = () => queue.map((photo) => photo.id);
+  const rememberQueue = () => sessionStorage.setItem(storageKey, JSON.stringify([...held(), ...resumed]));
 
   async function refill() {
     if (filling || queue.length >= AHEAD || !root.isConnected) return;
     filling = true;
     try {
-      const next = await post("next", { browser, held: queue.map((photo) => photo.id), number: AHEAD - queue.length });
-      skipped = next.skipped;
-      await Promise.all(next.photos.map(async (photo) => {
-        photo.image = el("img", { src: `/photos/${photo.id}`, alt: "This photo can no longer be read. Skip it." });
-        await photo.image.decode().catch(() => {});
-      }));
-      queue.push(...next.photos.filter((photo) => !queue.some((held) => held.id === photo.id)));
-      filling = false;
+      const next = await post("next", { held: held(), resumed, number: AHEAD - queue.length });
+      await Promise.all(next.photos.map((photo) => (photo.image = largeImage(photo)).decode().catch(() => {})));
+      if (!root.isConnected) return;
+      queue.push(...next.photos);
+      [resumed, skipped, filling] = [[], next.skipped, false];
+      rememberQueue();
       if (queue[0] !== shown) draw();
       if (next.photos.length) refill();
     } catch (error) {
@@ -40,17 +37,11 @@ export function singleScreen(root) {
   }
 
   function draw() {
-    const photo = (shown = queue[0]);
-    if (!photo) return fill(root, finished());
-    if (!layout.isConnected) fill(root, layout);
-    layout.dataset.photo = photo.id;
-    picture.show(photo);
-    fill(caption, [photo.name, ...photo.fields.map((pair) => pair.join(": "))].join(" · "));
-    const [best] = photo.suggestions;
-    fill(verdict, best
-      ? button(".primary", accept, el("span.clip", {}, `${best.label} · ${percent(best.confidence)}`), key("Enter"))
-      : el("p.soft", {}, photo.blind ? "A random check of the model, so it suggests nothing." : "No suggestion yet."));
-    answers.suggest(photo);
+    shown = queue[0];
+    if (!shown) fill(root, finished());
+    else if (!editor.element.isConnected) fill(root, editor.element);
+    editor.show(shown);
+    rememberQueue();
   }
 
   function finished() {
@@ -59,61 +50,53 @@ export function singleScreen(root) {
       skipped > 0 && button(".primary", () => change(() => post("unskip").then(refill)), `Show the ${count(skipped, "skipped photo")}`),
       session.state.wanted < session.state.photos && el("p", {}, "Unusable photos are passed over: see ", el("a", { href: "#classes" }, "Classes"), "."),
       el("p", {}, el("a", { href: "#review" }, "Review the labels"), ", then train on them:"),
-      el("code", {}, `curbside train --label ${quoted(session.task)}`));
+      el("code", {}, command("train", "--label", session.task)));
+  }
+
+  function drop(ids) {
+    queue = queue.filter((photo) => !ids.includes(photo.id));
+    if (!queue.length) {
+      fill(root, el("p.soft", {}, "Loading…"));
+      editor.show((shown = null));
+    } else if (queue[0] !== shown) {
+      draw();
+    }
+    return refill();
   }
 
   function advance(photo) {
-    queue.splice(queue.indexOf(photo), 1);
-    if (queue.length) draw();
-    else fill(root, el("p.soft", {}, "Loading…"));
-    shown = queue[0] ?? null;
-    refill();
+    const refilled = drop([photo.id]);
+    ignoreRepeats(GLANCE_MILLISECONDS, shown ? null : refilled);
   }
 
-  function putBack(photo) {
-    queue.splice(0, queue.length, photo, ...queue.filter((held) => held.id !== photo.id));
-    draw();
-  }
-
-  function answer(label, reason = null) {
-    const photo = shown;
-    if (!photo) return;
-    change(async () => {
-      await save("answer", { photos: [photo.id], label, reason, screen: "queue" }, `Saved: ${label}`, () => putBack(photo));
-      advance(photo);
-    });
-  }
-
-  function accept() {
-    const label = shown?.suggestions[0]?.label;
-    if (label !== undefined) answer(label, session.state.views && label === "unusable" ? shown.reason : null);
+  async function answer(photo, given) {
+    await saveAnswer([photo], given, () => advance(photo));
+    advance(photo);
   }
 
   function skip() {
-    const photo = shown;
-    if (!photo) return;
-    change(async () => {
+    editor.changePhoto(async (photo) => {
       await post("skip", { photos: [photo.id] });
-      remember("Skipped", () => putBack(photo));
+      announce("Skipped");
       advance(photo);
     });
   }
 
-  function correctBox(box) {
-    const [photo, before] = [shown, shown.box];
-    change(async () => {
-      await save("box", { photo: photo.id, box }, "Saved: the box", () => putBack(Object.assign(photo, { box: before })));
-      picture.show(Object.assign(photo, { box }));
-    });
-  }
-
+  if (queue.length) draw();
   refill();
   return {
     tick: refill,
+    held,
+    onLost(ids) {
+      if (ids.includes(shown?.id)) {
+        announce("That photo was taken up elsewhere, so here is the next");
+        ignoreAllInput(3 * GLANCE_MILLISECONDS);
+      }
+      drop(ids);
+    },
     onKey(event) {
-      const action = { Enter: !event.target.matches("button, a") && accept, ArrowRight: skip }[event.key];
-      if (!action) return answers.onKey(event);
-      action();
+      if (event.key !== "ArrowRight") return editor.onKey(event);
+      skip();
       return true;
     },
   };

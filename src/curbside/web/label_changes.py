@@ -1,0 +1,128 @@
+"""The labelling app's routes that change labels or tasks, and undo those changes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Body, Depends
+
+from curbside.errors import TaskError
+from curbside.labelling import answers, auto_labels
+from curbside.labelling.answers import UNLABELLED, Answer
+from curbside.labelling.session import LabellingSession
+from curbside.labelling.tasks import Task
+from curbside.labelling.undo import next_to_undo, undo
+from curbside.labelling.work_queue import WorkQueue
+from curbside.web.cards import PAGE_SIZE, cards, versions_by_content
+
+MOST_PICKED = 5000
+
+Json = dict[str, Any]
+Text = Annotated[str, Body(embed=True)]
+Contents = Annotated[list[str], Body(embed=True, max_length=MOST_PICKED)]
+OptionalContents = Annotated[list[str], Body(embed=True, max_length=MOST_PICKED, default_factory=list)]
+Browser = Annotated[str | None, Body(embed=True, max_length=64)]
+Screen = Annotated[Literal["queue", "grid", "review", "browse"], Body()]
+ActionId = Annotated[int, Body(embed=True, ge=0, lt=2**63)]
+
+
+def change_routes(session: LabellingSession, queues: Mapping[str, WorkQueue], opened: Callable[..., Task]) -> APIRouter:
+    router = APIRouter(prefix="/api")
+    Opened = Annotated[Task, Depends(opened)]  # noqa: N806
+
+    @router.post("/answer")
+    def answer(
+        task: Opened,
+        photos: Contents,
+        label: Text,
+        screen: Screen,
+        shown: OptionalContents,
+        versions: Annotated[dict[str, str], Body(default_factory=dict)],
+        reason: Annotated[str | None, Body()] = None,
+        browser: Browser = None,
+    ) -> None:
+        answers.record_answer(session, task.name, Answer(photos, label, screen, reason, versions, shown), browser)
+        if shown:
+            queues[task.name].unpick([content for content in shown if content not in photos])
+
+    @router.post("/box")
+    def correct_box(
+        task: Opened,
+        photo: Text,
+        box: Annotated[tuple[float, float, float, float], Body()],
+        version: Text = UNLABELLED,
+        screen: Screen = "queue",
+        browser: Browser = None,
+    ) -> Json:
+        return {"version": answers.record_box(session, task.name, photo, box, version, screen, browser)}
+
+    @router.post("/skip")
+    def skip(task: Opened, photos: Contents, browser: Browser = None) -> None:
+        answers.record_skip(session, task, photos, browser)
+        queues[task.name].skipped.update(photos)
+
+    @router.post("/classes")
+    def add_classes(task: Opened, classes: Annotated[dict[str, str], Body()], browser: Browser = None) -> None:
+        session.edit(task.name, lambda task: task.with_classes(classes), browser)
+
+    @router.post("/rename")
+    def rename(
+        task: Opened, old: Text, new: Text, merge: Annotated[bool, Body()] = False, browser: Browser = None
+    ) -> Json:
+        """A rename that would merge two classes is made only with `merge`. Otherwise the other class is named."""
+        with session.writing(task.name) as current:
+            if (target := current.merge_target(old, new)) and not merge:
+                return {"would_merge_into": target}
+            session.edit(task.name, lambda task: task.with_renamed(old, new), browser)
+        return {"name": target or new.strip()}
+
+    @router.post("/delete-class")
+    def delete_class(task: Opened, name: Text, browser: Browser = None) -> None:
+        session.edit(task.name, lambda task: task.without_class(name), browser)
+
+    @router.post("/aims")
+    def set_aims(
+        task: Opened, target: Annotated[int, Body()], usable_only: Annotated[bool, Body()], browser: Browser = None
+    ) -> None:
+        session.edit(task.name, lambda task: replace(task, target=target, usable_only=usable_only), browser)
+
+    @router.post("/apply")
+    def apply(
+        task: Opened,
+        above: Annotated[float, Body()],
+        seen_only: Annotated[bool, Body()] = False,
+        browser: Browser = None,
+    ) -> Json:
+        return {"photos": auto_labels.apply_model_labels(session, task.name, above, browser, seen_only)}
+
+    @router.post("/clear-model-labels")
+    def clear_model_labels(task: Opened, browser: Browser = None) -> Json:
+        return {"photos": auto_labels.clear_model_labels(session, task.name, browser)}
+
+    @router.get("/undo")
+    def preview_undo(task: Opened, browser: str) -> Json:
+        if (action := next_to_undo(session, task, browser)) is None:
+            raise TaskError("There is nothing to undo in this task.")
+        return {"action": action.id, "description": action.description, "from_this_tab": action.browser == browser}
+
+    @router.post("/undo")
+    def undo_action(task: Opened, action: ActionId) -> Json:
+        """Returns what the page needs to show the action's screen as it was before."""
+        details = undo(session, task.name, action).details
+        corpus, task, photos = session.corpus, session.task(task.name), details.get("photos", [])
+        if details.get("skipped"):
+            queues[task.name].skipped.difference_update(photos)
+        shown = corpus.pool.known_rows(details.get("shown") or photos[:PAGE_SIZE])
+        return {
+            "screen": details["screen"],
+            "label": details.get("label"),
+            "photos": cards(corpus, task, shown, asking=details["screen"] == "queue"),
+            "picked": versions_by_content(corpus, task, corpus.pool.known_rows(photos)),
+        }
+
+    @router.post("/keep")
+    def keep_action(action: ActionId) -> None:
+        """Let undo pass over an action that can't be undone."""
+        session.catalog.actions.keep(action)
+
+    return router
