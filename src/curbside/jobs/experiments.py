@@ -6,6 +6,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from curbside.errors import DatasetError, ModelError, SettingsError, WorkspaceError
 from curbside.evaluation.comparison import Entry, compared
 from curbside.evaluation.left_out import left_out_of_score
@@ -17,6 +19,7 @@ from curbside.jobs.store import Store
 from curbside.jobs.train import Frozen, dataset_of, publish, reopened
 from curbside.models.folder import load_model
 from curbside.names import match_field
+from curbside.progress import count
 from curbside.report.experiments import comparison_answer, comparison_page
 from curbside.results import Comparison, Previewed, Result
 from curbside.settings import OF_THE_DATASET, Settings
@@ -113,6 +116,10 @@ def compare(store: Store, entries: Sequence[Entry], study: str | None) -> Compar
     first = entries[0]
     left_out = left_out_of_score(first.dataset, first.dataset.photos("test").is_empty())
     basis = basis_of(first.test.scores.measure, left_out)
+    if first.model.triages and (unusable := len(first.test.photos.filter(~pl.col("usable")))):
+        basis += (
+            f" It includes {count(unusable, 'unusable photo')}, which the first figure of a run's report leaves out."
+        )
     page = comparison_page(entries, table, study, basis, matrices)
     report = store.write_report(
         "comparison", {"report.html": page, "comparison.csv": for_spreadsheets(table).write_csv()}

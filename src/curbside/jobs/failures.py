@@ -96,6 +96,9 @@ def bias(store: Store, frozen: Frozen, stem: str, on: str | None, sample: int | 
         name: _measured(store, entry.model, dataset, sample, frozen.settings.seed)
         for name, entry in zip(variants, entries, strict=True)
     }
+    if on:  # The photos outside the slice are scored in rows of their own, and so aren't left out.
+        left_out = {reason: n for reason, n in left_out_of_score(dataset).items() if reason != f"{FILTERED_OUT} {on}"}
+        corrupted = {name: replace(found, left_out=left_out) for name, found in corrupted.items()}
     learned = SliceScores(on or "clean", entries[0].test.scores, entries[1].test.scores)
     experiment = BiasExperiment(learned, other_slices, corrupted)
     return Bias(
