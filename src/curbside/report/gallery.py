@@ -18,7 +18,7 @@ from curbside.shards import sliced
 from curbside.triage.vocabulary import VIEWS
 
 PAGE = "gallery.html"
-MAX_SHOWN = 10_000  # Every run writes a new gallery, and this many listing photos take about 80 MB.
+MAX_SHOWN = 10_000  # Every run writes a new gallery, and this many listing photos take about 90 MB.
 _PREVIEWED, _PER_PAGE, _FAILURES_LISTED = 10, 250, 200
 _CARD_COLUMNS = (
     *("path", "content", "width", "height", *BOX),

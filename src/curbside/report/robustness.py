@@ -182,7 +182,7 @@ def _examples_section(found: Robustness) -> Section:
     ]
     return Section(
         "What the corruptions look like",
-        f"Each row shows one photo. The percentage is the model's {found.measure} on all the test photos at that "
-        "severity, not its confidence in this photo.",
+        f"Each set shows one photo, clean and at each severity. The percentage is the model's "
+        f"{found.measure} on all the tested photos at that severity, not its confidence in this photo.",
         strips=strips,
     )

@@ -68,7 +68,7 @@ def _loop_section(dataset: Dataset, settings: Settings, from_scratch: bool) -> S
         for at, target in enumerate(dataset.targets(photos))
     ]
     text = (
-        "Training distorts each photo differently in every batch. Each row shows an original, and then distorted "
+        "Training distorts each photo differently in every batch. Each set shows an original, and then distorted "
         "samples as the network gets them. You should still be able to tell the class of every sample."
     )
     if not from_scratch and not settings.unfreeze:

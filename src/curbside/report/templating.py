@@ -2,6 +2,7 @@
 
 import base64
 import re
+from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
@@ -10,6 +11,11 @@ from curbside.report.confusion import lay_out_matrix
 
 
 def template(name: str) -> Template:
+    return _environment().get_template(name)
+
+
+@cache  # The environment keeps its compiled templates, which take longer to compile than a small gallery to write.
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("curbside.report"),
         autoescape=True,
@@ -25,7 +31,7 @@ def template(name: str) -> Template:
     }
     environment.filters["tail"] = lambda path: "/".join(re.split(r"[/\\]", path)[-2:])
     environment.globals["lay_out_matrix"] = lay_out_matrix
-    return environment.get_template(name)
+    return environment
 
 
 def data_url(data: bytes, kind: str) -> str:

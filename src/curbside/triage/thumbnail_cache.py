@@ -1,11 +1,13 @@
 """The gallery's small JPEGs, cached by content. Many share a Parquet file, so a large pile makes few files."""
 
-import io
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import polars as pl
+import simplejpeg
 
 from curbside.errors import PhotoError
 from curbside.images.decode import Decoded, decode, read_file
@@ -21,16 +23,13 @@ def encode_thumbnail(photo: Decoded) -> bytes:
     """Encode the photo with its longer side near `_TYPICAL_SIDE`, and with none of its metadata."""
     # Reducing by a whole factor is several times quicker than resizing to an exact size.
     image = photo.image.reduce(max(1, round(max(photo.image.size) / _TYPICAL_SIDE)))
-    image.info = {}
-    jpeg = io.BytesIO()
-    image.save(jpeg, "JPEG", quality=_QUALITY)
-    return jpeg.getvalue()
+    return bytes(simplejpeg.encode_jpeg(np.asarray(image), _QUALITY, colorsubsampling="420"))
 
 
 def keep_thumbnails(thumbnails: Mapping[str, bytes], cache: Path) -> None:
     """Cache JPEGs under the contents of their photos."""
     if thumbnails:
-        with staged(_folder(cache) / f"{fingerprint(*thumbnails)}.parquet") as draft:
+        with staged(_folder(cache) / f"{time.time_ns()}-{fingerprint(*thumbnails)}.parquet") as draft:
             shard = pl.DataFrame({"content": list(thumbnails), "jpeg": list(thumbnails.values())})
             shard.write_parquet(draft, compression="uncompressed", statistics=False)
 
@@ -60,7 +59,10 @@ def thumbnails_of(photos: pl.DataFrame, cache: Path, progress: Progress) -> dict
 def _read_cached(contents: pl.Series, cache: Path) -> dict[str, bytes]:
     thumbnails: dict[str, bytes] = {}
     wanted = pl.col("content").is_in(contents.implode())
-    for file in _folder(cache).glob("*.parquet"):
+    # The newest shards usually hold all that is wanted, so the shards of earlier piles are seldom opened.
+    for file in sorted(_folder(cache).glob("*.parquet"), reverse=True):
+        if len(thumbnails) == len(contents):
+            break
         try:
             thumbnails.update(pl.scan_parquet(file, glob=False).filter(wanted).collect().iter_rows())
         except (pl.exceptions.PolarsError, OSError):
