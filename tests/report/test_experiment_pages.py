@@ -5,7 +5,6 @@ from types import SimpleNamespace
 import numpy as np
 import polars as pl
 import pytest
-from layout import assert_fits_phones, open_offline
 
 from curbside import Workspace
 from curbside.evaluation.robustness import Robustness
@@ -19,6 +18,7 @@ from curbside.report.experiments import comparison_answer
 from curbside.report.explanation import Case, explanation_answer
 from curbside.report.robustness import robustness_answer
 
+from layout import assert_fits_phones, open_offline
 from pictures import tinted
 
 PHOTOS = 40

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from layout import assert_fits_phones, open_offline
 from PIL import ExifTags, Image
 
 from curbside import Workspace
@@ -18,6 +17,7 @@ from curbside.images import decode
 from curbside.jobs import triage
 from curbside.report import gallery
 
+from layout import assert_fits_phones, open_offline
 from pictures import picture, put
 
 

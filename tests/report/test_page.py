@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from layout import assert_fits_phones, open_offline
 
 from curbside import Workspace
 
+from layout import assert_fits_phones, open_offline
 from pictures import picture, put, rows_of
 
 MARKUP = "=<img src=x onerror=alert(1)>{{7*7}}"

@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from layout import assert_fits_phones
 from playwright.sync_api import expect
 
 from curbside import Workspace
 from curbside.web import predict
 from curbside.web.batching import Batcher
 
+from layout import assert_fits_phones
 from pictures import encoded, picture
 
 

@@ -28,6 +28,13 @@ def open_workspace(folder: Path) -> Iterator["Workspace"]:
             yield Workspace(folder, SILENT if rank() else progress)
     except BrokenPipeError:
         raise  # as in `curbside predict … | head`, which Typer ends quietly
+    except ModuleNotFoundError as error:
+        typer.echo(
+            f"Error: This command needs {error.name}, which isn't installed. The server install has only what triage, "
+            "predict and serve need. For the full one, run `pip install .` in Curbside's folder.",
+            err=True,
+        )
+        sys.exit(1)
     except (CurbsideError, OSError) as error:
         plain = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}."
         typer.echo(f"Error: {plain or error}", err=True)

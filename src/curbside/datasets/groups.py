@@ -47,7 +47,7 @@ def choose_grouping(photos: pl.DataFrame, chosen: str | None) -> Grouping:
 
 def _asked_or_inferred(photos: pl.DataFrame, chosen: str | None) -> Grouping:
     if chosen == "none":
-        return Grouping("nowhere, as asked: only copies stay together", frames=False)
+        return Grouping("copies only, because --group is none", frames=False)
     if chosen == "folder" and FIELD + chosen not in photos.columns:
         return Grouping("the folder that holds each photo", (folder_of(pl.col("path")),))
     if chosen:

@@ -89,7 +89,8 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
         yield Finding(
             "Copies",
             f"Found {count(repeats, 'repeat')} of a picture: "
-            "exact, re-saved, resized, mirrored or the next frame. Each stays on the side of its original.",
+            "exact, re-saved, resized, mirrored or the next frame. "
+            "Each duplicate is kept in the same split as its original.",
             False,
         )
     if bad_boxes := files["bad_box"].sum():

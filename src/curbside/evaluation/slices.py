@@ -193,7 +193,7 @@ def _background(photos: pl.DataFrame, targets: np.ndarray) -> Iterator[Finding]:
         )
     else:
         yield Finding(
-            "The background",
-            f"It hardly tells the label: {accuracy.value:.0%} right from it alone, and {guessing:.0%} by guessing.",
+            "No background shortcut found",
+            f"The background alone gives the label of {accuracy.value:.0%} of photos; guessing gives {guessing:.0%}.",
             False,
         )
