@@ -24,7 +24,10 @@ def workspace(tmp_path):
 
 
 @pytest.fixture
-def opened(workspace, browser, backbone, request):
+def opened(workspace, browser, backbone, request, monkeypatch):
+    # At their usual low priority, the app's workers would get no time on a busy machine.
+    monkeypatch.setattr(os, "setpriority", lambda *_: None, raising=False)
+
     @contextmanager
     def open_app(task, **options):
         with workspace.label(task, port=0, backbone=backbone, **options) as server, browser.new_context() as tabs:
@@ -32,6 +35,8 @@ def opened(workspace, browser, backbone, request):
             tabs.on("weberror", lambda thrown: errors.append(thrown.error))
             tabs.on("request", lambda sent: requests.append(sent.url))
             page.server = server
+            # Chromium can miss a request made just after interception is turned on, so it is on from the start.
+            page.route("**/never", lambda route: route.abort())
             page.goto(server.url)
             yield page
             if folder := os.environ.get("CURBSIDE_SCREENSHOTS"):
@@ -49,7 +54,7 @@ def taught(workspace, opened, tmp_path):
     workspace.import_labels("colour", table[:30].rename({"truth": "colour"}))
     with opened("colour") as page:
         expect(page.locator("#labelled")).to_contain_text("30 of 60")
-        expect(page.locator(".notice")).to_have_count(0)
+        wait_for_head(page, "apply?above=0", photos=30, unseen=0)
         yield page
 
 
@@ -60,6 +65,15 @@ def press(page, *keys):
         page.keyboard.press(key)
     expect(page.locator(".single")).not_to_have_attribute("data-photo", photo)
     return photo
+
+
+def wait_for_head(page, query, **wanted):
+    """Wait until the head has been refitted so far that the query gives these values."""
+    for _ in range(600):
+        if wanted.items() <= (found := page.request.get(f"{page.server.origin}/api/{query}").json()).items():
+            return
+        page.wait_for_timeout(100)
+    pytest.fail(f"{query} still gives {found}")
 
 
 def on_screen(page):
@@ -148,7 +162,7 @@ def test_grid_review_browse_and_apply(workspace, opened, tmp_path):
     workspace.import_labels("colour", table[:60].with_columns(colour=pl.Series(["blue", *table["truth"][1:60]])))
     with opened("colour") as page:
         expect(page.locator("#accuracy")).to_contain_text("%")
-        expect(page.locator(".notice")).to_have_count(0)
+        wait_for_head(page, "apply?above=0", photos=90, unseen=0)
         page.get_by_role("link", name="Review").click()
         expect(page.locator("figure .switch").first).to_contain_text("Change to red")
         page.locator("figure .switch").first.click()
@@ -312,10 +326,9 @@ def test_review_saves_a_typed_class_only_on_enter_and_keeps_a_reason(workspace, 
         unusable = on_screen(page)
         page.keyboard.press("4")
         expect_saved(page, "Saved: unusable")
+        wait_for_head(page, "review", total=6)
         go_to(page, "Review")
         card = page.locator(f'figure[data-photo="{unusable}"]')
-        while len(tiles_of(page)) < 6:  # until the head has been refitted
-            page.reload()
         card.get_by_label("Class").fill("front")
         page.get_by_role("heading", name="Labels that may be wrong").click()
         card.locator(".keep").click()

@@ -93,4 +93,4 @@ def _write(connection: sa.Connection, action: Action, labels: pl.DataFrame | Non
     if definition is not None:
         write_definition(connection, action.task, definition)
     if labels is not None:
-        insert_rows(connection, schema.labels, labels.with_columns(action=action.id))
+        insert_rows(connection, schema.labels, labels, action=action.id)

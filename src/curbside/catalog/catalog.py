@@ -139,7 +139,8 @@ class Catalog:
             self.append_labels(batch)
 
     def tasks(self) -> dict[str, str]:
-        return dict(self._database.read(sa.select(schema.tasks).order_by("name")).rows())
+        with self._database.connection() as connection:
+            return {row.name: row.definition for row in connection.execute(sa.select(schema.tasks).order_by("name"))}
 
     def record_task(self, name: str, definition: str) -> None:
         with self._database.transaction() as connection:

@@ -49,6 +49,6 @@ class Database:
         return pl.concat(pages)
 
 
-def insert_rows(connection: sa.Connection, table: sa.Table, rows: pl.DataFrame) -> None:
+def insert_rows(connection: sa.Connection, table: sa.Table, rows: pl.DataFrame, **constants: object) -> None:
     for batch in sliced(rows, ROWS_PER_WRITE):
-        connection.execute(sa.insert(table), batch.to_dicts())
+        connection.execute(sa.insert(table).values(constants), batch.to_dicts())

@@ -114,6 +114,6 @@ def _conflict(corpus: Corpus, task: Task, photos: list[str]) -> ConflictError:
 
 
 def _commit(session: LabellingSession, action: Action, entries: list[_Entry], screen: str) -> None:
-    schema = dict.fromkeys(["task", "content", "value", "previous_value"], pl.String)
-    labels = pl.DataFrame(entries, schema, orient="row").with_columns(source=pl.lit("person"), screen=pl.lit(screen))
+    schema = dict.fromkeys(["task", "content", "value", "previous_value", "source", "screen"], pl.String)
+    labels = pl.DataFrame([(*entry, "person", screen) for entry in entries], schema, orient="row")
     session.catalog.actions.record(action, labels)

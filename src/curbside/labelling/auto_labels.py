@@ -34,6 +34,8 @@ def unseen_counts(session: LabellingSession, task: Task) -> tuple[int, int]:
     seen = corpus.seen
     if task.is_triage:  # Triage's network has answers of its own, even where no backbone can be had.
         seen = corpus.triage.known & (seen if session.backbones else True)
+    if seen.all():
+        return 0, 0
     labelled = ~seen & ~corpus.unreadable & corpus.label_store.labels(task).trusted
     return int((labelled | (~seen & corpus.wanted(task))).sum()), int(labelled.sum())
 

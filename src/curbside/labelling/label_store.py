@@ -18,11 +18,12 @@ SOURCES = ("none", "model", "imported", "person")
 NONE, MODEL, IMPORTED, PERSON = range(4)
 # A stored null only withdraws the source's stored label. This value also hides that source's label in the user's table.
 CLEARED = ""
-UNDO_SCREEN = "undo"  # the `screen` of the rows that undo an action
+REVIEW_UNDONE = "undo"  # the `screen` of the rows that undo an answer in Review
 
 Rows = np.ndarray | slice
 _ALL_ROWS = slice(None)
 _HIDDEN = -2
+_FEW_VALUES = 100  # Up to this many, as after a key press, a loop is quicker than calls into Polars.
 
 
 @dataclass(frozen=True)
@@ -75,13 +76,13 @@ class LabelStore:
             if source == "model":
                 self._confidence[task][position] = rows["confidence"].to_numpy()
             if source == "person":
-                self._mark_screens(task, rows)
+                self._mark_screens(task, position, np.array(rows["screen"].to_list(), object))
 
-    def _mark_screens(self, task: str, rows: pl.DataFrame) -> None:
-        self._screens[task, "queue"][rows.filter(screen="queue")["place"].to_numpy()] = True
-        # Undoing an answer puts the photo up for review again.
-        reviews = rows.filter(pl.col("screen").is_in(["review", UNDO_SCREEN]))
-        self._screens[task, "review"][reviews["place"].to_numpy()] = (reviews["screen"] == "review").to_numpy()
+    def _mark_screens(self, task: str, places: np.ndarray, screens: np.ndarray) -> None:
+        self._screens[task, "queue"][places[screens == "queue"]] = True
+        # Undoing an answer in Review puts the photo up for review again.
+        in_review = (screens == "review") | (screens == REVIEW_UNDONE)
+        self._screens[task, "review"][places[in_review]] = screens[in_review] == "review"
 
     def by_person(self, task: str, rows: Iterable[int]) -> list[str | None]:
         values, codes = list(self._values[task]), self._codes[task, "person"]
@@ -160,7 +161,10 @@ class LabelStore:
         return self._fields.get((task, by_model))
 
     def _coded(self, task: str, values: pl.Series) -> np.ndarray:
-        known, found = self._values[task], values.drop_nulls().unique().to_list()
+        known = self._values[task]
+        if len(values) <= _FEW_VALUES:
+            return np.array([known.setdefault(value, len(known)) for value in values.to_list()], np.int32)
+        found = values.drop_nulls().unique().to_list()
         codes = [known.setdefault(value, len(known)) for value in found]
         return values.replace_strict(found, codes, default=0, return_dtype=pl.Int32).to_numpy()
 

@@ -6,7 +6,7 @@ from curbside.catalog.actions import UNDONE, Action
 from curbside.catalog.history import LABEL_KEY, latest_labels
 from curbside.errors import TaskError
 from curbside.labelling.conflicts import ConflictError
-from curbside.labelling.label_store import CLEARED, SOURCES, UNDO_SCREEN
+from curbside.labelling.label_store import CLEARED, REVIEW_UNDONE, SOURCES
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import Task
 from curbside.progress import count
@@ -27,7 +27,8 @@ def undo(session: LabellingSession, name: str, action_id: int) -> Action:
         restored = log.labels_of(action).select(*LABEL_KEY, value="previous_value", confidence="previous_confidence")
         if obstacle := _later_labels(session, action, restored) or _later_classes(session, task, action, restored):
             raise ConflictError(f"Can't undo the last action ({action.description}), because {obstacle}.")
-        log.record_undo(action, restored.with_columns(screen=pl.lit(UNDO_SCREEN)))
+        screen = REVIEW_UNDONE if action.details["screen"] == "review" else None
+        log.record_undo(action, restored.with_columns(screen=pl.lit(screen, pl.String)))
         session.catch_up()
     return action
 

@@ -41,7 +41,6 @@ export function singleScreen(root, undone) {
     if (!shown) fill(root, finished());
     else if (!editor.element.isConnected) fill(root, editor.element);
     editor.show(shown);
-    rememberQueue();
   }
 
   function finished() {
@@ -83,6 +82,7 @@ export function singleScreen(root, undone) {
   }
 
   if (queue.length) draw();
+  rememberQueue();
   refill();
   return {
     tick: refill,
