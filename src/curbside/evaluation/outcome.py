@@ -117,7 +117,7 @@ class Outcome:
             *model_label_findings(self.dataset, self.test),
             *triage_findings(self.dataset),
             *shortcut_findings(self.dataset, self.model.display_names),
-            *slice_findings(self.slices, self.test.scores),
+            *slice_findings(slices_of(self.usable) if self.usable else self.slices, self.headline.scores),
             *parent_findings(self.model, self.headline),
             *score_findings(self.dataset, self.headline, self.model.display_names, curve),
         ]
