@@ -75,3 +75,8 @@ def test_json_is_a_list_or_lines_and_a_fault_names_its_line(tmp_path):
         (tmp_path / "t.json").write_text(text.replace("2}", "2,}"))
         with pytest.raises(SourceError, match="line 3"):
             read_table(tmp_path / "t.json")
+
+
+def test_spaces_before_a_quoted_cell_go_and_those_inside_it_stay(tmp_path):
+    (file := tmp_path / "t.csv").write_text('path,label\na.jpg, "b, c"\nd.jpg,"Škoda, ""x"""\n', encoding="utf-8")
+    assert read_table(file)["label"].to_list() == ["b, c", 'Škoda, "x"']

@@ -104,7 +104,8 @@ def _delimited(path: Path) -> pl.DataFrame:
         return width > 1, rows, width
 
     separator = max(heads, key=steadiness)
-    text = re.sub(rf'(?<={re.escape(separator)}) +(?=")', "", text)  # `a, "b"`, as typed by hand
+    if ' "' in text:  # This is `a, "b"`, as typed by hand. Each quoted cell is matched whole, so its own text stays.
+        text = re.sub(rf'(?m)(?:^|(?<={re.escape(separator)})) *("[^"]*+(?:""[^"]*+)*+")', r"\1", text)
     schema = {str(index): pl.String for index in range(max(heads[separator]))}
     return pl.read_csv(text.encode(), has_header=False, separator=separator, schema=schema, missing_columns="insert")
 

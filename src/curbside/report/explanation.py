@@ -108,7 +108,7 @@ def _case_strip(case: Case, names: dict[str, str]) -> Strip:
         for path, label in zip(case.neighbours["path"], labels, strict=True):
             pictures.append((thumbnail(path) or "", f"similar: {label}"))
         similar = count(len(labels), "similar training photo")
-        text += f" Its answer is the label of {labels.count(case.answer)} of the {similar}."
+        text += f" Of the {similar}, {labels.count(case.answer)} had this label."
     return Strip(PurePath(case.path).name, pictures, text=text)
 
 

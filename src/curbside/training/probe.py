@@ -113,7 +113,7 @@ def _fitted(work: Work, photos: pl.DataFrame, backbone: Backbone) -> tuple[Train
         + (
             "the training photos."
             if settings.refit is False
-            else f"{count(fitted, 'view')} of the training and validation photos."
+            else f"{count(fitted, 'sample')} of the training and validation photos."
         )
     )
     return Trained(description, member, before, curve, "fitting step"), accuracy

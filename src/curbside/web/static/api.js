@@ -3,7 +3,7 @@
 import { el, fill, quoted } from "./dom.js";
 import { send } from "./request.js";
 
-const [{ paths, components }, { token }] = await Promise.all(["/openapi.json", "/token"].map(async (path) => (await send(path)).answer));
+const [{ paths = {}, components, detail }, { token }] = await Promise.all(["/openapi.json", "/token"].map(async (path) => (await send(path)).answer));
 const UNAUTHORISED = { 401: { description: "The request lacks the token." } };
 
 const shellWord = (word) => (/^[\w@=:/.-]+$/.test(word) ? word : quoted(word));
@@ -51,5 +51,5 @@ function route(path, method, { summary, requestBody, responses: { 200: success, 
 }
 
 document.getElementById("token-notice").hidden = !token;
-fill(document.getElementById("routes"), Object.entries(paths).map(([path, methods]) =>
+fill(document.getElementById("routes"), detail ? el("p", {}, detail) : Object.entries(paths).map(([path, methods]) =>
   Object.entries(methods).map(([method, operation]) => route(path, method, operation))));
