@@ -26,19 +26,11 @@ class Augmenter:
 
     def __call__(self, frames: Tensor, boxes: Tensor, mirrorable: Tensor) -> tuple[Tensor, Tensor]:
         """Network inputs and the warp of each, from uint8 [batch, height, width, 3] and boxes as shares."""
-        return self.distort(self.corrupt(frames), boxes, mirrorable)
-
-    def corrupt(self, frames: Tensor) -> Tensor:
-        """The first stage, which gives float pixels. It runs different operations on each batch."""
-        pixels, plain = frames.permute(0, 3, 1, 2).float(), self._uncorrupted(len(frames))
+        pixels = frames.permute(0, 3, 1, 2).float()
+        # Corrupted samples are spared the other distortions: both together would often leave nothing to see.
+        plain = round(len(frames) * (1 - _CORRUPTED_SHARE * self._robust))
         if self._robust:
             pixels[plain:] = corrupted_at_random(pixels[plain:])
-        return pixels
-
-    def distort(self, pixels: Tensor, boxes: Tensor, mirrorable: Tensor) -> tuple[Tensor, Tensor]:
-        """The second stage. It runs the same operations on every batch, so a CUDA graph can record it."""
-        # Corrupted samples are spared the other distortions: both together would often leave nothing to see.
-        plain = self._uncorrupted(len(pixels))
         framings = self._framings(boxes, mirrorable)
         pixels = self._preprocessor.look(pixels, framings)
         pixels[:plain] = self._relit(self._blurred(pixels[:plain]))
@@ -46,9 +38,6 @@ class Augmenter:
         if self._preprocessor.standard:
             inputs[:plain] = self._covered(inputs[:plain])
         return inputs, framings
-
-    def _uncorrupted(self, batch_size: int) -> int:
-        return round(batch_size * (1 - _CORRUPTED_SHARE * self._robust))
 
     def _framings(self, boxes: Tensor, mirrorable: Tensor) -> Tensor:
         size = len(boxes)

@@ -23,7 +23,6 @@ from curbside.progress import Progress, duration
 from curbside.settings import Settings
 from curbside.shards import sliced
 from curbside.storage import staged
-from curbside.training.cuda_graph import GraphedStep
 from curbside.training.goals import Goal
 from curbside.training.muon import Muon
 from curbside.training.recipe import Recipe
@@ -64,11 +63,8 @@ class Trainer:
         self.preprocessor = preprocessor.to(self.device)
         self.augment = Augmenter(self.preprocessor, settings)
         self.recent_error = torch.ones(len(goal.weights), device=self.device)
-        # Only the built-in networks are known to read nothing back to the CPU, which a CUDA graph requires.
-        self.graphed = self.device.type == "cuda" and recipe.muon and self.team.size == 1
-        self._learn_batch = GraphedStep(self._learn, self.device) if self.graphed else self._learn
         self.optimisers = self._optimisers([p for p in network.parameters() if p.requires_grad])
-        self.rates = [(group, float(group["lr"])) for optimiser in self.optimisers for group in optimiser.param_groups]
+        self.rates = [(group, group["lr"]) for optimiser in self.optimisers for group in optimiser.param_groups]
         self.steps = recipe.epochs * math.ceil(len(goal.weights) / recipe.batch)
         self.curve: list[Point] = []
         self.best: dict[str, Tensor] = {}  # with `patience`: the weights that did best on validation
@@ -116,20 +112,14 @@ class Trainer:
 
     def step(self, chosen: Tensor, pace: float) -> Tensor:
         """Learn from the chosen photos at `pace` times the full rates. Returns the accuracy and loss on them."""
-        for group, rate in self.rates:
-            if self.graphed:
-                group["lr"].fill_(rate * pace)
-            else:
-                group["lr"] = rate * pace
-        pixels = self.augment.corrupt(torch.from_numpy(self.frames[chosen.numpy()]).to(self.device))
-        return self._learn_batch(pixels, chosen.to(self.device))
-
-    def _learn(self, pixels: Tensor, chosen: Tensor) -> Tensor:
-        inputs, warps = self.augment.distort(pixels, self.boxes[chosen], self.mirrorable[chosen])
+        frames, chosen = torch.from_numpy(self.frames[chosen.numpy()]).to(self.device), chosen.to(self.device)
+        inputs, warps = self.augment(frames, self.boxes[chosen], self.mirrorable[chosen])
         with self._autocast():
             outputs = self.shared(inputs.to(self.precision, memory_format=self.layout, copy=True)).float()
         loss, losses, error, right = self.goal.judge(outputs, chosen, warps)
         loss.backward()
+        for group, rate in self.rates:
+            group["lr"] = rate * pace
         for optimiser in self.optimisers:
             optimiser.step()
             optimiser.zero_grad()
@@ -141,17 +131,12 @@ class Trainer:
         return torch.stack([right.float().mean(), losses.mean()])
 
     def _optimisers(self, parameters: list[nn.Parameter]) -> list[torch.optim.Optimizer]:
+        rate = self.recipe.rate
         if not self.recipe.muon:
-            return [torch.optim.AdamW(parameters, self.recipe.rate, fused=True)]
-
-        def rate(share: float) -> float | Tensor:
-            """A CUDA graph would record a Python number as a constant, so there the rate is a tensor."""
-            value = share * self.recipe.rate
-            return torch.tensor(value, device=self.device) if self.graphed else value
-
+            return [torch.optim.AdamW(parameters, rate, fused=True)]
         filters, readout, norms = ([p for p in parameters if p.ndim == ndim] for ndim in (4, 2, 1))
-        groups = [{"params": readout, "lr": rate(_READOUT_RATE)}, {"params": norms, "lr": rate(_NORM_RATE)}]
-        return [Muon(filters, rate(1), self.precision), torch.optim.AdamW(groups, fused=True, capturable=self.graphed)]
+        groups = [{"params": readout, "lr": _READOUT_RATE * rate}, {"params": norms, "lr": _NORM_RATE * rate}]
+        return [Muon(filters, rate, self.precision), torch.optim.AdamW(groups, fused=True)]
 
     def _train(self, steps: range, progress: Progress) -> list[float]:
         self.network.train()

@@ -11,7 +11,7 @@ _MOMENTUM = 0.9
 class Muon(torch.optim.Optimizer):
     """Batch norm makes a filter bank's size meaningless, so it is held fixed and `lr` is an angle."""
 
-    def __init__(self, filters: Iterable[Tensor], lr: float | Tensor, precision: torch.dtype) -> None:
+    def __init__(self, filters: Iterable[Tensor], lr: float, precision: torch.dtype) -> None:
         super().__init__(filters, {"lr": lr})
         self._precision = precision
 
@@ -25,7 +25,7 @@ class Muon(torch.optim.Optimizer):
             ahead = filters.grad.lerp_(momentum, _MOMENTUM).permute(0, 2, 3, 1)  # as it lies in memory
             update = _orthogonal(ahead.flatten(1).to(self._precision))
             filters.mul_(min(update.shape) ** 0.5 / filters.norm())
-            filters.addcmul_(update.view(ahead.shape).permute(0, 3, 1, 2), torch.as_tensor(group["lr"]), value=-1)
+            filters.sub_(update.view(ahead.shape).permute(0, 3, 1, 2), alpha=group["lr"])
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:

@@ -70,7 +70,9 @@ def refit_to(photos: pl.DataFrame, corrections: pl.DataFrame, cache: Path, progr
     given = {task: values for task in TASKS if (values := latest(corrections, task, photos["content"])).count()}
     if not given:
         return {}
-    corrected_photos = photos.filter(pl.any_horizontal(values.is_not_null() for values in given.values()))["content"].n_unique()
+    corrected_photos = photos.filter(pl.any_horizontal(values.is_not_null() for values in given.values()))[
+        "content"
+    ].n_unique()
     progress.note(f"Triage is refitted to {count(corrected_photos, 'corrected photo')}.")
     reading = read_photos(photos, {}, cache, progress)
     return {task: _refitted(reading, task, values) for task, values in given.items()}
