@@ -162,18 +162,18 @@ def million(data, scratch, arguments):
             "browse?split=test", f"browse?like={photo}", "browse?words=a red car in snow",
         ]  # fmt: skip
         requests = [("GET", page, None) for page in pages] + [
-            ("POST", "next", {"browser": "b", "held": [], "number": 4}),
-            ("POST", "grid", {"browser": "b"}),
-            ("POST", "hold", {"browser": "b", "held": [photo]}),
+            ("POST", "next", {"tab": "b", "held": [], "number": 4}),
+            ("POST", "grid", {"tab": "b"}),
+            ("POST", "hold", {"tab": "b", "held": [photo]}),
         ]
         times = {
             page: [client.request(method, f"/api/{page}", json=body).raise_for_status().elapsed for _ in range(9)]
             for method, page, body in requests
         }
         for card in client.get("/api/browse?source=model").json()["photos"][:9]:
-            answer = {"photos": [card["id"]], "label": "rear", "screen": "queue", "browser": "b"}
+            answer = {"photos": [card["id"]], "label": "rear", "screen": "queue", "tab": "b"}
             times.setdefault("answer", []).append(client.post("/api/answer", json=answer).raise_for_status().elapsed)
-            action = client.get("/api/undo?browser=b").json()
+            action = client.get("/api/undo?tab=b").json()
             times.setdefault("undo", []).append(client.post("/api/undo", json=action).raise_for_status().elapsed)
         for page, elapsed in times.items():
             print(

@@ -27,7 +27,7 @@ for job, room in [("add", 0), ("add", 100_000), ("triage", 150_000), ("triage", 
     os.remove("disk/filler")
     assert workspace.triage(sys.argv[1]).table.equals(wanted)
 with workspace.label("c", classes=["a", "b"], port=0, backbone=".") as app, httpx.Client(base_url=app.url) as page:
-    photos = page.post("api/next", json={"browser": "x", "held": [], "number": 2}).json()["photos"]
+    photos = page.post("api/next", json={"tab": "x", "held": [], "number": 2}).json()["photos"]
     first, second = ({"photos": [photo["id"]], "label": "a", "screen": "queue"} for photo in photos)
     page.post("api/answer", json=first).raise_for_status()
     fill(0)

@@ -46,15 +46,15 @@ def reopened(workspace, backbone):
     return reopen
 
 
-def answer(session, task, photos, label, screen="queue", reason=None, browser="tab"):
+def answer(session, task, photos, label, screen="queue", reason=None, tab="tab"):
     """Answer against the labels as they are now."""
     session.catch_up()
     versions = versions_by_content(session.corpus, session.task(task), session.corpus.pool.required_rows(photos))
-    record_answer(session, task, Answer(photos, label, screen, reason, versions), browser)
+    record_answer(session, task, Answer(photos, label, screen, reason, versions), tab)
 
 
-def undo_last(session, task="colour", browser="tab"):
-    return undo(session, task, next_to_undo(session, session.task(task), browser).id).description
+def undo_last(session, task="colour", tab="tab"):
+    return undo(session, task, next_to_undo(session, session.task(task), tab).id).description
 
 
 def contents(session, rows):
@@ -80,7 +80,7 @@ def test_it_learns_and_scores_itself_only_on_random_draws(reopened):
     assert label == "blue" and (pool.photos["field:truth"][grid] == "blue").mean() > 0.9 and not set(grid) & set(asked)
 
 
-def test_no_copy_of_a_labelled_photo_is_asked_and_browsers_get_different_ones(workspace, reopened, tmp_path):
+def test_no_copy_of_a_labelled_photo_is_asked_and_tabs_get_different_ones(workspace, reopened, tmp_path):
     (copies := tmp_path / "copies").mkdir()
     for path in (tmp_path / "photos").iterdir():
         Image.open(path).save(copies / f"{path.stem}.jpg", quality=98, subsampling=0)
@@ -173,11 +173,11 @@ def test_undo_survives_a_restart_and_never_erases_later_work(workspace, reopened
     photo = contents(session, [0])
     answer(session, "colour", photo, "blue")
     answer(session, "colour", photo, "red")
-    answer(session, "colour", photo, "red", "review", browser="other")
+    answer(session, "colour", photo, "red", "review", tab="other")
     session = reopened()
     with pytest.raises(ConflictError, match="later work has changed 1 photo"):
         undo_last(session)
-    undo_last(session, browser="other")
+    undo_last(session, tab="other")
     assert not session.corpus.label_store.answered_on(session.task("colour"), "review").any()
     assert undo_last(session) == "labelled 1 photo as “red”"
     assert workspace.export_labels("colour")["label"].to_list() == ["blue"]
@@ -213,7 +213,7 @@ def test_each_kind_of_action_is_undone_to_exactly_the_labels_before_it(workspace
 def test_no_undo_leaves_a_label_without_its_class(reopened):
     session = reopened()
     session.edit("colour", lambda task: task.with_renamed("red", "rouge"), "tab")
-    answer(session, "colour", contents(session, [0]), "rouge", browser="other")
+    answer(session, "colour", contents(session, [0]), "rouge", tab="other")
     with pytest.raises(ConflictError, match="1 photo labelled “rouge”"):
         undo_last(session)
     answer(session, "colour", contents(session, [0]), "blue")

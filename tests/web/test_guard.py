@@ -23,10 +23,8 @@ def workspace(tmp_path):
     return workspace
 
 
-def label_next(client, browser):
-    photos = (
-        client.post("/api/next", json={"browser": browser, "held": [], "number": 1}).raise_for_status().json()["photos"]
-    )
+def label_next(client, tab):
+    photos = client.post("/api/next", json={"tab": tab, "held": [], "number": 1}).raise_for_status().json()["photos"]
     ids = [photo["id"] for photo in photos]
     client.post("/api/answer", json={"photos": ids, "label": "red", "screen": "queue"}).raise_for_status()
     return ids[0]
@@ -55,7 +53,7 @@ def test_any_other_address_needs_the_token(workspace, backbone):
         assert page.status_code == client.get("/api/state").status_code == 200 and "token" not in str(page.url)
 
 
-def test_two_browsers_a_triage_and_a_kill_lose_no_label(workspace, backbone, tmp_path):
+def test_two_tabs_a_triage_and_a_kill_lose_no_label(workspace, backbone, tmp_path):
     curbside = [sys.executable, "-m", "curbside"]
     tinted(tmp_path / "more", first_seed=1000)
     command = [*curbside, "label", "colour", "--port", "0", "--backbone", backbone, "-w", workspace.root]
@@ -64,12 +62,12 @@ def test_two_browsers_a_triage_and_a_kill_lose_no_label(workspace, backbone, tmp
             origin = app.stdout.readline().strip()
             triage = subprocess.Popen([*curbside, "triage", tmp_path / "more", "-w", workspace.root])
 
-            def work(browser):
+            def work(tab):
                 with client_of(origin) as client:
-                    return [threading.Event().wait(0.05) or label_next(client, browser) for _ in range(40)]
+                    return [threading.Event().wait(0.05) or label_next(client, tab) for _ in range(40)]
 
-            with ThreadPoolExecutor(2) as browsers:
-                acknowledged = [photo for photos in browsers.map(work, "ab") for photo in photos]
+            with ThreadPoolExecutor(2) as tabs:
+                acknowledged = [photo for photos in tabs.map(work, "ab") for photo in photos]
         finally:
             app.kill()
     assert triage.wait() == 0 and len(workspace.export_labels("colour")) == len(set(acknowledged)) == 80

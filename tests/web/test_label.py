@@ -98,7 +98,7 @@ def label_elsewhere(page, photo, label):
     """Answer as another tab would."""
     url = page.server.origin + "/api"
     versions = page.request.get(f"{url}/matches").json()
-    answer = {"photos": [photo], "label": label, "screen": "browse", "versions": versions, "browser": "other"}
+    answer = {"photos": [photo], "label": label, "screen": "browse", "versions": versions, "tab": "other"}
     assert page.request.post(f"{url}/answer", data=answer).ok
 
 
@@ -238,7 +238,7 @@ def test_after_a_restart_tabs_get_different_photos_and_undo_still_works(workspac
         page.keyboard.press("Control+z")
         expect(page.locator("#problem")).to_contain_text(f"curbside label view -w {workspace.root}")
         with workspace.label("view", port=port, backbone=backbone) as server:
-            taken = {"browser": "other", "held": [], "resumed": [photo], "number": 1}
+            taken = {"tab": "other", "held": [], "resumed": [photo], "number": 1}
             assert page.request.post(f"{server.origin}/api/next", data=taken).json()["photos"][0]["id"] == photo
             page.unroute("**/api/hold*")
             expect(page.locator(".single")).not_to_have_attribute("data-photo", photo)

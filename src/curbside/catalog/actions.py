@@ -19,7 +19,7 @@ KEPT = "kept"  # The action stands, and undo passes over it.
 @dataclass(frozen=True)
 class Action:
     task: str
-    browser: str | None  # the tab that it was taken in, or None for a command or a program
+    tab: str | None  # the tab that it was taken in, or None for a command or a program
     description: str
     details: Mapping[str, Any] = field(default_factory=dict)  # what the app needs to show it again
     definition_before: str | None = None  # the task's definition, if the action changed it
@@ -57,7 +57,7 @@ class ActionLog:
             connection.execute(sa.update(schema.actions).filter_by(id=action_id, status=DONE).values(status=KEPT))
 
     def latest(self, **wanted: str | int) -> Action | None:
-        """The latest action that is still to be undone. `wanted` may name a `task`, a `browser` and an `id`."""
+        """The latest action that is still to be undone. `wanted` may name a `task`, a `tab` and an `id`."""
         query = sa.select(schema.actions).filter_by(status=DONE, **wanted).order_by(schema.actions.c.id.desc())
         rows = self._database.read(query.limit(1)).rows(named=True)
         return Action(**rows[0] | {"details": json.loads(rows[0]["details"])}) if rows else None

@@ -96,7 +96,7 @@ actions = Table(
     metadata,
     Column("id", ID, primary_key=True),
     *(Column(name, TEXT, nullable=False) for name in ("task", "description", "details")),
-    *(Column(name, TEXT) for name in ("browser", "definition_before", "definition_after")),
+    *(Column(name, TEXT) for name in ("tab", "definition_before", "definition_after")),
     Column("status", String(8), nullable=False),
     Column("after_label", BigInteger, nullable=False),
 )

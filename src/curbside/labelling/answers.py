@@ -43,7 +43,7 @@ def label_versions(corpus: Corpus, task: Task, rows: np.ndarray) -> list[str]:
     ]
 
 
-def record_answer(session: LabellingSession, name: str, answer: Answer, browser: str | None = None) -> None:
+def record_answer(session: LabellingSession, name: str, answer: Answer, tab: str | None = None) -> None:
     if not answer.photos:
         raise TaskError("No photo is picked.")
     if answer.reason not in (None, *KINDS[1:]):
@@ -64,7 +64,7 @@ def record_answer(session: LabellingSession, name: str, answer: Answer, browser:
         ]
         details = {"screen": answer.screen, "photos": photos, "label": answer.label, "shown": list(answer.shown)}
         description = f"labelled {count(len(photos), 'photo')} as “{answer.label}”"
-        _commit(session, Action(task.name, browser, description, details), entries, answer.screen)
+        _commit(session, Action(task.name, tab, description, details), entries, answer.screen)
 
 
 def record_box(
@@ -74,7 +74,7 @@ def record_box(
     box: Sequence[float],
     version: str = UNLABELLED,
     screen: str = "queue",
-    browser: str | None = None,
+    tab: str | None = None,
 ) -> str:
     """Commit a corrected box. Its version is its stored text, and the new one is returned."""
     x1, y1, x2, y2 = box
@@ -85,15 +85,15 @@ def record_box(
         (previous,) = session.corpus.label_store.by_person(BOX_TASK, session.corpus.pool.required_rows([photo]))
         if (previous or UNLABELLED) != version:
             raise ConflictError("Not saved: this photo's box has been changed elsewhere, to the one shown.", [photo])
-        action = Action(task.name, browser, "corrected a box", {"screen": screen, "photos": [photo]})
+        action = Action(task.name, tab, "corrected a box", {"screen": screen, "photos": [photo]})
         _commit(session, action, [(BOX_TASK, photo, text, previous)], screen)
     return text
 
 
-def record_skip(session: LabellingSession, task: Task, photos: Sequence[str], browser: str | None) -> None:
+def record_skip(session: LabellingSession, task: Task, photos: Sequence[str], tab: str | None) -> None:
     """A skip changes no label. It is logged so that undo meets it in its turn."""
     details = {"screen": "queue", "photos": list(photos), "skipped": True}
-    session.catalog.actions.record(Action(task.name, browser, f"skipped {count(len(photos), 'photo')}", details))
+    session.catalog.actions.record(Action(task.name, tab, f"skipped {count(len(photos), 'photo')}", details))
 
 
 def _stored_values(task: Task, answer: Answer) -> dict[str, str | None]:

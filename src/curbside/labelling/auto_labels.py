@@ -41,7 +41,7 @@ def unseen_counts(session: LabellingSession, task: Task) -> tuple[int, int]:
 
 
 def apply_model_labels(
-    session: LabellingSession, name: str, above: float, browser: str | None = None, seen_only: bool = False
+    session: LabellingSession, name: str, above: float, tab: str | None = None, seen_only: bool = False
 ) -> int:
     """Store confident guesses as model labels, and withdraw those of an earlier Apply that no longer pass.
 
@@ -62,11 +62,11 @@ def apply_model_labels(
     session.catch_up()
     if list(session.task(name).classes) != learner.classes:
         raise TaskError("The classes were changed while the model was learning. Apply again.")
-    _record(session, task, f"model-labelled {count(len(rows), 'photo')}", browser, label_changes(labels, history))
+    _record(session, task, f"model-labelled {count(len(rows), 'photo')}", tab, label_changes(labels, history))
     return len(rows)
 
 
-def clear_model_labels(session: LabellingSession, name: str, browser: str | None = None) -> int:
+def clear_model_labels(session: LabellingSession, name: str, tab: str | None = None) -> int:
     """Remove all of a task's model labels, wherever they came from. Returns how many photos had no other label."""
     session.catch_up()
     corpus, task = session.corpus, session.task(name)
@@ -80,7 +80,7 @@ def clear_model_labels(session: LabellingSession, name: str, browser: str | None
             )
     labels = pl.concat(labelled).with_columns(source=pl.lit("model"), value=pl.lit(CLEARED))
     cleared = int((corpus.label_store.labels(task).sources == MODEL).sum())
-    _record(session, task, f"cleared {count(cleared, 'model label')}", browser, label_changes(labels, history))
+    _record(session, task, f"cleared {count(cleared, 'model label')}", tab, label_changes(labels, history))
     return cleared
 
 
@@ -108,8 +108,8 @@ def _withdrawals(task: Task, history: pl.DataFrame) -> pl.DataFrame:
     return earlier.drop_nulls("action").select(LABEL_KEY).join(by_triage, on=LABEL_KEY, how="left")
 
 
-def _record(session: LabellingSession, task: Task, description: str, browser: str | None, labels: pl.DataFrame) -> None:
+def _record(session: LabellingSession, task: Task, description: str, tab: str | None, labels: pl.DataFrame) -> None:
     # An action that changes nothing is logged too, or its undo would take back the step before it.
-    action = Action(task.name, browser, description, {"screen": "apply"})
+    action = Action(task.name, tab, description, {"screen": "apply"})
     session.catalog.actions.record_in_batches(action, labels)
     session.catch_up()

@@ -59,7 +59,7 @@ class LabellingSession:
         if self._stored.get(task.name) != task:
             self.catalog.record_task(task.name, task.definition)
 
-    def edit(self, name: str, change: Callable[[Task], Task], browser: str | None = None) -> Task:
+    def edit(self, name: str, change: Callable[[Task], Task], tab: str | None = None) -> Task:
         """Change a task, and the labels of the classes that the change renames or deletes, as one action."""
         with self.writing(name) as before:
             check_edit(before, after := change(before))
@@ -68,7 +68,7 @@ class LabellingSession:
             else:
                 details = {"screen": "classes"}
                 action = Action(
-                    before.name, browser, describe_edit(before, after), details, before.definition, after.definition
+                    before.name, tab, describe_edit(before, after), details, before.definition, after.definition
                 )
                 self.catalog.actions.record(action, labels_for_edit(self.catalog, self.corpus, before, after))
             self.catch_up()

@@ -12,10 +12,10 @@ from curbside.labelling.tasks import Task
 from curbside.progress import count
 
 
-def next_to_undo(session: LabellingSession, task: Task, browser: str) -> Action | None:
+def next_to_undo(session: LabellingSession, task: Task, tab: str) -> Action | None:
     """The tab's latest action in a task or, if it has none left, anyone's. The app asks before undoing another's."""
     log = session.catalog.actions
-    return log.latest(task=task.name, browser=browser) or log.latest(task=task.name)
+    return log.latest(task=task.name, tab=tab) or log.latest(task=task.name)
 
 
 def undo(session: LabellingSession, name: str, action_id: int) -> Action:

@@ -1,4 +1,4 @@
-"""Handing out photos to the browsers at work on one task, so that no two are asked the same."""
+"""Handing out photos to the tabs at work on one task, so that no two are asked the same."""
 
 import threading
 import time
@@ -31,26 +31,26 @@ class WorkQueue:
         with self._lock:
             self._unpicked |= dict.fromkeys(contents)
 
-    def renew(self, corpus: Corpus, task: Task, browser: str, held: list[str]) -> list[str]:
-        """Extend a browser's leases. Returns the photos that it has lost, to another browser or to a label."""
+    def renew(self, corpus: Corpus, task: Task, tab: str, held: list[str]) -> list[str]:
+        """Extend a tab's leases. Returns the photos that it has lost, to another tab or to a label."""
         with self._lock:
-            rows, others = corpus.pool.rows_of(pl.Series(held, dtype=pl.String)), self._leases_of_others(browser)
+            rows, others = corpus.pool.rows_of(pl.Series(held, dtype=pl.String)), self._leases_of_others(tab)
             lost = rows < 0
             lost[~lost] = corpus.label_store.labels(task, rows[~lost]).trusted
             lost |= np.array([content in others for content in held], bool)
-            self._lease(corpus, browser, list(compress(held, ~lost)), [])
+            self._lease(corpus, tab, list(compress(held, ~lost)), [])
             return list(compress(held, lost))
 
     def next_photos(
-        self, corpus: Corpus, task: Task, browser: str, held: list[str], number: int, resumed: Sequence[str] = ()
+        self, corpus: Corpus, task: Task, tab: str, held: list[str], number: int, resumed: Sequence[str] = ()
     ) -> list[int]:
-        """The next rows to ask one by one, apart from those that the browser holds already.
+        """The next rows to ask one by one, apart from those that the tab holds already.
 
-        Those of `resumed` that are still free come first: the browser held them before its page was reloaded.
+        Those of `resumed` that are still free come first: the tab held them before its page was reloaded.
         """
         with self._lock:
             pool, learner = corpus.pool, corpus.learner(task)
-            free = self._free(corpus, task, browser, held)
+            free = self._free(corpus, task, tab, held)
             drawn, ordinary = (np.flatnonzero(free & side)[:1000] for side in (pool.kept_apart, ~pool.kept_apart))
             unpicked = corpus.pool.known_rows(list(self._unpicked))
             informative = iter(chain(unpicked, learner.questions if learner else [], ordinary, drawn))
@@ -63,14 +63,14 @@ class WorkQueue:
                     break
                 rows.append(int(row))
                 self._asked_count += 1
-            self._lease(corpus, browser, held, rows)
+            self._lease(corpus, tab, held, rows)
             return rows
 
-    def grid(self, corpus: Corpus, task: Task, browser: str, label: str | None) -> tuple[str | None, list[int]]:
+    def grid(self, corpus: Corpus, task: Task, tab: str, label: str | None) -> tuple[str | None, list[int]]:
         """Photos that look alike and share a guess: of `label`, or else of the class that has the fewest labels."""
         with self._lock:
             pool, learner = corpus.pool, corpus.learner(task)
-            free = self._free(corpus, task, browser, list(self._unpicked)) & ~pool.kept_apart
+            free = self._free(corpus, task, tab, list(self._unpicked)) & ~pool.kept_apart
             confidence = np.zeros(len(pool), np.float32)
             if learner and (guessed := free & (learner.guesses[:, 0] >= 0)).any():
                 labels, guesses, confidence = (
@@ -93,19 +93,19 @@ class WorkQueue:
             else:
                 rows = rows[np.argsort(-confidence[rows], kind="stable")[: 4 * GRID_SIZE]]
             shown = rows[np.sort(np.unique(pool.pictures[rows], return_index=True)[1])][:GRID_SIZE].tolist()
-            self._lease(corpus, browser, [], shown)
+            self._lease(corpus, tab, [], shown)
             return label, shown
 
-    def _free(self, corpus: Corpus, task: Task, browser: str, held: list[str]) -> np.ndarray:
-        self._leases = self._leases_of_others(browser)
+    def _free(self, corpus: Corpus, task: Task, tab: str, held: list[str]) -> np.ndarray:
+        self._leases = self._leases_of_others(tab)
         taken = corpus.label_store.labels(task).trusted
         taken[corpus.pool.known_rows([*self._leases, *self.skipped, *held])] = True
         return np.asarray(corpus.wanted(task) & ~corpus.pool.with_copies_of(taken))
 
-    def _leases_of_others(self, browser: str) -> dict[str, tuple[str, float]]:
+    def _leases_of_others(self, tab: str) -> dict[str, tuple[str, float]]:
         now = time.monotonic()
-        return {content: lease for content, lease in self._leases.items() if lease[0] != browser and lease[1] > now}
+        return {content: lease for content, lease in self._leases.items() if lease[0] != tab and lease[1] > now}
 
-    def _lease(self, corpus: Corpus, browser: str, held: list[str], rows: list[int]) -> None:
+    def _lease(self, corpus: Corpus, tab: str, held: list[str], rows: list[int]) -> None:
         contents = [*held, *corpus.pool.photos["content"].gather(rows)]
-        self._leases |= dict.fromkeys(contents, (browser, time.monotonic() + _LEASE_SECONDS))
+        self._leases |= dict.fromkeys(contents, (tab, time.monotonic() + _LEASE_SECONDS))

@@ -79,24 +79,24 @@ def labelling_app(session: LabellingSession, first_task: str) -> FastAPI:
     @app.post("/api/next")
     def next_photos(
         task: Opened,
-        browser: Text,
+        tab: Text,
         held: Contents,
         resumed: OptionalContents,
         number: Annotated[int, Body(ge=1, le=50)],
     ) -> Json:
         corpus, queue = session.corpus, queues[task.name]
-        rows = queue.next_photos(corpus, task, browser, held, number, resumed)
+        rows = queue.next_photos(corpus, task, tab, held, number, resumed)
         return {"photos": cards(corpus, task, rows, asking=True), "skipped": len(queue.skipped)}
 
     @app.post("/api/grid")
-    def grid(task: Opened, browser: Text, label: Annotated[str | None, Body()] = None) -> Json:
+    def grid(task: Opened, tab: Text, label: Annotated[str | None, Body()] = None) -> Json:
         corpus = session.corpus
-        label, rows = queues[task.name].grid(corpus, task, browser, label)
+        label, rows = queues[task.name].grid(corpus, task, tab, label)
         return {"label": label, "photos": cards(corpus, task, rows)}
 
     @app.post("/api/hold")
-    def renew_leases(task: Opened, browser: Text, held: Contents) -> Json:
-        return {"lost": queues[task.name].renew(session.corpus, task, browser, held)}
+    def renew_leases(task: Opened, tab: Text, held: Contents) -> Json:
+        return {"lost": queues[task.name].renew(session.corpus, task, tab, held)}
 
     @app.post("/api/unskip")
     def unskip(task: Opened) -> None:

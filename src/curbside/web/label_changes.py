@@ -21,7 +21,7 @@ Json = dict[str, Any]
 Text = Annotated[str, Body(embed=True)]
 Contents = Annotated[list[str], Body(embed=True, max_length=MOST_PICKED)]
 OptionalContents = Annotated[list[str], Body(embed=True, max_length=MOST_PICKED, default_factory=list)]
-Browser = Annotated[str | None, Body(embed=True, max_length=64)]
+Tab = Annotated[str | None, Body(embed=True, max_length=64)]
 Screen = Annotated[Literal["queue", "grid", "review", "browse"], Body()]
 ActionId = Annotated[int, Body(embed=True, ge=0, lt=2**63)]
 
@@ -39,9 +39,9 @@ def change_routes(session: LabellingSession, queues: Mapping[str, WorkQueue], op
         shown: OptionalContents,
         versions: Annotated[dict[str, str], Body(default_factory=dict)],
         reason: Annotated[str | None, Body()] = None,
-        browser: Browser = None,
+        tab: Tab = None,
     ) -> None:
-        answers.record_answer(session, task.name, Answer(photos, label, screen, reason, versions, shown), browser)
+        answers.record_answer(session, task.name, Answer(photos, label, screen, reason, versions, shown), tab)
         if shown:
             queues[task.name].unpick([content for content in shown if content not in photos])
 
@@ -52,58 +52,56 @@ def change_routes(session: LabellingSession, queues: Mapping[str, WorkQueue], op
         box: Annotated[tuple[float, float, float, float], Body()],
         version: Text = UNLABELLED,
         screen: Screen = "queue",
-        browser: Browser = None,
+        tab: Tab = None,
     ) -> Json:
-        return {"version": answers.record_box(session, task.name, photo, box, version, screen, browser)}
+        return {"version": answers.record_box(session, task.name, photo, box, version, screen, tab)}
 
     @router.post("/skip")
-    def skip(task: Opened, photos: Contents, browser: Browser = None) -> None:
-        answers.record_skip(session, task, photos, browser)
+    def skip(task: Opened, photos: Contents, tab: Tab = None) -> None:
+        answers.record_skip(session, task, photos, tab)
         queues[task.name].skipped.update(photos)
 
     @router.post("/classes")
-    def add_classes(task: Opened, classes: Annotated[dict[str, str], Body()], browser: Browser = None) -> None:
-        session.edit(task.name, lambda task: task.with_classes(classes), browser)
+    def add_classes(task: Opened, classes: Annotated[dict[str, str], Body()], tab: Tab = None) -> None:
+        session.edit(task.name, lambda task: task.with_classes(classes), tab)
 
     @router.post("/rename")
-    def rename(
-        task: Opened, old: Text, new: Text, merge: Annotated[bool, Body()] = False, browser: Browser = None
-    ) -> Json:
+    def rename(task: Opened, old: Text, new: Text, merge: Annotated[bool, Body()] = False, tab: Tab = None) -> Json:
         """A rename that would merge two classes is made only with `merge`. Otherwise the other class is named."""
         with session.writing(task.name) as current:
             if (target := current.merge_target(old, new)) and not merge:
                 return {"would_merge_into": target}
-            session.edit(task.name, lambda task: task.with_renamed(old, new), browser)
+            session.edit(task.name, lambda task: task.with_renamed(old, new), tab)
         return {"name": target or new.strip()}
 
     @router.post("/delete-class")
-    def delete_class(task: Opened, name: Text, browser: Browser = None) -> None:
-        session.edit(task.name, lambda task: task.without_class(name), browser)
+    def delete_class(task: Opened, name: Text, tab: Tab = None) -> None:
+        session.edit(task.name, lambda task: task.without_class(name), tab)
 
     @router.post("/aims")
     def set_aims(
-        task: Opened, target: Annotated[int, Body()], usable_only: Annotated[bool, Body()], browser: Browser = None
+        task: Opened, target: Annotated[int, Body()], usable_only: Annotated[bool, Body()], tab: Tab = None
     ) -> None:
-        session.edit(task.name, lambda task: replace(task, target=target, usable_only=usable_only), browser)
+        session.edit(task.name, lambda task: replace(task, target=target, usable_only=usable_only), tab)
 
     @router.post("/apply")
     def apply(
         task: Opened,
         above: Annotated[float, Body()],
         seen_only: Annotated[bool, Body()] = False,
-        browser: Browser = None,
+        tab: Tab = None,
     ) -> Json:
-        return {"photos": auto_labels.apply_model_labels(session, task.name, above, browser, seen_only)}
+        return {"photos": auto_labels.apply_model_labels(session, task.name, above, tab, seen_only)}
 
     @router.post("/clear-model-labels")
-    def clear_model_labels(task: Opened, browser: Browser = None) -> Json:
-        return {"photos": auto_labels.clear_model_labels(session, task.name, browser)}
+    def clear_model_labels(task: Opened, tab: Tab = None) -> Json:
+        return {"photos": auto_labels.clear_model_labels(session, task.name, tab)}
 
     @router.get("/undo")
-    def preview_undo(task: Opened, browser: str) -> Json:
-        if (action := next_to_undo(session, task, browser)) is None:
+    def preview_undo(task: Opened, tab: str) -> Json:
+        if (action := next_to_undo(session, task, tab)) is None:
             raise TaskError("There is nothing to undo in this task.")
-        return {"action": action.id, "description": action.description, "from_this_tab": action.browser == browser}
+        return {"action": action.id, "description": action.description, "from_this_tab": action.tab == tab}
 
     @router.post("/undo")
     def undo_action(task: Opened, action: ActionId) -> Json:

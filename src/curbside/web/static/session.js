@@ -1,7 +1,7 @@
 // What the screens share: the task's state, requests to the server, and the order of changes.
 
 import { fill, quoted } from "./dom.js";
-import { browser } from "./tab.js";
+import { tab } from "./tab.js";
 
 export const session = {
   task: new URLSearchParams(location.search).get("task") ?? "",
@@ -16,7 +16,7 @@ let [pendingChanges, startedChanges] = [0, 0];
 export const address = (path, query = {}) => `/api/${path}?${new URLSearchParams({ task: session.task, ...query })}`;
 export const get = (path, query) => request(address(path, query));
 export const post = (path, body = {}) => request(address(path),
-  { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify({ browser, ...body }) });
+  { method: "POST", headers: { "content-type": "application/json" }, body: JSON.stringify({ tab, ...body }) });
 
 // A command for the terminal that works on this app's workspace.
 export function command(...words) {

@@ -2,8 +2,8 @@
 
 // The name must outlive a reload, but a duplicated tab must not inherit it. Both get a copy of the session storage, so
 // the name is kept there only while the page is not showing.
-export const browser = sessionStorage.getItem("browser") ?? crypto.getRandomValues(new Uint32Array(3)).join("-");
+export const tab = sessionStorage.getItem("tab") ?? crypto.getRandomValues(new Uint32Array(3)).join("-");
 
-sessionStorage.removeItem("browser");
-addEventListener("pageshow", () => sessionStorage.removeItem("browser"));
-addEventListener("pagehide", () => sessionStorage.setItem("browser", browser));
+sessionStorage.removeItem("tab");
+addEventListener("pageshow", () => sessionStorage.removeItem("tab"));
+addEventListener("pagehide", () => sessionStorage.setItem("tab", tab));

@@ -2,11 +2,11 @@
 
 import { button } from "./dom.js";
 import { announce, get, post, queueChange } from "./session.js";
-import { browser } from "./tab.js";
+import { tab } from "./tab.js";
 
 // `show` is given the server's account of what was undone, and puts it on screen.
 export const undo = (show) => queueChange(async () => {
-  const { action, description, from_this_tab: fromThisTab } = await get("undo", { browser });
+  const { action, description, from_this_tab: fromThisTab } = await get("undo", { tab });
   const question = `This tab has nothing to undo. The last action, in another tab or a command, ${description}. Undo that?`;
   if (!fromThisTab && !confirm(question)) return announce("Nothing was undone");
   const undone = await post("undo", { action }).catch((error) => {
