@@ -126,3 +126,13 @@ def test_an_export_keeps_listings_together(target, backbone, tmp_path):
     workspace.add(tinted(tmp_path / "photos", each=12).with_columns(listing=pl.row_index() // 6))
     workspace.export_labels("truth", tmp_path / target)
     assert Workspace(tmp_path / "other").plan(tmp_path / target, backbone=backbone).groups == 6
+
+
+def test_a_reused_name_means_the_new_class_in_an_import_and_the_old_one_in_the_users_table(tmp_path):
+    workspace, table = Workspace(tmp_path / "w"), tinted(tmp_path / "photos", each=1)
+    workspace.add(table)
+    workspace.task("truth", rename={"red": "maroon"}, classes=["red"])
+    workspace.import_labels("truth", table[1:2].with_columns(truth=pl.lit("red")))
+    assert workspace.export_labels("truth")["label"].to_list() == ["maroon", "blue", "red"]
+    workspace.task("truth", rename={"red": "crimson"})
+    assert workspace.export_labels("truth")["label"].to_list() == ["maroon", "blue", "crimson"]

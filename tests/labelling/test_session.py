@@ -307,3 +307,26 @@ def test_two_classes_can_swap_names_in_one_command(workspace):
     before = workspace.export_labels("truth")["label"]
     workspace.task("truth", rename={"red": "x", "blue": "red", "x": "blue"})
     assert workspace.export_labels("truth")["label"].equals(before.replace({"red": "blue", "blue": "red"}))
+
+
+def test_an_apply_or_a_clearing_that_changes_nothing_is_no_action(workspace, reopened):
+    session = reopened()
+    teach(session, range(30))
+    clear_model_labels(session, "colour", "tab")
+    for _ in range(2):
+        apply_model_labels(session, "colour", 0, "tab")
+    assert undo_last(session) == "model-labelled 120 photos"
+    assert len(workspace.export_labels("colour", with_model=True)) == 30
+    assert undo_last(session).startswith("labelled 1 photo")
+
+
+def test_a_photo_is_found_by_the_name_of_any_of_its_files(workspace, reopened, tmp_path):
+    (copies := tmp_path / "copies").mkdir()
+    shutil.copy(tmp_path / "photos/15838x.png", copies / "Car (1).png")
+    workspace.add(copies)
+    session = reopened()
+    rows = [
+        found(session.corpus, session.task("colour"), Filters(file_name=name)).tolist()
+        for name in ("15838x.png", "photos/15838x", "car (1)", "copies")
+    ]
+    assert len(rows[0]) == 1 and rows == [rows[0]] * 3 + [[]]

@@ -94,6 +94,18 @@ def expect_saved(page, text):
     expect(page.locator("#saved")).to_contain_text(text)
 
 
+def questions_asked(page):
+    """The texts of the page's confirmation dialogs from now on, each of which is declined."""
+    questions = []
+    page.on("dialog", lambda dialog: questions.append(dialog.message) or dialog.dismiss())
+    return questions
+
+
+def second_click(page):
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+
+
 def label_elsewhere(page, photo, label):
     """Answer as another tab would."""
     url = page.server.origin + "/api"
@@ -148,12 +160,15 @@ def test_from_an_empty_workspace_to_a_finished_task(workspace, opened, tmp_path)
 
 def test_one_of_200_classes_is_found_by_typing(workspace, opened, tmp_path):
     workspace.add(tinted(tmp_path / "photos", each=2))
-    with opened("model", classes=[*map(str, range(198)), "Škoda Octavia", "Toyota Camry Sedan 2012"]) as page:
+    with opened(
+        "model", classes=[*map(str, range(197)), "Ford F-150", "Škoda Octavia", "Toyota Camry Sedan 2012"]
+    ) as page:
         press(page, *"skod", "Enter")
         press(page, *"14", "Enter")
         press(page, *"2012 camry", "Enter")
+        press(page, *"f150", "Enter")
         page.keyboard.type("1")
-    assert given(workspace, "model") == ["14", "Toyota Camry Sedan 2012", "Škoda Octavia"]
+    assert given(workspace, "model") == ["14", "Ford F-150", "Toyota Camry Sedan 2012", "Škoda Octavia"]
 
 
 def test_grid_review_browse_and_apply(workspace, opened, tmp_path):
@@ -236,7 +251,7 @@ def test_after_a_restart_tabs_get_different_photos_and_undo_still_works(workspac
         page.route("**/api/hold*", lambda route: route.abort())  # so that the other tab is the first to ask
         page.server.close()
         page.keyboard.press("Control+z")
-        expect(page.locator("#problem")).to_contain_text(f"curbside label view -w {workspace.root}")
+        expect(page.locator("#problem")).to_contain_text(f"curbside label view --port {port} -w {workspace.root}")
         with workspace.label("view", port=port, backbone=backbone) as server:
             taken = {"tab": "other", "held": [], "resumed": [photo], "number": 1}
             assert page.request.post(f"{server.origin}/api/next", data=taken).json()["photos"][0]["id"] == photo
@@ -292,8 +307,7 @@ def test_a_double_click_or_a_double_enter_gives_one_answer(workspace, taught):
     page, photo = taught, on_screen(taught)
     page.locator(".choices .answer").first.click()
     expect(page.locator(".single")).not_to_have_attribute("data-photo", photo)
-    page.mouse.down(click_count=2)
-    page.mouse.up(click_count=2)
+    second_click(page)
     go_to(page, "Grid")
     shown = tiles_of(page)
     page.evaluate(DOUBLE_ENTER)
@@ -394,8 +408,7 @@ def test_undo_leaves_another_tabs_work_alone(workspace, opened, tmp_path):
         page.get_by_role("button", name="Keep it").click()
         page.keyboard.press("Control+z")
         expect(page.locator(".single")).to_have_attribute("data-photo", first)
-        questions = []
-        page.on("dialog", lambda dialog: questions.append(dialog.message) or dialog.dismiss())
+        questions = questions_asked(page)
         page.keyboard.press("Control+z")
         expect_saved(page, "Nothing was undone")
     assert "labelled 1 photo as “left”" in questions[0] and given(workspace, "view") == ["left"]
@@ -415,8 +428,7 @@ def test_apply_waits_for_the_model(workspace, opened, tmp_path, monkeypatch):
 
 def test_a_merge_is_asked_about_and_a_rename_keeps_other_typing(workspace, opened):
     with opened("body", classes=["pickup truck", "lorry", "van"]) as page:
-        questions = []
-        page.on("dialog", lambda dialog: questions.append(dialog.message) or dialog.dismiss())
+        questions = questions_asked(page)
         go_to(page, "Classes")
         page.get_by_label("New classes").fill("coupe")
         page.get_by_label("Name of lorry").fill("Pickup  truck")
@@ -436,11 +448,12 @@ def test_browse_keeps_its_picks_and_opens_a_photo_for_correction(workspace, taug
     page.locator(".face").nth(1).click()
     page.locator(".face").nth(4).click(modifiers=["Shift"])
     page.get_by_role("button", name="Next", exact=True).click()
-    expect(page.locator("#picked-elsewhere")).to_contain_text("4 picked")
+    expect(page.locator("#picked-elsewhere")).to_contain_text("4 picked but not shown here")
     page.get_by_label("Any source").select_option("person")
     expect(page.locator("#total")).to_have_text("0 photos")
     page.get_by_label("Class", exact=True).fill("blue")
     page.get_by_label("Class", exact=True).blur()
+    page.once("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Label 4 picked").click()
     expect(page.locator("#total")).to_have_text("4 photos")
     page.get_by_role("button", name="Open").first.click()
@@ -480,3 +493,113 @@ def test_the_csv_is_named_for_its_task_is_marked_as_utf_8_and_imports_again(work
     assert file.name == "марка-labels.csv" and file.read_bytes().startswith(codecs.BOM_UTF8)
     (other := Workspace(tmp_path / "other")).import_labels("марка", file)
     assert other.export_labels("марка").equals(workspace.export_labels("марка"))
+
+
+def test_the_rest_of_a_double_click_presses_no_button(workspace, taught):
+    go_to(page := taught, "Browse")
+    page.get_by_role("button", name="Open").first.click()
+    page.locator(".choices .answer").first.hover()
+    second_click(page)
+    page.keyboard.press("Control+z")  # It waits for any answer under way, and would undo that one.
+    expect_saved(page, "Nothing was undone")
+    go_to(page, "Apply")
+    page.get_by_label("Least confidence").fill("50")
+    (apply := page.get_by_role("button", name="Apply", exact=True)).click()
+    expect(page.locator("#outcome")).to_contain_text("Model-labelled")
+    second_click(page)
+    assert "Model-labelled" in page.locator("#outcome").inner_text()
+    apply.click()
+    expect(page.locator("#outcome")).to_have_text("No model label had to change.")
+    go_to(page, "Classes")
+    expect(page.get_by_text("more are model-labelled")).to_be_visible()
+    red = workspace.export_labels("colour", with_model=True).filter(label="red", label_source="model").height
+    questions = questions_asked(page)
+    page.get_by_label("Delete red").click()
+    page.locator("#undo").click()
+    expect_saved(page, "Undone: model-labelled")
+    assert f"10 labels and {red} model labels" in questions[0]
+    assert workspace.export_labels("colour", with_model=True)["label_source"].to_list() == ["imported"] * 30
+
+
+def test_a_grid_outlives_new_classes_and_tasks_and_show_others_is_undone(workspace, taught):
+    go_to(page := taught, "Grid")
+    first = tiles_of(page)
+    page.keyboard.press("Enter")
+    expect(page.locator(f'figure[data-photo="{first[0]}"]')).to_have_count(0)
+    shown = tiles_of(page)
+    page.locator(".face").nth(1).click()
+    workspace.task("colour", classes=["pink"])
+    workspace.task("body", classes=["van"])
+    expect(page.get_by_label("Which photos")).to_contain_text("pink")
+    expect(page.locator("#tasks")).to_contain_text("body")
+    assert (tiles_of(page), tiles_of(page, ".unpicked")) == (shown, [shown[1]])
+    page.get_by_role("button", name="Show others").click()
+    page.keyboard.press("Control+z")
+    expect_saved(page, "Undone: passed over a grid")
+    assert (tiles_of(page), tiles_of(page, ".unpicked")) == (shown, [shown[1]])
+    assert len(given(workspace, "colour")) == len(first)
+
+
+def test_a_persons_reason_is_shown_and_is_the_one_that_enter_saves(workspace, opened, tmp_path):
+    def suggest_unusable(route):
+        found = route.fetch().json()
+        for photo in found["photos"]:
+            photo["suggestions"] = [{"label": "unusable", "confidence": 0.9}]
+        route.fulfill(json=found)
+
+    workspace.add(tinted(tmp_path / "photos", each=1))
+    workspace.triage()
+    with opened("view") as page:
+        page.route("**/api/browse*", suggest_unusable)
+        photo = press(page, "4")
+        go_to(page, "Browse")
+        page.locator(f'figure[data-photo="{photo}"]').get_by_role("button", name="Open").click()
+        expect(page.locator("#current-label")).to_contain_text("unusable: paperwork")
+        expect(page.locator(".reasons .suggested").last).to_contain_text("paperwork")
+        page.keyboard.press("Enter")
+        expect(page.locator(".enlarged")).to_be_hidden()
+    assert workspace._store.catalog.history(task="unusable:reason")["value"].to_list() == ["paperwork"] * 2
+
+
+def test_view_and_usable_share_their_queue_and_their_undo(workspace, opened, tmp_path):
+    workspace.add(tinted(tmp_path / "photos", each=4))
+    with opened("view") as page:
+        photo = on_screen(page)
+        (other := page.context.new_page()).goto(f"{page.server.origin}/?task=usable")
+        assert on_screen(other) != photo
+        press(page, "w")
+        page.goto(other.url)
+        on_screen(page)
+        page.keyboard.press("Control+z")
+        expect_saved(page, "Undone: labelled 1 photo as “front”")
+
+
+def test_browse_asks_before_it_replaces_labels_and_finds_a_file_by_name(workspace, taught):
+    go_to(page := taught, "Browse")
+    questions = questions_asked(page)
+    page.get_by_role("button", name="Pick all 60").click()
+    expect(page.get_by_role("button", name="Label 60 picked")).to_be_visible()
+    page.get_by_label("Class", exact=True).fill("red")
+    page.keyboard.press("Enter")
+    expect_saved(page, "Nothing was labelled")
+    assert "changes 20 existing labels" in questions[0] and given(workspace, "colour") == []
+    page.get_by_label("File name").fill("15838x.png")
+    page.keyboard.press("Enter")
+    expect(page.locator("#total")).to_have_text("1 photo")
+
+
+def test_a_refused_target_is_explained_and_put_back_and_a_description_is_cleared(workspace, opened):
+    workspace.task("body", classes={"van": "a box on wheels", "coupe": ""})
+    with opened("body") as page:
+        go_to(page, "Classes")
+        (target := page.get_by_label("labels wanted")).fill("2.5")
+        target.blur()
+        expect(page.locator("#problem")).to_contain_text("A target is a whole number")
+        expect(target).to_have_value("30")
+        page.get_by_label("Pass over photos").click()
+        target.fill("12")
+        page.get_by_label("Description of van").fill("")
+        page.keyboard.press("Enter")
+        expect_saved(page, "Saved: the description")
+    task = workspace.task("body")
+    assert (task.target, task.usable_only, task.classes["van"]) == (12, False, "")

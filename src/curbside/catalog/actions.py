@@ -56,10 +56,10 @@ class ActionLog:
         with self._database.transaction() as connection:
             connection.execute(sa.update(schema.actions).filter_by(id=action_id, status=DONE).values(status=KEPT))
 
-    def latest(self, **wanted: str | int) -> Action | None:
-        """The latest action that is still to be undone. `wanted` may name a `task`, a `tab` and an `id`."""
+    def latest(self, tasks: Collection[str], **wanted: str | int | None) -> Action | None:
+        """The latest action that is still to be undone in any of these tasks. `wanted` may name a `tab` and an `id`."""
         query = sa.select(schema.actions).filter_by(status=DONE, **wanted).order_by(schema.actions.c.id.desc())
-        rows = self._database.read(query.limit(1)).rows(named=True)
+        rows = self._database.read(query.where(schema.actions.c.task.in_(tasks)).limit(1)).rows(named=True)
         return Action(**rows[0] | {"details": json.loads(rows[0]["details"])}) if rows else None
 
     def labels_of(self, action: Action) -> pl.DataFrame:

@@ -96,6 +96,22 @@ def record_skip(session: LabellingSession, task: Task, photos: Sequence[str], ta
     session.catalog.actions.record(Action(task.name, tab, f"skipped {count(len(photos), 'photo')}", details))
 
 
+def record_passed_grid(
+    session: LabellingSession, task: Task, picked: Sequence[str], shown: Sequence[str], label: str, tab: str | None
+) -> None:
+    """Like a skip, asking for another grid changes no label and is logged for undo."""
+    details = {"screen": "grid", "photos": list(picked), "label": label, "shown": list(shown)}
+    session.catalog.actions.record(
+        Action(task.name, tab, f"passed over a grid of {count(len(shown), 'photo')}", details)
+    )
+
+
+def count_replaced(corpus: Corpus, task: Task, photos: Sequence[str], label: str) -> int:
+    """How many of these photos have another label than `label` from a person or an import."""
+    labels = corpus.label_store.labels(task, corpus.pool.known_rows(photos))
+    return int((labels.trusted & ~labels.are(label)).sum())
+
+
 def _stored_values(task: Task, answer: Answer) -> dict[str, str | None]:
     if not task.is_triage:
         return {task.name: answer.label}

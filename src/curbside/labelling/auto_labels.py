@@ -62,7 +62,10 @@ def apply_model_labels(
     session.catch_up()
     if list(session.task(name).classes) != learner.classes:
         raise TaskError("The classes were changed while the model was learning. Apply again.")
-    _record(session, task, f"model-labelled {count(len(rows), 'photo')}", tab, label_changes(labels, history))
+    changes = label_changes(labels, history)
+    # Undoing a later Apply brings earlier model labels back, so its description must not promise to remove them.
+    verb = "model-labelled" if changes["previous_value"].is_null().all() else "updated the model labels of"
+    _record(session, task, f"{verb} {count(changes['content'].n_unique(), 'photo')}", tab, changes)
     return len(rows)
 
 
@@ -109,7 +112,8 @@ def _withdrawals(task: Task, history: pl.DataFrame) -> pl.DataFrame:
 
 
 def _record(session: LabellingSession, task: Task, description: str, tab: str | None, labels: pl.DataFrame) -> None:
-    # An action that changes nothing is logged too, or its undo would take back the step before it.
+    if labels.is_empty():
+        return
     action = Action(task.name, tab, description, {"screen": "apply"})
     session.catalog.actions.record_in_batches(action, labels)
     session.catch_up()

@@ -18,6 +18,7 @@ _MOST_VALUES = 300
 class Filters:
     """An empty one passes everything."""
 
+    file_name: str = ""  # any part of it, with or without the folders before it
     field: str = ""
     value: str = ""
     verdict: str = ""
@@ -35,6 +36,9 @@ def found(corpus: Corpus, task: Task, filters: Filters) -> np.ndarray:
     """Rows by path or, in a search, the best first."""
     photos, label_store, labels = corpus.pool.photos, corpus.label_store, corpus.label_store.labels(task)
     passes = np.ones(len(photos), bool)
+    if file_name := filters.file_name.strip():
+        pattern = rf"(?im){pl.escape_regex(file_name)}[^/\\\n]*$"
+        passes &= photos.select(pl.coalesce("all_paths", "path").str.contains(pattern)).to_series().to_numpy()
     if filters.field and (value := filters.value.strip()):
         cells = photos[field_column(photos, filters.field, "The filter")]
         passes &= cells.str.contains(f"(?i)^{pl.escape_regex(value)}$").fill_null(False).to_numpy()

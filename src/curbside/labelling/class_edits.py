@@ -26,8 +26,10 @@ def describe_edit(before: Task, after: Task) -> str:
         *(f"renamed “{old}” to “{new}”" for old, new in moved.items() if new not in before.classes),
         *(f"deleted the class “{name}”" for name in deleted),
         *([f"added {some(added)}"] if added else []),
+        *(["changed the target"] if after.target != before.target else []),
+        *(["changed whether unusable photos are passed over"] if after.usable_only != before.usable_only else []),
     ]
-    return ", ".join(phrases) or f"changed the {'aims' if after.classes == before.classes else 'descriptions'}"
+    return ", ".join(phrases) or "changed the descriptions"
 
 
 def labels_for_edit(catalog: Catalog, corpus: Corpus, before: Task, after: Task) -> pl.DataFrame | None:

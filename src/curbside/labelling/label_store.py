@@ -134,7 +134,7 @@ class LabelStore:
         if task.is_triage:
             typed = {value: SPELLINGS[task.name].get(bare(value), "") for value in values if value}
         else:
-            typed = task.spellings(filter(None, values))
+            typed = task.table_spellings(filter(None, values))
         as_stored = np.array(
             [_HIDDEN if value == CLEARED else index.get(value or "", -1) for value in values], np.int16
         )

@@ -20,6 +20,7 @@ from curbside.storage import cache_key, staged
 
 KEPT_APART = 6  # one in this many groups, and one in this many questions
 _FEWEST_GROUPS = 20  # to keep whole ones apart; with fewer, each picture stands alone
+_CACHE_FORMAT = 2
 _COLUMNS = {"content": pl.String, "width": pl.Int64, "height": pl.Int64, "picture": pl.Int64, "unit": pl.Int64}
 
 
@@ -70,20 +71,24 @@ class Pool:
 
 def load_pool(catalog: Catalog, cache: Path) -> Pool:
     """What has been added and read. Finding copies and groups among a million photos is worth keeping."""
-    file = cache / "pool" / f"{cache_key(str(cache), catalog.revision())}.parquet"
+    file = cache / "pool" / f"{cache_key(str(cache), catalog.revision(), _CACHE_FORMAT)}.parquet"
     if file.is_file():
         return Pool(pl.read_parquet(file, glob=False).rechunk())
     files = complete(*(photos for _, photos, _ in catalog.sources())).filter(USED)
     files = files.unique("path", keep="last", maintain_order=True)
     files = files.join(catalog.known_files(files["path"]), on="path", maintain_order="left")
     if files.is_empty():
-        return Pool(complete(pl.DataFrame(schema=_COLUMNS)))
+        return Pool(complete(pl.DataFrame(schema=_COLUMNS | {"all_paths": pl.String})))
     draft = loose_draft(Source("", with_relative_boxes(files)), Settings())
     photos = with_units(with_copies(draft.files), draft.grouping)
     if photos["unit"].n_unique() < _FEWEST_GROUPS:
         photos = photos.with_columns(unit="picture")
+    # A file that occurs several times is listed once, and `all_paths` lets it be found by any of its names.
+    repeated = photos.filter(pl.col("content").is_duplicated()).group_by("content")
+    all_paths = repeated.agg(all_paths=pl.col("path").str.join("\n"))
+    photos = photos.join(all_paths, on="content", how="left", maintain_order="left")
     # The place that was added last, since the photo may have moved there.
-    kept = [*_COLUMNS, "path", "class_folder", "given_split", *BOX, pl.selectors.starts_with(FIELD)]
+    kept = [*_COLUMNS, "path", "all_paths", "class_folder", "given_split", *BOX, pl.selectors.starts_with(FIELD)]
     photos = photos.select(kept).unique("content", keep="last").sort("content").rechunk()
     for earlier in file.parent.glob("*.parquet"):
         earlier.unlink(missing_ok=True)

@@ -24,6 +24,8 @@ class Task:
     target: int = 30  # labels wanted for each class
     usable_only: bool = True  # pass over what triage found unusable
     deleted: Sequence[str] = field(default_factory=list)  # names that the user's tables must not bring back
+    # When two classes in turn give up one name, `renamed` follows the second, and the user's tables the first.
+    first_renamed: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def from_definition(cls, definition: str) -> "Task":
@@ -44,10 +46,14 @@ class Task:
         return self.name in TASKS
 
     def spellings(self, values: Iterable[str]) -> dict[str, str]:
-        """The class that each value means, where there is one."""
+        """The class that each value means, where there is one. A class's name beats another's former name."""
         values = list(values)
-        former = {value: self.renamed[old] for value, old in match_names(values, self.renamed, (str, folded)).items()}
-        return match_names(values, self.classes, (str, folded)) | former
+        return _renamed_to(values, self.renamed) | match_names(values, self.classes, (str, folded))
+
+    def table_spellings(self, values: Iterable[str]) -> dict[str, str]:
+        """The same for the user's own field. A rename leaves that as it was, so there a former name comes first."""
+        values = list(values)
+        return self.spellings(values) | _renamed_to(values, self.renamed) | _renamed_to(values, self.first_renamed)
 
     def with_classes(self, classes: Mapping[str, str]) -> "Task":
         """Add classes, or give new descriptions to those that it has."""
@@ -58,6 +64,10 @@ class Task:
         if len(merged) > MAX_CLASSES:
             raise TaskError(f"{self.name!r} would have {len(merged):,} classes. The limit is {MAX_CLASSES:,}.")
         return replace(self, classes=merged, deleted=_without(self.deleted, classes))
+
+    def with_description(self, name: str, description: str) -> "Task":
+        """An empty description clears the class's, which `with_classes` never does."""
+        return replace(self, classes={**self.classes, self.class_named(name): description.strip()})
 
     def covering(self, values: Iterable[str]) -> "Task":
         """With a class for every one of these labels."""
@@ -81,16 +91,22 @@ class Task:
             return self
         classes = {new if name == old else name: text for name, text in self.classes.items()}
         classes[new] = self.classes.get(new) or self.classes[old]
-        renamed = {former: new if now == old else now for former, now in {**self.renamed, old: old}.items()}
-        return replace(self, classes=classes, renamed=renamed, deleted=_without(self.deleted, [old, new]))
+        first_renamed = _renamed_to([old], self.renamed) | _renamed_to([old], self.first_renamed)
+        renamed, first_renamed = (
+            {former: new if now == old else now for former, now in names.items()}
+            for names in ({**self.renamed, old: old}, {**self.first_renamed, **first_renamed})
+        )
+        deleted = _without(self.deleted, [old, new])
+        return replace(self, classes=classes, renamed=renamed, first_renamed=first_renamed, deleted=deleted)
 
     def without_class(self, name: str) -> "Task":
         name = self.class_named(name)
-        former_names = [former for former, now in self.renamed.items() if now == name]
+        former_names = [former for former, now in (*self.renamed.items(), *self.first_renamed.items()) if now == name]
         return replace(
             self,
             classes={other: text for other, text in self.classes.items() if other != name},
             renamed={former: now for former, now in self.renamed.items() if now != name},
+            first_renamed={former: now for former, now in self.first_renamed.items() if now != name},
             deleted=sorted({*self.deleted, name, *former_names}),
         )
 
@@ -111,6 +127,10 @@ def task_named(name: str, tasks: Mapping[str, Task], fields: Iterable[str]) -> T
     if folded(name) in (REASON_TASK, BOX_TASK):
         raise TaskError(f"{name!r} is kept for the view task's own use. Choose another name.")
     return Task(match_field(name, fields) or _checked(name))
+
+
+def _renamed_to(values: Iterable[str], renamed: Mapping[str, str]) -> dict[str, str]:
+    return {value: renamed[old] for value, old in match_names(values, renamed, (str, folded)).items()}
 
 
 def _without(names: Iterable[str], unwanted: Iterable[str]) -> list[str]:

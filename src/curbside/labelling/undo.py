@@ -15,15 +15,16 @@ from curbside.progress import count
 def next_to_undo(session: LabellingSession, task: Task, tab: str) -> Action | None:
     """The tab's latest action in a task or, if it has none left, anyone's. The app asks before undoing another's."""
     log = session.catalog.actions
-    return log.latest(task=task.name, tab=tab) or log.latest(task=task.name)
+    return log.latest(task.label_tasks, tab=tab) or log.latest(task.label_tasks)
 
 
 def undo(session: LabellingSession, name: str, action_id: int) -> Action:
     """Undo an action wholly, or refuse if that would destroy any work that was done after it."""
     with session.writing(name) as task:
         log = session.catalog.actions
-        if (action := log.latest(id=action_id, task=task.name)) is None:
+        if (action := log.latest(task.label_tasks, id=action_id)) is None:
             raise TaskError("That action has been undone already.")
+        task = session.task(action.task)  # Triage's two tasks share their actions, but not their definitions.
         restored = log.labels_of(action).select(*LABEL_KEY, value="previous_value", confidence="previous_confidence")
         if obstacle := _later_labels(session, action, restored) or _later_classes(session, task, action, restored):
             raise ConflictError(f"Can't undo the last action ({action.description}), because {obstacle}.")

@@ -31,6 +31,11 @@ class WorkQueue:
         with self._lock:
             self._unpicked |= dict.fromkeys(contents)
 
+    def forget_unpicked(self, contents: list[str]) -> None:
+        with self._lock:
+            for content in contents:
+                self._unpicked.pop(content, None)
+
     def renew(self, corpus: Corpus, task: Task, tab: str, held: list[str]) -> list[str]:
         """Extend a tab's leases. Returns the photos that it has lost, to another tab or to a label."""
         with self._lock:
@@ -109,3 +114,13 @@ class WorkQueue:
     def _lease(self, corpus: Corpus, tab: str, held: list[str], rows: list[int]) -> None:
         contents = [*held, *corpus.pool.photos["content"].gather(rows)]
         self._leases |= dict.fromkeys(contents, (tab, time.monotonic() + _LEASE_SECONDS))
+
+
+class WorkQueues:
+    """A queue for each task. Triage's two tasks share their labels, so they share a queue too."""
+
+    def __init__(self) -> None:
+        self._queues: dict[str, WorkQueue] = {}
+
+    def __getitem__(self, task: Task) -> WorkQueue:
+        return self._queues.setdefault(task.label_tasks[0], WorkQueue())

@@ -12,10 +12,10 @@ from curbside.labelling.answers import UNLABELLED, label_versions
 from curbside.labelling.corpus import Corpus
 from curbside.labelling.label_store import MODEL, SOURCES
 from curbside.labelling.session import LabellingSession
-from curbside.labelling.tasks import Task
+from curbside.labelling.tasks import UNUSABLE, Task
 from curbside.settings import DEFAULT_WORKSPACE
 from curbside.triage.network import Reading
-from curbside.triage.vocabulary import BOX_TASK, KINDS
+from curbside.triage.vocabulary import BOX_TASK, KINDS, REASON_TASK
 
 PAGE_SIZE = 48
 _FIELDS_SHOWN = 6
@@ -27,6 +27,7 @@ def cards(corpus: Corpus, task: Task, rows: Sequence[int] | np.ndarray, asking: 
     # Versions are read first. If a label changes meanwhile, an answer is then refused rather than wrongly accepted.
     versions, labels = label_versions(corpus, task, rows), corpus.label_store.labels(task, rows)
     drawn_boxes, learner, shown = corpus.label_store.by_person(BOX_TASK, rows), corpus.learner(task), []
+    stored_reasons = corpus.label_store.by_person(REASON_TASK, rows)
     for index, (row, photo) in enumerate(zip(rows, corpus.pool.photos[rows].iter_rows(named=True), strict=True)):
         box, reason = [photo[edge] for edge in BOX] if photo["x1"] is not None else None, None
         if corpus.triage.known[row]:
@@ -38,6 +39,8 @@ def cards(corpus: Corpus, task: Task, rows: Sequence[int] | np.ndarray, asking: 
         fields = [
             (name.removeprefix(FIELD), value[:60]) for name, value in photo.items() if name.startswith(FIELD) and value
         ]
+        label = labels.classes[labels.targets[index]] if labels.sources[index] and not blind else None
+        stored_reason = stored_reasons[index] if task.is_triage and label == UNUSABLE else None
         shown.append(
             {
                 "id": photo["content"],
@@ -45,7 +48,7 @@ def cards(corpus: Corpus, task: Task, rows: Sequence[int] | np.ndarray, asking: 
                 "size": [photo["width"], photo["height"]],
                 "box": [float(edge) for edge in drawn.split()] if drawn else box,
                 "box_version": drawn or UNLABELLED,
-                "label": labels.classes[labels.targets[index]] if labels.sources[index] and not blind else None,
+                "label": label,
                 "source": SOURCES[labels.sources[index]],
                 "version": versions[index],
                 "suggestions": [
@@ -53,7 +56,8 @@ def cards(corpus: Corpus, task: Task, rows: Sequence[int] | np.ndarray, asking: 
                     for target, confidence in guesses
                     if target >= 0
                 ],
-                "reason": None if blind else reason,
+                "stored_reason": stored_reason,
+                "reason": None if blind else stored_reason or reason,  # what accepting "unusable" saves
                 "blind": blind,
                 "fields": fields[:_FIELDS_SHOWN],
             }
@@ -68,7 +72,10 @@ def versions_by_content(corpus: Corpus, task: Task, rows: np.ndarray) -> dict[st
 def state(session: LabellingSession, task: Task) -> dict[str, Any]:
     corpus = session.corpus
     labels, learner, wanted = corpus.label_store.labels(task), corpus.learner(task), corpus.wanted(task)
-    counts = np.bincount(labels.targets[labels.trusted], minlength=len(labels.classes)).tolist()
+    counts, model_counts = (
+        np.bincount(labels.targets[given], minlength=len(labels.classes)).tolist()
+        for given in (labels.trusted, labels.sources == MODEL)
+    )
     accuracy = learner.accuracy() if learner else None
     return {
         "task": task.name,
@@ -78,15 +85,15 @@ def state(session: LabellingSession, task: Task) -> dict[str, Any]:
         "views": task.is_triage,
         "reasons": KINDS[1:],
         "classes": [
-            {"name": name, "description": description, "count": labelled}
-            for (name, description), labelled in zip(task.classes.items(), counts, strict=True)
+            {"name": name, "description": description, "count": labelled, "by_model": by_model}
+            for (name, description), labelled, by_model in zip(task.classes.items(), counts, model_counts, strict=True)
         ],
         "target": task.target,
         "usable_only": task.usable_only,
         "photos": len(corpus.pool),
         "wanted": int(wanted.sum()),
         "seen": int((corpus.seen & wanted).sum()),
-        "by_model": int((labels.sources == MODEL).sum()),
+        "by_model": sum(model_counts),
         "accuracy": asdict(accuracy) if accuracy else None,
         "fields": field_names(corpus.pool.photos),
         "problems": list(session.problems.copy().values()),

@@ -1,6 +1,5 @@
 """The labelling app, and its routes that hand out and find photos."""
 
-from collections import defaultdict
 from dataclasses import asdict
 from typing import Annotated, Literal
 from urllib.parse import quote
@@ -14,14 +13,16 @@ from curbside.errors import PhotoError
 from curbside.images.preview import preview
 from curbside.ingest.source import Source
 from curbside.labelling import browse
+from curbside.labelling.answers import count_replaced
 from curbside.labelling.auto_labels import confident_rows, unseen_counts
 from curbside.labelling.conflicts import ConflictError
 from curbside.labelling.corpus import Corpus
 from curbside.labelling.exchange import labels_table, with_group_ids
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import Task
-from curbside.labelling.work_queue import WorkQueue
+from curbside.labelling.work_queue import WorkQueues
 from curbside.labelling.workers import BackgroundWorkers
+from curbside.settings import LABELLING_PORT, LOOPBACK
 from curbside.storage import for_spreadsheets
 from curbside.web.cards import PAGE_SIZE, cards, state, versions_by_content
 from curbside.web.label_changes import MOST_PICKED, Contents, Json, OptionalContents, Text, change_routes
@@ -35,14 +36,14 @@ _LARGEST_BODY = 2**20
 
 def serve_labelling(session: LabellingSession, task: Task, host: str, port: int) -> Server:
     workers = BackgroundWorkers(session)
-    server = Server(labelling_app(session, task.name), host, port, _LARGEST_BODY, workers.stop)
+    server = Server(labelling_app(session, task.name, host), host, port, _LARGEST_BODY, workers.stop)
     workers.start()
     return server
 
 
-def labelling_app(session: LabellingSession, first_task: str) -> FastAPI:
+def labelling_app(session: LabellingSession, first_task: str, host: str = LOOPBACK) -> FastAPI:
     app = new_app("Curbside labelling", "label.html")
-    queues: dict[str, WorkQueue] = defaultdict(WorkQueue)
+    queues = WorkQueues()
 
     def opened(task: str = "") -> Task:
         return session.task(task or first_task)
@@ -73,8 +74,14 @@ def labelling_app(session: LabellingSession, first_task: str) -> FastAPI:
         return Response(jpeg, media_type="image/jpeg", headers={"cache-control": "private, max-age=86400"})
 
     @app.get("/api/state")
-    def current_state(task: Opened) -> Json:
-        return state(session, task)
+    def current_state(task: Opened, request: Request) -> Json:
+        # The page's own address won't do for the command that starts the app again, since it may be a tunnel's.
+        port = request.scope["server"][1]
+        options = [
+            *(["--host", host] if host != LOOPBACK else []),
+            *(["--port", str(port)] if port != LABELLING_PORT else []),
+        ]
+        return state(session, task) | {"address_options": options}
 
     @app.post("/api/next")
     def next_photos(
@@ -84,27 +91,27 @@ def labelling_app(session: LabellingSession, first_task: str) -> FastAPI:
         resumed: OptionalContents,
         number: Annotated[int, Body(ge=1, le=50)],
     ) -> Json:
-        corpus, queue = session.corpus, queues[task.name]
+        corpus, queue = session.corpus, queues[task]
         rows = queue.next_photos(corpus, task, tab, held, number, resumed)
         return {"photos": cards(corpus, task, rows, asking=True), "skipped": len(queue.skipped)}
 
     @app.post("/api/grid")
     def grid(task: Opened, tab: Text, label: Annotated[str | None, Body()] = None) -> Json:
         corpus = session.corpus
-        label, rows = queues[task.name].grid(corpus, task, tab, label)
+        label, rows = queues[task].grid(corpus, task, tab, label)
         return {"label": label, "photos": cards(corpus, task, rows)}
 
     @app.post("/api/hold")
     def renew_leases(task: Opened, tab: Text, held: Contents) -> Json:
-        return {"lost": queues[task.name].renew(session.corpus, task, tab, held)}
+        return {"lost": queues[task].renew(session.corpus, task, tab, held)}
 
     @app.post("/api/unskip")
     def unskip(task: Opened) -> None:
-        queues[task.name].skipped.clear()
+        queues[task].skipped.clear()
 
-    @app.post("/api/unpick")
-    def unpick(task: Opened, photos: Contents) -> None:
-        queues[task.name].unpick(photos)
+    @app.post("/api/replaced-labels")
+    def replaced_labels(task: Opened, photos: Contents, label: Text) -> int:
+        return count_replaced(session.corpus, task, photos, label)
 
     @app.get("/api/review")
     def review(task: Opened, page: Page = 0) -> Json:

@@ -1,7 +1,8 @@
 """The labelling app's routes that change labels or tasks, and undo those changes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Body, Depends
@@ -12,7 +13,7 @@ from curbside.labelling.answers import UNLABELLED, Answer
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import Task
 from curbside.labelling.undo import next_to_undo, undo
-from curbside.labelling.work_queue import WorkQueue
+from curbside.labelling.work_queue import WorkQueues
 from curbside.web.cards import PAGE_SIZE, cards, versions_by_content
 
 MOST_PICKED = 5000
@@ -26,7 +27,7 @@ Screen = Annotated[Literal["queue", "grid", "review", "browse"], Body()]
 ActionId = Annotated[int, Body(embed=True, ge=0, lt=2**63)]
 
 
-def change_routes(session: LabellingSession, queues: Mapping[str, WorkQueue], opened: Callable[..., Task]) -> APIRouter:
+def change_routes(session: LabellingSession, queues: WorkQueues, opened: Callable[..., Task]) -> APIRouter:
     router = APIRouter(prefix="/api")
     Opened = Annotated[Task, Depends(opened)]  # noqa: N806
 
@@ -43,7 +44,7 @@ def change_routes(session: LabellingSession, queues: Mapping[str, WorkQueue], op
     ) -> None:
         answers.record_answer(session, task.name, Answer(photos, label, screen, reason, versions, shown), tab)
         if shown:
-            queues[task.name].unpick([content for content in shown if content not in photos])
+            queues[task].unpick([content for content in shown if content not in photos])
 
     @router.post("/box")
     def correct_box(
@@ -59,7 +60,16 @@ def change_routes(session: LabellingSession, queues: Mapping[str, WorkQueue], op
     @router.post("/skip")
     def skip(task: Opened, photos: Contents, tab: Tab = None) -> None:
         answers.record_skip(session, task, photos, tab)
-        queues[task.name].skipped.update(photos)
+        queues[task].skipped.update(photos)
+
+    @router.post("/pass-grid")
+    def pass_grid(task: Opened, photos: Contents, shown: Contents, label: Text, tab: Tab = None) -> None:
+        answers.record_passed_grid(session, task, photos, shown, label, tab)
+        queues[task].unpick(shown)
+
+    @router.post("/describe")
+    def describe(task: Opened, name: Text, description: Text, tab: Tab = None) -> None:
+        session.edit(task.name, lambda task: task.with_description(name, description), tab)
 
     @router.post("/classes")
     def add_classes(task: Opened, classes: Annotated[dict[str, str], Body()], tab: Tab = None) -> None:
@@ -78,11 +88,19 @@ def change_routes(session: LabellingSession, queues: Mapping[str, WorkQueue], op
     def delete_class(task: Opened, name: Text, tab: Tab = None) -> None:
         session.edit(task.name, lambda task: task.without_class(name), tab)
 
-    @router.post("/aims")
-    def set_aims(
-        task: Opened, target: Annotated[int, Body()], usable_only: Annotated[bool, Body()], tab: Tab = None
-    ) -> None:
-        session.edit(task.name, lambda task: replace(task, target=target, usable_only=usable_only), tab)
+    @router.post("/target")
+    def set_target(task: Opened, target: Annotated[int, Body()], tab: Tab = None) -> None:
+        session.edit(task.name, lambda task: replace(task, target=target), tab)
+
+    @router.post("/usable-only")
+    def set_usable_only(task: Opened, usable_only: Annotated[bool, Body()], tab: Tab = None) -> None:
+        session.edit(task.name, lambda task: replace(task, usable_only=usable_only), tab)
+
+    def change_model_labels(task: Task, tab: str | None, change: Callable[[], int]) -> Json:
+        """A change that alters no label records no action, and the page has to say so."""
+        latest = partial(session.catalog.actions.latest, task.label_tasks, tab=tab)
+        before, photos = latest(), change()
+        return {"photos": photos, "changed": latest() != before}
 
     @router.post("/apply")
     def apply(
@@ -91,11 +109,13 @@ def change_routes(session: LabellingSession, queues: Mapping[str, WorkQueue], op
         seen_only: Annotated[bool, Body()] = False,
         tab: Tab = None,
     ) -> Json:
-        return {"photos": auto_labels.apply_model_labels(session, task.name, above, tab, seen_only)}
+        return change_model_labels(
+            task, tab, lambda: auto_labels.apply_model_labels(session, task.name, above, tab, seen_only)
+        )
 
     @router.post("/clear-model-labels")
     def clear_model_labels(task: Opened, tab: Tab = None) -> Json:
-        return {"photos": auto_labels.clear_model_labels(session, task.name, tab)}
+        return change_model_labels(task, tab, lambda: auto_labels.clear_model_labels(session, task.name, tab))
 
     @router.get("/undo")
     def preview_undo(task: Opened, tab: str) -> Json:
@@ -109,7 +129,8 @@ def change_routes(session: LabellingSession, queues: Mapping[str, WorkQueue], op
         details = undo(session, task.name, action).details
         corpus, task, photos = session.corpus, session.task(task.name), details.get("photos", [])
         if details.get("skipped"):
-            queues[task.name].skipped.difference_update(photos)
+            queues[task].skipped.difference_update(photos)
+        queues[task].forget_unpicked(details.get("shown", []))
         shown = corpus.pool.known_rows(details.get("shown") or photos[:PAGE_SIZE])
         return {
             "screen": details["screen"],

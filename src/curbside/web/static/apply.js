@@ -24,10 +24,16 @@ export function applyScreen(root) {
       : "Too few photos are kept apart yet to say how many would be right.");
   }
 
+  function reportNoChange() {
+    announce("");
+    fill(outcome, "No model label had to change.");
+  }
+
   function apply(seenOnly) {
     change(async () => {
       fill(outcome, "Applying…");
-      const { photos } = await post("apply", { above: slider.value / 100, seen_only: seenOnly }).finally(() => fill(outcome));
+      const { photos, changed } = await post("apply", { above: slider.value / 100, seen_only: seenOnly }).finally(() => fill(outcome));
+      if (!changed) return reportNoChange();
       announce("Saved: model labels");
       fill(outcome, `Model-labelled ${count(photos, "photo")}. See them in Browse, under the source “model”.`);
     });
@@ -37,7 +43,8 @@ export function applyScreen(root) {
     change(async () => {
       const included = session.state.views ? ", including triage's verdicts" : "";
       if (!confirm(`Clear all model labels of “${session.task}”${included}? You can undo this.`)) return;
-      const { photos } = await post("clear-model-labels");
+      const { photos, changed } = await post("clear-model-labels");
+      if (!changed) return reportNoChange();
       announce("Saved: no model labels");
       fill(outcome, `Cleared ${count(photos, "model label")}.`);
     });

@@ -4,18 +4,17 @@ import { classField } from "./class_field.js";
 import { button, count, el, empty, fill, key, percent } from "./dom.js";
 import { photoEditor } from "./editor.js";
 import { filterForm } from "./filters.js";
-import { ignoreRepeats } from "./repeats.js";
-import { announce, change, command, get, report, saveAnswer } from "./session.js";
-import { pager, tile } from "./tiles.js";
-
-const GLANCE_MILLISECONDS = 400;
+import { GLANCE_MILLISECONDS, ignoreRepeats } from "./repeats.js";
+import { announce, change, command, get, post, report, saveAnswer } from "./session.js";
+import { labelWithReason, pager, tile } from "./tiles.js";
 
 // These outlive the screen. `picks` maps each picked photo to the version of its label that was shown.
 const picks = new Map();
 let [filters, similarTo, page] = [{}, null, 0];
 
-function labelText({ label, source, suggestions: [best] }) {
-  if (label !== null) return [el("b", {}, label), ` ${source}`];
+function labelText(photo) {
+  const { label, source, suggestions: [best] } = photo;
+  if (label !== null) return [el("b", {}, labelWithReason(photo)), ` ${source}`];
   return best ? `${best.label}? ${percent(best.confidence)}` : "no label";
 }
 
@@ -33,8 +32,8 @@ export function browseScreen(root, undone) {
   const currentLabel = el("span", { id: "current-label" });
   const editor = photoEditor("browse", correct);
   const enlarged = el("div.enlarged", { hidden: true },
-    el("div.row", {}, button("", close, "Back ", key("Esc")), button("", () => open(opened - 1), "Previous ", key("←")),
-      button("", () => open(opened + 1), "Next ", key("→")), currentLabel),
+    el("div.row", {}, button("", close, "Back ", key("Esc")), button(".step", () => open(opened - 1), "Previous ", key("←")),
+      button(".step", () => open(opened + 1), "Next ", key("→")), currentLabel),
     editor.element);
   let [photos, total, requests, lastClicked, opened] = [[], 0, 0, null, null];
 
@@ -68,7 +67,7 @@ export function browseScreen(root, undone) {
     for (const photo of photos) if (picks.has(photo.id)) picks.set(photo.id, photo.version);
     fill(tiles, photos.map((photo, position) => tile(photo, (event) => pick(position, event.shiftKey),
       el("span.clip", {}, labelText(photo)),
-      el("div.spread", {}, button(".link", () => open(position), "Open"), button(".link", () => findSimilar(photo), "Similar")))));
+      el("div.spread", {}, button(".link", () => openFromList(position), "Open"), button(".link", () => findSimilar(photo), "Similar")))));
     fill(summary, el("b", { id: "total" }, `${similarTo || filters.words ? "The best " : ""}${count(total, "photo")}`),
       similarTo && button("", () => findSimilar(null), `Like ${similarTo.name} ✕`));
     fill(results,
@@ -85,9 +84,9 @@ export function browseScreen(root, undone) {
     fill(labelButton, `Label ${picks.size.toLocaleString("en")} picked`);
     fill(pickButtons,
       photos.length > 0 && button(".link", () => setPicked(photos, true), "Pick this page"),
-      total > photos.length && button(".link", () => change(pickAll), "Pick all"),
+      total > photos.length && button(".link", () => change(pickAll), `Pick all ${total.toLocaleString("en")}`),
       picks.size > 0 && button(".link", () => setPicked([...picks.keys()].map((id) => ({ id })), false), "Clear picks"),
-      elsewhere > 0 && el("span.soft", { id: "picked-elsewhere" }, `${elsewhere.toLocaleString("en")} picked on other pages`));
+      elsewhere > 0 && el("span.soft", { id: "picked-elsewhere" }, `${elsewhere.toLocaleString("en")} picked but not shown here`));
   }
 
   function setPicked(changed, isPicked) {
@@ -108,13 +107,23 @@ export function browseScreen(root, undone) {
     if (matches.length < total) announce(`Picked the first ${count(matches.length, "photo")}, the most for one answer`);
   }
 
+  // Picks may be out of sight, so the user is asked before they replace a person's or imported labels.
+  async function mayReplaceLabels(label) {
+    const labelled = [...picks].filter(([, version]) => version).map(([id]) => id);
+    const replaced = labelled.length && await post("replaced-labels", { photos: labelled, label });
+    return !replaced || confirm(`Label ${count(picks.size, "photo")} as “${label}”? `
+      + `This changes ${count(replaced, "existing label")}, given by a person or imported. You can undo this.`);
+  }
+
   function labelPicks() {
     change(async () => {
+      const label = field.chosen();
+      if (!await mayReplaceLabels(label)) return announce("Nothing was labelled");
       const unpickChanged = ({ changed }) => {
         for (const id of changed) picks.delete(id);
         return load();
       };
-      await saveAnswer([...picks].map(([id, version]) => ({ id, version })), { label: field.chosen(), screen: "browse" }, unpickChanged);
+      await saveAnswer([...picks].map(([id, version]) => ({ id, version })), { label, screen: "browse" }, unpickChanged);
       picks.clear();
       undoneTiles.hidden = true;
       await load();
@@ -126,6 +135,11 @@ export function browseScreen(root, undone) {
     [opened, list.hidden, enlarged.hidden] = [position, true, false];
     fill(currentLabel, photos[position].label === null ? "No label" : ["Label: ", labelText(photos[position])]);
     editor.show(photos[position]);
+  }
+
+  function openFromList(position) {
+    open(position);
+    ignoreRepeats(GLANCE_MILLISECONDS.list);
   }
 
   function close() {
@@ -142,7 +156,7 @@ export function browseScreen(root, undone) {
     });
     undoneTiles.hidden = true;
     await load().finally(close);
-    ignoreRepeats(GLANCE_MILLISECONDS);
+    ignoreRepeats(GLANCE_MILLISECONDS.list);
   }
 
   if (undone) {

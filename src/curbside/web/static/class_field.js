@@ -59,6 +59,7 @@ export function classField({ value = "", placeholder = "Class", onEnter, onPick 
   };
   return {
     element: el("div.class-field", {}, input, list),
+    typed: () => input.value,
     chosen() {
       const names = session.state.classes.map(({ name }) => name);
       const chosen = names.find((name) => name === input.value) ?? names.find((name) => plain(name) === plain(input.value));

@@ -22,7 +22,7 @@ function classRow(rows, initialName) {
   let name = initialName;
   const nameInput = el("input", { onchange: () => edit(rename) });
   const descriptionInput = el("input.grow", { placeholder: "What it looks like, if the name doesn't say", onchange: () => edit(describe) });
-  const deleteButton = button(".danger", (event) => event.detail < 2 && edit(remove), "Delete");
+  const deleteButton = button(".danger", () => edit(remove), "Delete");
 
   async function rename() {
     const typed = nameInput.value;
@@ -43,14 +43,15 @@ function classRow(rows, initialName) {
   }
 
   async function describe() {
-    await post("classes", { classes: { [name]: descriptionInput.value || name } });
+    await post("describe", { name, description: descriptionInput.value });
     descriptionInput.defaultValue = descriptionInput.value;
     return "Saved: the description";
   }
 
   async function remove() {
-    const labels = session.state.classes.find((other) => other.name === name)?.count ?? 0;
-    if (!confirm(`Delete “${name}”? Its ${count(labels, "photo")} will have no label. You can undo this.`)) return null;
+    const stored = session.state.classes.find((other) => other.name === name);
+    const byModel = stored?.by_model ? ` and ${count(stored.by_model, "model label")}` : "";
+    if (!confirm(`Delete “${name}”, with its ${count(stored?.count ?? 0, "label")}${byModel}? You can undo this.`)) return null;
     await post("delete-class", { name });
     return `Deleted ${name}`;
   }
@@ -69,8 +70,8 @@ export function classesScreen(root) {
   const { views, task } = session.state;
   const [rows, list] = [new Map(), el("div")];
   const newClasses = el("textarea", { rows: 4, placeholder: "One class on each line", ariaLabel: "New classes" });
-  const target = el("input.short", { type: "number", min: 1, onchange: saveAims });
-  const usableOnly = el("input", { type: "checkbox", onchange: saveAims });
+  const target = el("input.short", { type: "number", min: 1, required: true, onchange: saveTarget });
+  const usableOnly = el("input", { type: "checkbox", onchange: saveUsableOnly });
   const onward = el("p", {}, el("a", { href: "#label" }, "Go on to label"));
 
   function add() {
@@ -82,9 +83,29 @@ export function classesScreen(root) {
     });
   }
 
-  function saveAims() {
-    const aims = { target: Number(target.value), usable_only: usableOnly.checked };
-    edit(() => post("aims", aims).then(() => "Saved: the aims"));
+  function saveTarget() {
+    const [typed, isValid] = [target.value, target.checkValidity()];
+    edit(async () => {
+      try {
+        if (!isValid) throw new Error("A target is a whole number, at least 1.");
+        await post("target", { target: Number(typed) });
+        target.defaultValue = Number(typed);
+        return "Saved: the target";
+      } finally {
+        if (target.value === typed) target.value = target.defaultValue;
+      }
+    });
+  }
+
+  function saveUsableOnly() {
+    const { checked } = usableOnly;
+    edit(async () => {
+      await post("usable-only", { usable_only: checked }).catch((error) => {
+        usableOnly.checked = session.state.usable_only;
+        throw error;
+      });
+      return `Saved: unusable photos are ${checked ? "passed over" : "included"}`;
+    });
   }
 
   function update() {
@@ -116,7 +137,7 @@ export function classesScreen(root) {
       ? "These are triage's classes, and are fixed. For others, choose “New task…” at the top."
       : "Names and descriptions give the first suggestions. Edit a name to rename its class; give it another's name to merge the two."),
     views ? el("p", {}, session.state.classes.map(({ name }) => name).join(", ")) : [list, newClasses, button(".primary", add, "Add classes")],
-    el("h2", {}, "Aims"),
+    el("h2", {}, "Target"),
     el("label.row", {}, target, "labels wanted for each class"),
     !views && el("label.row", {}, usableOnly, "Pass over photos that triage found unusable"),
     onward));

@@ -12,6 +12,7 @@ export function filterForm(values, onChange) {
   const fieldValues = el("datalist", { id: "field-values" });
   const form = el("form.row.filters", {},
     el("input.grow", { name: "words", type: "search", placeholder: "Search in words: a red estate in snow", ariaLabel: "Search" }),
+    el("input", { name: "file_name", type: "search", placeholder: "File name", ariaLabel: "File name" }),
     choice("field", "Any field", session.state.fields), el("input", { name: "value", placeholder: "equals…", ariaLabel: "Value" }), fieldValues,
     choice("verdict", "Any verdict", [["yes", "usable"], ["no", "not usable"]]),
     choice("view", "Any view", VIEWS),

@@ -1,20 +1,23 @@
 // Similar photos with one suggested label: unpick the wrong ones and confirm the rest.
 
 import { classField } from "./class_field.js";
-import { button, count, el, empty, fill, key, select } from "./dom.js";
-import { ignoreRepeats } from "./repeats.js";
+import { button, count, el, empty, fill, key } from "./dom.js";
+import { GLANCE_MILLISECONDS, ignoreRepeats } from "./repeats.js";
 import { announce, change, post, report, saveAnswer, session } from "./session.js";
 import { tile } from "./tiles.js";
 
-const GLANCE_MILLISECONDS = 700;
-
 export function gridScreen(root, undone) {
-  const classes = [["", "Class with the fewest labels"], ...session.state.classes.map(({ name }) => name)];
-  const wanted = select({ ariaLabel: "Which photos", onchange: () => load().catch(report) }, classes);
+  const wanted = el("select", { ariaLabel: "Which photos", onchange: () => load().catch(report) });
   const [tiles, confirmText] = [el("div.tiles"), el("span")];
   let [photos, unpicked, field] = [[], new Set(), null];
   const ids = () => photos.map((photo) => photo.id);
   const picked = () => photos.filter((photo) => !unpicked.has(photo.id));
+
+  function listClasses() {
+    const chosen = wanted.value;
+    fill(wanted, el("option", { value: "" }, "Class with the fewest labels"),
+      session.state.classes.map(({ name }) => el("option", { value: name, selected: name === chosen }, name)));
+  }
 
   async function load() {
     const grid = await post("grid", { label: wanted.value || null });
@@ -27,7 +30,7 @@ export function gridScreen(root, undone) {
       draw({ photos: [] }, []);
       throw error;
     });
-    ignoreRepeats(GLANCE_MILLISECONDS, Promise.allSettled([...tiles.querySelectorAll("img")].map((image) => image.decode())));
+    ignoreRepeats(GLANCE_MILLISECONDS.grid, Promise.allSettled([...tiles.querySelectorAll("img")].map((image) => image.decode())));
   }
 
   function draw(grid, unpickedIds) {
@@ -66,13 +69,15 @@ export function gridScreen(root, undone) {
   }
 
   function pass() {
-    change(() => post("unpick", { photos: ids() }).then(loadNext));
+    change(() => post("pass-grid", { photos: picked().map((photo) => photo.id), shown: ids(), label: field.typed() }).then(loadNext));
   }
 
+  listClasses();
   if (undone) draw(undone, undone.photos.map((photo) => photo.id).filter((id) => !(id in undone.picked)));
   else load().catch(report);
   return {
     held: ids,
+    onClassesChanged: listClasses,
     onLost(lost) {
       announce(`${count(lost.length, "photo")} of this grid went to another tab`);
       drop(lost);

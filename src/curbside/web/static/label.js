@@ -21,7 +21,7 @@ const SCREENS = {
 };
 const [main, progress, tasks, nav] = ["screen", "progress", "tasks", "screens"].map((id) => document.getElementById(id));
 let current = {};
-let drawnFor, offline;
+let offline;
 
 // `undone` is what an undo has just put back, for the screen to show.
 function show(undone) {
@@ -70,18 +70,21 @@ function drawProgress(state) {
 }
 
 function takeState(state) {
-  const changed = JSON.stringify(state) !== JSON.stringify(session.state);
+  const previous = session.state;
+  const changed = (part) => !previous || JSON.stringify(part(state)) !== JSON.stringify(part(previous));
   Object.assign(session, { state, task: state.task });
-  if (!changed) return;
+  if (!changed((whole) => whole)) return;
   drawProgress(state);
   current.update?.();
-  const outline = JSON.stringify([state.photos > 0, state.tasks, state.classes.map(({ name }) => name)]);
-  if (outline === drawnFor) return;
-  drawnFor = outline;
-  document.title = `${state.task} · Curbside`;
-  fill(tasks, state.tasks.map((name) => el("option", { value: name }, name)), el("option", { value: "" }, "New task…"));
-  tasks.value = state.task;
-  if (!current.update) show();
+  if (changed((whole) => whole.tasks)) {
+    document.title = `${state.task} · Curbside`;
+    fill(tasks, state.tasks.map((name) => el("option", { value: name }, name)), el("option", { value: "" }, "New task…"));
+    tasks.value = state.task;
+  }
+  // Drawing a screen anew discards what the user has done on it, so that is the last resort.
+  if (current.update) return;
+  if (changed(({ photos, classes }) => [photos > 0, classes.length < 2])) show();
+  else if (changed(({ classes }) => classes.map(({ name }) => name))) (current.onClassesChanged ?? show)();
 }
 
 session.refresh = async () => takeState(await get("state"));

@@ -27,8 +27,9 @@ export function viewPad(choose) {
         el("b", {}, "Usable"), ": the whole exterior, closed; a clipped tyre is fine.")),
     suggest(photo) {
       const label = photo.suggestions[0]?.label;
+      const markedReason = label === "unusable" ? photo.reason : photo.stored_reason;
       for (const [name, place] of places) place.classList.toggle("suggested", name === label);
-      for (const [reason, place] of reasons) place.classList.toggle("suggested", label === "unusable" && reason === photo.reason);
+      for (const [reason, place] of reasons) place.classList.toggle("suggested", reason === markedReason);
     },
     onKey({ code }) {
       const position = POSITIONS.find(([, letter, digit]) => code === `Key${letter}` || code === `Numpad${digit}`);

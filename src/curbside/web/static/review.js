@@ -2,11 +2,9 @@
 
 import { classField } from "./class_field.js";
 import { button, el, empty, fill, percent } from "./dom.js";
-import { ignoreRepeats } from "./repeats.js";
+import { GLANCE_MILLISECONDS, ignoreRepeats } from "./repeats.js";
 import { change, get, report, saveAnswer } from "./session.js";
-import { tile } from "./tiles.js";
-
-const GLANCE_MILLISECONDS = 400;
+import { labelWithReason, tile } from "./tiles.js";
 
 export function reviewScreen(root, undone) {
   const tiles = el("div.tiles.wide");
@@ -17,18 +15,18 @@ export function reviewScreen(root, undone) {
     const rival = photo.suggestions.find(({ label }) => label !== photo.label);
     const showCurrent = ({ photos }) => {
       figure.replaceWith(...photos.filter(({ label }) => label !== null).map(card));
-      ignoreRepeats(GLANCE_MILLISECONDS);
+      ignoreRepeats(GLANCE_MILLISECONDS.list);
     };
     const settle = (label) => change(async () => {
       await saveAnswer([photo], { label: label(), screen: "review" }, showCurrent);
       figure.remove();
       if (!tiles.children.length) await load();
-      ignoreRepeats(GLANCE_MILLISECONDS);
+      ignoreRepeats(GLANCE_MILLISECONDS.list);
     });
     const settleAsTyped = () => settle(field.chosen);
     const field = classField({ placeholder: "Another class, then Enter", onEnter: settleAsTyped, onPick: settleAsTyped });
     const figure = tile(photo, null,
-      button(".answer.keep", () => settle(() => photo.label), el("span.clip", {}, "Keep ", el("b", {}, photo.label)), el("small", {}, photo.source)),
+      button(".answer.keep", () => settle(() => photo.label), el("span.clip", {}, "Keep ", el("b", {}, labelWithReason(photo))), el("small", {}, photo.source)),
       rival && button(".answer.switch", () => settle(() => rival.label), el("span.clip", {}, "Change to ", el("b", {}, rival.label)), el("small", {}, percent(rival.confidence))),
       field.element);
     figure.classList.toggle("undone", Boolean(undone?.photos.includes(photo)));

@@ -27,12 +27,13 @@ export function command(...words) {
 // A refusal because something has changed meanwhile has a `conflict`, which lists the photos as they are now.
 async function request(url, options) {
   const response = await fetch(url, options).catch(() => {
-    const restart = command("label", session.task || "TASK");
+    const restart = command("label", session.task || "TASK", ...(session.state?.address_options ?? []));
     throw new Error(`Curbside isn't answering. Start it again with \`${restart}\`. Every label shown as saved is safe.`);
   });
   if (response.ok) return response.json();
   const body = await response.json().catch(() => ({}));
-  const message = typeof body.detail === "string" ? body.detail : `The request failed (${response.status}).`;
+  const invalid = Array.isArray(body.detail) && body.detail.map(({ loc, msg }) => `${loc.at(-1)}: ${msg}.`).join(" ");
+  const message = invalid || (body.detail ?? `The request failed (${response.status}).`);
   throw Object.assign(new Error(message), { conflict: response.status === 409 ? body : null });
 }
 

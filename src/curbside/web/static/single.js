@@ -2,11 +2,10 @@
 
 import { button, count, el, empty, fill, key } from "./dom.js";
 import { largeImage, photoEditor } from "./editor.js";
-import { ignoreAllInput, ignoreRepeats } from "./repeats.js";
+import { GLANCE_MILLISECONDS, ignoreAllInput, ignoreRepeats } from "./repeats.js";
 import { announce, change, command, post, report, saveAnswer, session } from "./session.js";
 
 const AHEAD = 4;
-const GLANCE_MILLISECONDS = 250;
 
 export function singleScreen(root, undone) {
   const editor = photoEditor("queue", answer, button("", skip, "Skip ", key("→")));
@@ -65,7 +64,7 @@ export function singleScreen(root, undone) {
 
   function advance(photo) {
     const refilled = drop([photo.id]);
-    ignoreRepeats(GLANCE_MILLISECONDS, shown ? null : refilled);
+    ignoreRepeats(GLANCE_MILLISECONDS.photo, shown ? null : refilled);
   }
 
   async function answer(photo, given) {
@@ -90,7 +89,7 @@ export function singleScreen(root, undone) {
     onLost(ids) {
       if (ids.includes(shown?.id)) {
         announce("That photo was taken up elsewhere, so here is the next");
-        ignoreAllInput(3 * GLANCE_MILLISECONDS);
+        ignoreAllInput(3 * GLANCE_MILLISECONDS.photo);
       }
       drop(ids);
     },
