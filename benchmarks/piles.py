@@ -22,7 +22,9 @@ def variations(paths, folder, number, size=None, **options):
             photo = Image.fromarray((np.asarray(photo) + noise).clip(0, 255).astype(np.uint8))
         for name in range(at, number, len(paths)):
             left, top = (random.integers(side // 8) for side in (width, height))
-            photo.crop((left, top, left + width, top + height)).save(folder / f"{at}/{name}.jpg", **options)
+            photo.crop(tuple(map(int, (left, top, left + width, top + height)))).save(
+                folder / f"{at}/{name}.jpg", **options
+            )
 
     if not folder.is_dir():
         list(in_threads(write, enumerate(paths[:number])))
