@@ -53,7 +53,7 @@ def test_a_plan_touches_training_alone_and_is_stored_shown_and_written(tmp_path,
     sizes = {side: len(list((tmp_path / "out" / side).glob("*/*.jpg"))) for side in ("train", "validation", "test")}
     assert sizes == {"train": 50, "validation": 4, "test": 8} and "warped: a" in previewed.report.read_text()
     result = workspace.run(folder, per_cell=25, backbone=backbone)
-    assert result.scores.accuracy.n == 8 and "54 views" in result.report.read_text()
+    assert result.scores.accuracy.n == 8 and "54 samples" in result.report.read_text()
     assert [len(pl.read_parquet(file)) for file in workspace.root.glob("datasets/plans/*")] == [50]
     workspace.preview(result.model, write=tmp_path / "list.csv", backbone=backbone)
     assert sum(row["warp_1"] != "0.00000" for row in rows_of(tmp_path / "list.csv")) == 22

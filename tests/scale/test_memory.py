@@ -25,7 +25,7 @@ def test_a_head_streams_features_that_it_cannot_hold(backbone, tmp_path, monkeyp
     monkeypatch.setattr(head, "_ROWS_AT_ONCE", 25)
     streamed = workspace.run(table, label="truth", backbone=backbone, penalty=0.5)
     first, second = (load_model(result.model).members[0].head.weight.ravel() for result in (whole, streamed))
-    assert "72 views" in load_model(streamed.model).about["description"] and np.corrcoef(first, second)[0, 1] > 0.98
+    assert "72 samples" in load_model(streamed.model).about["description"] and np.corrcoef(first, second)[0, 1] > 0.98
 
 
 def test_many_small_shards_are_merged_without_loss(tmp_path):
