@@ -15,13 +15,13 @@ from alterations import ALTERATIONS
 from photo_sets import development_sets, reported_sets
 from PIL import Image
 
-from curbside.datasets.groups import Grouping, with_units
-from curbside.images.likeness import marks, recognised
-from curbside.images.signature import stack
-from curbside.ingest.copies import with_copies
-from curbside.ingest.scan import scan
-from curbside.ingest.source import complete
+from curbside.datasets.groups import Grouping, with_split_units
+from curbside.images.near_duplicates import matches_known_hashes, perceptual_hashes
+from curbside.images.signature import stack_signatures
 from curbside.progress import SILENT
+from curbside.sources.duplicates import with_duplicate_ids
+from curbside.sources.photo_table import concat_photo_tables
+from curbside.sources.scan import scan_photos
 
 COPIES = 500
 
@@ -35,13 +35,13 @@ def planted(photos, folder, originals=COPIES):
         if not path.exists():
             alteration(Image.open(source).convert("RGB"), np.random.default_rng(number)).save(path, quality=85)
         rows.append({"path": str(path), "source": source, "alteration": alteration.__name__})
-    files = complete(photos, pl.DataFrame(rows)).with_columns(label=pl.lit("any"), external=False)
-    return with_copies(scan(files, None, SILENT))
+    files = concat_photo_tables(photos, pl.DataFrame(rows)).with_columns(label=pl.lit("any"), external=False)
+    return with_duplicate_ids(scan_photos(files, None, SILENT))
 
 
 def measure(name, files, keys):
     started = time.process_time()
-    files = with_units(files, Grouping("", keys, frames=False))
+    files = with_split_units(files, Grouping("", keys, frames=False))
     seconds = time.process_time() - started
     photos = files.filter(pl.col("source").is_null())
     copies = files.join(photos.select("unit", source="path"), on="source")
@@ -64,9 +64,9 @@ def measure_recognition(name, files):
         files.join(learned, left_on="source", right_on="path", how="semi"),
         photos.filter(~pl.col("learned")),
     )
-    known, copies, others = (marks(stack(part["signature"].to_list())) for part in parts)
-    mistaken = recognised(others, known) & ~parts[2]["picture"].is_in(learned["picture"].implode()).to_numpy()
-    return f"| {name} | {recognised(copies, known).mean():.0%} | {mistaken.sum()} of {len(mistaken):,} |"
+    known, copies, others = (perceptual_hashes(stack_signatures(part["signature"].to_list())) for part in parts)
+    mistaken = matches_known_hashes(others, known) & ~parts[2]["picture"].is_in(learned["picture"].implode()).to_numpy()
+    return f"| {name} | {matches_known_hashes(copies, known).mean():.0%} | {mistaken.sum()} of {len(mistaken):,} |"
 
 
 def cases(sets):

@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from curbside import Progress, Workspace
-from curbside.images.decode import WHOLE
-from curbside.images.framing import frame_shard
+from curbside.images.decode import FULL_BOX
+from curbside.images.framing import crop_batch
 from curbside.models.backbone import Backbone
-from curbside.shards import in_threads, sliced
+from curbside.parallel import chunked, map_in_threads
 
 
 class TrainingClock(Progress):
@@ -42,10 +42,10 @@ def extract_features(photos, scratch):
     preprocessing = {"size": 224, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
     (folder / "preprocessor_config.json").write_text(json.dumps(preprocessing))
     network = Backbone(str(folder), scratch / "backbones", Progress(), device="cuda").network
-    pictures = [(str(path), WHOLE) for path in sorted(photos.rglob("*.jpg"))[:200]] * 50
+    pictures = [(str(path), FULL_BOX) for path in sorted(photos.rglob("*.jpg"))[:200]] * 50
     network.run_shard(pictures[:1])
     passes = {
-        "decoding alone": lambda: in_threads(partial(frame_shard, side=network.side), sliced(pictures, 32)),
+        "decoding alone": lambda: map_in_threads(partial(crop_batch, side=network.side), chunked(pictures, 32)),
         "ViT-B/16 features": lambda: network.stream(pictures),
     }
     for name, shards in passes.items():

@@ -18,10 +18,10 @@ from matplotlib.figure import Figure
 from playwright.sync_api import sync_playwright
 
 from curbside import Settings, Workspace
-from curbside.jobs.label import open_session
-from curbside.jobs.store import Store
 from curbside.labelling.label_store import LabelStore
 from curbside.labelling.work_queue import WorkQueue
+from curbside.pipelines.label import open_session
+from curbside.pipelines.store import Store
 from curbside.progress import SILENT
 
 from piles import phone_photos

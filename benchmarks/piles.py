@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageCms
 
-from curbside.shards import in_threads
+from curbside.parallel import map_in_threads
 
 PHONE = (4032, 3024)
 
@@ -27,7 +27,7 @@ def variations(paths, folder, number, size=None, **options):
             )
 
     if not folder.is_dir():
-        list(in_threads(write, enumerate(paths[:number])))
+        list(map_in_threads(write, enumerate(paths[:number])))
     return folder
 
 

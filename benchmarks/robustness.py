@@ -12,24 +12,24 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from curbside.images.corruptions import corrupted
-from curbside.images.framing import frame
+from curbside.images.corruptions import corrupt
+from curbside.images.framing import crop_to_square
 
 from timing import PEERS, timed
 
 
 def own_seconds(pictures, kind):
-    corrupted(torch.from_numpy(pictures[:1]).permute(0, 3, 1, 2), kind, 1)
+    corrupt(torch.from_numpy(pictures[:1]).permute(0, 3, 1, 2), kind, 1)
     started = time.perf_counter()
     for severity in range(1, 6):
         for batch in torch.from_numpy(pictures).split(2**19 // pictures.shape[1] ** 2):
-            corrupted(batch.permute(0, 3, 1, 2).contiguous(), kind, severity).byte().permute(0, 2, 3, 1).contiguous()
+            corrupt(batch.permute(0, 3, 1, 2).contiguous(), kind, severity).byte().permute(0, 2, 3, 1).contiguous()
     return time.perf_counter() - started
 
 
 def speed(data, python):
     for folder, side, number in (("gtsrb/test", 32, 500), ("roads/photos", 224, 20)):
-        pictures = np.stack([frame(str(path), side) for path in sorted((data / folder).iterdir())[:number]])
+        pictures = np.stack([crop_to_square(str(path), side) for path in sorted((data / folder).iterdir())[:number]])
         with tempfile.NamedTemporaryFile(suffix=".npy") as file:
             np.save(file.name, pictures)
             peer = json.loads(timed(python, PEERS / "imagecorruptions_speed.py", file.name).output)

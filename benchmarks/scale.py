@@ -22,9 +22,9 @@ from curbside import Settings
 from curbside.datasets.balancing import balancing_plan
 from curbside.datasets.split import split_photos
 from curbside.images.altered_copies import altered_pairs
-from curbside.images.likeness import copy_pairs
-from curbside.images.signature import inspect_shard, stack
-from curbside.triage.vocabulary import VIEWS
+from curbside.images.near_duplicates import duplicate_pairs
+from curbside.images.signature import inspect_shard, stack_signatures
+from curbside.models.triage_classes import VIEWS
 
 from piles import variations
 from synthetic import PHOTOS_PER_LISTING, signatures
@@ -70,7 +70,7 @@ def copies(data, scratch):
             (sketches[:planted] + random.normal(0, 0.6, sketches[:planted].shape)).round().clip(0, 255)
         )
         started = time.perf_counter()
-        pairs = copy_pairs(sketches, np.full(number, 250))
+        pairs = duplicate_pairs(sketches, np.full(number, 250))
         found = np.unique(pairs.min(1)[np.abs(pairs[:, 0] - pairs[:, 1]) == number - planted])
         print(
             f"{number:,} signatures: "
@@ -85,7 +85,7 @@ def altered(data, scratch, planted=1000):
     for original, copy in zip(originals, paths[planted:], strict=True):
         cropped_and_rotated(Image.open(original).convert("RGB"), random).save(copy, quality=85)
     Image.new("RGB", (380, 250)).save(blank := scratch / "blank.jpg")
-    real = stack([inspection[3] for inspection in inspect_shard(paths)])
+    real = stack_signatures([inspection[3] for inspection in inspect_shard(paths)])
     for number in (100_000, 1_000_000):
         sketches = np.concatenate([real, *(signatures(50_000, random) for _ in range(number // 50_000))])[:number]
         started, cpu_started = time.perf_counter(), time.process_time()

@@ -8,13 +8,13 @@ from scipy.fft import idctn
 
 from curbside import Settings
 from curbside.catalog.catalog import Catalog
-from curbside.features.cache import keep_outputs
-from curbside.ingest.source import complete
-from curbside.jobs.label import backbones_of
-from curbside.jobs.store import Store
+from curbside.inference.feature_cache import FeatureCache
+from curbside.inference.triage_network import triage_network
+from curbside.models.triage_classes import VIEWS
+from curbside.pipelines.label import backbones_of
+from curbside.pipelines.store import Store
 from curbside.progress import SILENT
-from curbside.triage.network import shipped_network
-from curbside.triage.vocabulary import VIEWS
+from curbside.sources.photo_table import concat_photo_tables
 
 PHOTOS_PER_LISTING = 19
 
@@ -31,7 +31,7 @@ def synthetic_workspace(folder, number, pictures, features):
     if folder.exists():
         return folder
     catalog, random, store = Catalog(folder), np.random.default_rng(0), Store(folder, SILENT)
-    networks = [shipped_network(), *(backbone.network for backbone in backbones_of(store, Settings()))] * features
+    networks = [triage_network(), *(backbone.network for backbone in backbones_of(store, Settings()))] * features
     samples = [network.run_shard([(path, (0, 0, 1, 1)) for path in pictures[:200]])[0] for network in networks]
     for start in range(0, number, 100_000):
         rows = np.arange(start, min(start + 100_000, number))
@@ -49,7 +49,7 @@ def synthetic_workspace(folder, number, pictures, features):
         catalog.record_files(files.with_columns(bytes=1, modified=1, width=380, height=250, sharpness=1))
         listing = pl.Series(rows // PHOTOS_PER_LISTING)
         fields = {"field:listing": listing.cast(pl.String), "field:brand": "brand " + (listing % 40).cast(pl.String)}
-        catalog.record_source(f"part {start}", complete(files.select("path", **fields)), [])
+        catalog.record_source(f"part {start}", concat_photo_tables(files.select("path", **fields)), [])
         views = files.select(
             "content",
             task=pl.lit("view"),
@@ -61,5 +61,5 @@ def synthetic_workspace(folder, number, pictures, features):
         catalog.append_labels(views[:200].with_columns(source=pl.lit("imported")))
         for network, sample in zip(networks, samples, strict=True):
             outputs = sample[rows % 200] + 0.01 * random.standard_normal((len(rows), sample.shape[1]), np.float32)
-            keep_outputs(files["content"].to_list(), outputs, network, store.cache)
+            FeatureCache(store.cache).store_outputs(files["content"].to_list(), outputs, network)
     return folder

@@ -14,14 +14,14 @@ import numpy as np
 import polars as pl
 
 from curbside import Settings, Workspace
-from curbside.features.cache import outputs_of
-from curbside.ingest.scan import scan
-from curbside.ingest.source import BOX, complete
-from curbside.metrics import score
+from curbside.inference.feature_cache import FeatureCache
+from curbside.listings.geometry import overlap
+from curbside.listings.rules import matches_examples
+from curbside.metrics import compute_scores
 from curbside.models.backbone import Backbone
 from curbside.progress import SILENT
-from curbside.triage.geometry import overlap
-from curbside.triage.rules import matches_examples
+from curbside.sources.photo_table import BOX_COLUMNS, concat_photo_tables
+from curbside.sources.scan import scan_photos
 
 from piles import variations
 from timing import CURBSIDE, timed
@@ -38,7 +38,7 @@ def listings(data):
 
 def share(name, holds, groups):
     holds = np.asarray(holds).astype(int)
-    found = score(np.eye(2)[holds], np.ones(len(holds), int), np.asarray(groups)).accuracy
+    found = compute_scores(np.eye(2)[holds], np.ones(len(holds), int), np.asarray(groups)).accuracy
     print(f"{name}: {found.value:.1%} ({found.low:.1%} to {found.high:.1%}) of {found.n}", flush=True)
 
 
@@ -64,8 +64,8 @@ def accuracy(data, scratch, arguments):
         share(f"{name}, view", good["seen"].eq_missing(good["view"]), good["listing"])
         print(f"{name}, mean confidence in usable or not: {table['sure'].mean():.1%}")
     truth = pl.read_csv(data / "boxes/boxes.csv").with_columns(path=f"{data}/boxes/" + pl.col("path"))
-    found = workspace.triage(truth.select("path")).table.select(BOX).fill_null(0)
-    print(f"boxes, mean IoU: {overlap(found.to_numpy(), truth.select(BOX).to_numpy()).mean():.3f}")
+    found = workspace.triage(truth.select("path")).table.select(BOX_COLUMNS).fill_null(0)
+    print(f"boxes, mean IoU: {overlap(found.to_numpy(), truth.select(BOX_COLUMNS).to_numpy()).mean():.3f}")
 
 
 def examples(data, scratch, arguments):
@@ -74,7 +74,9 @@ def examples(data, scratch, arguments):
     network = Backbone(Settings().backbone_name, cache, SILENT).network
 
     def features(photos):
-        return outputs_of(scan(complete(photos.select("path")), None, SILENT), network, cache, SILENT)
+        return FeatureCache(cache, SILENT).outputs(
+            scan_photos(concat_photo_tables(photos.select("path")), None, SILENT), network
+        )
 
     for reason in ("interior", "other"):
         pile = table.filter("unseen", pl.col("reason").is_null() | (pl.col("reason") == reason))

@@ -13,8 +13,8 @@ import torch
 from safetensors.numpy import save
 from transformers import SiglipModel
 
-from curbside.images.framing import frame
-from curbside.models.hub import fetch
+from curbside.images.framing import crop_to_square
+from curbside.models.hub import download_model
 from curbside.models.profile import profile_file
 from curbside.progress import SILENT
 from curbside.settings import DEFAULT_BACKBONE
@@ -24,7 +24,7 @@ SHARES_OF_ATTENTION = 3  # that a place must draw in some block, to be kept
 
 
 def main(data, name=DEFAULT_BACKBONE):
-    folder, data = fetch(name, "its path", SILENT), Path(data)
+    folder, data = download_model(name, "its path", SILENT), Path(data)
     paths = [
         (data / table).parent / path
         for table, number in PHOTOS.items()
@@ -43,7 +43,10 @@ def main(data, name=DEFAULT_BACKBONE):
         elif name.endswith("self_attn"):
             layer.register_forward_hook(lambda _, __, output: attention.append(output[1].mean((0, 1, 2))))
     with torch.inference_mode():
-        network(torch.from_numpy(np.stack([frame(str(path), side) for path in paths])).permute(0, 3, 1, 2) / 127.5 - 1)
+        network(
+            torch.from_numpy(np.stack([crop_to_square(str(path), side) for path in paths])).permute(0, 3, 1, 2) / 127.5
+            - 1
+        )
     across = side // patch
     inner = [row * across + column for row, column in product(range(1, across - 1), repeat=2)]
     attended = np.flatnonzero(torch.stack(attention).amax(0) > SHARES_OF_ATTENTION / across**2)

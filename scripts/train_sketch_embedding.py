@@ -17,16 +17,18 @@ from PIL import Image
 from safetensors.numpy import save_file
 from torch.nn import functional
 
-from curbside.images.signature import SIDE
+from curbside.images.signature import SIGNATURE_SIDE
 from curbside.images.sketch_embedding import WEIGHTS_FILE, forward, standardised
 
-WIDTHS = [SIDE**2, 512, 256, 48]
+WIDTHS = [SIGNATURE_SIDE**2, 512, 256, 48]
 ORIGINALS, COPIES_OF_EACH = 130_000, 3
 STEPS, BATCH, TEMPERATURE = 12_000, 768, 0.05
 
 
 def sketch_of(image):
-    return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BILINEAR).convert("L"), np.float32)
+    return np.asarray(
+        image.resize((SIGNATURE_SIDE, SIGNATURE_SIDE), Image.Resampling.BILINEAR).convert("L"), np.float32
+    )
 
 
 def small(path):
@@ -50,7 +52,9 @@ def sketches(data, random):
 
 
 def train(versions, subjects, random):
-    inputs = torch.from_numpy(standardised(versions.reshape(-1, SIDE, SIDE)).reshape(versions.shape))
+    inputs = torch.from_numpy(
+        standardised(versions.reshape(-1, SIGNATURE_SIDE, SIGNATURE_SIDE)).reshape(versions.shape)
+    )
     layers = torch.nn.ModuleList(torch.nn.Linear(*widths) for widths in pairwise(WIDTHS))
     weights = dict(layers.named_parameters())
     optimiser = torch.optim.AdamW(layers.parameters(), weight_decay=0.1)

@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 from PIL import Image
 
-from curbside.datasets.build import draft_dataset, freeze, with_pictures_compared
-from curbside.ingest.read import read_source
-from curbside.ingest.scan import scan
+from curbside.datasets.build import draft_dataset, find_draft_duplicates, split_dataset
 from curbside.progress import SILENT
 from curbside.settings import Settings
+from curbside.sources.read import read_source
+from curbside.sources.scan import scan_photos
 
 
 def picture(seed, size=(96, 64)):
@@ -45,9 +45,9 @@ def listed(source, store=None, **settings):
 def dataset_of(source, test=None, placed=None, **settings):
     chosen = Settings.load(**settings)
     draft = draft_dataset(listed(source, **settings), test and listed(test, **settings), chosen)
-    draft = with_pictures_compared(draft, scan(draft.files, None, SILENT))
+    draft = find_draft_duplicates(draft, scan_photos(draft.files, None, SILENT))
     nothing = pl.DataFrame(schema={"content": pl.String, "split": pl.String})
-    return freeze(draft, placed.photos().select("content", "split").unique() if placed else nothing, chosen)
+    return split_dataset(draft, placed.photos().select("content", "split").unique() if placed else nothing, chosen)
 
 
 def column(files, name, under):

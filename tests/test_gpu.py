@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from curbside import CurbsideError, Progress, Workspace
-from curbside.images.corruptions import KINDS, corrupted
-from curbside.images.framing import frame
+from curbside.images.corruptions import CORRUPTIONS, corrupt
+from curbside.images.framing import crop_to_square
 from curbside.models.backbone import Backbone
 from curbside.progress import SILENT
 
@@ -40,7 +40,7 @@ def test_a_network_learns_and_a_resumed_run_gives_the_same_weights(options, sign
 
 def test_gpu_features_match_the_cpus_are_cached_apart_and_ignore_the_batch(backbone, tmp_path):
     gpu, cpu = (Backbone(backbone, tmp_path, SILENT, device=device).network for device in ("cuda", "cpu"))
-    frames = np.stack([frame(np.asarray(picture(seed)), 32) for seed in range(40)])
+    frames = np.stack([crop_to_square(np.asarray(picture(seed)), 32) for seed in range(40)])
     assert (gpu.run(frames) * cpu.run(frames)).sum(1).min() > 0.995
     assert np.array_equal(gpu.run(frames[35:36])[0], gpu.run(frames)[35])
     assert gpu.cache_key != cpu.cache_key == gpu.on_cpu().cache_key
@@ -67,10 +67,10 @@ def test_distillation_and_the_localiser(signs, tmp_path):
     assert workspace.distil(teacher, effort="quick", epochs=20, device="cuda").scores.accuracy.value > 0.6
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", CORRUPTIONS)
 def test_every_corruption_runs(kind):
     pixels = torch.randint(256, (4, 3, 48, 48), device="cuda").float()
-    changed = corrupted(pixels, kind, 5)
+    changed = corrupt(pixels, kind, 5)
     assert changed.is_cuda and changed.isfinite().all() and not changed.equal(pixels)
 
 

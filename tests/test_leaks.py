@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from curbside import CurbsideError, Workspace
-from curbside.models.folder import load_model
+from curbside.models.saved_model import load_model
 
 from pictures import picture, tinted, tiny_siglip
 

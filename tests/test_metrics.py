@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from curbside.metrics import score, softmax
+from curbside.metrics import compute_scores, softmax
 
 
 def test_figures_match_scikit_learn():
     random = np.random.default_rng(0)
     targets = random.choice(8, 500, p=np.arange(1, 9) / 36)
     probabilities = softmax(random.normal(size=(500, 8)) + 2 * np.eye(8)[targets])
-    scores, guesses = score(probabilities, targets, np.arange(500)), probabilities.argmax(1)
+    scores, guesses = compute_scores(probabilities, targets, np.arange(500)), probabilities.argmax(1)
     assert scores.accuracy.value == pytest.approx(reference.accuracy_score(targets, guesses))
     assert scores.balanced_accuracy.value == pytest.approx(reference.balanced_accuracy_score(targets, guesses))
     assert scores.top5.value == pytest.approx(reference.top_k_accuracy_score(targets, probabilities, k=5))
@@ -23,19 +23,19 @@ def test_intervals_cover_the_truth_when_groups_fail_together():
     random, groups, covered = np.random.default_rng(0), np.arange(600) // 10, 0
     for _ in range(100):
         right = (random.random(60) < 0.8)[groups]
-        accuracy = score(np.eye(2)[1 - right], np.zeros(600, int), groups).accuracy
+        accuracy = compute_scores(np.eye(2)[1 - right], np.zeros(600, int), groups).accuracy
         covered += accuracy.low <= 0.8 <= accuracy.high
     assert 88 <= covered < 100
 
 
 def test_a_faultless_small_sample_is_not_certain_and_an_absent_class_is_not_scored():
     targets = np.arange(60) % 2
-    scores = score(np.eye(3)[targets], targets, np.arange(60) // 10)
+    scores = compute_scores(np.eye(3)[targets], targets, np.arange(60) // 10)
     assert scores.accuracy.value == scores.balanced_accuracy.value == 1 and scores.accuracy.low < 0.7
     assert scores.per_class[2].recall is None
 
 
 def test_with_few_groups_balanced_accuracy_is_as_unsure_as_accuracy():
     targets, groups = np.arange(300) % 2, np.arange(300) // 100
-    found = score(np.eye(2)[np.where(np.arange(300) % 25, targets, 1 - targets)], targets, groups)
+    found = compute_scores(np.eye(2)[np.where(np.arange(300) % 25, targets, 1 - targets)], targets, groups)
     assert found.balanced_accuracy.low == pytest.approx(found.accuracy.low, abs=0.02) and found.accuracy.low < 0.5

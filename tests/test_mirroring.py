@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from curbside import Settings, Workspace
-from curbside.models.folder import load_model
+from curbside.models.saved_model import load_model
 
 
 @pytest.mark.parametrize(
@@ -22,12 +22,12 @@ from curbside.models.folder import load_model
     ],
 )
 def test_the_cars_preset_mirrors_only_where_the_mirrored_class_is_known(classes, label, mirrored):
-    assert Settings.load("cars", label=label).mirrored_classes(classes) == mirrored
+    assert Settings.load("cars", label=label).mirror_map(classes) == mirrored
 
 
 def test_a_display_name_can_name_the_side():
     settings = Settings.load("roads", names={"1": "bend to the left", "2": "bend to the right", "3": "level"})
-    assert settings.mirrored_classes(["1", "2", "3"]) == [-1, -1, 2]
+    assert settings.mirror_map(["1", "2", "3"]) == [-1, -1, 2]
 
 
 def test_sides_are_noticed_under_any_name(scrape, backbone, tmp_path):

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from curbside import Settings
-from curbside.images.decode import MIRRORED
-from curbside.images.framing import frame, inside
-from curbside.models.folder import load_model, save_model
-from curbside.models.model import Head, Member, Model
-from curbside.triage.network import shipped_network
+from curbside.images.decode import MIRRORED_BOX
+from curbside.images.framing import crop_to_square, sub_box
+from curbside.inference.triage_network import triage_network
+from curbside.models.model import LinearHead, Member, Model
+from curbside.models.saved_model import load_model, save_model
 
 from pictures import picture
 
@@ -19,18 +19,20 @@ from pictures import picture
 @given(st.permutations("abcdefgh"), st.integers(0, 4), st.integers(0, 8), st.booleans())
 def test_mirroring_a_class_twice_changes_nothing(names, pairs, known, keep_rest):
     swaps = dict(zip(names[:pairs], names[pairs : 2 * pairs], strict=True))
-    mirrored = Settings(mirror_swaps=swaps, mirror_keeps=["*"] * keep_rest).mirrored_classes(sorted(names)[:known])
+    mirrored = Settings(mirror_swaps=swaps, mirror_keeps=["*"] * keep_rest).mirror_map(sorted(names)[:known])
     assert all(other == -1 or mirrored[other] == own for own, other in enumerate(mirrored))
 
 
 def test_a_views_spelling_does_not_hide_it_from_the_mirror_map():
-    assert Settings.load("cars").mirrored_classes(["Front_Left", "front right", "rear"]) == [1, 0, 2]
+    assert Settings.load("cars").mirror_map(["Front_Left", "front right", "rear"]) == [1, 0, 2]
 
 
 @given(st.integers(0, 99), st.tuples(*[st.floats(0, 0.4)] * 2, *[st.floats(0.6, 1)] * 2))
 def test_mirroring_a_crop_twice_changes_nothing(seed, crop):
-    pixels, once = np.asarray(picture(seed)), inside(crop, MIRRORED)
-    plain, mirrored, twice = (frame(pixels, 24, box).astype(int) for box in (crop, once, inside(once, MIRRORED)))
+    pixels, once = np.asarray(picture(seed)), sub_box(crop, MIRRORED_BOX)
+    plain, mirrored, twice = (
+        crop_to_square(pixels, 24, box).astype(int) for box in (crop, once, sub_box(once, MIRRORED_BOX))
+    )
     assert np.abs(mirrored[:, ::-1] - plain).max() <= 1 and np.abs(twice - plain).max() <= 1
 
 
@@ -48,9 +50,9 @@ def test_a_model_answers_the_same_after_loading(tmp_path_factory, seed, classes,
 
     own = [
         Member(
-            shipped_network(),
+            triage_network(),
             random.uniform(0.2, 3),
-            Head(drawn(8, len(classes)), drawn(len(classes))),
+            LinearHead(drawn(8, len(classes)), drawn(len(classes))),
             drawn(2, 8),
             order=random.permutation(len(classes)).tolist(),
         )

@@ -7,16 +7,16 @@ from curbside.settings import PRESETS, Settings
 @pytest.mark.parametrize("preset", [path.stem for path in PRESETS.glob("*.toml")])
 def test_mirroring_twice_changes_nothing(preset):
     classes = [*map(str, range(43)), "left", "right", "front-left", "Audi"]
-    mirrored = Settings.load(preset).mirrored_classes(classes)
+    mirrored = Settings.load(preset).mirror_map(classes)
     assert all(mirrored[other] == own for own, other in enumerate(mirrored) if other >= 0)
 
 
 def test_mirror_maps_and_names_match_classes_as_users_spell_them():
     gtsrb = Settings.load("gtsrb")
-    assert gtsrb.mirrored_classes(["00014", "00019", "00020", "00011", "00033"]) == [-1, 2, 1, 3, -1]
+    assert gtsrb.mirror_map(["00014", "00019", "00020", "00011", "00033"]) == [-1, 2, 1, 3, -1]
     assert gtsrb.display_names(["14", "07", "x"]) == ["Stop", "Speed limit (100km/h)", "x"]
-    assert Settings.load("cars").mirrored_classes(["Left", "Right", "front", "rear-left"]) == [1, 0, 2, -1]
-    assert Settings().mirrored_classes(["a", "b"]) == [-1, -1]
+    assert Settings.load("cars").mirror_map(["Left", "Right", "front", "rear-left"]) == [1, 0, 2, -1]
+    assert Settings().mirror_map(["a", "b"]) == [-1, -1]
 
 
 def test_options_beat_the_preset(tmp_path):

@@ -10,7 +10,7 @@ from PIL import Image
 
 from curbside import Workspace
 from curbside.errors import ModelError, WorkspaceError
-from curbside.models.folder import load_model
+from curbside.models.saved_model import load_model
 
 from pictures import class_folders, picture, put, rows_of
 

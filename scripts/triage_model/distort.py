@@ -3,10 +3,10 @@
 import torch
 from torch.nn import functional
 
-from curbside.triage.network import SIDE
-from curbside.triage.vocabulary import KINDS, MIRRORED_VIEWS
+from curbside.inference.triage_network import SIDE
+from curbside.models.triage_classes import MIRRORED_VIEWS, USABILITY_CLASSES
 
-CUT_OFF = KINDS.index("close-up or cut off")
+CUT_OFF = USABILITY_CLASSES.index("close-up or cut off")
 
 
 def between(low, high, *shape):
@@ -34,7 +34,7 @@ def windows(boxes, whole_car):
 def distort(frames, kinds, views, boxes, outside):
     size = len(frames)
     window, cut = windows(boxes, (kinds[:, 0] > 0.8) & (outside > 0.5))
-    kinds = torch.where(cut[:, None], functional.one_hot(torch.tensor(CUT_OFF), len(KINDS)), kinds)
+    kinds = torch.where(cut[:, None], functional.one_hot(torch.tensor(CUT_OFF), len(USABILITY_CLASSES)), kinds)
     reach = window[:, 2:] - window[:, :2]
     boxes = ((boxes - window[:, :2].repeat(1, 2)) / reach.repeat(1, 2)).clamp(0, 1)
     mirror, turn = torch.rand(size) < 0.5, between(-0.04, 0.04, size)

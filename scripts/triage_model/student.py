@@ -4,8 +4,8 @@ import timm
 import torch
 from torch import nn
 
-from curbside.triage.network import EMBEDDING, SIDE
-from curbside.triage.vocabulary import KINDS, VIEWS
+from curbside.inference.triage_network import EMBEDDING, SIDE
+from curbside.models.triage_classes import USABILITY_CLASSES, VIEWS
 
 NECK = 96
 GRID = SIDE // 16
@@ -27,7 +27,7 @@ class Student(nn.Module):
         self.fine, self.coarse, self.merge = block(112, NECK, 1), block(960, NECK, 1), block(NECK, NECK, 3)
         self.edges = nn.Conv2d(NECK, 8, 3, padding=1)
         self.embed = nn.Sequential(nn.Dropout(0.2), nn.Linear(960 + 2 * NECK, EMBEDDING), nn.Hardswish())
-        self.answer = nn.Sequential(nn.Dropout(0.1), nn.Linear(EMBEDDING, len(KINDS) + len(VIEWS) + 1))
+        self.answer = nn.Sequential(nn.Dropout(0.1), nn.Linear(EMBEDDING, len(USABILITY_CLASSES) + len(VIEWS) + 1))
         centres = (torch.arange(GRID) + 0.5) / GRID
         across, down = centres.expand(GRID, GRID), centres[:, None].expand(GRID, GRID)
         self.register_buffer("places", torch.stack([across, down, across, down]).flatten(1))

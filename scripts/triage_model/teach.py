@@ -16,17 +16,17 @@ from sklearn.preprocessing import StandardScaler
 from transformers import AutoModel
 
 from curbside import ConsoleProgress, Settings
-from curbside.datasets.allocation import FREE, allocate
-from curbside.features.cache import frames_of, outputs_of
-from curbside.ingest.scan import scan
-from curbside.ingest.source import complete
+from curbside.datasets.allocation import UNASSIGNED, allocate
+from curbside.inference.feature_cache import FeatureCache
+from curbside.listings.detector import Detector
 from curbside.metrics import softmax
 from curbside.models.backbone import Backbone
 from curbside.models.device import fastest_precision
-from curbside.models.hub import fetch
+from curbside.models.hub import download_model
+from curbside.models.triage_classes import MIRRORED_VIEWS, USABILITY_CLASSES, VIEWS
 from curbside.settings import SPLITS
-from curbside.triage.detector import Detector
-from curbside.triage.vocabulary import KINDS, MIRRORED_VIEWS, VIEWS
+from curbside.sources.photo_table import concat_photo_tables
+from curbside.sources.scan import scan_photos
 
 GIVEN_KINDS = ("usable", "interior", "other")
 # The source says only "other"; SigLIP picks among these.
@@ -53,14 +53,18 @@ def photos_in(data):
     )
     units = listings["listing"].rank("dense").to_numpy().astype(int) - 1
     sides = allocate(
-        units, (listings["usable"] == "yes").to_numpy().astype(int), np.full(units.max() + 1, FREE), (70, 20, 10), 0
+        units,
+        (listings["usable"] == "yes").to_numpy().astype(int),
+        np.full(units.max() + 1, UNASSIGNED),
+        (70, 20, 10),
+        0,
     )
     listings = listings.select(
         "listing", "view", path=f"{data}/listings/" + pl.col("path"), given=pl.col("reason").fill_null("usable"),
         split=pl.Series(SPLITS)[sides[units]],
     )  # fmt: skip
-    return scan(
-        complete(listings, brands.select(path=f"{data}/brands/" + pl.col("path"), split=pl.lit("train"))),
+    return scan_photos(
+        concat_photo_tables(listings, brands.select(path=f"{data}/brands/" + pl.col("path"), split=pl.lit("train"))),
         None,
         progress,
     )
@@ -69,9 +73,9 @@ def photos_in(data):
 @torch.inference_mode()
 def layout_features(photos, work):
     """DINOv2's summary and three columns of its patches, which keep left apart from right: [mirrored, photo]."""
-    network = AutoModel.from_pretrained(fetch("facebook/dinov2-small", "that name", progress))
+    network = AutoModel.from_pretrained(download_model("facebook/dinov2-small", "that name", progress))
     features = []
-    for frames in torch.from_numpy(frames_of(photos, 168, work, progress)[:]).split(16):
+    for frames in torch.from_numpy(FeatureCache(work, progress).frames(photos, 168)[:]).split(16):
         pixels = (frames.permute(0, 3, 1, 2) - 115.0) / 58
         with torch.autocast("cpu", torch.bfloat16, enabled=BFLOAT16):
             tokens = network(torch.cat([pixels, pixels.flip(3)])).last_hidden_state.float()
@@ -112,7 +116,7 @@ def main(data, work):
     held_out = photos.filter(split="test")["listing"].unique().sort()
     Path(__file__).with_name("test_listings.txt").write_text("\n".join(held_out) + "\n")
     siglip = Backbone(Settings().backbone_name, work / "backbones", progress)
-    meaning = outputs_of(photos, siglip.network, work, progress)
+    meaning = FeatureCache(work, progress).outputs(photos, siglip.network)
     layout = stored(work / "dinov2.npy", lambda: layout_features(photos, work))
 
     def targets(column, names):
@@ -123,9 +127,11 @@ def main(data, work):
     both = np.concatenate([layout, np.stack([meaning, meaning])], 2)
     coarse = opinions(both, targets("given", GIVEN_KINDS), np.arange(3), listings)
     views = opinions(layout, targets("view", VIEWS), np.array(MIRRORED_VIEWS), listings)
-    kinds = np.zeros((len(photos), len(KINDS)))
+    kinds = np.zeros((len(photos), len(USABILITY_CLASSES)))
     kinds[:, :2] = coarse[:, :2]
-    prompts = [(KINDS.index(kind), f"a photo of {text}.") for kind, texts in OTHER_KINDS.items() for text in texts]
+    prompts = [
+        (USABILITY_CLASSES.index(kind), f"a photo of {text}.") for kind, texts in OTHER_KINDS.items() for text in texts
+    ]
     for (kind, _), share in zip(
         prompts, softmax(150 * meaning @ siglip.describe([text for _, text in prompts]).T).T, strict=True
     ):
@@ -133,7 +139,7 @@ def main(data, work):
 
     def boxes():
         found, outside = np.full((len(photos), 5), np.nan), np.flatnonzero(kinds[:, 1] < 0.6)
-        detector = Detector(fetch("facebook/detr-resnet-50", "that name", progress), BFLOAT16)
+        detector = Detector(download_model("facebook/detr-resnet-50", "that name", progress), BFLOAT16)
         for done, (at, box) in enumerate(zip(outside, detector.main_cars(photos["path"][outside]), strict=True)):
             found[at] = box
             progress.advance("DETR", done + 1, len(outside))

@@ -14,15 +14,15 @@ from PIL import Image
 from torch.nn import functional
 
 from curbside import ConsoleProgress
-from curbside.features.cache import frames_of
-from curbside.images.framing import frame
+from curbside.images.framing import crop_to_square
+from curbside.inference.feature_cache import FeatureCache
+from curbside.inference.triage_network import FILE, SIDE
+from curbside.listings.geometry import area, overlap
 from curbside.models.device import fastest_precision
-from curbside.models.graph import write_graph
-from curbside.storage import staged
-from curbside.training.result import calibrate
-from curbside.triage.geometry import area, overlap
-from curbside.triage.network import FILE, SIDE
-from curbside.triage.vocabulary import KINDS, VIEWS
+from curbside.models.torch_export import export_onnx
+from curbside.models.triage_classes import USABILITY_CLASSES, VIEWS
+from curbside.storage import atomic_write
+from curbside.training.job import fit_temperature
 
 import drawn
 from distort import distort
@@ -44,7 +44,7 @@ def real_examples(lessons, work):
     views = views * (outside * (0.25 + 0.75 * kinds[:, 0]))[:, None]
     boxes = np.where(outside[:, None], found[:, :4], [0, 0, 1, 1])
     weights = np.where(lessons["listing"].is_null(), 0.7, 1.0) * (1.6 - 0.6 * kinds[:, 0])
-    return [frames_of(lessons, drawn.SIDE, work, progress)[:], kinds, views, boxes, outside, weights]
+    return [FeatureCache(work, progress).frames(lessons, drawn.SIDE)[:], kinds, views, boxes, outside, weights]
 
 
 def drawn_examples(data, frames, kinds, boxes, paths):
@@ -55,9 +55,11 @@ def drawn_examples(data, frames, kinds, boxes, paths):
     def scenery():
         if random.random() < 0.5:
             at, left = random.choice(roomy), random.uniform(0, 0.5)
-            return frame(paths[int(at)], drawn.SIDE, (left, 0, left + 0.5, boxes[at, 1]))
+            return crop_to_square(paths[int(at)], drawn.SIDE, (left, 0, left + 0.5, boxes[at, 1]))
         left, top = random.uniform(0, 0.3, 2)
-        return frame(str(data / "roads" / random.choice(roads)), drawn.SIDE, (left, top, left + 0.7, top + 0.7))
+        return crop_to_square(
+            str(data / "roads" / random.choice(roads)), drawn.SIDE, (left, top, left + 0.7, top + 0.7)
+        )
 
     rows = []
     for _ in range(DRAWN_EACH):
@@ -72,7 +74,7 @@ def drawn_examples(data, frames, kinds, boxes, paths):
             rows.append(
                 (
                     np.asarray(picture),
-                    np.eye(len(KINDS))[KINDS.index(kind)],
+                    np.eye(len(USABILITY_CLASSES))[USABILITY_CLASSES.index(kind)],
                     np.zeros(len(VIEWS)),
                     (0, 0, 1, 1),
                     False,
@@ -83,7 +85,7 @@ def drawn_examples(data, frames, kinds, boxes, paths):
 
 
 def loss_of(logits, predicted, kinds, views, boxes, outside):
-    kind_logits, view_logits, seen = logits.split([len(KINDS), len(VIEWS), 1], 1)
+    kind_logits, view_logits, seen = logits.split([len(USABILITY_CLASSES), len(VIEWS), 1], 1)
     return (
         functional.cross_entropy(kind_logits, kinds, label_smoothing=0.03)
         + functional.cross_entropy(view_logits, views)
@@ -95,9 +97,9 @@ def loss_of(logits, predicted, kinds, views, boxes, outside):
 def validate(student, lessons, work):
     """The calibration of each logit, after reporting the scores on the labels as given."""
     with torch.inference_mode():
-        frames = torch.from_numpy(frames_of(lessons, SIDE, work, progress)[:])
+        frames = torch.from_numpy(FeatureCache(work, progress).frames(lessons, SIDE)[:])
         rows = torch.cat([Shipped(student.eval(), 1)(some) for some in frames.split(BATCH)]).numpy()
-    kinds, views, _, boxes, _ = np.split(rows, np.cumsum([len(KINDS), len(VIEWS), 1, 4]), 1)
+    kinds, views, _, boxes, _ = np.split(rows, np.cumsum([len(USABILITY_CLASSES), len(VIEWS), 1, 4]), 1)
     usable = (lessons["given"] == "usable").to_numpy()
     either = np.stack([np.logaddexp.reduce(kinds[:, 1:], 1), kinds[:, 0]], 1)
     view = lessons["view"].filter(usable).replace_strict(VIEWS, range(len(VIEWS))).to_numpy()
@@ -106,8 +108,8 @@ def validate(student, lessons, work):
         f"usable {(either.argmax(1) == usable).mean():.1%}, view {(views[usable].argmax(1) == view).mean():.1%}, "
         f"IoU with DETR {fit:.3f}"
     )
-    temperatures = calibrate(either, usable.astype(int))[0], calibrate(views[usable], view)[0], 1
-    return torch.tensor(1 / np.repeat(temperatures, [len(KINDS), len(VIEWS), 1]), dtype=torch.float32)
+    temperatures = fit_temperature(either, usable.astype(int))[0], fit_temperature(views[usable], view)[0], 1
+    return torch.tensor(1 / np.repeat(temperatures, [len(USABILITY_CLASSES), len(VIEWS), 1]), dtype=torch.float32)
 
 
 def write_in_half_precision(source, target):
@@ -120,7 +122,7 @@ def write_in_half_precision(source, target):
                 onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weight).astype(np.float16), f"{name}.half")
             )
             model.graph.node.insert(0, onnx.helper.make_node("Cast", [weight.name], [name], to=onnx.TensorProto.FLOAT))
-    with staged(target) as draft:  # a new file, since saved models may be hard links to the old one
+    with atomic_write(target) as draft:  # a new file, since saved models may be hard links to the old one
         draft.write_bytes(model.SerializeToString())
 
 
@@ -159,7 +161,7 @@ def main(data, work, epochs):
         if epoch % 4 == 0:
             validate(student, validation, work)
     torch.save(student.state_dict(), work / "student.pt")
-    write_graph(Shipped(student, validate(student, validation, work)), SIDE, 1, work / "triage.onnx")
+    export_onnx(Shipped(student, validate(student, validation, work)), SIDE, 1, work / "triage.onnx")
     write_in_half_precision(work / "triage.onnx", FILE)
 
 

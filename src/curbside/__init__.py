@@ -8,7 +8,7 @@ from curbside.cpus import limit_thread_pools
 if TYPE_CHECKING:
     from curbside.cli.console import ConsoleProgress
     from curbside.errors import CurbsideError
-    from curbside.evaluation.predictions import Answers
+    from curbside.inference.prediction_table import Answers
     from curbside.progress import Progress
     from curbside.results import Result
     from curbside.settings import Settings
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 __all__ = ["Answers", "ConsoleProgress", "CurbsideError", "Progress", "Result", "Settings", "Workspace"]
 
 _HOMES = {
-    "Answers": "evaluation.predictions",
+    "Answers": "inference.prediction_table",
     "ConsoleProgress": "cli.console",
     "CurbsideError": "errors",
     "Progress": "progress",

@@ -13,7 +13,7 @@ _SHARDS_AT_ONCE = 4096  # which bounds the driver's memory
 _BLOCKS_PER_CORE = 8
 
 
-def on_cluster(address: str, work: Callable[[Any], Any], shards: Iterable[Any]) -> Iterator[Any]:
+def map_on_cluster(address: str, work: Callable[[Any], Any], shards: Iterable[Any]) -> Iterator[Any]:
     """Results in order. Ray runs a lost worker's shards again, which is safe because a stage is a pure function."""
     ray, shards = _connected(address), iter(shards)
 

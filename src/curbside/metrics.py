@@ -56,13 +56,13 @@ def log_loss(logits: np.ndarray, targets: np.ndarray) -> float:
     return float(-np.log(softmax(logits)[np.arange(len(targets)), targets] + 1e-30).mean())
 
 
-def ranked(probabilities: np.ndarray, top: int) -> np.ndarray:
+def top_k_classes(probabilities: np.ndarray, top: int) -> np.ndarray:
     """The likeliest classes of each photo, best first."""
     return np.argsort(-probabilities, axis=1, kind="stable")[:, :top]
 
 
-def score(probabilities: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> Scores:
-    classes, best = probabilities.shape[1], ranked(probabilities, 5)
+def compute_scores(probabilities: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> Scores:
+    classes, best = probabilities.shape[1], top_k_classes(probabilities, 5)
     guesses = best[:, 0]
     right, near = guesses == targets, (best == targets[:, None]).any(1)
     groups = np.unique(groups, return_inverse=True)[1]
@@ -95,7 +95,7 @@ def score(probabilities: np.ndarray, targets: np.ndarray, groups: np.ndarray) ->
     )
 
 
-def share_of(holds: np.ndarray, groups: np.ndarray) -> Score:
+def proportion_score(holds: np.ndarray, groups: np.ndarray) -> Score:
     """How often something holds of the photos."""
     groups = np.unique(groups, return_inverse=True)[1]
     everyone = np.zeros(len(groups), np.int64)
@@ -103,7 +103,7 @@ def share_of(holds: np.ndarray, groups: np.ndarray) -> Score:
     return _score(hits[:, 0] / photos[:, 0], len(groups), int(groups.max()) + 1)
 
 
-def wilson(share: Any, trials: Any, z: float = _Z) -> tuple[Any, Any]:
+def wilson_interval(share: Any, trials: Any, z: float = _Z) -> tuple[Any, Any]:
     """The ends of Wilson's interval, for numbers or arrays."""
     centre, reach = share + z**2 / (2 * trials), z * np.sqrt(share * (1 - share) / trials + z**2 / (4 * trials**2))
     return (centre - reach) / (1 + z**2 / trials), (centre + reach) / (1 + z**2 / trials)
@@ -143,7 +143,7 @@ def _score(values: np.ndarray, photos: float, groups: float, n: float | None = N
     value, (low, high) = float(values[0]), np.percentile(values[1:], [2.5, 97.5])
     # With few groups, or none that differ, resampling can't tell how alike a group's photos are: assume wholly.
     trials = groups if groups < 5 or high - low < 1e-12 else photos
-    least, most = wilson(value, trials)
+    least, most = wilson_interval(value, trials)
     bounds = np.clip([min(low, least, value), max(high, most, value)], 0, 1)
     return Score(value, float(bounds[0]), float(bounds[1]), round(photos if n is None else n))
 
@@ -152,3 +152,11 @@ def _calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
     """The mean gap between confidence and accuracy, over 15 bins of equal width."""
     bins = np.minimum((confidence * 15).astype(int), 14)
     return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
+
+
+@dataclass(frozen=True)
+class BackgroundScore:
+    """The accuracy of a classifier that sees only the background, and that of always guessing the commonest class."""
+
+    accuracy: Score
+    majority_share: float

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from curbside.names import bare, folded
-from curbside.progress import count, some
+from curbside.formatting import abbreviate_list, pluralise
+from curbside.names import normalise_case, normalise_name
 
 # Mirroring turns each of these words into its partner. They also count inside longer words, as in `leftside`.
 _OPPOSITES = {"left": "right", "links": "rechts", "linke": "rechte", "gauche": "droite", "izquierd": "derech"}
@@ -25,13 +25,13 @@ _SYMMETRIC = {"front", "rear", "back", "side", "top", "interior", "other", "unus
 def mirror_map_from_names(names: Sequence[str], label: str) -> list[int]:
     """For each class, the index of its mirror image's class, or -1 where the name leaves that in doubt."""
     texts = list(map(_words, names))
-    index = {bare(text): position for position, text in enumerate(texts)}
+    index = {normalise_name(text): position for position, text in enumerate(texts)}
     without_letters = [_SIDE_LETTER.sub("?", text) for text in texts]
     are_directions = bool(_DIRECTION_LABEL.search(_words(label))) or _are_angles(texts)
 
     def mirrored(position: int, text: str) -> int:
         if _OPPOSITE_WORD.search(text):
-            return index.get(bare(_OPPOSITE_WORD.sub(lambda word: _OPPOSITES[word[0]], text)), -1)
+            return index.get(normalise_name(_OPPOSITE_WORD.sub(lambda word: _OPPOSITES[word[0]], text)), -1)
         masked = without_letters[position]
         if _SIDED_WORD.search(text) or ("?" in masked and without_letters.count(masked) > 1):
             return -1
@@ -47,13 +47,15 @@ def describe_mirror_map(classes: Sequence[str], mirrored: Sequence[int]) -> str 
     unmirrored = [name for name, partner in zip(classes, mirrored, strict=True) if partner < 0]
     if kept == len(classes) or len(unmirrored) == len(classes):
         return None
-    sentence = f"Mirroring keeps {count(kept, 'class')}" + (f" and swaps {some(swaps, 4)}." if swaps else ".")
-    return f"{sentence} Not mirrored: {some(unmirrored, 4)}." if unmirrored else sentence
+    sentence = f"Mirroring keeps {pluralise(kept, 'class')}" + (
+        f" and swaps {abbreviate_list(swaps, 4)}." if swaps else "."
+    )
+    return f"{sentence} Not mirrored: {abbreviate_list(unmirrored, 4)}." if unmirrored else sentence
 
 
 def _words(name: str) -> str:
     """The words of `FrontL`, `front_l` or `Front-L`, in lower case and separated by spaces."""
-    return " ".join(re.split(r"[\W_]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))).strip()
+    return " ".join(re.split(r"[\W_]+", normalise_case(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))).strip()
 
 
 def _are_angles(texts: Sequence[str]) -> bool:

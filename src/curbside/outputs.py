@@ -9,7 +9,7 @@ from typing import BinaryIO, Literal
 
 from curbside.errors import WorkspaceError
 from curbside.progress import Progress
-from curbside.storage import fingerprint, sha256_of, staged
+from curbside.storage import atomic_write, file_sha256, fingerprint
 
 # What to do with an output that a person has edited.
 Edits = Literal["refuse", "back up", "discard"]
@@ -46,7 +46,7 @@ class OutputLog:
     @contextmanager
     def writing(self, target: Path, overwrite: bool = False) -> Iterator[Path]:
         """Like `staged`, but a file or folder that may hold edits is renamed instead of replaced."""
-        with staged(target) as draft:
+        with atomic_write(target) as draft:
             yield draft
             checksum = _checksum(draft)
             is_empty = target.is_file() and not target.stat().st_size
@@ -56,7 +56,7 @@ class OutputLog:
                 target.rename(backup)
                 self._progress.note(f"{target} may have been edited, so it is kept as {backup.name}.")
         # Prediction needs no workspace that can be written to. Without the record, the next run keeps a backup.
-        with suppress(OSError), staged(self._record(target)) as record:
+        with suppress(OSError), atomic_write(self._record(target)) as record:
             record.write_text(checksum)
 
     def _is_unedited(self, path: Path, new_checksum: str | None = None) -> bool:
@@ -72,4 +72,4 @@ class OutputLog:
 def _checksum(path: Path) -> str:
     if path.is_dir():
         return fingerprint([(entry.name, _checksum(entry)) for entry in sorted(path.iterdir())])
-    return sha256_of(path)
+    return file_sha256(path)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from curbside.errors import SettingsError
 from curbside.mirroring import mirror_map_from_names
-from curbside.names import SPELLINGS, bare, folded, match_field, match_names
+from curbside.names import NAME_NORMALISERS, match_field, match_names, normalise_case, normalise_name
 
 Effort = Literal["quick", "standard", "best"]
 Method = Literal["auto", "scratch", "backbone"]
@@ -28,7 +28,7 @@ SPLITS = ("train", "test", "validation")
 
 
 # The settings that decide which photos there are, and their labels and split.
-OF_THE_DATASET = (
+DATASET_SETTINGS = (
     "label",
     "group",
     "pattern",
@@ -142,7 +142,7 @@ class Settings:
         for name, (low, high) in _LIMITS.items():
             value = getattr(self, name)
             rules[f"{name} is from {low} to {high:,}"] = not isinstance(value, int | float) or low <= value <= high
-        self.spans()
+        self.augmentation_ranges()
         for rule, holds in rules.items():
             if not holds:
                 raise SettingsError(f"A setting is out of range: {rule}.")
@@ -186,7 +186,7 @@ class Settings:
     def image_sizes(self) -> list[int | None]:
         return list(self.image_size) or [None] if isinstance(self.image_size, Sequence) else [self.image_size]
 
-    def spans(self) -> dict[str, tuple[float, float]]:
+    def augmentation_ranges(self) -> dict[str, tuple[float, float]]:
         """The least and the most of each kind of warp."""
         spans = {}
         for name, widest in _WIDEST_SPANS.items():
@@ -200,16 +200,19 @@ class Settings:
             spans[name] = (min(ends), max(ends)) if len(ends) == 2 else (-abs(ends[0]), abs(ends[0]))
         return spans
 
-    def mirror_chance(self) -> float:
+    def mirror_probability(self) -> float:
         return 0 if self.mirroring == "off" else self.mirroring
 
-    def mirrored_classes(self, classes: Sequence[str]) -> list[int]:
+    def mirror_map(self, classes: Sequence[str]) -> list[int]:
         """For each class, the index of the class that its mirror image has, or -1 where that is unknown."""
-        if not self.mirror_chance():
+        if not self.mirror_probability():
             return [-1] * len(classes)
         swaps = {**self.mirror_swaps, **{right: left for left, right in self.mirror_swaps.items()}}
         rules = {name: name for name in self.mirror_keeps} | swaps
-        keys = (*SPELLINGS, bare)  # `front_left` is `front-left`, and must not be mirrored as if it were neither side
+        keys = (
+            *NAME_NORMALISERS,
+            normalise_name,
+        )  # `front_left` is `front-left`, and must not be mirrored as if it were neither side
         rule_of, class_of = match_names(classes, rules, keys), match_names(rules, classes, keys)
         index = {name: position for position, name in enumerate(classes)}
         by_name = [-1] * len(classes)
@@ -249,7 +252,7 @@ def _as_meant(value: Any, hint: Any) -> Any:
         return value
     if hint == Sequence[str]:
         return [value]
-    return folded(value) if not _has_type(value, hint) and _has_type(folded(value), hint) else value
+    return normalise_case(value) if not _has_type(value, hint) and _has_type(normalise_case(value), hint) else value
 
 
 def _has_type(value: Any, hint: Any) -> bool:

@@ -25,12 +25,12 @@ def is_workspace(folder: Path | str) -> bool:
     return any(os.path.exists(os.path.join(folder, name)) for name in (CATALOG_FILE, SERVER_FILE))
 
 
-def is_taken(path: Path) -> bool:
+def is_occupied(path: Path) -> bool:
     """Whether writing a folder there would replace anything."""
     return path.exists() and (not path.is_dir() or any(path.iterdir()))
 
 
-def require_room(folder: Path, size: float, purpose: str) -> None:
+def require_disk_space(folder: Path, size: float, purpose: str) -> None:
     """Before a long job, not hours into it."""
     free = shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists())).free
     if size > max(free - _SPARE_BYTES, 0):
@@ -40,7 +40,7 @@ def require_room(folder: Path, size: float, purpose: str) -> None:
 
 
 @contextmanager
-def staged(target: Path) -> Iterator[Path]:
+def atomic_write(target: Path) -> Iterator[Path]:
     """Yield a hidden path to make a file or folder at, which then replaces `target` whole."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
@@ -73,7 +73,7 @@ def fingerprint(*parts: object) -> str:
     return digest.hexdigest()[:16]
 
 
-def sha256_of(file: Path) -> str:
+def file_sha256(file: Path) -> str:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
@@ -88,13 +88,13 @@ def relative_to(folder: Path, paths: pl.Expr) -> pl.Expr:
     return paths.str.strip_prefix(os.path.join(folder, ""))
 
 
-def resolved_from(folder: Path, paths: pl.Expr) -> pl.Expr:
+def resolve_against(folder: Path, paths: pl.Expr) -> pl.Expr:
     """The reverse of `relative_to`."""
     absolute = paths.str.contains(r"^([A-Za-z]:)?[/\\]|(?i)^https?://")
     return pl.when(absolute).then(paths).otherwise(pl.lit(os.path.join(folder, "")) + paths)
 
 
-def for_spreadsheets(table: pl.DataFrame, relative: bool = True) -> pl.DataFrame:
+def escape_for_spreadsheets(table: pl.DataFrame, relative: bool = True) -> pl.DataFrame:
     """Make paths open from the current folder, and keep a spreadsheet from running any cell as a formula."""
     formula = f"^{_FORMULA_START}"
 
@@ -109,6 +109,6 @@ def for_spreadsheets(table: pl.DataFrame, relative: bool = True) -> pl.DataFrame
     return table.with_columns(safe(name) for name, dtype in table.schema.items() if dtype == pl.String)
 
 
-def without_formula_guard(cells: pl.Series) -> pl.Series:
-    """Remove the apostrophe that `for_spreadsheets` puts before text that looks like a formula."""
+def unescape_formulas(cells: pl.Series) -> pl.Series:
+    """Remove the apostrophe that `escape_for_spreadsheets` puts before text that looks like a formula."""
     return cells.str.replace(f"^'('*{_FORMULA_START})", "$1")

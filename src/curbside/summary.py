@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from curbside.formatting import pluralise
 from curbside.metrics import Measure, Scores
-from curbside.progress import count
 
 AGREEMENT_CAVEAT = (
     "A model gave these labels, so the scores show agreement with that model, not how often either is right."
@@ -33,23 +33,23 @@ class ScoreSummary:
         lines = [
             f"{'Cross-validated' if self.cross_validated else 'Test'} {scores.measure} {first.value:.2%} "
             f"(95% interval {first.low:.2%} to {first.high:.2%}) "
-            f"on {count(first.n, 'usable photo' if self.has_unusable else 'photo')}; "
+            f"on {pluralise(first.n, 'usable photo' if self.has_unusable else 'photo')}; "
             f"balanced {scores.balanced_accuracy.value:.2%}"
         ]
         if self.by_group:
             listings = self.by_group.accuracy
-            lines.append(f"With one answer for each listing: {listings} on {count(listings.n, 'listing')}")
+            lines.append(f"With one answer for each listing: {listings} on {pluralise(listings.n, 'listing')}")
         if self.has_unusable:
             everything = self.all_photos.accuracy
-            lines.append(f"With the unusable photos too: {everything} on {count(everything.n, 'photo')}")
-        return "\n".join([*lines, basis_of(scores.measure, self.left_out)])
+            lines.append(f"With the unusable photos too: {everything} on {pluralise(everything.n, 'photo')}")
+        return "\n".join([*lines, describe_score_basis(scores.measure, self.left_out)])
 
 
-def basis_of(measure: Measure, left_out: Mapping[str, int]) -> str:
+def describe_score_basis(measure: Measure, left_out: Mapping[str, int]) -> str:
     """What a reader must know beside any score: the photos that it leaves out, and whether it is only agreement."""
     reasons = "; ".join(f"{reason} ({photos:,})" for reason, photos in left_out.items())
     sentence = (
-        f"The score leaves out {count(sum(left_out.values()), 'photo')}: {reasons}."
+        f"The score leaves out {pluralise(sum(left_out.values()), 'photo')}: {reasons}."
         if left_out
         else "No photo was left out of the score."
     )

@@ -9,9 +9,9 @@ from alembic.migration import MigrationContext
 from curbside import CurbsideError, Progress, Settings, Workspace
 from curbside.catalog import schema
 from curbside.catalog.catalog import Catalog
-from curbside.jobs.label import open_session
 from curbside.labelling.answers import Answer, record_answer
 from curbside.labelling.undo import next_to_undo, undo
+from curbside.pipelines.label import open_session
 
 from pictures import put, tinted
 

@@ -9,10 +9,10 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from curbside.datasets import groups, split
 from curbside.errors import DatasetError
-from curbside.images.likeness import marks, recognised
-from curbside.images.signature import inspect_shard, stack
-from curbside.ingest.copies import with_copies
+from curbside.images.near_duplicates import matches_known_hashes, perceptual_hashes
+from curbside.images.signature import inspect_shard, stack_signatures
 from curbside.settings import Settings
+from curbside.sources.duplicates import with_duplicate_ids
 
 from pictures import class_folders, column, dataset_of, put
 
@@ -111,22 +111,29 @@ def test_grouping_again_changes_nothing_even_if_a_file_is_gone(tmp_path):
     save(scene(0), tmp_path / "a/scene.jpg")
     save(ALTERATIONS["grey"](scene(0)), tmp_path / "a/grey.jpg")
     photos, grouping = dataset_of(tmp_path, group="none").photos(), groups.Grouping("", frames=False)
-    assert groups.with_units(with_copies(photos), grouping).select(photos.columns).equals(photos)
+    assert groups.with_split_units(with_duplicate_ids(photos), grouping).select(photos.columns).equals(photos)
     (tmp_path / "a/grey.jpg").unlink()
-    assert groups.with_units(photos, grouping)["unit"].n_unique() == photos["unit"].n_unique() + 1
+    assert groups.with_split_units(photos, grouping)["unit"].n_unique() == photos["unit"].n_unique() + 1
 
 
 def test_a_models_marks_recognise_altered_copies_and_no_other_photos(tmp_path):
     def marks_of(images):
         for number, image in enumerate(images):
             image.save(tmp_path / f"{number}.jpg")
-        return marks(stack([row[3] for row in inspect_shard([str(tmp_path / f"{n}.jpg") for n in range(len(images))])]))
+        return perceptual_hashes(
+            stack_signatures(
+                [row[3] for row in inspect_shard([str(tmp_path / f"{n}.jpg") for n in range(len(images))])]
+            )
+        )
 
     known = marks_of([scene(seed) for seed in range(20)])
     photos = marks_of([scene(seed).crop((8, 3, 234, 155)).rotate(3, BICUBIC) for seed in range(10, 30)])
-    assert recognised(photos, known).tolist() == [True] * 10 + [False] * 10
+    assert matches_known_hashes(photos, known).tolist() == [True] * 10 + [False] * 10
     as_first_released = {name: known[name].copy() for name in ("outline", "signs")}
-    assert recognised(known, as_first_released).all() and not recognised(photos, as_first_released)[10:].any()
+    assert (
+        matches_known_hashes(known, as_first_released).all()
+        and not matches_known_hashes(photos, as_first_released)[10:].any()
+    )
 
 
 @pytest.mark.parametrize("group", [None, "none"])

@@ -4,7 +4,7 @@ import pytest
 from curbside import CurbsideError, Settings, Workspace
 from curbside.datasets.balancing import balancing_plan
 from curbside.datasets.labels import with_labels
-from curbside.ingest.source import complete
+from curbside.sources.photo_table import concat_photo_tables
 
 from pictures import class_folders, rows_of
 
@@ -71,5 +71,5 @@ def test_a_plan_touches_training_alone_and_is_stored_shown_and_written(tmp_path,
 )
 def test_derived_labels(formula, labels):
     fields = {"brand": ["VW", "VW", "Kia"], "model": ["Golf", "Golf", "Rio"], "year": ["1995", "2020.0", "?"]}
-    files = complete(pl.DataFrame({f"field:{name}": values for name, values in fields.items()}))
+    files = concat_photo_tables(pl.DataFrame({f"field:{name}": values for name, values in fields.items()}))
     assert with_labels(files, formula)[0]["label"].to_list() == labels

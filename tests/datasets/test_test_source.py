@@ -7,8 +7,8 @@ import pytest
 
 from curbside import CurbsideError, Workspace
 from curbside.datasets.groups import PLACEHOLDER
-from curbside.evaluation.left_out import left_out_of_score
-from curbside.ingest.source import SEVERAL_OBJECTS
+from curbside.evaluation.exclusions import count_unscored_photos
+from curbside.sources.photo_table import SEVERAL_OBJECTS
 
 from pictures import class_folders, dataset_of, put
 
@@ -74,7 +74,7 @@ def test_a_photo_with_many_objects_is_no_placeholder(with_boxes, tmp_path):
     ]
     dataset = dataset_of(pl.DataFrame(rows))
     assert len(dataset.photos()) == 34 and dataset.files.filter(reason=PLACEHOLDER).is_empty()
-    assert left_out_of_score(dataset) == {SEVERAL_OBJECTS: 6} and not dataset.files["bad_box"].any()
+    assert count_unscored_photos(dataset) == {SEVERAL_OBJECTS: 6} and not dataset.files["bad_box"].any()
 
 
 def test_every_score_says_which_test_photos_it_leaves_out(backbone, tmp_path):

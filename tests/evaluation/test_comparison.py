@@ -6,11 +6,11 @@ import pytest
 from PIL import Image
 
 from curbside import CurbsideError, Workspace
-from curbside.jobs import experiments
-from curbside.models.folder import load_model
-from curbside.models.model import Answer, combined
-from curbside.paired import holm, paired_difference
+from curbside.models.model import ModelOutput, combine_outputs
+from curbside.models.saved_model import load_model
+from curbside.pipelines import experiments
 from curbside.report.experiments import comparison_lead
+from curbside.significance import holm_correction, paired_difference
 
 from pictures import tinted
 
@@ -30,7 +30,7 @@ def test_a_paired_test_counts_groups_and_not_photos():
     one_track = paired_difference(first, second, np.arange(300) // 30)
     assert one_track.p == 1 and one_track.value == pytest.approx(0.1) and one_track.low == 0
     assert paired_difference(first, second, np.arange(300) // 6).p == pytest.approx(2 / 2**5, abs=0.01)
-    assert holm([0.04, 0.01, 0.5]) == pytest.approx([0.08, 0.03, 0.5])
+    assert holm_correction([0.04, 0.01, 0.5]) == pytest.approx([0.08, 0.03, 0.5])
 
 
 def test_a_sweep_is_ranked_on_validation_and_leaves_ordinary_models(swept):
@@ -62,9 +62,9 @@ def test_an_ensemble_is_the_mean_of_its_members_and_predicts_as_it_scores(swept,
 
 
 def test_votes_beat_confidence_which_only_settles_ties():
-    answers = [Answer(np.array([row]), np.zeros(1)) for row in ([0.51, 0.49], [0.51, 0.49], [0.0, 1.0])]
+    answers = [ModelOutput(np.array([row]), np.zeros(1)) for row in ([0.51, 0.49], [0.51, 0.49], [0.0, 1.0])]
     assert [
-        combined(own, how).probabilities.argmax()
+        combine_outputs(own, how).probabilities.argmax()
         for own, how in ((answers, "vote"), (answers, "mean"), (answers[1:], "vote"))
     ] == [0, 1, 1]
 

@@ -7,10 +7,10 @@ import pytest
 from PIL import Image, ImageEnhance
 
 from curbside import CurbsideError, Workspace
-from curbside.evaluation.confidence import threshold_of
 from curbside.evaluation.slices import shortcut_findings
-from curbside.images.kernels import kernel_named, steps
-from curbside.models.model import Answer, Model
+from curbside.images.kernels import convolution_steps, parse_kernel
+from curbside.inference.thresholds import threshold_for_precision
+from curbside.models.model import Model, ModelOutput
 
 from pictures import dataset_of, picture, put, tinted
 
@@ -67,9 +67,12 @@ def test_a_background_that_tells_the_label_is_found(watermarked, tmp_path):
 def test_a_threshold_gives_the_wanted_precision():
     random = np.random.default_rng(0)
     confidence = random.uniform(0.5, 1, 20_000)
-    held_out = Answer(np.stack([confidence, 1 - confidence], 1), confidence)
-    model = Model([], [], "", [], held_out=held_out, held_out_targets=random.random(20_000) > confidence)
-    assert threshold_of(model, 0.9) == pytest.approx(0.81, abs=0.02) and threshold_of(model, 0.9999) is None
+    held_out = ModelOutput(np.stack([confidence, 1 - confidence], 1), confidence)
+    model = Model([], [], "", [], held_out=held_out, validation_targets=random.random(20_000) > confidence)
+    assert (
+        threshold_for_precision(model, 0.9) == pytest.approx(0.81, abs=0.02)
+        and threshold_for_precision(model, 0.9999) is None
+    )
 
 
 def test_other_things_than_signs_are_unsure(trained, signs, tmp_path):
@@ -110,8 +113,8 @@ def test_the_heat_is_where_the_class_is(kind, backbone, tmp_path):
 def test_a_kernel_through_filter_relu_and_pooling():
     pixels = np.zeros((10, 10, 3))
     pixels[:, 3:7] = 1
-    found = steps(pixels, kernel_named("-1 1"))
+    found = convolution_steps(pixels, parse_kernel("-1 1"))
     assert found["filtered"][0].tolist() == [0, 0, 1, 0, 0, 0, -1, 0, 0]
     assert found["after 2×2 max pooling"][0].tolist() == [0, 1, 0, 0]
     with pytest.raises(CurbsideError, match="rows of numbers"):
-        kernel_named("1,2;3")
+        parse_kernel("1,2;3")

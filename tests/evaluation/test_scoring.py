@@ -9,8 +9,8 @@ from PIL import Image, ImageOps
 from curbside import Settings, Workspace
 from curbside.errors import DatasetError
 from curbside.evaluation.findings import data_findings, score_findings
-from curbside.evaluation.scoring import evaluation_of
-from curbside.training.result import Point
+from curbside.evaluation.scoring import score_predictions
+from curbside.models.training_record import CurvePoint
 
 from pictures import class_folders, dataset_of, picture, rows_of
 
@@ -50,10 +50,10 @@ def test_findings_name_conflicts_weak_classes_and_overfitting(tmp_path):
     dataset = dataset_of(tmp_path)
     assert "twin.jpg (b)" in next(data_findings(dataset, Settings())).text
     photos = dataset.photos("test")
-    evaluation = evaluation_of(photos, np.eye(3)[np.minimum(dataset.targets(photos), 1)], dataset)
+    evaluation = score_predictions(photos, np.eye(3)[np.minimum(dataset.targets(photos), 1)], dataset)
     found = {
         finding.title: finding.text
-        for finding in score_findings(dataset, evaluation, ["A", "B", "C"], [Point(1, 1, 0, 0.6, 1)])
+        for finding in score_findings(dataset, evaluation, ["A", "B", "C"], [CurvePoint(1, 1, 0, 0.6, 1)])
     }
     assert (
         "C (0%)" in found["Weak classes"]

@@ -5,12 +5,12 @@ from PIL import ImageOps
 
 from curbside import Settings
 from curbside.images.augment import Augmenter
-from curbside.images.framing import frame
-from curbside.images.preprocess import FromFrames, Preprocessor
-from curbside.images.warp import DRAWS, warps
-from curbside.models.graph import write_graph
+from curbside.images.framing import crop_to_square
+from curbside.images.preprocess import PreprocessedNetwork, Preprocessor
+from curbside.images.warp import DRAWS_PER_WARP, affine_matrices
 from curbside.models.runtime import Network
-from curbside.training.goals import Classify
+from curbside.models.torch_export import export_onnx
+from curbside.training.objectives import ClassificationObjective
 
 from pictures import picture
 
@@ -31,7 +31,7 @@ def test_the_stored_preprocessing_is_the_training_one(options, tmp_path):
     plain = preprocessor(
         preprocessor.look(torch.tensor(FRAMES).permute(0, 3, 1, 2).float(), torch.eye(2, 3).expand(3, 2, 3))
     )
-    write_graph(FromFrames(torch.nn.Flatten(), preprocessor, 48), 48, 3, tmp_path / "graph.onnx")
+    export_onnx(PreprocessedNetwork(torch.nn.Flatten(), preprocessor, 48), 48, 3, tmp_path / "graph.onnx")
     assert np.abs(Network(tmp_path / "graph.onnx", "", 48, 3).run(FRAMES) - plain.flatten(1).numpy()).mean() < 0.02
 
 
@@ -48,7 +48,7 @@ def test_photos_are_mirrored_only_by_the_map_and_their_class_follows():
     frames = torch.zeros(900, 48, 48, 3, dtype=torch.uint8)
     frames[:, :, :24] = 200
     targets, boxes = np.arange(900) % 3, torch.tensor([0.1, 0.1, 0.9, 0.9]).expand(900, 4)
-    goal = Classify(targets, 900, [1, 0, -1], 0, 0)
+    goal = ClassificationObjective(targets, 900, [1, 0, -1], 0, 0)
     inputs, framings = Augmenter(Preprocessor(32), Settings())(frames, boxes, goal.mirrorable)
     mirrored = inputs[..., :16].mean((1, 2, 3)) < inputs[..., 16:].mean((1, 2, 3))
     kept_class = goal.judge(torch.eye(3)[targets], torch.arange(900), framings)[3]
@@ -57,13 +57,16 @@ def test_photos_are_mirrored_only_by_the_map_and_their_class_follows():
 
 
 def test_a_warp_keeps_to_its_range_and_is_the_same_in_the_loop_and_in_a_plan():
-    draws = np.random.default_rng(0).random((50, DRAWS))
-    assert (warps(draws, Settings(**STILL).spans()) == np.eye(2, 3)).all()
-    turned = warps(draws, Settings(**STILL | {"rotation": "10..30"}).spans())
+    draws = np.random.default_rng(0).random((50, DRAWS_PER_WARP))
+    assert (affine_matrices(draws, Settings(**STILL).augmentation_ranges()) == np.eye(2, 3)).all()
+    turned = affine_matrices(draws, Settings(**STILL | {"rotation": "10..30"}).augmentation_ranges())
     assert (np.abs(np.degrees(np.arcsin(turned[:, 1, 0])) - 20) <= 10).all()
-    warp = warps(draws[:1], Settings(rotation=40, shift=0.2, shear=20).spans())
+    warp = affine_matrices(draws[:1], Settings(rotation=40, shift=0.2, shear=20).augmentation_ranges())
     in_loop = Preprocessor(48).look(torch.tensor(FRAMES[:1]).permute(0, 3, 1, 2).float(), torch.tensor(warp).float())
-    assert np.abs(in_loop[0].permute(1, 2, 0).numpy() - frame(FRAMES[0], 48, (0, 0, 1, 1, *warp.ravel()))).mean() < 2
+    assert (
+        np.abs(in_loop[0].permute(1, 2, 0).numpy() - crop_to_square(FRAMES[0], 48, (0, 0, 1, 1, *warp.ravel()))).mean()
+        < 2
+    )
 
 
 def test_closing_in_on_a_small_box_neither_mirrors_nor_loses_it():

@@ -5,7 +5,7 @@ from PIL import Image
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from curbside.images.corruptions import KINDS, corrupted
+from curbside.images.corruptions import CORRUPTIONS, corrupt
 from curbside.images.filters import area_resized
 
 from pictures import encoded, picture
@@ -20,13 +20,13 @@ def batch(size):
 
 
 @pytest.mark.parametrize("size", [(32, 32), (211, 130)])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", CORRUPTIONS)
 def test_each_kind_is_seeded_and_grows_with_severity(kind, size):
     pixels = batch(size)
 
     def drawn(severity):
         torch.manual_seed(0)
-        return corrupted(pixels, kind, severity)
+        return corrupt(pixels, kind, severity)
 
     mild, severe = drawn(1), drawn(5)
     assert severe.shape == pixels.shape and 0 <= severe.min() <= severe.max() <= 255 and severe.equal(drawn(5))
@@ -37,7 +37,7 @@ def test_jpeg_is_what_an_encoder_does(tmp_path):
     pixels = batch((224, 224))[:1]
     (tmp_path / "a.jpg").write_bytes(encoded(Image.fromarray(pixels[0].permute(1, 2, 0).byte().numpy()), quality=10))
     real = torch.tensor(np.asarray(Image.open(tmp_path / "a.jpg"))).permute(2, 0, 1)
-    assert (corrupted(pixels, "jpeg_compression", 4) - real).abs().mean() < (pixels - real).abs().mean() / 4
+    assert (corrupt(pixels, "jpeg_compression", 4) - real).abs().mean() < (pixels - real).abs().mean() / 4
 
 
 @pytest.mark.parametrize("size", [(13, 21), (40, 25), (1, 1), (50, 37)])
@@ -46,7 +46,7 @@ def test_area_resizing_equals_torchs(size):
     torch.testing.assert_close(area_resized(pixels, *size), functional.interpolate(pixels, size, mode="area"))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", CORRUPTIONS)
 def test_no_kind_needs_what_apple_gpus_lack(kind):
     """They have no float64, and their adaptive pooling needs sizes that divide."""
     operations, types = set(), set()
@@ -60,6 +60,6 @@ def test_no_kind_needs_what_apple_gpus_lack(kind):
 
     pixels = batch((37, 50))
     with Recorder():
-        corrupted(pixels, kind, 3)
+        corrupt(pixels, kind, 3)
     assert torch.float32 in types and not types & {torch.float64, torch.complex128}
     assert not [name for name in operations if "adaptive" in name]

@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 
 from curbside.errors import PhotoError
 from curbside.images.decode import decode, read_file
-from curbside.images.framing import frame
+from curbside.images.framing import crop_to_square
 from curbside.images.scans import coarse_scans
 
 from pictures import encoded, picture, rows_of
@@ -30,14 +30,14 @@ def test_reduced_decoding_matches_full_decoding(orientation, tmp_path):
     upright = ImageOps.exif_transpose(Image.open(tmp_path / "photo.jpg"))
     reduced = decode(read_file(str(tmp_path / "photo.jpg")), at_least=72)
     assert reduced.size == upright.size and max(reduced.image.size) < 200
-    gap = frame(str(tmp_path / "photo.jpg"), 48) - np.asarray(upright.resize((48, 48)), float)
+    gap = crop_to_square(str(tmp_path / "photo.jpg"), 48) - np.asarray(upright.resize((48, 48)), float)
     assert np.abs(gap).mean() < 1.2
 
 
 def test_reduced_decoding_of_real_photos_is_within_two_levels(real_data):
     for path in sorted((real_data / "dealer").glob("*/1.jpg")):
         full = np.asarray(Image.open(path).resize((224, 224)), float)
-        assert np.abs(frame(str(path), 224) - full).mean() < 2
+        assert np.abs(crop_to_square(str(path), 224) - full).mean() < 2
 
 
 @pytest.mark.parametrize("options", [{}, {"subsampling": 0}, {"progressive": True}])
@@ -89,7 +89,7 @@ def test_a_200_megapixel_photo_is_read():
 
 def test_a_reversed_box_mirrors():
     pixels = np.asarray(picture(0))
-    assert (frame(pixels, 20, (1, 0, 0, 1)) == frame(pixels, 20)[:, ::-1]).all()
+    assert (crop_to_square(pixels, 20, (1, 0, 0, 1)) == crop_to_square(pixels, 20)[:, ::-1]).all()
 
 
 def test_skipping_fine_scans_changes_little_and_hides_no_damage():

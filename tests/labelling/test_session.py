@@ -10,8 +10,6 @@ from typer.testing import CliRunner
 from curbside import Settings, Workspace
 from curbside.cli.app import app
 from curbside.errors import TaskError
-from curbside.jobs.label import open_session
-from curbside.jobs.store import Store
 from curbside.labelling import embedding_index
 from curbside.labelling.answers import Answer, record_answer, record_box
 from curbside.labelling.auto_labels import apply_model_labels, clear_model_labels
@@ -19,6 +17,8 @@ from curbside.labelling.browse import Filters, found, suspects
 from curbside.labelling.conflicts import ConflictError
 from curbside.labelling.undo import next_to_undo, undo
 from curbside.labelling.work_queue import WorkQueue
+from curbside.pipelines.label import open_session
+from curbside.pipelines.store import Store
 from curbside.progress import SILENT
 from curbside.web.cards import versions_by_content
 

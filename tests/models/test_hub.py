@@ -59,7 +59,7 @@ def remote(model, tmp_path, monkeypatch):
 
 
 def fetch(name=NAME, progress=SILENT):
-    return hub.fetch(name, "--backbone", progress)
+    return hub.download_model(name, "--backbone", progress)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 from curbside import Workspace
 from curbside.errors import ModelError
-from curbside.models.folder import load_model
+from curbside.models.saved_model import load_model
 
 
 def test_a_model_is_plain_files_with_no_paths(trained, signs):

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from curbside.errors import ModelError
+from curbside.inference.triage_network import triage_network
 from curbside.models import runtime
 from curbside.models.device import choose_device
 from curbside.models.runtime import GpuForm
-from curbside.triage.network import shipped_network
 
 
 def test_an_error_of_the_runtime_is_not_blamed_on_the_file(monkeypatch):
@@ -17,11 +17,11 @@ def test_an_error_of_the_runtime_is_not_blamed_on_the_file(monkeypatch):
 
     monkeypatch.setattr(runtime, "compiled", fail)
     with pytest.raises(ModelError, match="can't run it on this machine: Failed to allocate memory"):
-        replace(shipped_network()).compile()
+        replace(triage_network()).compile()
 
 
 def test_each_kind_of_arithmetic_has_its_own_cache_key(monkeypatch):
-    network = shipped_network()
+    network = triage_network()
     keys = {replace(network, gpu=GpuForm(name, print)).cache_key for name in ("cuda-bfloat16", "mps-float32")}
     for precision in ("bf16", "f32"):
         monkeypatch.setattr(runtime, "_cpu_precision", lambda precision=precision: precision)

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from curbside import CurbsideError, Settings
-from curbside.images.decode import WHOLE
-from curbside.images.framing import frame
+from curbside.images.decode import FULL_BOX
+from curbside.images.framing import crop_to_square
 from curbside.models.backbone import Backbone
 from curbside.models.pretrained import text_reader
 from curbside.progress import SILENT
@@ -33,20 +33,20 @@ def likeness(backbone, frames):
 
 @pytest.mark.parametrize("grid", [0, 3])
 def test_the_built_graphs_give_what_transformers_does(grid, backbone, tmp_path):
-    frames = np.stack([frame(np.asarray(picture(n)), 32) for n in range(4)])
+    frames = np.stack([crop_to_square(np.asarray(picture(n)), 32) for n in range(4)])
     assert min(likeness(Backbone(backbone, tmp_path, SILENT, grid=grid), frames)) > 0.999
 
 
 @pytest.mark.parametrize(("lean", "side"), [(False, 224), (True, 192)])
 def test_the_default_backbone_loses_little_to_int8_and_ignores_a_photos_company(lean, side, scrape, tmp_path):
     backbone = Backbone(Settings().backbone_name, tmp_path, SILENT, lean=lean)
-    frames = np.stack([frame(path, side) for path in scrape["path"][::40]])
+    frames = np.stack([crop_to_square(path, side) for path in scrape["path"][::40]])
     assert min(likeness(backbone, frames)) > 0.995
     assert np.array_equal(backbone.network.run(frames[2:3])[0], backbone.network.run(frames)[2])
 
 
 def test_the_lean_form_sees_nearly_what_the_whole_does(scrape, backbone, tmp_path):
-    pictures = [(path, WHOLE) for path in scrape["path"][::40]]
+    pictures = [(path, FULL_BOX) for path in scrape["path"][::40]]
     whole, lean = (
         Backbone(Settings().backbone_name, tmp_path, SILENT, lean=own).network.run_shard(pictures)[0] for own in (0, 1)
     )

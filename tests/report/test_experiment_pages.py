@@ -8,15 +8,15 @@ import pytest
 
 from curbside import Workspace
 from curbside.evaluation.robustness import Robustness
-from curbside.images.corruptions import KINDS
-from curbside.jobs.experiments import compare, saved_entry
-from curbside.jobs.store import Store
-from curbside.metrics import score
+from curbside.images.corruptions import CORRUPTIONS
+from curbside.metrics import compute_scores
+from curbside.pipelines.experiments import compare, saved_entry
+from curbside.pipelines.store import Store
 from curbside.progress import SILENT
-from curbside.report.bias import BiasExperiment, SliceScores, bias_answer
-from curbside.report.experiments import comparison_answer
-from curbside.report.explanation import Case, explanation_answer
-from curbside.report.robustness import robustness_answer
+from curbside.report.bias import BiasExperiment, SliceScores, bias_summary
+from curbside.report.experiments import comparison_summary
+from curbside.report.explanation import ExplainedPhoto, explanation_answer
+from curbside.report.robustness import robustness_summary
 
 from layout import assert_fits_phones, open_offline
 from pictures import tinted
@@ -80,19 +80,21 @@ def test_each_page_opens_with_its_answer_defines_its_terms_and_fits_a_phone(kind
 
 def scores_with(matches):
     """Scores of a model that answers the first `matches` photos as they are labelled."""
-    return score(np.eye(2)[(np.arange(PHOTOS) >= matches).astype(int)], np.zeros(PHOTOS, int), np.arange(PHOTOS))
+    return compute_scores(
+        np.eye(2)[(np.arange(PHOTOS) >= matches).astype(int)], np.zeros(PHOTOS, int), np.arange(PHOTOS)
+    )
 
 
 def robustness_with(clean, corrupted, **by_kind):
     photos = pl.DataFrame({"unit": range(PHOTOS)})
-    right = {kind: np.tile(np.arange(PHOTOS) < by_kind.get(kind, corrupted), (5, 1)) for kind in KINDS}
+    right = {kind: np.tile(np.arange(PHOTOS) < by_kind.get(kind, corrupted), (5, 1)) for kind in CORRUPTIONS}
     return Robustness(photos, np.zeros(PHOTOS, int), np.arange(PHOTOS) < clean, 1, right, {}, {}, {})
 
 
 def test_the_robustness_answer_follows_the_scores():
-    answer, _ = robustness_answer("m", robustness_with(40, 20, fog=1))
+    answer, _ = robustness_summary("m", robustness_with(40, 20, fog=1))
     assert "falls from 100.0% to 47.5%" in answer and "most with fog, to 2.5%" in answer
-    assert robustness_answer("m", robustness_with(20, 20))[0].startswith("Corruption doesn't lower")
+    assert robustness_summary("m", robustness_with(20, 20))[0].startswith("Corruption doesn't lower")
 
 
 @pytest.mark.parametrize(("matches", "verdict"), [(35, "clearly helps"), (22, "can't tell"), (5, "clearly hurts")])
@@ -102,8 +104,8 @@ def test_robust_training_is_said_to_help_only_if_the_data_shows_it(matches, verd
         SliceScores(name, scores_with(plain), scores_with(30))
         for name, plain in {"light=day": 40, "light=dusk": 20, "light=night": 10}.items()
     )
-    assert verdict in bias_answer(BiasExperiment(day, [], corrupted))[0]
-    answer, _ = bias_answer(BiasExperiment(day, [dusk, night], corrupted))
+    assert verdict in bias_summary(BiasExperiment(day, [], corrupted))[0]
+    answer, _ = bias_summary(BiasExperiment(day, [dusk, night], corrupted))
     assert "100.0% accuracy on such photos and 25.0% on light=night" in answer and verdict in answer
 
 
@@ -118,14 +120,14 @@ def test_robust_training_is_said_to_help_only_if_the_data_shows_it(matches, verd
 def test_a_study_answers_in_the_words_of_its_question(verdict, opening):
     entries = [SimpleNamespace(name=name, test=SimpleNamespace(scores=scores_with(20))) for name in ("crop", "whole")]
     ranking = pl.DataFrame({"model": ["whole", "crop"], "validation": 0.9, "test": 0.5, "verdict": ["first", verdict]})
-    assert comparison_answer(entries, ranking, "crop", "")[0].startswith(opening)
+    assert comparison_summary(entries, ranking, "crop", "")[0].startswith(opening)
 
 
 def test_the_explanation_names_the_part_with_the_most_heat():
     def case(row, column, strength=1):
         heat = np.zeros((30, 60), np.float32)
         heat[row, column] = strength
-        return Case("a.jpg", "Stop", 0.9, False, heat, heat, None)
+        return ExplainedPhoto("a.jpg", "Stop", 0.9, False, heat, heat, None)
 
     assert "“Stop” with 90.0% confidence, and relies most on the top right" in explanation_answer("m", [case(2, 55)])
     assert "no single part" in explanation_answer("m", [case(0, 0, strength=0)])

@@ -14,7 +14,7 @@ from PIL import ExifTags, Image
 
 from curbside import Workspace
 from curbside.images import decode
-from curbside.jobs import triage
+from curbside.pipelines import triage
 from curbside.report import gallery
 
 from layout import assert_fits_phones, open_offline

@@ -6,13 +6,13 @@ import pytest
 import torch
 
 from curbside import CurbsideError, Workspace
-from curbside.features import cache
-from curbside.images.preprocess import FromFrames
+from curbside.images.preprocess import PreprocessedNetwork
+from curbside.inference.feature_cache import FeatureCache
 from curbside.models.backbone import Backbone
-from curbside.models.folder import load_model
-from curbside.models.graph import runner_on
+from curbside.models.saved_model import load_model
+from curbside.models.torch_export import runner_on
 from curbside.progress import SILENT
-from curbside.training import head, probe
+from curbside.training import linear_head, probe
 
 from pictures import picture, tinted
 
@@ -22,7 +22,7 @@ def test_a_head_streams_features_that_it_cannot_hold(backbone, tmp_path, monkeyp
     table = table.with_columns(table["truth"].rank("dense"))  # numbers, so that neither head starts from class names
     whole = workspace.run(table, label="truth", backbone=backbone, penalty=0.5)
     monkeypatch.setattr(probe, "_MOST_IN_MEMORY", 30)
-    monkeypatch.setattr(head, "_ROWS_AT_ONCE", 25)
+    monkeypatch.setattr(linear_head, "_ROWS_AT_ONCE", 25)
     streamed = workspace.run(table, label="truth", backbone=backbone, penalty=0.5)
     first, second = (load_model(result.model).members[0].head.weight.ravel() for result in (whole, streamed))
     assert "72 samples" in load_model(streamed.model).about["description"] and np.corrcoef(first, second)[0, 1] > 0.98
@@ -31,8 +31,8 @@ def test_a_head_streams_features_that_it_cannot_hold(backbone, tmp_path, monkeyp
 def test_many_small_shards_are_merged_without_loss(tmp_path):
     network = SimpleNamespace(cache_key="n")
     for number in range(150):
-        cache.keep_outputs([str(number)], np.full((1, 4), number, np.float32), network, tmp_path)
-    ((keys, rows),) = cache.cached_outputs(network, tmp_path)
+        FeatureCache(tmp_path).store_outputs([str(number)], np.full((1, 4), number, np.float32), network)
+    ((keys, rows),) = FeatureCache(tmp_path).stored_outputs(network)
     assert sorted(keys.astype(int)) == list(range(150)) and (keys.astype(int) == rows[:, 0]).all()
 
 
@@ -51,5 +51,5 @@ def test_the_path_for_a_gpu_gives_the_graphs_features(backbone, tmp_path):
         Backbone(backbone, tmp_path, SILENT, device="cpu"),
         np.stack([picture(seed, (32, 32)) for seed in range(11)]),
     )
-    runner = runner_on(torch.device("cpu"), FromFrames(own.features(), own.preprocessor(), 32))
+    runner = runner_on(torch.device("cpu"), PreprocessedNetwork(own.features(), own.preprocessor(), 32))
     assert (runner(frames) * own.network.run(frames)).sum(1).min() > 0.99

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from curbside import CurbsideError, Workspace
-from curbside.models.folder import load_model
+from curbside.models.saved_model import load_model
 
 from pictures import picture, tinted
 

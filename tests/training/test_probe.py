@@ -11,9 +11,9 @@ from curbside.errors import ModelError
 from curbside.models.backbone import Backbone
 from curbside.models.runtime import Network
 from curbside.progress import SILENT
-from curbside.training.head import HeadRecipe, fit_head
+from curbside.training.job import TrainingJob
+from curbside.training.linear_head import HeadRecipe, fit_head
 from curbside.training.probe import _views, views_of
-from curbside.training.result import Work
 
 from pictures import class_folders, dataset_of, picture
 
@@ -89,7 +89,7 @@ def test_a_folder_that_is_no_backbone_is_named(tinted, tmp_path):
 def test_a_head_is_not_judged_by_a_models_labels(tinted, backbone, tmp_path):
     dataset = dataset_of(tinted)
     photos = dataset.photos().with_columns(pl.Series("field:label_source", ["model", None] * 30))
-    work = Work(dataset, Settings(), tmp_path, SILENT)
+    work = TrainingJob(dataset, Settings(), tmp_path, SILENT)
     views = _views(work, photos, Backbone(backbone, tmp_path, SILENT).network)
     assert np.flatnonzero(sum(held for _, held in views.turns)).tolist() == list(range(1, 60, 2))
     assert all(learned[::2].any() for learned, _ in views.turns)

@@ -3,12 +3,12 @@ import polars as pl
 import pytest
 
 from curbside import Progress, Settings, Workspace
-from curbside.jobs.label import backbones_of
-from curbside.jobs.store import Store
 from curbside.metrics import softmax
+from curbside.pipelines.label import backbones_of
+from curbside.pipelines.store import Store
 from curbside.settings import DEFAULT_BACKBONE
+from curbside.training.job import fit_temperature
 from curbside.training.recipe import choose_method
-from curbside.training.result import calibrate
 
 
 class Notes(Progress):
@@ -49,9 +49,9 @@ def test_calibration_recovers_a_known_temperature_and_is_never_certain():
     random = np.random.default_rng(0)
     logits = 2 * random.normal(size=(5000, 4))
     targets = (logits + random.gumbel(size=logits.shape)).argmax(1)
-    assert calibrate(3 * logits, targets)[0] == pytest.approx(3, rel=0.06)
+    assert fit_temperature(3 * logits, targets)[0] == pytest.approx(3, rel=0.06)
     faultless = np.eye(2)[[0, 1] * 5]
-    assert 0.9 < softmax(faultless / calibrate(faultless, faultless.argmax(1))[0]).max() < 0.98
+    assert 0.9 < softmax(faultless / fit_temperature(faultless, faultless.argmax(1))[0]).max() < 0.98
 
 
 def test_naming_the_default_backbone_chooses_it(tmp_path):

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from curbside.catalog import schema
 from curbside.catalog.database import ROWS_PER_WRITE, Database, insert_rows
-from curbside.shards import sliced
+from curbside.parallel import chunked
 
 DONE, UNDONE = "done", "undone"
 KEPT = "kept"  # The action stands, and undo passes over it.
@@ -43,7 +43,7 @@ class ActionLog:
         """Commit many labels in batches that are short enough not to hold up a person who is labelling."""
         with self._database.transaction() as connection:
             action = replace(action, id=_insert_action(connection, action))
-        for batch in sliced(labels, ROWS_PER_WRITE):
+        for batch in chunked(labels, ROWS_PER_WRITE):
             with self._database.transaction() as connection:
                 _write(connection, action, batch, None)
 

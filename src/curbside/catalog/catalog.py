@@ -13,7 +13,7 @@ from curbside.catalog.database import ROWS_PER_WRITE, Database, insert_rows
 from curbside.catalog.history import label_changes
 from curbside.catalog.servers import catalog_url, remember
 from curbside.errors import WorkspaceError
-from curbside.shards import sliced
+from curbside.parallel import chunked
 from curbside.storage import fingerprint, relative_to
 
 # MySQL scans the whole table once a list outgrows its range optimiser's 8 MB, and each path takes over 3 KB of that.
@@ -39,7 +39,7 @@ class Catalog:
         stored = paths.to_frame("path").select(relative_to(self.root, pl.col("path"))).to_series().to_list()
         queries = [
             sa.select(schema.files).where(schema.files.c.path.in_(batch))
-            for batch in sliced(stored or [""], _PATHS_PER_QUERY)
+            for batch in chunked(stored or [""], _PATHS_PER_QUERY)
         ]
         return pl.concat(self._database.read(query) for query in queries)
 
@@ -48,7 +48,7 @@ class Catalog:
 
     def record_files(self, files: pl.DataFrame) -> None:
         with self._database.transaction() as connection:
-            for batch in sliced(self._stored(files), _PATHS_PER_QUERY):
+            for batch in chunked(self._stored(files), _PATHS_PER_QUERY):
                 connection.execute(sa.delete(schema.files).where(schema.files.c.path.in_(batch["path"].to_list())))
                 insert_rows(connection, schema.files, batch)
             _count_change(connection)
@@ -135,7 +135,7 @@ class Catalog:
         They are written in batches short enough not to hold up a person who is labelling.
         """
         new = label_changes(labels.with_columns(source=pl.lit(source)), self.history(source=source))
-        for batch in sliced(new.drop("previous_value", "previous_confidence"), ROWS_PER_WRITE):
+        for batch in chunked(new.drop("previous_value", "previous_confidence"), ROWS_PER_WRITE):
             self.append_labels(batch)
 
     def tasks(self) -> dict[str, str]:

@@ -11,8 +11,8 @@ from filelock import FileLock
 
 from curbside.catalog.servers import engine_for, errors_named
 from curbside.errors import WorkspaceError
-from curbside.shards import sliced
-from curbside.storage import resolved_from
+from curbside.parallel import chunked
+from curbside.storage import resolve_against
 
 ROWS_PER_WRITE = _ROWS_PER_READ = 10_000
 
@@ -37,7 +37,7 @@ class Database:
         types = {column.name: column.type.python_type for column in query.selected_columns}
         with self.connection() as connection:
             rows = pl.DataFrame(list(map(tuple, connection.execute(query))), schema=types, orient="row")
-        return rows.with_columns(resolved_from(self._root, pl.col("path"))) if "path" in types else rows
+        return rows.with_columns(resolve_against(self._root, pl.col("path"))) if "path" in types else rows
 
     def read_by_id(self, query: sa.Select[Any], after: int = 0) -> pl.DataFrame:
         """Read the rows with an `id` above `after` in pages, since SQLite commits nothing during a read."""
@@ -50,5 +50,5 @@ class Database:
 
 
 def insert_rows(connection: sa.Connection, table: sa.Table, rows: pl.DataFrame, **constants: object) -> None:
-    for batch in sliced(rows, ROWS_PER_WRITE):
+    for batch in chunked(rows, ROWS_PER_WRITE):
         connection.execute(sa.insert(table).values(constants), batch.to_dicts())

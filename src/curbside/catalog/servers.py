@@ -9,7 +9,7 @@ import polars as pl
 import sqlalchemy as sa
 
 from curbside.errors import CurbsideError, SourceError, WorkspaceError
-from curbside.storage import CATALOG_FILE, SERVER_FILE, staged
+from curbside.storage import CATALOG_FILE, SERVER_FILE, atomic_write
 
 _DRIVERS = {
     "postgres": "postgresql+psycopg",
@@ -42,7 +42,7 @@ def catalog_url(root: Path) -> sa.URL:
 
 def remember(root: Path, url: sa.URL) -> None:
     if url.database != str(root / CATALOG_FILE) and not (root / SERVER_FILE).exists():
-        with staged(root / SERVER_FILE) as draft:
+        with atomic_write(root / SERVER_FILE) as draft:
             draft.write_text(shown(url) + "\n", encoding="utf-8")
 
 

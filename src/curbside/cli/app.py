@@ -31,9 +31,9 @@ from curbside.cli.options import (
 )
 from curbside.cli.session import open_workspace, output_file
 from curbside.errors import SourceError
-from curbside.progress import count
+from curbside.formatting import pluralise
+from curbside.parallel import process_rank
 from curbside.settings import DEFAULT_WORKSPACE
-from curbside.shards import rank
 
 app = typer.Typer(
     help="From a messy pile of vehicle or road photos to a classifier whose score can be believed.",
@@ -58,7 +58,9 @@ def main() -> None:
     # Collecting garbage among the libraries' own objects, as they load and at exit, is a fifth of a short command.
     gc.set_threshold(100_000)
     try:
-        with redirect_stdout(None) if rank() else nullcontext():  # under `torchrun`, the first process speaks for all
+        with (
+            redirect_stdout(None) if process_rank() else nullcontext()
+        ):  # under `torchrun`, the first process speaks for all
             app(prog_name="curbside")
     finally:
         gc.freeze()
@@ -113,7 +115,7 @@ def predict(
 ) -> None:
     """Classify photos with a saved model."""
     from curbside.cli.output import write_csv, write_submission
-    from curbside.evaluation.predictions import Answers
+    from curbside.inference.prediction_table import Answers
 
     with open_workspace(workspace) as opened:
         output = output_file(opened, csv, b".ppm; " if submission else b"path,label,confidence,error", overwrite)
@@ -126,8 +128,8 @@ def predict(
                 return
             rows, failed = write_csv(shards, stream)
         opened.progress.note(
-            f"Classified {count(rows - failed, 'group' if options['group'] else 'photo')}."
-            + (f" {count(failed, 'file')} failed: see the error column." if failed else "")
+            f"Classified {pluralise(rows - failed, 'group' if options['group'] else 'photo')}."
+            + (f" {pluralise(failed, 'file')} failed: see the error column." if failed else "")
         )
         if failed == rows:
             raise SourceError("No photo could be read.")
@@ -172,8 +174,8 @@ def thumbnails(
 ) -> None:
     """Add to a table whether each listing's thumbnail shows the car, and its best photo."""
     from curbside.cli.output import write_csv
-    from curbside.ingest.tables import as_text
-    from curbside.triage.thumbnails import SHOWS_CAR
+    from curbside.listings.thumbnails import SHOWS_CAR
+    from curbside.sources.tables import as_text
 
     with open_workspace(workspace) as opened:
         output = output_file(opened, csv, b"thumbnail_shows_car,best_thumbnail", overwrite)
@@ -181,7 +183,7 @@ def thumbnails(
         with output as stream:
             write_csv([as_text(listings)], stream)
         shown = listings[SHOWS_CAR].sum()
-        opened.progress.note(f"The thumbnail shows the car in {shown:,} of {count(len(listings), 'row')}.")
+        opened.progress.note(f"The thumbnail shows the car in {shown:,} of {pluralise(len(listings), 'row')}.")
 
 
 @app.command()
@@ -225,7 +227,7 @@ def remove(
 ) -> None:
     """Undo `add`. The files and their labels stay."""
     with open_workspace(workspace) as opened:
-        typer.echo(f"Removed {count(opened.remove(source), 'photo')} from the workspace.")
+        typer.echo(f"Removed {pluralise(opened.remove(source), 'photo')} from the workspace.")
 
 
 @app.command()

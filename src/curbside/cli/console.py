@@ -4,7 +4,8 @@ import shutil
 import sys
 import time
 
-from curbside.progress import Progress, duration
+from curbside.formatting import format_duration
+from curbside.progress import Progress
 
 _SECONDS_BETWEEN_DRAWINGS, _SECONDS_BETWEEN_LOG_LINES = 0.2, 15
 _BAR_WIDTH = 24
@@ -31,7 +32,7 @@ class ConsoleProgress(Progress):
             self.close()
         elif done > self._first and now - self._shown > pause:
             self._shown, left = now, (now - self._started) / (done - self._first) * (total - done)
-            text = f"{stage}: {done:,} of {total:,}, {duration(left)} left"
+            text = f"{stage}: {done:,} of {total:,}, {format_duration(left)} left"
             if self._live:
                 self._draw(f"{'━' * (_BAR_WIDTH * done // total):·<{_BAR_WIDTH}} {text}")
             else:

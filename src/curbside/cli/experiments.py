@@ -7,7 +7,7 @@ import typer
 
 from curbside.cli.options import NAMING, RUN, SOURCE_HELP, ModelName, WorkspaceFolder, parsed, taking, typed, without
 from curbside.cli.session import open_workspace
-from curbside.settings import DEFAULT_WORKSPACE, OF_THE_DATASET, Combine
+from curbside.settings import DATASET_SETTINGS, DEFAULT_WORKSPACE, Combine
 
 app = typer.Typer()
 
@@ -78,7 +78,7 @@ def ensemble(
 
 
 @app.command(rich_help_panel=_PANEL)
-@taking(without(RUN, *OF_THE_DATASET, "test", "preset", "connections", "allow_private"))
+@taking(without(RUN, *DATASET_SETTINGS, "test", "preset", "connections", "allow_private"))
 def distil(teacher: ModelName, workspace: WorkspaceFolder = DEFAULT_WORKSPACE, **options: Any) -> None:
     """Teach one small, fast network what a large model knows."""
     from curbside.cli.output import show_result

@@ -18,7 +18,7 @@ from curbside.cli.options import (
     taking,
 )
 from curbside.cli.session import keep_serving, open_workspace
-from curbside.progress import count
+from curbside.formatting import pluralise
 from curbside.settings import DEFAULT_WORKSPACE, LABELLING_PORT, LOOPBACK
 
 app = typer.Typer()
@@ -90,9 +90,9 @@ def apply(
     """Give model labels to the photos that nobody has labelled."""
     with open_workspace(workspace) as opened:
         applied = opened.apply(task, above=above, **parsed(options))
-        typer.echo(f"Model-labelled {count(applied.photos, 'photo')}.")
+        typer.echo(f"Model-labelled {pluralise(applied.photos, 'photo')}.")
         if accuracy := applied.accuracy:
-            typer.echo(f"At that confidence it is right on {accuracy} of {count(accuracy.n, 'photo')} kept apart.")
+            typer.echo(f"At that confidence it is right on {accuracy} of {pluralise(accuracy.n, 'photo')} kept apart.")
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -105,7 +105,9 @@ def import_labels(
 ) -> None:
     """Take a task's labels from a table or class folders."""
     with open_workspace(workspace) as opened:
-        typer.echo(f"Imported the labels of {count(opened.import_labels(task, source, **parsed(options)), 'picture')}.")
+        typer.echo(
+            f"Imported the labels of {pluralise(opened.import_labels(task, source, **parsed(options)), 'picture')}."
+        )
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -119,7 +121,7 @@ def export_labels(
     """Write a task's labels as a table or as class folders."""
     with open_workspace(workspace) as opened:
         labels = opened.export_labels(task, target, with_model=with_model, overwrite=overwrite)
-        typer.echo(f"Wrote {count(len(labels), 'label')} to {target}")
+        typer.echo(f"Wrote {pluralise(len(labels), 'label')} to {target}")
 
 
 def _listed(classes: str) -> list[str]:

@@ -205,7 +205,7 @@ def parsed(options: Options) -> Options:
         except ValueError as error:
             raise typer.BadParameter("give three numbers, as in 70/20/10", param_hint="--shares") from error
     if "names" in given:
-        from curbside.ingest.tables import read_names
+        from curbside.sources.tables import read_names
 
         given["names"] = read_names(given["names"])
     return given

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, BinaryIO
 import polars as pl
 from typer import echo
 
-from curbside.ingest.source import USED
-from curbside.progress import count, duration
+from curbside.formatting import format_duration, pluralise
 from curbside.results import Added, Comparison, Plan, Previewed, Result, Status, Triaged
-from curbside.storage import for_spreadsheets
+from curbside.sources.photo_table import IS_USED
+from curbside.storage import escape_for_spreadsheets
 
 if TYPE_CHECKING:
     from curbside.evaluation.findings import Finding
@@ -27,12 +27,12 @@ def show_plan(plan: Plan) -> None:
     for name, size in list(plan.class_sizes.items())[:_CLASSES_LISTED]:
         echo(f"{size:>9,}  {name}")
     if len(plan.class_sizes) > _CLASSES_LISTED:
-        echo(f"{'':>9}  and {count(len(plan.class_sizes) - _CLASSES_LISTED, 'class')} more")
+        echo(f"{'':>9}  and {pluralise(len(plan.class_sizes) - _CLASSES_LISTED, 'class')} more")
     _show_files(plan.files)
     echo(f"Groups: {plan.groups:,}" if plan.groups else "Groups: found once the photos are read")
     estimate = plan.estimate
     echo(
-        f"Method: {estimate.method}\nTime: roughly {duration(estimate.seconds)}\nDisk: "
+        f"Method: {estimate.method}\nTime: roughly {format_duration(estimate.seconds)}\nDisk: "
         f"roughly {estimate.disk_bytes / 1e6:,.0f} MB"
     )
 
@@ -47,7 +47,7 @@ def show_added(added: Added) -> None:
 def show_status(status: Status) -> None:
     echo("Added:" if status.sources else "Nothing added.")
     for location, photos in status.sources.items():
-        echo(f"  {location}: {count(photos, 'photo')}")
+        echo(f"  {location}: {pluralise(photos, 'photo')}")
     echo("Models:" if status.models else "No models.")
     for name, description in status.models.items():
         echo(f"  {name}: {description}")
@@ -73,7 +73,7 @@ def show_report(
 def show_preview(previewed: Previewed) -> None:
     if (cells := previewed.cells) is None:
         return show_report(previewed.report)
-    more = f"and {count(len(cells) - _CLASSES_LISTED, 'cell')} more" if len(cells) > _CLASSES_LISTED else ""
+    more = f"and {pluralise(len(cells) - _CLASSES_LISTED, 'cell')} more" if len(cells) > _CLASSES_LISTED else ""
     return show_report(previewed.report, more, [cells.columns, *cells.head(_CLASSES_LISTED).cast(pl.String).rows()])
 
 
@@ -88,20 +88,20 @@ def write_csv(shards: Iterable[pl.DataFrame], stream: BinaryIO) -> tuple[int, in
     """Returns the rows, and those that failed."""
     rows = failed = 0
     for shard in shards:
-        stream.write(for_spreadsheets(shard).write_csv(include_header=not rows, float_precision=6).encode())
+        stream.write(escape_for_spreadsheets(shard).write_csv(include_header=not rows, float_precision=6).encode())
         rows, failed = rows + len(shard), failed + (shard["error"].count() if "error" in shard.columns else 0)
     return rows, failed
 
 
 def write_submission(shards: Iterable[pl.DataFrame], stream: BinaryIO) -> None:
-    from curbside.ingest.gtsrb import submission_lines
+    from curbside.sources.gtsrb import submission_lines
 
     stream.writelines(map(str.encode, submission_lines(shards)))
 
 
 def _show_files(files: pl.DataFrame) -> None:
-    echo(f"Photos: {len(files.filter(USED)):,}")
-    unused = files.filter(~USED).group_by("status", pl.col("reason").str.split(": ").list.first()).len()
+    echo(f"Photos: {len(files.filter(IS_USED)):,}")
+    unused = files.filter(~IS_USED).group_by("status", pl.col("reason").str.split(": ").list.first()).len()
     for status, reason, number in unused.sort("status", "reason").iter_rows():
         echo(f"{status.capitalize()}: {number:,} ({reason})")
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, BinaryIO
 import typer
 
 from curbside.errors import CurbsideError
+from curbside.parallel import process_rank
 from curbside.progress import SILENT
-from curbside.shards import rank
 
 if TYPE_CHECKING:
     from curbside.web.server import Server
@@ -25,7 +25,7 @@ def open_workspace(folder: Path) -> Iterator["Workspace"]:
 
     try:
         with closing(ConsoleProgress()) as progress:
-            yield Workspace(folder, SILENT if rank() else progress)
+            yield Workspace(folder, SILENT if process_rank() else progress)
     except BrokenPipeError:
         raise  # as in `curbside predict … | head`, which Typer ends quietly
     except ModuleNotFoundError as error:

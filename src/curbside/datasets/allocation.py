@@ -8,7 +8,7 @@ import numpy as np
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-FREE = -1
+UNASSIGNED = -1
 
 
 def allocate(
@@ -32,7 +32,7 @@ def allocate(
     held = np.stack([counts[sides == side].sum(0) for side in open_sides]).astype(float)
     guard = None if classes is None else _ClassGuard(_tally(units, classes), sides, open_sides)
     for unit in _dealing_order(counts, seed):
-        if sides[unit] != FREE:
+        if sides[unit] != UNASSIGNED:
             continue
         row = slice(*counts.indptr[unit : unit + 2])
         own, sizes = counts.indices[row], counts.data[row]
@@ -66,7 +66,7 @@ class _ClassGuard:
     def __init__(self, counts: "csr_array", sides: np.ndarray, open_sides: np.ndarray) -> None:
         self._present = (counts > 0).astype(np.int64)
         self._placed = np.stack([self._present[sides == side].sum(0) for side in open_sides])
-        self._left = self._present[sides == FREE].sum(0)
+        self._left = self._present[sides == UNASSIGNED].sum(0)
 
     def settle(self, unit: int, choice: int) -> int:
         own = self._present.indices[slice(*self._present.indptr[unit : unit + 2])]

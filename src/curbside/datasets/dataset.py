@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from curbside.datasets.balancing import Plan, balancing_plan
+from curbside.datasets.balancing import BalancingPlan, balancing_plan
 from curbside.errors import DatasetError
-from curbside.ingest.source import USED, complete, left_out
-from curbside.progress import count
+from curbside.formatting import pluralise
 from curbside.settings import Settings
-from curbside.storage import fingerprint, relative_to, resolved_from, staged
+from curbside.sources.photo_table import IS_USED, concat_photo_tables, exclude
+from curbside.storage import atomic_write, fingerprint, relative_to, resolve_against
 
 CHANGED = "changed or gone since the split"
 _MOST_VALIDATED = 20_000
@@ -28,12 +28,12 @@ class Dataset:
     label: str  # the field, or "folder"
     grouping: str
     notes: list[str]
-    plan: Plan | None = None
+    plan: BalancingPlan | None = None
 
     def photos(self, *splits: str) -> pl.DataFrame:
-        return self.files.filter(USED, pl.col("split").is_in(splits) if splits else True)
+        return self.files.filter(IS_USED, pl.col("split").is_in(splits) if splits else True)
 
-    def planned(self, settings: Settings) -> "Dataset":
+    def with_balancing_plan(self, settings: Settings) -> "Dataset":
         """With the balancing plan that the settings ask for, if any."""
         return replace(self, plan=balancing_plan(self.photos("train"), self.label, self.classes, settings))
 
@@ -43,16 +43,20 @@ class Dataset:
             return self.photos("train", "validation")
         return pl.concat([self.plan.applied(self.photos("train")), self.photos("validation")], how="diagonal")
 
-    def rescanned(self, scan: Callable[[pl.DataFrame], pl.DataFrame], *splits: str) -> "Dataset":
+    def rescan(self, scan: Callable[[pl.DataFrame], pl.DataFrame], *splits: str) -> "Dataset":
         """With the signatures of these splits' photos, which aren't stored. One that has changed or gone fails."""
-        now = scan(complete(self.photos(*splits).select("path"))).select("path", "signature", now="content")
+        now = scan(concat_photo_tables(self.photos(*splits).select("path"))).select("path", "signature", now="content")
         files = self.files.join(now.unique("path"), on="path", how="left", maintain_order="left")
         changed = pl.col("path").is_in(now["path"].implode()) & pl.col("now").ne_missing(pl.col("content"))
-        return replace(self, files=left_out(files, changed, CHANGED, "failed").drop("now"))
+        return replace(self, files=exclude(files, changed, CHANGED, "failed").drop("now"))
 
     def validation(self) -> pl.DataFrame:
         """The validation photos that a model keeps its answers for, in their order."""
         return self.photos("validation").sort("content", "label").head(_MOST_VALIDATED)
+
+    def signature_sample(self, size: int = 6000) -> pl.DataFrame:
+        """Return a repeatable random sample of the used photos that have a signature."""
+        return self.photos().drop_nulls("signature").sort("content").head(size)
 
     def targets(self, photos: pl.DataFrame) -> np.ndarray:
         return photos["label"].replace_strict(self.classes, range(len(self.classes)), return_dtype=pl.Int64).to_numpy()
@@ -60,13 +64,13 @@ class Dataset:
     def summary(self) -> str:
         sides = [(side, self.photos(side)) for side in ("train", "validation", "test")]
         parts = [
-            f"{side} {len(photos):,} in {count(photos['unit'].n_unique(), 'group')}"
+            f"{side} {len(photos):,} in {pluralise(photos['unit'].n_unique(), 'group')}"
             for side, photos in sides
             if len(photos)
         ]
-        return f"Split: {', '.join(parts)}. Not used: {count(len(self.files.filter(~USED)), 'file')}."
+        return f"Split: {', '.join(parts)}. Not used: {pluralise(len(self.files.filter(~IS_USED)), 'file')}."
 
-    def has_split_of(self, other: "Dataset") -> bool:
+    def has_same_split_as(self, other: "Dataset") -> bool:
         """Whether both datasets have the same photos on the same sides, under the same labels."""
         columns = ["content", "label", "split"]
         first, second = (dataset.photos().select(columns).sort(columns) for dataset in (self, other))
@@ -86,12 +90,14 @@ class Dataset:
         }
         files = self.files.drop("signature").with_columns(relative_to(workspace, pl.col("path")))
         id = fingerprint(facts, files.schema, files.hash_rows().to_numpy().tobytes())
-        with staged(_file(workspace, id)) as draft:
+        with atomic_write(_file(workspace, id)) as draft:
             files.write_parquet(draft, metadata={"curbside": json.dumps(facts)})
         if plan := self.plan:
-            name = fingerprint(plan.samples.write_csv(), plan.spans)
-            with staged(workspace / "datasets" / "plans" / f"{id}-{name}.parquet") as draft:
-                plan.samples.write_parquet(draft, metadata={"curbside": json.dumps({"format": 1, "spans": plan.spans})})
+            name = fingerprint(plan.samples.write_csv(), plan.augmentation_ranges)
+            with atomic_write(workspace / "datasets" / "plans" / f"{id}-{name}.parquet") as draft:
+                plan.samples.write_parquet(
+                    draft, metadata={"curbside": json.dumps({"format": 1, "spans": plan.augmentation_ranges})}
+                )
         return id
 
     @classmethod
@@ -108,7 +114,7 @@ class Dataset:
         del facts["format"]
         if "teacher" not in files.columns:  # Release 0.1.0 stored neither of these columns.
             files = files.with_columns(teacher=pl.lit(None, pl.String), original="picture")
-        return cls(files.with_columns(resolved_from(workspace, pl.col("path"))), **facts)
+        return cls(files.with_columns(resolve_against(workspace, pl.col("path"))), **facts)
 
 
 def latest_split(workspace: Path) -> pl.DataFrame:

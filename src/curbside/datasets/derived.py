@@ -6,7 +6,7 @@ from itertools import pairwise
 import polars as pl
 
 from curbside.errors import SettingsError
-from curbside.ingest.source import field_column
+from curbside.sources.photo_table import field_column
 
 _JOINS = {"+": " ", ":": ": "}
 

@@ -8,14 +8,14 @@ import polars as pl
 
 from curbside.datasets.source_names import describe_source_names, source_keys, source_stem
 from curbside.images.altered_copies import altered_pairs
-from curbside.images.likeness import connected, frame_pairs
-from curbside.images.signature import stack
-from curbside.ingest.folders import LISTING_ID, folder_of
-from curbside.ingest.source import FIELD, SEVERAL_OBJECTS, USED, field_column, field_names
-from curbside.names import bare, natural_order
+from curbside.images.near_duplicates import connected_components, video_frame_pairs
+from curbside.images.signature import stack_signatures
+from curbside.names import natural_sort_key, normalise_name
+from curbside.sources.folders import LISTING_ID, folder_of
+from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, SEVERAL_OBJECTS, field_column, field_names
 
 _SUFFIX = r"(id|no|nr|number|name|key|url|uuid)?"
-THING_FIELDS = (
+GROUP_FIELD_NAMES = (
     rf"(listing|advert|advertisement|ad|adv|offer|lot|vin|track|tracklet){_SUFFIX}"
     r"|(car|vehicle|auto|stock|item|object|group)(id|no|nr|number|uuid)"
 )
@@ -48,11 +48,11 @@ def choose_grouping(photos: pl.DataFrame, chosen: str | None) -> Grouping:
 def _asked_or_inferred(photos: pl.DataFrame, chosen: str | None) -> Grouping:
     if chosen == "none":
         return Grouping("copies only, because --group is none", frames=False)
-    if chosen == "folder" and FIELD + chosen not in photos.columns:
+    if chosen == "folder" and FIELD_PREFIX + chosen not in photos.columns:
         return Grouping("the folder that holds each photo", (folder_of(pl.col("path")),))
     if chosen:
         column = field_column(photos, chosen, "--group")
-        return Grouping(f"the field {column.removeprefix(FIELD)!r}", (pl.col(column),))
+        return Grouping(f"the field {column.removeprefix(FIELD_PREFIX)!r}", (pl.col(column),))
     return (
         _by_fields(photos)
         or _by_subfolder(photos)
@@ -62,13 +62,13 @@ def _asked_or_inferred(photos: pl.DataFrame, chosen: str | None) -> Grouping:
 
 
 def _by_fields(photos: pl.DataFrame) -> Grouping | None:
-    for pattern in (THING_FIELDS, _RECORDING_FIELDS):
+    for pattern in (GROUP_FIELD_NAMES, _RECORDING_FIELDS):
         keys = {}
-        for name in filter(lambda name: re.fullmatch(pattern, bare(name)), field_names(photos)):
-            key = pl.when(~pl.col(FIELD + name).str.to_lowercase().is_in(_BLANKS)).then(FIELD + name)
+        for name in filter(lambda name: re.fullmatch(pattern, normalise_name(name)), field_names(photos)):
+            key = pl.when(~pl.col(FIELD_PREFIX + name).str.to_lowercase().is_in(_BLANKS)).then(FIELD_PREFIX + name)
             values = photos.select(key.drop_nulls().unique()).to_series()
             wheels = values.str.contains(_DRIVEN_WHEELS).sum() > len(values) / 2
-            if 1 < len(values) < len(photos) and not wheels and not photos[FIELD + name].equals(photos["label"]):
+            if 1 < len(values) < len(photos) and not wheels and not photos[FIELD_PREFIX + name].equals(photos["label"]):
                 keys[name] = key
         if keys:
             return Grouping(f"the field {' and '.join(map(repr, keys))} (inferred)", tuple(keys.values()))
@@ -79,8 +79,8 @@ def _by_subfolder(photos: pl.DataFrame) -> Grouping | None:
     # When the label is a field, the level that looked like classes may be the listings.
     as_label = _follows(photos, pl.col("class_folder"), pl.col("label"))
     sorts_by_field = any(
-        (bare(name) in _CATEGORY_FIELDS or photos[FIELD + name].n_unique() < len(photos) / 30)
-        and _follows(photos, pl.col("class_folder"), pl.col(FIELD + name))
+        (normalise_name(name) in _CATEGORY_FIELDS or photos[FIELD_PREFIX + name].n_unique() < len(photos) / 30)
+        and _follows(photos, pl.col("class_folder"), pl.col(FIELD_PREFIX + name))
         for name in field_names(photos)
     )
     levels = ["subfolder"] if as_label or sorts_by_field else ["class_folder", "subfolder"]
@@ -118,19 +118,19 @@ def _within_source(key: pl.Expr) -> pl.Expr:
     return pl.when(pl.col("external") & ~key.str.contains(LISTING_ID)).then("test:" + key).otherwise(key)
 
 
-def recurring(files: pl.DataFrame, grouping: Grouping) -> pl.Series:
+def find_placeholders(files: pl.DataFrame, grouping: Grouping) -> pl.Series:
     """Whether each photo is a placeholder. One "coming soon" picture would chain together every listing that has it."""
     files = files.with_columns(key=grouping.keys[0] if grouping.keys else pl.lit(None, pl.String))
-    labels, groups = (pl.col(name).filter(USED).drop_nulls().n_unique().over("picture") for name in ("label", "key"))
+    labels, groups = (pl.col(name).filter(IS_USED).drop_nulls().n_unique().over("picture") for name in ("label", "key"))
     # A table may name one file in many rows, which is then one photo, with no group that they agree on.
     in_many_listings = pl.col("key").is_null() & pl.col("reason").ne_missing(SEVERAL_OBJECTS)
     rows = pl.when(in_many_listings).then(pl.col("rows").str.count_matches(":")).fill_null(0)
     places = pl.max_horizontal(groups, rows)
     # A car that was listed again repeats its photos too, but under one label and only a few times.
-    return files.select(USED & ((places >= 5) | (labels >= 3) | ((places >= 3) & (labels > 1)))).to_series()
+    return files.select(IS_USED & ((places >= 5) | (labels >= 3) | ((places >= 3) & (labels > 1)))).to_series()
 
 
-def with_units(photos: pl.DataFrame, grouping: Grouping) -> pl.DataFrame:
+def with_split_units(photos: pl.DataFrame, grouping: Grouping) -> pl.DataFrame:
     """Add `group`, `original` and `unit`.
 
     A photo shares its `original` with its copies and its altered versions. A `unit` is what a split keeps together:
@@ -145,11 +145,13 @@ def with_units(photos: pl.DataFrame, grouping: Grouping) -> pl.DataFrame:
     copies = _sharing(photos, pl.col("picture"))
     namesakes = _sharing(photos, pl.lit(source_keys(photos, grouping.keys)))
     largest = max(_LARGEST_AT_LEAST, int(_LARGEST_SHARE * len(photos)))
-    units = _joined_up_to(largest, connected(len(photos), *links, copies), namesakes)
+    units = _joined_up_to(largest, connected_components(len(photos), *links, copies), namesakes)
     altered = _altered(photos, units)
-    originals = _joined_up_to(min(largest, _LONGEST_CHAIN), connected(len(photos), copies, namesakes), altered)
+    originals = _joined_up_to(
+        min(largest, _LONGEST_CHAIN), connected_components(len(photos), copies, namesakes), altered
+    )
     return photos.drop("row").with_columns(
-        group=pl.Series(connected(len(photos), *links)),
+        group=pl.Series(connected_components(len(photos), *links)),
         original=pl.Series(originals),
         unit=pl.Series(_joined_up_to(largest, units, altered[originals[altered[:, 0]] == originals[altered[:, 1]]])),
     )
@@ -162,7 +164,7 @@ def _altered(photos: pl.DataFrame, units: np.ndarray) -> np.ndarray:
     searched = photos.select("row", "path", "content", "picture", "signature", key=side.fill_null(0)).sort("content")
     searched = searched.unique(["picture", "key"], keep="first", maintain_order=True)
     pairs = altered_pairs(
-        stack(searched["signature"].to_list()), searched["path"].to_list(), searched["key"].to_numpy()
+        stack_signatures(searched["signature"].to_list()), searched["path"].to_list(), searched["key"].to_numpy()
     )
     return np.asarray(searched["row"].to_numpy()[pairs], np.int64)
 
@@ -180,7 +182,7 @@ def _joined_up_to(largest: int, sets: np.ndarray, pairs: np.ndarray) -> np.ndarr
         if size <= largest and joined.merge(first, second):
             sizes[joined[first]] = size
             accepted.append((first, second))
-    return np.asarray(connected(len(sizes), np.array(accepted, np.int64).reshape(-1, 2))[sets])
+    return np.asarray(connected_components(len(sizes), np.array(accepted, np.int64).reshape(-1, 2))[sets])
 
 
 def _sharing(photos: pl.DataFrame, key: pl.Expr) -> np.ndarray:
@@ -190,6 +192,6 @@ def _sharing(photos: pl.DataFrame, key: pl.Expr) -> np.ndarray:
 
 def _frames(photos: pl.DataFrame) -> np.ndarray:
     paths = photos["path"].to_list()
-    photos = photos[sorted(range(len(paths)), key=lambda at: natural_order(paths[at]))]
-    pairs = frame_pairs(stack(photos["signature"].to_list()), photos["label"].rank("dense").to_numpy())
+    photos = photos[sorted(range(len(paths)), key=lambda at: natural_sort_key(paths[at]))]
+    pairs = video_frame_pairs(stack_signatures(photos["signature"].to_list()), photos["label"].rank("dense").to_numpy())
     return np.asarray(photos["row"].to_numpy()[pairs], np.int64)

@@ -8,10 +8,10 @@ import polars as pl
 from curbside.datasets.derived import derived, is_formula
 from curbside.datasets.model_labels import is_model_labelled, with_label_source
 from curbside.errors import DatasetError, SettingsError
-from curbside.ingest.source import FIELD, USED, field_column, field_names, left_out
-from curbside.names import bare, folded, match_field, match_names, natural_order
-from curbside.progress import count, some
+from curbside.formatting import abbreviate_list, pluralise
+from curbside.names import match_field, match_names, natural_sort_key, normalise_case, normalise_name
 from curbside.settings import Settings
+from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, exclude, field_column, field_names
 
 FROM_FOLDERS = "folder"
 FILTERED_OUT, NO_VALUE = "filtered out by", "no value for"
@@ -24,26 +24,26 @@ def label_field(files: pl.DataFrame, chosen: str | None) -> str:
     """The field that holds the labels, or `FROM_FOLDERS`."""
     fields = field_names(files)
     if chosen is None:
-        return next((name for name in fields if bare(name) in _LABEL_NAMES), FROM_FOLDERS)
+        return next((name for name in fields if normalise_name(name) in _LABEL_NAMES), FROM_FOLDERS)
     if chosen == FROM_FOLDERS or (is_formula(chosen) and chosen not in fields):
         return chosen
-    return field_column(files, chosen, "--label").removeprefix(FIELD)
+    return field_column(files, chosen, "--label").removeprefix(FIELD_PREFIX)
 
 
 def with_labels(files: pl.DataFrame, field: str) -> tuple[pl.DataFrame, list[str]]:
     """Add `label`. Spellings that differ only in case or spacing become the commonest of them."""
-    from_folders = field == FROM_FOLDERS and FIELD + field not in files.columns
-    column = "class_folder" if from_folders else FIELD + field
+    from_folders = field == FROM_FOLDERS and FIELD_PREFIX + field not in files.columns
+    column = "class_folder" if from_folders else FIELD_PREFIX + field
     files = files.with_columns(
         label=pl.col(column).str.strip_chars() if column in files.columns else derived(files, field)
     )
     missing = "not in a class folder" if from_folders else f"{NO_VALUE} {field}"
-    files = left_out(files, pl.col("label").is_null(), pl.col("reason").fill_null(missing))
-    spellings = files.filter(USED)["label"].value_counts().sort("count", "label", descending=[True, False])["label"]
+    files = exclude(files, pl.col("label").is_null(), pl.col("reason").fill_null(missing))
+    spellings = files.filter(IS_USED)["label"].value_counts().sort("count", "label", descending=[True, False])["label"]
     commonest: dict[str, str] = {}
-    renamed = {name: kept for name in spellings if (kept := commonest.setdefault(folded(name), name)) != name}
+    renamed = {name: kept for name in spellings if (kept := commonest.setdefault(normalise_case(name), name)) != name}
     merged = [f"{name!r} as {kept!r}" for name, kept in renamed.items()]
-    notes = [f"Labels that differ only in case or spacing are one class: {some(merged)}."] if merged else []
+    notes = [f"Labels that differ only in case or spacing are one class: {abbreviate_list(merged)}."] if merged else []
     return with_label_source(files, field).with_columns(pl.col("label").replace(renamed)), notes
 
 
@@ -58,12 +58,12 @@ def with_known_labels(files: pl.DataFrame, field: str, chosen: str | None, class
     else:
         field = label_field(files, None)
     files, _ = with_labels(files, field)
-    matches = match_names(files.filter(USED)["label"].unique(), classes)
+    matches = match_names(files.filter(IS_USED)["label"].unique(), classes)
     if not matches:
-        found = some(files["label"].drop_nulls().unique().sort().to_list()) or "none"
+        found = abbreviate_list(files["label"].drop_nulls().unique().sort().to_list()) or "none"
         raise DatasetError(
             f"No photo to score has a known class. Their labels, from {describe(field)}: {found}. "
-            f"The classes: {some(classes)}. Give class folders, or a table with the label's column."
+            f"The classes: {abbreviate_list(classes)}. Give class folders, or a table with the label's column."
         )
     return files.with_columns(pl.col("label").replace(matches))
 
@@ -72,17 +72,17 @@ def describe(field: str) -> str:
     return "folder names" if field == FROM_FOLDERS else f"the field {field!r}"
 
 
-def parts_of(condition: str) -> tuple[str, ...]:
+def parse_condition(condition: str) -> tuple[str, ...]:
     """Its field, sign and value."""
     if not (parts := re.fullmatch(r"\s*(.+?)\s*(!=|>=|<=|==?|>|<)\s*(.*?)\s*", condition)):
         raise SettingsError(f"--where {condition!r} is not like 'light=day', 'view!=rear,front' or 'year>=2015'.")
     return parts.groups()
 
 
-def filtered(files: pl.DataFrame, settings: Settings, lenient: bool = False) -> pl.DataFrame:
+def apply_where(files: pl.DataFrame, settings: Settings, lenient: bool = False) -> pl.DataFrame:
     """Leave out photos that fail a condition. With `lenient`, one on a field that they lack is passed over."""
     for condition in settings.where:
-        name, sign, value = parts_of(condition)
+        name, sign, value = parse_condition(condition)
         if lenient and match_field(name, field_names(files)) is None:
             continue
         values = files[field_column(files, name, "--where")]
@@ -92,40 +92,40 @@ def filtered(files: pl.DataFrame, settings: Settings, lenient: bool = False) -> 
             numbers = pl.col(values.name).cast(pl.Float64, strict=False)
             passes = _ORDERINGS[sign](numbers, float(value)).fill_null(False)
         else:
-            wanted = {folded(part) for part in [value, *value.split(",")]}
-            equal = [cell for cell in values.fill_null("").unique() if folded(cell) in wanted]
+            wanted = {normalise_case(part) for part in [value, *value.split(",")]}
+            equal = [cell for cell in values.fill_null("").unique() if normalise_case(cell) in wanted]
             passes = pl.col(values.name).fill_null("").is_in(equal) != (sign == "!=")
-        files = left_out(files, ~passes, f"{FILTERED_OUT} {condition}")
-        if files.filter(USED).is_empty():
+        files = exclude(files, ~passes, f"{FILTERED_OUT} {condition}")
+        if files.filter(IS_USED).is_empty():
             raise DatasetError(
                 f"No photo passes --where {condition!r}. Its values: "
-                f"{some(values.drop_nulls().unique().sort().to_list())}."
+                f"{abbreviate_list(values.drop_nulls().unique().sort().to_list())}."
             )
     return files
 
 
-def fit_to_judge_by(photos: pl.DataFrame) -> pl.Series:
+def is_fit_for_validation(photos: pl.DataFrame) -> pl.Series:
     """A model's own labels would make any head look sure and right, so they count only if the others are too few."""
     others = photos.with_columns(other=~is_model_labelled(photos))["other"]
     return others | (others.sum() < _FEWEST_TO_SCORE)
 
 
 def without_rare_classes(files: pl.DataFrame, smallest: int) -> pl.DataFrame:
-    return left_out(files, USED.sum().over("label") < smallest, f"its class has under {count(smallest, 'photo')}")
+    return exclude(files, IS_USED.sum().over("label") < smallest, f"its class has under {pluralise(smallest, 'photo')}")
 
 
 def classes_of(photos: pl.DataFrame, field: str) -> list[str]:
-    classes = sorted(photos["label"].unique(), key=natural_order)
+    classes = sorted(photos["label"].unique(), key=natural_sort_key)
     if len(classes) >= 2:
         return classes
-    problem = f"Training needs two classes or more, and {describe(field)} gave {count(len(classes), 'class')}."
+    problem = f"Training needs two classes or more, and {describe(field)} gave {pluralise(len(classes), 'class')}."
     if field != FROM_FOLDERS:
         raise DatasetError(problem)
     if fields := field_names(photos):
-        raise DatasetError(f"{problem} Choose the field to learn with --label: {some(fields, 30)}.")
+        raise DatasetError(f"{problem} Choose the field to learn with --label: {abbreviate_list(fields, 30)}.")
     if ids := photos["subfolder"].drop_nulls().unique().sort().to_list():
         raise DatasetError(
-            f"The folders ({some(ids, 3)}) look like listing ids, not classes. Give a table with a row for each "
+            f"The folders ({abbreviate_list(ids, 3)}) look like listing ids, not classes. Give a table with a row for each "
             "listing and --label FIELD, or --label folder if they really are the classes."
         )
     raise DatasetError(f"{problem} Put the photos in a folder for each class, or give a table and --label FIELD.")

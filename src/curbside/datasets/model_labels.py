@@ -8,8 +8,16 @@ import re
 
 import polars as pl
 
-from curbside.ingest.source import FIELD, SOURCE_FIELD, USED, field_names, left_out, source_column, with_source_where
-from curbside.names import bare
+from curbside.names import normalise_name
+from curbside.sources.photo_table import (
+    FIELD_PREFIX,
+    IS_USED,
+    LABEL_SOURCE_FIELD,
+    exclude,
+    field_names,
+    label_source_column_name,
+    set_label_source,
+)
 
 # The column `teacher` marks the photos that are only ever trained on, and says where each gets its label from.
 TEACHER_GIVEN = "given"  # The stored label is kept, because the user vouches that its model saw no test label.
@@ -36,23 +44,25 @@ _MODEL_OUTPUTS = {
 def is_model_labelled(files: pl.DataFrame, field: str | None = None) -> pl.Expr:
     """Whether `label_source` says `model` or, where it is empty, the labels in `field` are Curbside's own output."""
     in_output = pl.lit(False)
-    label_fields = set(map(bare, re.split(r"[+:/]", field or "")))  # The label may be a formula of several fields.
+    label_fields = set(
+        map(normalise_name, re.split(r"[+:/]", field or ""))
+    )  # The label may be a formula of several fields.
     for markers, answers in _MODEL_OUTPUTS.items():
-        if set(markers) <= set(field_names(files)) and label_fields & set(map(bare, answers)):
-            in_output |= pl.col(FIELD + markers[0]).is_not_null()
-    if (column := source_column(files)) not in files.columns:
+        if set(markers) <= set(field_names(files)) and label_fields & set(map(normalise_name, answers)):
+            in_output |= pl.col(FIELD_PREFIX + markers[0]).is_not_null()
+    if (column := label_source_column_name(files)) not in files.columns:
         return in_output
     return (pl.col(column).str.to_lowercase() == "model").fill_null(in_output)
 
 
 def with_label_source(files: pl.DataFrame, field: str) -> pl.DataFrame:
     """Write `model` into `label_source` wherever the labels in `field` are a model's."""
-    return with_source_where(files, is_model_labelled(files, field), "model")
+    return set_label_source(files, is_model_labelled(files, field), "model")
 
 
 def is_unscorable(files: pl.DataFrame) -> pl.Expr:
     """Whether a label can't measure accuracy: it is a model's, or a correction to one."""
-    if (column := source_column(files)) not in files.columns:
+    if (column := label_source_column_name(files)) not in files.columns:
         return pl.lit(False)
     return pl.col(column).str.to_lowercase().is_in(["model", CORRECTED]).fill_null(False)
 
@@ -60,16 +70,16 @@ def is_unscorable(files: pl.DataFrame) -> pl.Expr:
 def label_source_column(files: pl.DataFrame) -> list[pl.Expr]:
     """The column for a table that Curbside writes, if it has labels that must not be read back as trusted."""
     has_any = files.select(is_unscorable(files).any()).item()
-    return [pl.col(source_column(files)).alias(SOURCE_FIELD)] if has_any else []
+    return [pl.col(label_source_column_name(files)).alias(LABEL_SOURCE_FIELD)] if has_any else []
 
 
-def on_training_side(photos: pl.DataFrame, split: pl.DataFrame) -> pl.DataFrame:
+def assign_to_training(photos: pl.DataFrame, split: pl.DataFrame) -> pl.DataFrame:
     """Place training-only photos beside photos that are `split` already, leaving out those in a held-out group."""
-    held_out = split.filter(USED, pl.col("split") != "train")
+    held_out = split.filter(IS_USED, pl.col("split") != "train")
     related = pl.any_horizontal(pl.col(key).is_in(held_out[key].implode()) for key in ("unit", "original"))
-    photos = left_out(photos, related, NEAR_HELD_OUT)
+    photos = exclude(photos, related, NEAR_HELD_OUT)
     return photos.with_columns(
         label=pl.when(teacher=TEACHER_GIVEN).then("label"),
-        split=pl.when(USED).then(pl.lit("train")),
+        split=pl.when(IS_USED).then(pl.lit("train")),
         fold=pl.lit(None, pl.String),
     )

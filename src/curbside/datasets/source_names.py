@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from curbside.ingest.folders import stem_of
-from curbside.progress import count
+from curbside.formatting import pluralise
+from curbside.sources.folders import stem_of
 
 _MOST_VERSIONS = 64
 # A word or two and a counter, such as `1`, `front`, `IMG_0042` or `download-3-`: names that many photos are given.
@@ -31,7 +31,7 @@ def describe_source_names(photos: pl.DataFrame, group_keys: Sequence[pl.Expr]) -
     text = ", and from the source names of a Roboflow export"
     if len(reused := named.filter(pl.col("key").ne_missing(pl.col("name")))["name"].unique().sort()):
         text += (
-            f" (different photos seem to share {count(len(reused), 'name')}, such as {reused[0]}: "
+            f" (different photos seem to share {pluralise(len(reused), 'name')}, such as {reused[0]}: "
             "those link only a few files of one class and group)"
         )
     return text

@@ -10,18 +10,18 @@ import polars as pl
 
 from curbside.datasets.dataset import Dataset
 from curbside.errors import DatasetError
-from curbside.evaluation.predictions import Answers, predictions
 from curbside.evaluation.scoring import Evaluation
+from curbside.inference.prediction_table import Answers, stream_predictions
 from curbside.models.model import Model
-from curbside.paired import holm, paired_difference
 from curbside.progress import SILENT
+from curbside.significance import holm_correction, paired_difference
 
 _KEY = ["content", "label"]
 _SECONDS_TIMED = 1.5
 
 
 @dataclass(frozen=True)
-class Entry:
+class ComparedModel:
     name: str
     folder: Path
     model: Model
@@ -29,7 +29,7 @@ class Entry:
     test: Evaluation
 
 
-def compared(entries: Sequence[Entry]) -> pl.DataFrame:
+def comparison_table(entries: Sequence[ComparedModel]) -> pl.DataFrame:
     """A row for each model, the best on validation first. `difference` and `p` are on test, against that one."""
     tests = [_marked(entry.test.photos, entry.test.probabilities, entry.model) for entry in entries]
     for entry, test in zip(entries, tests, strict=True):
@@ -46,7 +46,7 @@ def compared(entries: Sequence[Entry]) -> pl.DataFrame:
         for at in order[1:]
     ]
     rows = []
-    for at, gap, p in zip(order, [None, *gaps], [None, *holm([gap.p for gap in gaps])], strict=True):
+    for at, gap, p in zip(order, [None, *gaps], [None, *holm_correction([gap.p for gap in gaps])], strict=True):
         entry, accuracy = entries[at], entries[at].test.scores.accuracy
         rows.append(
             {
@@ -82,7 +82,7 @@ def _marked(photos: pl.DataFrame, probabilities: np.ndarray, model: Model) -> pl
     return photos.select(*_KEY, "unit").hstack(pl.DataFrame(marks)).sort(_KEY)
 
 
-def _on_shared_validation(entries: Sequence[Entry]) -> list[tuple[float | None, float]]:
+def _on_shared_validation(entries: Sequence[ComparedModel]) -> list[tuple[float | None, float]]:
     """Accuracy and loss, on the validation photos that all the models have."""
     marked = [
         _marked(entry.dataset.validation(), entry.model.held_out.probabilities, entry.model)
@@ -96,12 +96,16 @@ def _on_shared_validation(entries: Sequence[Entry]) -> list[tuple[float | None, 
     return [own.select(pl.col("right", "loss").mean()).row(0) for own in marked]
 
 
-def _speed(entry: Entry) -> float:
+def _speed(entry: ComparedModel) -> float:
     """Of `predict`, from files, once the model is loaded."""
 
     def rate(number: int) -> float:
         photos, started = entry.test.photos.sample(number, with_replacement=True, seed=0), time.perf_counter()
-        list(predictions(entry.model, [photos.select("path", "status", "reason", "cropped")], Answers(), None, SILENT))
+        list(
+            stream_predictions(
+                entry.model, [photos.select("path", "status", "reason", "cropped")], Answers(), None, SILENT
+            )
+        )
         return number / (time.perf_counter() - started)
 
     rate(1)

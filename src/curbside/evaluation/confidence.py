@@ -2,11 +2,7 @@
 
 import numpy as np
 
-from curbside.metrics import wilson
-from curbside.models.model import Model
-
 _BINS = 10
-_Z = 1.645  # one-sided, at 95%
 
 
 def reliability(confidence: np.ndarray, right: np.ndarray) -> tuple[list[float], list[float]]:
@@ -21,14 +17,3 @@ def coverage_curve(confidence: np.ndarray, right: np.ndarray) -> tuple[list[floa
     answered = np.unique(np.linspace(max(len(right) // 10, 1), len(right), 200).astype(int))
     hits = np.cumsum(right[np.argsort(-confidence, kind="stable")])[answered - 1]
     return (answered / len(right)).tolist(), (hits / answered).tolist()
-
-
-def threshold_of(model: Model, precision: float) -> float | None:
-    """The lowest confidence above which the validation photos show that precision with some margin, if there is one."""
-    if model.held_out is None:
-        return None
-    confidence = model.held_out.probabilities.max(1)
-    right = model.held_out.probabilities.argmax(1) == model.held_out_targets
-    order, answered = np.argsort(-confidence, kind="stable"), np.arange(1, len(right) + 1)
-    passing = np.flatnonzero(wilson(np.cumsum(right[order]) / answered, answered, _Z)[0] >= precision)
-    return float(confidence[order[passing[-1]]]) if len(passing) else None

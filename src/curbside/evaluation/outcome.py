@@ -4,13 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 import polars as pl
 
 from curbside.datasets.dataset import Dataset
-from curbside.evaluation.confidence import threshold_of
-from curbside.evaluation.cross_validation import cross_validate
+from curbside.evaluation.exclusions import count_unscored_photos
 from curbside.evaluation.findings import (
     Finding,
     data_findings,
@@ -19,19 +17,18 @@ from curbside.evaluation.findings import (
     score_findings,
     triage_findings,
 )
-from curbside.evaluation.left_out import left_out_of_score
-from curbside.evaluation.predictions import is_unsure, pool_by_group
-from curbside.evaluation.scoring import Evaluation, evaluate_test, evaluation_of
-from curbside.evaluation.slices import Slice, shortcut_findings, slice_findings, slices_of
-from curbside.features.cache import answer_of
-from curbside.images.decode import WHOLE
-from curbside.metrics import Score, share_of
-from curbside.models.model import Locator, Model
-from curbside.progress import Progress
+from curbside.evaluation.scoring import Evaluation, score_predictions
+from curbside.evaluation.slices import Slice, background_findings, score_slices, shortcut_findings, slice_findings
+from curbside.images.decode import FULL_BOX
+from curbside.inference.feature_cache import FeatureCache
+from curbside.inference.prediction_table import is_unsure, pool_by_group
+from curbside.inference.predictor import Predictor
+from curbside.inference.thresholds import threshold_for_precision
+from curbside.metrics import BackgroundScore, Score, proportion_score
+from curbside.models.model import Model
+from curbside.models.training_record import TrainingResult
 from curbside.settings import Settings
 from curbside.summary import ScoreSummary
-from curbside.training.result import Trained, Work
-from curbside.training.train import train_model
 
 _PRECISIONS = (0.9, 0.95, 0.99, 0.999)
 _SHARE_OF_ONE_CLASS = 0.9  # Below this, the label belongs to the photo, as a view does, and not to the listing.
@@ -48,13 +45,14 @@ class Threshold:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunEvaluation:
     model: Model
     dataset: Dataset
     settings: Settings
     test: Evaluation  # the test set, or the pooled folds where there is none
+    background: BackgroundScore | None  # None where the photos have too few boxes to test
     folds: Evaluation | None = None
-    trained: Trained | None = None  # None when a saved model is scored
+    trained: TrainingResult | None = None  # None when a saved model is scored
     by_members: Sequence[Score] = ()
 
     @property
@@ -66,7 +64,7 @@ class Outcome:
         """The score on those of the photos that triage finds usable."""
         if not self.model.triages or not (kept := self.test.photos["usable"]).any():
             return None
-        return evaluation_of(self.test.photos.filter(kept), self.test.probabilities[kept.to_numpy()], self.dataset)
+        return score_predictions(self.test.photos.filter(kept), self.test.probabilities[kept.to_numpy()], self.dataset)
 
     @property
     def headline(self) -> Evaluation:
@@ -83,17 +81,17 @@ class Outcome:
             return None
         # A listing whose photos have several labels is scored against that of its first usable photo.
         photos = photos.with_columns(pl.col("group").cast(pl.String), error=pl.lit(None, pl.String))
-        return evaluation_of(*pool_by_group(photos, self.test.probabilities), self.dataset)
+        return score_predictions(*pool_by_group(photos, self.test.probabilities), self.dataset)
 
     @cached_property
     def summary(self) -> ScoreSummary:
         usable, by_group = (part.scores if part else None for part in (self.usable, self.by_group))
-        left_out = left_out_of_score(self.dataset, self.cross_validated)
+        left_out = count_unscored_photos(self.dataset, self.cross_validated)
         return ScoreSummary(self.test.scores, usable, by_group, left_out, self.cross_validated)
 
     @cached_property
     def slices(self) -> list[Slice]:
-        return slices_of(self.test)
+        return score_slices(self.test)
 
     @cached_property
     def thresholds(self) -> list[Threshold]:
@@ -102,7 +100,7 @@ class Outcome:
         right = self.test.probabilities.argmax(1) == self.test.targets
         found = []
         for precision in _PRECISIONS:
-            threshold = threshold_of(self.model, precision)
+            threshold = threshold_for_precision(self.model, precision)
             kept = ~is_unsure(self.test.photos, self.test.probabilities, math.inf if threshold is None else threshold)
             found.append(
                 Threshold(precision, threshold, float(kept.mean()), float(right[kept].sum() / max(kept.sum(), 1)))
@@ -117,27 +115,19 @@ class Outcome:
             *model_label_findings(self.dataset, self.test),
             *triage_findings(self.dataset),
             *shortcut_findings(self.dataset, self.model.display_names),
-            *slice_findings(slices_of(self.usable) if self.usable else self.slices, self.headline.scores),
+            *background_findings(self.background),
+            *slice_findings(score_slices(self.usable) if self.usable else self.slices, self.headline.scores),
             *parent_findings(self.model, self.headline),
             *score_findings(self.dataset, self.headline, self.model.display_names, curve),
         ]
         return sorted(found, key=lambda finding: not finding.serious)
 
 
-def train_and_score(work: Work, locator: Locator | None) -> Outcome:
-    folds = cross_validate(work, locator is not None) if work.settings.folds else None
-    model, trained = train_model(work := work.planned(), locator)
-    folds_alone = folds if work.dataset.photos("test").is_empty() else None
-    test = folds_alone or evaluate_test(model, work.dataset, work.cache, work.progress)
-    by_members = member_curve(model, test, work.cache, work.progress)
-    return Outcome(model, work.dataset, work.settings, test, folds, trained, by_members)
-
-
-def member_curve(model: Model, test: Evaluation, cache: Path, progress: Progress) -> list[Score]:
+def ensemble_size_curve(model: Model, test: Evaluation, feature_cache: FeatureCache) -> list[Score]:
     """Test accuracy with the first network, the first two, and so on."""
-    starts = [at for at, member in enumerate(model.members) if tuple(member.box) == WHOLE]
+    starts = [at for at, member in enumerate(model.members) if tuple(member.box) == FULL_BOX]
     if len(starts) < 2 or any(member.view for member in model.members) or test.photos["fold"].is_not_null().any():
         return []
     smaller = (replace(model, members=model.members[:end]) for end in [*starts[1:], len(model.members)])
-    guesses = (answer_of(own, test.photos, cache, progress).probabilities.argmax(1) for own in smaller)
-    return [share_of(own == test.targets, test.photos["unit"].to_numpy()) for own in guesses]
+    guesses = (Predictor(own, feature_cache).classify(test.photos).probabilities.argmax(1) for own in smaller)
+    return [proportion_score(own == test.targets, test.photos["unit"].to_numpy()) for own in guesses]

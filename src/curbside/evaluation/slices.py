@@ -9,13 +9,11 @@ import polars as pl
 from curbside.datasets.dataset import Dataset
 from curbside.evaluation.findings import Finding
 from curbside.evaluation.scoring import Evaluation
-from curbside.images.signature import SIDE, brightness, colour, stack
-from curbside.ingest.source import BOX, FIELD, SOURCE_FIELD, field_names
-from curbside.metrics import Score, Scores, share_of
-from curbside.training.head import HeadRecipe, fit_head
+from curbside.images.signature import brightness, stack_signatures
+from curbside.metrics import BackgroundScore, Score, Scores, proportion_score
+from curbside.sources.photo_table import FIELD_PREFIX, LABEL_SOURCE_FIELD, field_names
 
 _MOST_VALUES, _MOST_FIELDS = 20, 12
-_SAMPLE = 6000
 _SHUFFLES = 999
 _FEWEST_PHOTOS = 40
 _ENDS = {"brightness": ("darkest", "brightest"), "sharpness": ("softest", "sharpest"), "size": ("smallest", "largest")}
@@ -54,7 +52,7 @@ class Slice:
 
 def quarters(photos: pl.DataFrame) -> dict[str, pl.Series]:
     """Each photo's quarter, or the middle half, by brightness, sharpness and size. What hardly varies is left out."""
-    signatures = stack(photos["signature"].to_list())
+    signatures = stack_signatures(photos["signature"].to_list())
     measured = {
         "brightness": (brightness(signatures).mean((1, 2)), 8),
         "sharpness": (photos["sharpness"].to_numpy(), 0.02),
@@ -69,14 +67,14 @@ def quarters(photos: pl.DataFrame) -> dict[str, pl.Series]:
     return found
 
 
-def slices_of(evaluation: Evaluation) -> list[Slice]:
+def score_slices(evaluation: Evaluation) -> list[Slice]:
     photos, right = evaluation.photos, evaluation.probabilities.argmax(1) == evaluation.targets
     columns = dict(list(_small_fields(photos))[:_MOST_FIELDS])
     if "view" in photos.columns:
         columns.setdefault("view", photos["view"].fill_null("(no car seen)"))
     groups = photos["unit"].to_numpy()
     return [
-        Slice(name, value, share_of(right[own], groups[own]))
+        Slice(name, value, proportion_score(right[own], groups[own]))
         for name, values in (columns | quarters(photos)).items()
         for value in values.unique().sort()
         if (own := (values == value).to_numpy()).any()
@@ -92,7 +90,7 @@ def slice_findings(slices: list[Slice], scores: Scores) -> Iterator[Finding]:
 
 
 def shortcut_findings(dataset: Dataset, names: list[str]) -> Iterator[Finding]:
-    photos = dataset.photos().drop_nulls("signature").sort("content").head(_SAMPLE)
+    photos = dataset.signature_sample()
     if len(photos) < _FEWEST_PHOTOS:
         return
     targets = dataset.targets(photos)
@@ -110,21 +108,20 @@ def shortcut_findings(dataset: Dataset, names: list[str]) -> Iterator[Finding]:
                 "A model can learn that instead of the subject, and its score wouldn't show it. "
                 "Add such photos of the other classes, or leave these out.",
             )
-    yield from _background(photos, targets)
 
 
 def _small_fields(photos: pl.DataFrame) -> Iterator[tuple[str, pl.Series]]:
     for name in field_names(photos):
-        values = photos[FIELD + name].fill_null("(none)")
+        values = photos[FIELD_PREFIX + name].fill_null("(none)")
         restates_label = (
-            photos.select(pl.struct(FIELD + name, "label").n_unique()).item()
+            photos.select(pl.struct(FIELD_PREFIX + name, "label").n_unique()).item()
             == values.n_unique()
             == photos["label"].n_unique()
         )
         if (
             1 < values.n_unique() <= _MOST_VALUES
             and (not restates_label or name.lower() in _CIRCUMSTANCES)
-            and name != SOURCE_FIELD
+            and name != LABEL_SOURCE_FIELD
         ):
             yield name, values
 
@@ -159,31 +156,10 @@ def _giveaway(
     return str(kinds[value]), int(target), float(inside[value, target]), float(outside[value, target])
 
 
-def _background(photos: pl.DataFrame, targets: np.ndarray) -> Iterator[Finding]:
-    """Whether a head that sees only the sketch outside the boxes beats guessing, on groups that it didn't learn."""
-    boxes = photos.select(BOX).to_numpy()
-    if "box" in photos.columns:
-        boxes = np.where(np.isnan(boxes), photos["box"].list.to_array(4).to_numpy(), boxes)
-    if (boxed := ~np.isnan(boxes).any(1)).sum() < _FEWEST_PHOTOS:
+def background_findings(background: BackgroundScore | None) -> Iterator[Finding]:
+    if background is None:
         return
-    photos, targets, boxes = photos.filter(boxed), targets[boxed], boxes[boxed]
-    signatures = stack(photos["signature"].to_list())
-    # The same cells for every photo: which ones a box covers would tell the subject's shape.
-    left, top = np.quantile(boxes[:, :2], 0.1, axis=0)
-    right, bottom = np.quantile(boxes[:, 2:], 0.9, axis=0)
-    parts = []
-    for planes in (brightness(signatures)[:, None], 3 * colour(signatures)):
-        edges = np.arange(planes.shape[-1]) / planes.shape[-1], (np.arange(planes.shape[-1]) + 1) / planes.shape[-1]
-        rows, columns = ((edges[1] > low) & (edges[0] < high) for low, high in ((top, bottom), (left, right)))
-        parts.append(planes[:, :, ~(rows[:, None] & columns)].reshape(len(planes), -1))
-    features, groups = np.hstack(parts), photos["unit"].rank("dense").to_numpy()
-    if features.shape[1] < SIDE or groups.max() < 8:
-        return
-    recipe = HeadRecipe(np.zeros((features.shape[1], targets.max() + 1), np.float32), 1, 0)
-    guesses = np.empty_like(targets)
-    for held in (groups % 4 == fold for fold in range(4)):
-        guesses[held] = fit_head(features[~held], targets[~held], recipe)(features[held]).argmax(1)
-    accuracy, guessing = share_of(guesses == targets, groups), np.bincount(targets).max() / len(targets)
+    accuracy, guessing = background.accuracy, background.majority_share
     if accuracy.low > guessing + 0.1 * (1 - guessing):
         yield Finding(
             "The background predicts the label",

@@ -12,12 +12,12 @@ import numpy as np
 from curbside.errors import PhotoError
 from curbside.images.alignment import aligned
 from curbside.images.decode import decode, read_file
-from curbside.images.likeness import connected
+from curbside.images.near_duplicates import connected_components
 from curbside.images.neighbours import nearest
 from curbside.images.residuals import THUMBNAIL_SIDE, mismatch
 from curbside.images.signature import brightness
 from curbside.images.sketch_embedding import embed
-from curbside.shards import in_threads, sliced
+from curbside.parallel import chunked, map_in_threads
 
 _FARTHEST = 0.45  # as a cosine distance
 _LEAST_SPACING = 0.1
@@ -45,7 +45,7 @@ def altered_pairs(signatures: np.ndarray, paths: Sequence[str], keys: np.ndarray
         found.append(_confirmed(signatures, paths, pairs, distances, spacings[pairs].max(1)))
         if not len(queries := np.unique(found[-1])):
             break
-        keys = connected(int(keys.max()) + 1, keys[found[-1]].astype(np.int64))[keys]
+        keys = connected_components(int(keys.max()) + 1, keys[found[-1]].astype(np.int64))[keys]
     return np.concatenate(found)
 
 
@@ -58,10 +58,10 @@ def _confirmed(
     # Among thousands of look-alikes, such as signs of one kind, some pair agrees well by chance, so the limit falls.
     limits = np.clip(2 * spacings**1.5 / ratios**1.8, 0.25, 2)
     scores = np.full(len(pairs), np.inf)
-    for block in sliced(np.argsort(ratios, kind="stable"), _ALIGNED_AT_ONCE):
+    for block in chunked(np.argsort(ratios, kind="stable"), _ALIGNED_AT_ONCE):
         maps, unexplained, contrasts = _aligned(signatures, pairs[block])
         order = np.argsort(unexplained * contrasts**0.7 * ratios[block] ** 3, kind="stable")
-        for best in sliced(order[(unexplained * ratios[block])[order] < 0.2], _READ_AT_ONCE):
+        for best in chunked(order[(unexplained * ratios[block])[order] < 0.2], _READ_AT_ONCE):
             rows = block[best]
             scores[rows] = _mismatches(paths, pairs[rows], maps[best]) / limits[rows]
             if (scores[rows] < 1).mean() < _LEAST_YIELD:
@@ -78,19 +78,19 @@ def _aligned(signatures: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, ...
         first, second = sketches = np.array([brightness(signatures[side]) for side in batch.T])
         return *aligned(first, second), sketches[..., 2:-2, 2:-2].std((2, 3)).max(0)
 
-    return tuple(map(np.concatenate, zip(*in_threads(align, sliced(pairs, 512)), strict=True)))
+    return tuple(map(np.concatenate, zip(*map_in_threads(align, chunked(pairs, 512)), strict=True)))
 
 
 def _mismatches(paths: Sequence[str], pairs: np.ndarray, maps: np.ndarray) -> np.ndarray:
     photos, places = np.unique(pairs, return_inverse=True)
-    batches = in_threads(lambda batch: [_thumbnail(paths[index]) for index in batch], sliced(photos, 16))
+    batches = map_in_threads(lambda batch: [_thumbnail(paths[index]) for index in batch], chunked(photos, 16))
     thumbnails = np.concatenate(list(batches))
 
     def compare(rows: np.ndarray) -> np.ndarray:
         first, second = thumbnails[places[rows].T].astype(np.float32, order="C")
         return mismatch(first, second, maps[rows])
 
-    return np.concatenate(list(in_threads(compare, sliced(np.arange(len(pairs)), 16))))
+    return np.concatenate(list(map_in_threads(compare, chunked(np.arange(len(pairs)), 16))))
 
 
 def _thumbnail(path: str) -> np.ndarray:

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from curbside.images.corruptions import corrupted_at_random
+from curbside.images.corruptions import corrupt_randomly
 from curbside.images.preprocess import Preprocessor
-from curbside.images.warp import DRAWS, warps
+from curbside.images.warp import DRAWS_PER_WARP, affine_matrices
 from curbside.settings import Settings
 
 _CORRUPTED_SHARE = 0.5
@@ -18,7 +18,11 @@ class Augmenter:
 
     def __init__(self, preprocessor: Preprocessor, settings: Settings) -> None:
         self._preprocessor, self._side, self._device = preprocessor, preprocessor.side, preprocessor.steps.device
-        self._spans, self._mirroring, self._robust = settings.spans(), settings.mirror_chance(), bool(settings.robust)
+        self._spans, self._mirroring, self._robust = (
+            settings.augmentation_ranges(),
+            settings.mirror_probability(),
+            bool(settings.robust),
+        )
         places = torch.arange(self._side, device=self._device)
         widths = torch.linspace(0.01, min(self._side, 64) / 25, 16, device=self._device).view(-1, 1, 1, 1)
         blurs = (-((places - places[:, None]) / widths).square() / 2).clamp(min=-30).exp()
@@ -30,7 +34,7 @@ class Augmenter:
         # Corrupted samples are spared the other distortions: both together would often leave nothing to see.
         plain = round(len(frames) * (1 - _CORRUPTED_SHARE * self._robust))
         if self._robust:
-            pixels[plain:] = corrupted_at_random(pixels[plain:])
+            pixels[plain:] = corrupt_randomly(pixels[plain:])
         framings = self._framings(boxes, mirrorable)
         pixels = self._preprocessor.look(pixels, framings)
         pixels[:plain] = self._relit(self._blurred(pixels[:plain]))
@@ -41,7 +45,7 @@ class Augmenter:
 
     def _framings(self, boxes: Tensor, mirrorable: Tensor) -> Tensor:
         size = len(boxes)
-        framings: Tensor = warps(torch.rand(size, DRAWS, device=self._device), self._spans, torch)
+        framings: Tensor = affine_matrices(torch.rand(size, DRAWS_PER_WARP, device=self._device), self._spans, torch)
         framings[:, :, 0] *= 1 - 2 * (mirrorable & (torch.rand(size, device=self._device) < self._mirroring))[:, None]
         # About half keep the whole picture, which is what `predict` is given; the rest close in on the box.
         tightness = (self._uniform(size, 1) + 0.1).clamp(min=0)

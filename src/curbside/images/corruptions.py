@@ -179,7 +179,7 @@ def occlusion(pixels: Tensor, at: int) -> Tensor:
     )
 
 
-KINDS: dict[str, Callable[[Tensor, int], Tensor]] = {
+CORRUPTIONS: dict[str, Callable[[Tensor, int], Tensor]] = {
     kind.__name__: kind
     for kind in (
         *(gaussian_noise, shot_noise, impulse_noise, defocus_blur, glass_blur, motion_blur, zoom_blur, snow, frost),
@@ -188,26 +188,26 @@ KINDS: dict[str, Callable[[Tensor, int], Tensor]] = {
 }
 # Robust training uses these alone, so that the others can show how far it carries over. Those that cause the
 # most errors are drawn most often, as are the higher severities.
-TRAINED_ON = {"snow": 6, "fog": 4, "gaussian_noise": 3, "occlusion": 3, "night": 2} | dict.fromkeys(
+TRAINING_CORRUPTIONS = {"snow": 6, "fog": 4, "gaussian_noise": 3, "occlusion": 3, "night": 2} | dict.fromkeys(
     ["defocus_blur", "motion_blur", "contrast", "pixelate", "jpeg_compression"], 1
 )
 _SEVERITY_WEIGHTS = (1, 1, 2, 3, 3)
 
 
-def corrupted(pixels: Tensor, kind: str, severity: int) -> Tensor:
+def corrupt(pixels: Tensor, kind: str, severity: int) -> Tensor:
     """Whole numbers from 0 to 255, in and out. `severity` is from 1 to 5."""
-    return KINDS[kind](pixels / 255, severity - 1).mul_(255).clamp_(0, 255).round_()
+    return CORRUPTIONS[kind](pixels / 255, severity - 1).mul_(255).clamp_(0, 255).round_()
 
 
-def corrupted_at_random(pixels: Tensor) -> Tensor:
+def corrupt_randomly(pixels: Tensor) -> Tensor:
     parts = pixels.chunk(_KINDS_IN_A_BATCH)
     kinds, severities = (
         torch.tensor([*weights], dtype=torch.float32).multinomial(len(parts), replacement=True).tolist()
-        for weights in (TRAINED_ON.values(), _SEVERITY_WEIGHTS)
+        for weights in (TRAINING_CORRUPTIONS.values(), _SEVERITY_WEIGHTS)
     )
     return torch.cat(
         [
-            corrupted(part, list(TRAINED_ON)[kind], at + 1)
+            corrupt(part, list(TRAINING_CORRUPTIONS)[kind], at + 1)
             for part, kind, at in zip(parts, kinds, severities, strict=True)
         ]
     )

@@ -19,7 +19,7 @@ from curbside.images.scans import coarse_scans, has_more_scans
 MAX_PIXELS = 250_000_000
 MAX_BYTES = 2**30
 MAX_SCANS = 100  # an ordinary progressive JPEG has about ten
-SUFFIXES = (
+IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".heic", ".heif", ".hif"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".bmp", ".gif", ".tif", ".tiff"),
 )
@@ -42,17 +42,17 @@ _UPRIGHT = {
 # Left, top, right and bottom, as shares of the upright photo's width and height. A left edge that lies
 # to the right of the right one mirrors the picture.
 Box = Sequence[float]
-WHOLE, MIRRORED = (0.0, 0.0, 1.0, 1.0), (1.0, 0.0, 0.0, 1.0)
+FULL_BOX, MIRRORED_BOX = (0.0, 0.0, 1.0, 1.0), (1.0, 0.0, 0.0, 1.0)
 
 
 @dataclass(frozen=True, slots=True)
-class Decoded:
+class DecodedImage:
     image: Image.Image
     size: tuple[int, int]  # upright width and height of the photo; `image` may be smaller
-    area: Box = WHOLE  # the photo's part of `image`, since reduced decoding rounds its size up
+    area: Box = FULL_BOX  # the photo's part of `image`, since reduced decoding rounds its size up
 
     def resized(
-        self, size: tuple[int, int], box: Box = WHOLE, kernel: Image.Resampling = Image.Resampling.BICUBIC
+        self, size: tuple[int, int], box: Box = FULL_BOX, kernel: Image.Resampling = Image.Resampling.BICUBIC
     ) -> Image.Image:
         left, top, right, bottom = self.area
         x1, x2 = ((left + x * (right - left)) * self.image.width for x in box[::2])
@@ -76,7 +76,7 @@ def read_file(path: str) -> bytes:
         raise PhotoError(f"unreadable: {getattr(error, 'strerror', error)}") from error
 
 
-def decode(data: bytes, at_least: int | None = None) -> Decoded:
+def decode(data: bytes, at_least: int | None = None) -> DecodedImage:
     """Decode the first frame. A JPEG may be reduced, and a HEIC give its preview, to sides of `at_least`."""
     if data.startswith(b"\xff\xd8") and has_more_scans(data, MAX_SCANS):
         raise PhotoError(f"oversized: a JPEG of over {MAX_SCANS} scans")
@@ -86,7 +86,7 @@ def decode(data: bytes, at_least: int | None = None) -> Decoded:
         return _decode(data, at_least)
 
 
-def identify(data: bytes) -> None:
+def check_image_header(data: bytes) -> None:
     """Raise unless the data starts as a picture does."""
     with _causes_named(data):
         Image.open(io.BytesIO(data), formats=_FORMATS)
@@ -112,18 +112,18 @@ def _causes_named(data: bytes) -> Iterator[None]:
         raise PhotoError("truncated file" if truncated else f"unreadable: {error}".strip()) from error
 
 
-def from_array(pixels: np.ndarray) -> Decoded:
+def from_array(pixels: np.ndarray) -> DecodedImage:
     """An 8-bit grey, RGB or RGBA array as the decoder would give it."""
-    return Decoded(_to_srgb(Image.fromarray(pixels)), (pixels.shape[1], pixels.shape[0]))
+    return DecodedImage(_to_srgb(Image.fromarray(pixels)), (pixels.shape[1], pixels.shape[0]))
 
 
-def pixels_of(picture: Image.Image | bytes) -> np.ndarray:
+def to_pixels(picture: Image.Image | bytes) -> np.ndarray:
     """An open picture, or a file's contents, as the decoder would give it."""
     image = decode(picture).image if isinstance(picture, bytes) else _to_srgb(ImageOps.exif_transpose(picture))
     return np.asarray(image)
 
 
-def _decode_small_jpeg(data: bytes, at_least: int | None) -> Decoded | None:
+def _decode_small_jpeg(data: bytes, at_least: int | None) -> DecodedImage | None:
     """The same pixels as Pillow's, in half the time: on a sign, Pillow mostly parses the header in Python."""
     if len(data) > _SMALL_JPEG_BYTES or not data.startswith(b"\xff\xd8") or any(marker in data for marker in _METADATA):
         return None
@@ -132,7 +132,7 @@ def _decode_small_jpeg(data: bytes, at_least: int | None) -> Decoded | None:
         reducible = at_least and min(width, height) >= 2 * at_least
         if space != "YCbCr" or reducible or width * height > _SMALL_JPEG_PIXELS:
             return None
-        return Decoded(Image.frombytes("RGB", (width, height), simplejpeg.decode_jpeg(data).data), (width, height))
+        return DecodedImage(Image.frombytes("RGB", (width, height), simplejpeg.decode_jpeg(data).data), (width, height))
     except ValueError:
         return None  # Pillow is more forgiving, and names the cause
 
@@ -152,7 +152,7 @@ def _oversized() -> PhotoError:
     return PhotoError(f"oversized: over {MAX_PIXELS // 10**6} megapixels")
 
 
-def _decode(data: bytes, at_least: int | None) -> Decoded:
+def _decode(data: bytes, at_least: int | None) -> DecodedImage:
     image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
     if image.width * image.height > MAX_PIXELS:
         raise _oversized()
@@ -174,7 +174,7 @@ def _decode(data: bytes, at_least: int | None) -> Decoded:
         width, height, across, down = height, width, down, across
     left, right = (1 - across, 1) if orientation in (2, 3, 6, 7) else (0, across)
     top, bottom = (1 - down, 1) if orientation in (3, 4, 7, 8) else (0, down)
-    return Decoded(image, (width, height), (left, top, right, bottom))
+    return DecodedImage(image, (width, height), (left, top, right, bottom))
 
 
 def _require_whole_boxes(data: bytes) -> None:

@@ -9,13 +9,13 @@ import numpy as np
 from PIL import Image
 
 from curbside.errors import PhotoError
-from curbside.images.decode import WHOLE, Box, decode, from_array, read_file
+from curbside.images.decode import FULL_BOX, Box, decode, from_array, read_file
 from curbside.images.warp import warped
 
-Picture = str | bytes | np.ndarray  # a file's path or contents, or 8-bit pixels
+ImageInput = str | bytes | np.ndarray  # a file's path or contents, or 8-bit pixels
 
 # Pixels to decode for each one of the frame. libjpeg's reduction aliases, and half as many again hides that.
-DETAIL = 1.5
+DEFAULT_OVERSAMPLING = 1.5
 BOX_MARGIN, SMALLEST_BOX = 0.1, 0.05
 
 # On tiny pictures, two threads spend longer handing over the interpreter's lock than decoding. Taking turns
@@ -23,12 +23,16 @@ BOX_MARGIN, SMALLEST_BOX = 0.1, 0.05
 _TINY_PICTURES_TURN, _TINY_BYTES = threading.Lock(), 2**14
 
 
-def frame(picture: Picture, side: int, box: Box = WHOLE, detail: float = DETAIL) -> np.ndarray:
+def crop_to_square(
+    picture: ImageInput, side: int, box: Box = FULL_BOX, detail: float = DEFAULT_OVERSAMPLING
+) -> np.ndarray:
     """The box, squeezed into a square of RGB bytes by antialiased bicubic resizing."""
-    return np.frombuffer(framed(picture, (side, side), box, detail).tobytes(), np.uint8).reshape(side, side, 3)
+    return np.frombuffer(crop_and_resize(picture, (side, side), box, detail).tobytes(), np.uint8).reshape(side, side, 3)
 
 
-def framed(picture: Picture, size: tuple[int, int], box: Box = WHOLE, detail: float = DETAIL) -> Image.Image:
+def crop_and_resize(
+    picture: ImageInput, size: tuple[int, int], box: Box = FULL_BOX, detail: float = DEFAULT_OVERSAMPLING
+) -> Image.Image:
     """A balancing plan's box has the six numbers of a warp after its four edges."""
     across, down = abs(box[2] - box[0]), box[3] - box[1]
     at_least = round(detail * min(size) / min(across, down))
@@ -38,29 +42,29 @@ def framed(picture: Picture, size: tuple[int, int], box: Box = WHOLE, detail: fl
     return warped(image, box[4:], across * photo.size[0] / (down * photo.size[1])) if box[4:] else image
 
 
-def in_proportion(picture: Picture, size: tuple[int, int], box: Box, longest: int) -> Image.Image:
+def crop_keeping_aspect(picture: ImageInput, size: tuple[int, int], box: Box, longest: int) -> Image.Image:
     """The box of a photo of that size, unsqueezed, and shrunk if a side is over `longest`."""
     sides = np.array([abs(box[2] - box[0]), box[3] - box[1]]) * size
     width, height = (sides * min(1, longest / sides.max())).round().clip(16).astype(int).tolist()
-    return framed(picture, (width, height), box)
+    return crop_and_resize(picture, (width, height), box)
 
 
-def inside(crop: Box, part: Box) -> Box:
+def sub_box(crop: Box, part: Box) -> Box:
     """A part of a crop, as a box of the photo."""
-    if part == WHOLE:
+    if part == FULL_BOX:
         return crop
     return tuple(crop[at % 2] + share * (crop[at % 2 + 2] - crop[at % 2]) for at, share in enumerate(part))
 
 
-def around(boxes: np.ndarray) -> np.ndarray:
+def add_box_margin(boxes: np.ndarray) -> np.ndarray:
     """The crop for each box that a localiser gives."""
     centre = (boxes[:, :2] + boxes[:, 2:]).clip(0, 2) / 2
     reach = (boxes[:, 2:] - boxes[:, :2]).clip(SMALLEST_BOX) * (0.5 + BOX_MARGIN)
     return np.asarray(np.hstack([centre - reach, centre + reach]).clip(0, 1), float)
 
 
-def frame_shard(
-    pictures: Sequence[tuple[Picture, Box]], side: int, detail: float = DETAIL
+def crop_batch(
+    pictures: Sequence[tuple[ImageInput, Box]], side: int, detail: float = DEFAULT_OVERSAMPLING
 ) -> tuple[np.ndarray, list[str | None]]:
     """Frames, and for each the reason why it stayed black, if it did."""
     frames = np.zeros((len(pictures), side, side, 3), np.uint8)
@@ -68,13 +72,13 @@ def frame_shard(
     with _TINY_PICTURES_TURN if _is_tiny(pictures[0][0]) else nullcontext():
         for index, (picture, box) in enumerate(pictures):
             try:
-                frames[index] = frame(picture, side, box, detail)
+                frames[index] = crop_to_square(picture, side, box, detail)
             except PhotoError as error:
                 errors[index] = str(error)
     return frames, errors
 
 
-def _is_tiny(picture: Picture) -> bool:
+def _is_tiny(picture: ImageInput) -> bool:
     if isinstance(picture, str):
         return os.path.isfile(picture) and os.path.getsize(picture) < _TINY_BYTES
     return (len(picture) if isinstance(picture, bytes) else picture.nbytes) < _TINY_BYTES

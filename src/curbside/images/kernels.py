@@ -17,7 +17,7 @@ KERNELS = {
 _LARGEST = 15
 
 
-def kernel_named(text: str) -> np.ndarray:
+def parse_kernel(text: str) -> np.ndarray:
     try:
         rows = [re.split(r"[,\s]+", row.strip()) for row in KERNELS.get(text.lower(), text).strip("; ").split(";")]
         kernel = np.array(rows, float)
@@ -30,7 +30,7 @@ def kernel_named(text: str) -> np.ndarray:
     return kernel
 
 
-def steps(pixels: np.ndarray, kernel: np.ndarray) -> dict[str, np.ndarray]:
+def convolution_steps(pixels: np.ndarray, kernel: np.ndarray) -> dict[str, np.ndarray]:
     grey = pixels.mean(2)
     filtered = np.einsum("yxab,ab->yx", np.lib.stride_tricks.sliding_window_view(grey, kernel.shape), kernel)
     rectified = filtered.clip(min=0)

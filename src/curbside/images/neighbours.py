@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from curbside.shards import sliced
+from curbside.parallel import chunked
 
 _SEARCHED_WHOLE = 4000  # up to this many points, clustering them would cost more than it saves
 _PROBES = 20
@@ -22,7 +22,7 @@ def nearest(
     indices, distances = np.full((len(queries), count), -1), np.full((len(queries), count), farthest, np.float32)
     for asking, members in _clusters(queries, points):
         stored = np.ascontiguousarray(points[members].T)
-        for batch in sliced(asking, _CHUNK):
+        for batch in chunked(asking, _CHUNK):
             cosines = queries[batch] @ stored
             if keys:
                 np.putmask(cosines, keys[0][batch, None] == keys[1][members], -1)
@@ -56,7 +56,7 @@ def _clusters(queries: np.ndarray, points: np.ndarray) -> list[tuple[np.ndarray,
 
 def _nearest_centres(vectors: np.ndarray, centres: np.ndarray, count: int) -> np.ndarray:
     clusters = np.empty((len(vectors), count), np.int16)
-    for batch, found in zip(sliced(vectors, _CHUNK), sliced(clusters, _CHUNK), strict=True):
+    for batch, found in zip(chunked(vectors, _CHUNK), chunked(clusters, _CHUNK), strict=True):
         similarity = batch @ centres.T
         for place in range(count):  # a few passes of argmax are quicker than one of argpartition
             found[:, place] = similarity.argmax(1)

@@ -67,7 +67,7 @@ class Preprocessor(nn.Module):
         return (mapped * self.tile_weights).sum(1).view_as(light)
 
 
-class FromFrames(nn.Module):
+class PreprocessedNetwork(nn.Module):
     """A network with its preprocessing: it takes uint8 [batch, frame, frame, 3]."""
 
     def __init__(self, network: nn.Module, preprocessor: Preprocessor, frame: int) -> None:

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from curbside.images.signature import brightness
-from curbside.shards import sliced
+from curbside.parallel import chunked
 
 WEIGHTS_FILE = Path(__file__).with_suffix(".safetensors")
 
 
 def embed(signatures: np.ndarray) -> np.ndarray:
     """A unit vector for each signature."""
-    batches = (standardised(brightness(batch)) for batch in sliced(signatures, 2048))
+    batches = (standardised(brightness(batch)) for batch in chunked(signatures, 2048))
     nothing = np.empty((0, len(_weights()["2.bias"])), np.float32)
     vectors = np.concatenate([nothing, *(forward(batch, batch[..., ::-1], _weights()) for batch in batches)])
     return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-DRAWS = 7  # random numbers for each warp
+DRAWS_PER_WARP = 7  # random numbers for each warp
 _STRETCH = 0.3  # of the zoom's range, by which width and height also differ
 
 
-def warps(draws: Any, spans: Mapping[str, tuple[float, float]], arrays: Any = np) -> Any:
+def affine_matrices(draws: Any, spans: Mapping[str, tuple[float, float]], arrays: Any = np) -> Any:
     """[sample, 2, 3], from places in a sample to places in its photo, both from -1 to 1. `arrays` is NumPy or torch."""
 
     def within(name: str, columns: int | slice) -> Any:

@@ -15,8 +15,8 @@ from curbside.labelling.linear_probe import (
     select_probe_settings,
 )
 from curbside.labelling.pool import Pool
-from curbside.metrics import Score, ranked, share_of, softmax
-from curbside.shards import sliced
+from curbside.metrics import Score, proportion_score, softmax, top_k_classes
+from curbside.parallel import chunked
 
 SUGGESTIONS = 3
 _MOST_LEARNED = 10_000
@@ -51,7 +51,7 @@ class ActiveLearner:
         """On the photos kept apart, from a head that saw none of their groups."""
         confidence, right, groups = self.checks
         counted = confidence >= above
-        return share_of(right[counted], groups[counted]) if counted.sum() >= _FEWEST_CHECKS else None
+        return proportion_score(right[counted], groups[counted]) if counted.sum() >= _FEWEST_CHECKS else None
 
 
 def fit_active_learner(
@@ -68,14 +68,14 @@ def fit_active_learner(
     confidences, doubt = np.zeros((size, SUGGESTIONS), np.float32), np.full(size, -np.inf, np.float32)
 
     def keep(rows: np.ndarray, probabilities: np.ndarray) -> None:
-        best = ranked(probabilities, SUGGESTIONS)
+        best = top_k_classes(probabilities, SUGGESTIONS)
         guesses[rows, :classes], confidences[rows, :classes] = best, np.take_along_axis(probabilities, best, 1)
         label_probability = probabilities[np.arange(len(rows)), labels.targets[rows]]
         rival = np.where(best[:, 0] == labels.targets[rows], confidences[rows, 1], confidences[rows, 0])
         doubt[rows] = np.log(rival + 1e-9) - np.log(label_probability + 1e-9)
 
     if features.triage_logits and features.triaged is not None:
-        for rows in sliced(np.flatnonzero(features.triaged & ~features.seen), 2**13):
+        for rows in chunked(np.flatnonzero(features.triaged & ~features.seen), 2**13):
             keep(rows, softmax(features.triage_logits(rows)))
 
     training_rows = _sample(np.flatnonzero(labels.trusted & features.seen), labels)
@@ -96,7 +96,7 @@ def fit_active_learner(
             probe_settings, labels_at_selection = select_probe_settings(inputs, targets, groups), len(training_rows)
         probe = fit_probe(inputs, targets, probe_settings)
         out_of_fold, temperature = out_of_fold_probabilities(inputs, targets, groups, probe_settings)
-        for rows in sliced(np.flatnonzero(features.seen), 2**12):
+        for rows in chunked(np.flatnonzero(features.seen), 2**12):
             keep(rows, softmax(probe.logits(features.inputs(rows)) / np.float32(temperature)))
         if out_of_fold is not None:
             keep(training_rows, out_of_fold)
@@ -109,7 +109,7 @@ def fit_active_learner(
             )
             checks = answers.max(1), answers.argmax(1) == targets[checked], groups[checked]
     elif classes >= 2:
-        for rows in sliced(np.flatnonzero(features.seen), 2**12):
+        for rows in chunked(np.flatnonzero(features.seen), 2**12):
             if (prior := features.inputs(rows).prior).any():
                 keep(rows, softmax(prior))
 

@@ -8,13 +8,13 @@ import polars as pl
 
 from curbside.catalog.actions import Action
 from curbside.errors import TaskError
+from curbside.formatting import pluralise
 from curbside.labelling.conflicts import ConflictError
 from curbside.labelling.corpus import Corpus
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import UNUSABLE, Task
-from curbside.progress import count
+from curbside.models.triage_classes import BOX_TASK, REASON_TASK, USABILITY_CLASSES
 from curbside.storage import fingerprint
-from curbside.triage.vocabulary import BOX_TASK, KINDS, REASON_TASK
 
 UNLABELLED = ""  # the version of a photo that has no label from a person or an import, or no drawn box
 
@@ -46,7 +46,7 @@ def label_versions(corpus: Corpus, task: Task, rows: np.ndarray) -> list[str]:
 def record_answer(session: LabellingSession, name: str, answer: Answer, tab: str | None = None) -> None:
     if not answer.photos:
         raise TaskError("No photo is picked.")
-    if answer.reason not in (None, *KINDS[1:]):
+    if answer.reason not in (None, *USABILITY_CLASSES[1:]):
         raise TaskError(f"{answer.reason!r} is not one of triage's reasons.")
     with session.writing(name) as task:
         if answer.label not in task.classes:
@@ -63,7 +63,7 @@ def record_answer(session: LabellingSession, name: str, answer: Answer, tab: str
             for photo, previous in zip(photos, corpus.label_store.by_person(label_task, rows), strict=True)
         ]
         details = {"screen": answer.screen, "photos": photos, "label": answer.label, "shown": list(answer.shown)}
-        description = f"labelled {count(len(photos), 'photo')} as “{answer.label}”"
+        description = f"labelled {pluralise(len(photos), 'photo')} as “{answer.label}”"
         _commit(session, Action(task.name, tab, description, details), entries, answer.screen)
 
 
@@ -93,7 +93,7 @@ def record_box(
 def record_skip(session: LabellingSession, task: Task, photos: Sequence[str], tab: str | None) -> None:
     """A skip changes no label. It is logged so that undo meets it in its turn."""
     details = {"screen": "queue", "photos": list(photos), "skipped": True}
-    session.catalog.actions.record(Action(task.name, tab, f"skipped {count(len(photos), 'photo')}", details))
+    session.catalog.actions.record(Action(task.name, tab, f"skipped {pluralise(len(photos), 'photo')}", details))
 
 
 def record_passed_grid(
@@ -102,7 +102,7 @@ def record_passed_grid(
     """Like a skip, asking for another grid changes no label and is logged for undo."""
     details = {"screen": "grid", "photos": list(picked), "label": label, "shown": list(shown)}
     session.catalog.actions.record(
-        Action(task.name, tab, f"passed over a grid of {count(len(shown), 'photo')}", details)
+        Action(task.name, tab, f"passed over a grid of {pluralise(len(shown), 'photo')}", details)
     )
 
 

@@ -6,12 +6,12 @@ import polars as pl
 from curbside.catalog.actions import Action
 from curbside.catalog.history import LABEL_KEY, label_changes, latest_labels
 from curbside.errors import TaskError
+from curbside.formatting import pluralise
 from curbside.labelling.active_learner import ActiveLearner
 from curbside.labelling.corpus import Corpus
 from curbside.labelling.label_store import CLEARED, MODEL, stored_form
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import UNUSABLE, Task
-from curbside.progress import count
 
 
 def check_confidence(above: float) -> None:
@@ -51,7 +51,7 @@ def apply_model_labels(
         session.store_task(task)
         corpus, (unseen, unseen_labelled) = session.corpus, unseen_counts(session, task)
     if unseen_labelled or (unseen and not seen_only):
-        raise TaskError(f"The model has yet to look at {count(unseen, 'photo')}. Apply again when it has.")
+        raise TaskError(f"The model has yet to look at {pluralise(unseen, 'photo')}. Apply again when it has.")
     learner = corpus.refit(task)
     rows = confident_rows(corpus, task, learner, above)
     history = session.catalog.history_with_actions(task.label_tasks, source="model")
@@ -65,7 +65,7 @@ def apply_model_labels(
     changes = label_changes(labels, history)
     # Undoing a later Apply brings earlier model labels back, so its description must not promise to remove them.
     verb = "model-labelled" if changes["previous_value"].is_null().all() else "updated the model labels of"
-    _record(session, task, f"{verb} {count(changes['content'].n_unique(), 'photo')}", tab, changes)
+    _record(session, task, f"{verb} {pluralise(changes['content'].n_unique(), 'photo')}", tab, changes)
     return len(rows)
 
 
@@ -83,7 +83,7 @@ def clear_model_labels(session: LabellingSession, name: str, tab: str | None = N
             )
     labels = pl.concat(labelled).with_columns(source=pl.lit("model"), value=pl.lit(CLEARED))
     cleared = int((corpus.label_store.labels(task).sources == MODEL).sum())
-    _record(session, task, f"cleared {count(cleared, 'model label')}", tab, label_changes(labels, history))
+    _record(session, task, f"cleared {pluralise(cleared, 'model label')}", tab, label_changes(labels, history))
     return cleared
 
 

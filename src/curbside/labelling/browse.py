@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 
 from curbside.errors import TaskError
-from curbside.ingest.source import field_column
 from curbside.labelling.corpus import Corpus
 from curbside.labelling.label_store import MODEL, SOURCES, Labels
 from curbside.labelling.tasks import Task
+from curbside.sources.photo_table import field_column
 
 _MOST_VALUES = 300
 

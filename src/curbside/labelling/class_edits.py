@@ -5,10 +5,10 @@ import polars as pl
 from curbside.catalog.catalog import Catalog
 from curbside.catalog.history import label_changes, latest_labels
 from curbside.errors import TaskError
+from curbside.formatting import abbreviate_list
 from curbside.labelling.corpus import Corpus
 from curbside.labelling.label_store import CLEARED, SOURCES
 from curbside.labelling.tasks import Task
-from curbside.progress import some
 
 
 def check_edit(before: Task, after: Task) -> None:
@@ -25,7 +25,7 @@ def describe_edit(before: Task, after: Task) -> str:
         *(f"merged “{old}” into “{new}”" for old, new in moved.items() if new in before.classes),
         *(f"renamed “{old}” to “{new}”" for old, new in moved.items() if new not in before.classes),
         *(f"deleted the class “{name}”" for name in deleted),
-        *([f"added {some(added)}"] if added else []),
+        *([f"added {abbreviate_list(added)}"] if added else []),
         *(["changed the target"] if after.target != before.target else []),
         *(["changed whether unusable photos are passed over"] if after.usable_only != before.usable_only else []),
     ]

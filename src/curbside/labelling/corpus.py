@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from curbside.catalog.catalog import Catalog
 from curbside.datasets.dataset import latest_split
+from curbside.inference.triage_network import TriageOutput, triage_network
 from curbside.labelling.active_learner import ActiveLearner, FeatureSource, fit_active_learner
 from curbside.labelling.embedding_index import EmbeddingIndex
 from curbside.labelling.label_store import LabelStore
@@ -18,7 +19,6 @@ from curbside.labelling.pool import load_pool
 from curbside.labelling.tasks import Task
 from curbside.models.backbone import Backbone
 from curbside.training.probe import name_weights
-from curbside.triage.network import Reading, shipped_network
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 32, 256
 
@@ -30,7 +30,7 @@ class Corpus:
         self.by_path = self.pool.photos["path"].arg_sort().to_numpy()
         self.label_store = LabelStore(self.pool.photos)
         self.label_store.replay(catalog.history())
-        self.triage = EmbeddingIndex(shipped_network(), self.pool, cache)
+        self.triage = EmbeddingIndex(triage_network(), self.pool, cache)
         self.embeddings: list[tuple[Backbone, EmbeddingIndex]] = []
         self.learners: dict[str, ActiveLearner] = {}
         self.splits = (
@@ -119,7 +119,7 @@ class Corpus:
 
     def _triage_logits(self, rows: np.ndarray) -> np.ndarray:
         """Over the eight views and `unusable`."""
-        logits = Reading.of(self.triage[rows], {}).logits
+        logits = TriageOutput.of(self.triage[rows], {}).logits
         kinds, views = logits["usable"], logits["view"]
         usable = kinds[:, :1] + views - logsumexp(views, axis=1, keepdims=True)
         return np.hstack([usable, logsumexp(kinds[:, 1:], axis=1, keepdims=True)])

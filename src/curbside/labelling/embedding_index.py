@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from curbside.features.cache import cached_outputs, keep_outputs
-from curbside.images.decode import WHOLE
+from curbside.images.decode import FULL_BOX
+from curbside.inference.feature_cache import FeatureCache
 from curbside.labelling.pool import Pool
 from curbside.models.runtime import Network
-from curbside.shards import sliced
+from curbside.parallel import chunked
 
 # Past this many photos, a search ranks short sketches first and then only the best of those in full.
 _SEARCHED_IN_FULL = 20_000
@@ -24,7 +24,7 @@ class EmbeddingIndex:
         self.known, self.unreadable = np.zeros(len(pool), bool), np.zeros(len(pool), bool)
         self._rows = np.empty((0, 0), np.float32)
         self._sketch: tuple[np.ndarray, np.ndarray] | None = None
-        for keys, outputs in cached_outputs(network, cache):
+        for keys, outputs in FeatureCache(cache).stored_outputs(network):
             rows = pool.rows_of(pl.Series(keys).cast(pl.String))
             self._put(rows[rows >= 0], outputs[rows >= 0])
 
@@ -33,13 +33,13 @@ class EmbeddingIndex:
 
     def compute(self, rows: np.ndarray) -> None:
         photos = self._pool.photos[rows := rows[~self.known[rows]]]
-        if not (shards := list(self._network.stream([(path, WHOLE) for path in photos["path"]]))):
+        if not (shards := list(self._network.stream([(path, FULL_BOX) for path in photos["path"]]))):
             return
         read = np.array([error is None for _, errors in shards for error in errors])
         outputs = np.concatenate([outputs for outputs, _ in shards])[read]
         self.unreadable[rows[~read]] = True
         if read.any():
-            keep_outputs(photos["content"].filter(read).to_list(), outputs, self._network, self._cache)
+            FeatureCache(self._cache).store_outputs(photos["content"].filter(read).to_list(), outputs, self._network)
             self._put(rows[read], outputs)
 
     def nearest(self, query: np.ndarray, among: np.ndarray, most: int = _SHORTLIST) -> np.ndarray:
@@ -67,6 +67,6 @@ class EmbeddingIndex:
             spread = np.cov(self[known[:_SEARCHED_IN_FULL]], rowvar=False)
             basis = np.linalg.eigh(spread)[1][:, -_SKETCH_SIZE:].astype(np.float32)
             sketches = np.zeros((len(self._pool), basis.shape[1]), np.float32)
-            for batch in sliced(known, 2**13):
+            for batch in chunked(known, 2**13):
                 sketches[batch] = self[batch] @ basis
             self._sketch = basis, sketches

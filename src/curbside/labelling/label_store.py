@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from curbside.datasets.model_labels import is_model_labelled
-from curbside.ingest.source import FIELD, Source, field_names, source_column
 from curbside.labelling.tasks import UNUSABLE, Task
-from curbside.names import bare, match_field
-from curbside.triage.vocabulary import SPELLINGS
+from curbside.models.triage_classes import SPELLINGS
+from curbside.names import match_field, normalise_name
+from curbside.sources.photo_table import FIELD_PREFIX, Source, field_names, label_source_column_name
 
 SOURCES = ("none", "model", "imported", "person")
 NONE, MODEL, IMPORTED, PERSON = range(4)
@@ -132,7 +132,7 @@ class LabelStore:
         fields = {MODEL: self._field(task.name, by_model=True), IMPORTED: self._field(task.name)}
         values = list(self._values[task.name])
         if task.is_triage:
-            typed = {value: SPELLINGS[task.name].get(bare(value), "") for value in values if value}
+            typed = {value: SPELLINGS[task.name].get(normalise_name(value), "") for value in values if value}
         else:
             typed = task.table_spellings(filter(None, values))
         as_stored = np.array(
@@ -150,7 +150,7 @@ class LabelStore:
 
     def _column(self, task: str) -> str | None:
         field_name = match_field(task, field_names(self._photos))
-        return FIELD + field_name if field_name else "class_folder" if task == "folder" else None
+        return FIELD_PREFIX + field_name if field_name else "class_folder" if task == "folder" else None
 
     def _field(self, task: str, by_model: bool = False) -> np.ndarray | None:
         """The codes of the values in the user's field of that name: either the trusted ones or a model's."""
@@ -174,7 +174,7 @@ def stored_form(task: Task) -> Task:
     return Task(task.name, dict.fromkeys(SPELLINGS[task.name].values(), "")) if task.is_triage else task
 
 
-def with_task(source: Source, scanned: pl.DataFrame, task: Task, history: pl.DataFrame) -> Source:
+def with_task_labels(source: Source, scanned: pl.DataFrame, task: Task, history: pl.DataFrame) -> Source:
     """Make a task a field of the source, with the source of each label beside it."""
     label_store = LabelStore(scanned)
     label_store.replay(history)
@@ -185,17 +185,22 @@ def with_task(source: Source, scanned: pl.DataFrame, task: Task, history: pl.Dat
         overruled = usable.are("no") & ((usable.sources > labels.sources) | ~labels.trusted)
         values = values.set(pl.Series(overruled), None)
     if field_name and task.is_triage:
-        if any(bare(typed) not in SPELLINGS[task.name] for typed in scanned[FIELD + field_name].drop_nulls().unique()):
+        if any(
+            normalise_name(typed) not in SPELLINGS[task.name]
+            for typed in scanned[FIELD_PREFIX + field_name].drop_nulls().unique()
+        ):
             return source  # the user's own classes, which only share the name
-        values = values.set(pl.Series(~labels.trusted) & scanned[FIELD + field_name].is_null(), None)
+        values = values.set(pl.Series(~labels.trusted) & scanned[FIELD_PREFIX + field_name].is_null(), None)
         # The classes stay as the user spells them.
         spelled = {
-            SPELLINGS[task.name][bare(typed)]: typed
-            for typed in scanned[FIELD + field_name].drop_nulls().unique().sort()
+            SPELLINGS[task.name][normalise_name(typed)]: typed
+            for typed in scanned[FIELD_PREFIX + field_name].drop_nulls().unique().sort()
         }
         values = values.replace(spelled)
-    sources = pl.Series(source_column(scanned), SOURCES)
+    sources = pl.Series(label_source_column_name(scanned), SOURCES)
     return replace(
         source,
-        files=source.files.with_columns(values.alias(FIELD + (field_name or task.name)), sources[labels.sources]),
+        files=source.files.with_columns(
+            values.alias(FIELD_PREFIX + (field_name or task.name)), sources[labels.sources]
+        ),
     )

@@ -6,9 +6,9 @@ from itertools import product
 import numpy as np
 
 from curbside.metrics import softmax
-from curbside.models.model import Head
-from curbside.training.head import HeadRecipe, fit_head
-from curbside.training.result import calibrate
+from curbside.models.model import LinearHead
+from curbside.training.job import fit_temperature
+from curbside.training.linear_head import HeadRecipe, fit_head
 
 _FOLDS = 4
 _FEWEST_TO_CHOOSE_BY = 24
@@ -42,7 +42,7 @@ class ProbeSettings:
 @dataclass(frozen=True)
 class LinearProbe:
     settings: ProbeSettings
-    head: Head
+    head: LinearHead
 
     def logits(self, inputs: ProbeInputs) -> np.ndarray:
         learned = self.settings.features(inputs) @ self.head.weight + self.head.bias
@@ -65,7 +65,7 @@ def select_probe_settings(inputs: ProbeInputs, targets: np.ndarray, groups: np.n
     sample = inputs[rows], targets[rows], groups[rows]
 
     def loss(settings: ProbeSettings) -> float:
-        return calibrate(held_out_logits(*sample, settings), sample[1])[1]
+        return fit_temperature(held_out_logits(*sample, settings), sample[1])[1]
 
     blends = dict.fromkeys([every, *((block,) for block in every)])
     prior_weights = (1, 0) if inputs.prior.any() else (1,)
@@ -79,7 +79,7 @@ def out_of_fold_probabilities(
     if len(targets) < _FEWEST_TO_CHOOSE_BY:
         return None, 1.0
     logits = held_out_logits(inputs, targets, groups, settings)
-    temperature = calibrate(logits, targets)[0]
+    temperature = fit_temperature(logits, targets)[0]
     return softmax(logits / temperature), temperature
 
 

@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 
 from curbside.catalog.catalog import Catalog
-from curbside.datasets.build import loose_draft
-from curbside.datasets.groups import with_units
+from curbside.datasets.build import draft_without_required_labels
+from curbside.datasets.groups import with_split_units
 from curbside.errors import TaskError
-from curbside.ingest.copies import with_copies
-from curbside.ingest.scan import with_relative_boxes
-from curbside.ingest.source import BOX, FIELD, USED, Source, complete
 from curbside.settings import Settings
-from curbside.storage import cache_key, staged
+from curbside.sources.duplicates import with_duplicate_ids
+from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, IS_USED, Source, concat_photo_tables
+from curbside.sources.scan import with_relative_boxes
+from curbside.storage import atomic_write, cache_key
 
 KEPT_APART = 6  # one in this many groups, and one in this many questions
 _FEWEST_GROUPS = 20  # to keep whole ones apart; with fewer, each picture stands alone
@@ -74,13 +74,13 @@ def load_pool(catalog: Catalog, cache: Path) -> Pool:
     file = cache / "pool" / f"{cache_key(str(cache), catalog.revision(), _CACHE_FORMAT)}.parquet"
     if file.is_file():
         return Pool(pl.read_parquet(file, glob=False).rechunk())
-    files = complete(*(photos for _, photos, _ in catalog.sources())).filter(USED)
+    files = concat_photo_tables(*(photos for _, photos, _ in catalog.sources())).filter(IS_USED)
     files = files.unique("path", keep="last", maintain_order=True)
     files = files.join(catalog.known_files(files["path"]), on="path", maintain_order="left")
     if files.is_empty():
-        return Pool(complete(pl.DataFrame(schema=_COLUMNS | {"all_paths": pl.String})))
-    draft = loose_draft(Source("", with_relative_boxes(files)), Settings())
-    photos = with_units(with_copies(draft.files), draft.grouping)
+        return Pool(concat_photo_tables(pl.DataFrame(schema=_COLUMNS | {"all_paths": pl.String})))
+    draft = draft_without_required_labels(Source("", with_relative_boxes(files)), Settings())
+    photos = with_split_units(with_duplicate_ids(draft.files), draft.grouping)
     if photos["unit"].n_unique() < _FEWEST_GROUPS:
         photos = photos.with_columns(unit="picture")
     # A file that occurs several times is listed once, and `all_paths` lets it be found by any of its names.
@@ -88,10 +88,18 @@ def load_pool(catalog: Catalog, cache: Path) -> Pool:
     all_paths = repeated.agg(all_paths=pl.col("path").str.join("\n"))
     photos = photos.join(all_paths, on="content", how="left", maintain_order="left")
     # The place that was added last, since the photo may have moved there.
-    kept = [*_COLUMNS, "path", "all_paths", "class_folder", "given_split", *BOX, pl.selectors.starts_with(FIELD)]
+    kept = [
+        *_COLUMNS,
+        "path",
+        "all_paths",
+        "class_folder",
+        "given_split",
+        *BOX_COLUMNS,
+        pl.selectors.starts_with(FIELD_PREFIX),
+    ]
     photos = photos.select(kept).unique("content", keep="last").sort("content").rechunk()
     for earlier in file.parent.glob("*.parquet"):
         earlier.unlink(missing_ok=True)
-    with staged(file) as written:
+    with atomic_write(file) as written:
         photos.write_parquet(written)
     return Pool(photos)

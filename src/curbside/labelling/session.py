@@ -8,12 +8,12 @@ from pathlib import Path
 
 from curbside.catalog.actions import Action
 from curbside.catalog.catalog import Catalog
-from curbside.ingest.source import field_names
 from curbside.labelling.class_edits import check_edit, describe_edit, labels_for_edit
 from curbside.labelling.corpus import Corpus
 from curbside.labelling.tasks import Task, stored_tasks, task_named
 from curbside.models.backbone import Backbone
 from curbside.progress import Progress
+from curbside.sources.photo_table import field_names
 
 
 class LabellingSession:

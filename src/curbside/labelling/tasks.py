@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass, field, replace
 
 from curbside.catalog.catalog import Catalog
 from curbside.errors import TaskError
-from curbside.names import folded, match_field, match_names, natural_order
-from curbside.progress import some
-from curbside.triage.vocabulary import BOX_TASK, REASON_TASK, TASKS, VIEWS
+from curbside.formatting import abbreviate_list
+from curbside.models.triage_classes import BOX_TASK, REASON_TASK, TASKS, VIEWS
+from curbside.names import match_field, match_names, natural_sort_key, normalise_case
 
 UNUSABLE = "unusable"
 MAX_CLASSES = 5000
@@ -48,7 +48,7 @@ class Task:
     def spellings(self, values: Iterable[str]) -> dict[str, str]:
         """The class that each value means, where there is one. A class's name beats another's former name."""
         values = list(values)
-        return _renamed_to(values, self.renamed) | match_names(values, self.classes, (str, folded))
+        return _renamed_to(values, self.renamed) | match_names(values, self.classes, (str, normalise_case))
 
     def table_spellings(self, values: Iterable[str]) -> dict[str, str]:
         """The same for the user's own field. A rename leaves that as it was, so there a former name comes first."""
@@ -57,9 +57,9 @@ class Task:
 
     def with_classes(self, classes: Mapping[str, str]) -> "Task":
         """Add classes, or give new descriptions to those that it has."""
-        merged, existing = dict(self.classes), {folded(name): name for name in self.classes}
+        merged, existing = dict(self.classes), {normalise_case(name): name for name in self.classes}
         for typed, description in classes.items():
-            name = existing.setdefault(folded(typed), _checked(typed))
+            name = existing.setdefault(normalise_case(typed), _checked(typed))
             merged[name] = description.strip() or merged.get(name, "")
         if len(merged) > MAX_CLASSES:
             raise TaskError(f"{self.name!r} would have {len(merged):,} classes. The limit is {MAX_CLASSES:,}.")
@@ -72,17 +72,19 @@ class Task:
     def covering(self, values: Iterable[str]) -> "Task":
         """With a class for every one of these labels."""
         values = list(values)
-        unknown = sorted(set(values) - set(self.spellings(values)), key=natural_order)
+        unknown = sorted(set(values) - set(self.spellings(values)), key=natural_sort_key)
         return self if self.is_triage else self.with_classes(dict.fromkeys(unknown, ""))
 
     def class_named(self, name: str) -> str:
-        if (existing := match_names([name], self.classes, (str, folded)).get(name)) is None:
-            raise TaskError(f"{self.name!r} has no class {name!r}. It has: {some(list(self.classes), 30) or 'none'}.")
+        if (existing := match_names([name], self.classes, (str, normalise_case)).get(name)) is None:
+            raise TaskError(
+                f"{self.name!r} has no class {name!r}. It has: {abbreviate_list(list(self.classes), 30) or 'none'}."
+            )
         return existing
 
     def merge_target(self, old: str, new: str) -> str | None:
         """The other class that `old` would be merged into if it were renamed to `new`."""
-        return match_names([new], set(self.classes) - {self.class_named(old)}, (str, folded)).get(new)
+        return match_names([new], set(self.classes) - {self.class_named(old)}, (str, normalise_case)).get(new)
 
     def with_renamed(self, old: str, new: str) -> "Task":
         """Renaming a class to another's name merges the two."""
@@ -124,18 +126,18 @@ def task_named(name: str, tasks: Mapping[str, Task], fields: Iterable[str]) -> T
     """A stored task, or a new one that is spelled like the field of its name."""
     if known := match_field(name, tasks):
         return tasks[known]
-    if folded(name) in (REASON_TASK, BOX_TASK):
+    if normalise_case(name) in (REASON_TASK, BOX_TASK):
         raise TaskError(f"{name!r} is kept for the view task's own use. Choose another name.")
     return Task(match_field(name, fields) or _checked(name))
 
 
 def _renamed_to(values: Iterable[str], renamed: Mapping[str, str]) -> dict[str, str]:
-    return {value: renamed[old] for value, old in match_names(values, renamed, (str, folded)).items()}
+    return {value: renamed[old] for value, old in match_names(values, renamed, (str, normalise_case)).items()}
 
 
 def _without(names: Iterable[str], unwanted: Iterable[str]) -> list[str]:
-    spellings = set(map(folded, unwanted))
-    return [name for name in names if folded(name) not in spellings]
+    spellings = set(map(normalise_case, unwanted))
+    return [name for name in names if normalise_case(name) not in spellings]
 
 
 def _checked(name: str) -> str:

@@ -5,11 +5,11 @@ import polars as pl
 from curbside.catalog.actions import UNDONE, Action
 from curbside.catalog.history import LABEL_KEY, latest_labels
 from curbside.errors import TaskError
+from curbside.formatting import pluralise
 from curbside.labelling.conflicts import ConflictError
 from curbside.labelling.label_store import CLEARED, REVIEW_UNDONE, SOURCES
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import Task
-from curbside.progress import count
 
 
 def next_to_undo(session: LabellingSession, task: Task, tab: str) -> Action | None:
@@ -42,7 +42,7 @@ def _later_labels(session: LabellingSession, action: Action, restored: pl.DataFr
     )
     standing = since.filter(pl.col("action").ne_missing(action.id), pl.col("status").ne_missing(UNDONE))
     photos = standing.join(restored, on=LABEL_KEY, how="semi")["content"].n_unique()
-    return f"later work has changed {count(photos, 'photo')} in it" if photos else None
+    return f"later work has changed {pluralise(photos, 'photo')} in it" if photos else None
 
 
 def _later_classes(session: LabellingSession, task: Task, action: Action, restored: pl.DataFrame) -> str | None:
@@ -58,5 +58,5 @@ def _later_classes(session: LabellingSession, task: Task, action: Action, restor
     orphans = labels.filter(pl.col("task") == task.name, ~pl.col("value").is_in([*task.classes, CLEARED]))
     if task.is_triage or orphans.is_empty():
         return None
-    photos = count(orphans["content"].n_unique(), "photo")
+    photos = pluralise(orphans["content"].n_unique(), "photo")
     return f"that would leave {photos} labelled “{orphans['value'][0]}” without that class"

@@ -14,16 +14,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from curbside.models.checkpoint import Checkpoint
-from curbside.models.hub import fetch
+from curbside.models.hub import download_model
 from curbside.models.profile import Lean, Profile, profile_of
 from curbside.models.runtime import GpuForm, Network, Runner
+from curbside.parallel import cluster_address
 from curbside.progress import SILENT, Progress
 from curbside.settings import Settings
-from curbside.shards import cluster
-from curbside.storage import cache_key, staged
+from curbside.storage import atomic_write, cache_key
 
 if TYPE_CHECKING:
-    from curbside.images.preprocess import FromFrames, Preprocessor
+    from curbside.images.preprocess import PreprocessedNetwork, Preprocessor
     from curbside.models.pretrained import ImageFeatures
 
 Reader = Callable[[list[str]], np.ndarray]
@@ -79,14 +79,14 @@ class Backbone:
 
         profile = replace(self._profile, lean=self._lean)
         graph = image_graph(self.checkpoint, self.grid, profile)
-        with staged(file) as draft:
+        with atomic_write(file) as draft:
             draft.write_bytes(graph.SerializeToString())
 
     def _trace(self, file: Path) -> None:
         with _LOADING:
-            from curbside.models.graph import write_graph
+            from curbside.models.torch_export import export_onnx
 
-            write_graph(self._in_torch(), self.side, 1, file)
+            export_onnx(self._in_torch(), self.side, 1, file)
 
     @property
     def _is_built(self) -> bool:
@@ -112,11 +112,11 @@ class Backbone:
 
     def _gpu_form(self) -> GpuForm | None:
         """None where photos are computed on a CPU, as they are by a cluster's workers."""
-        if cluster() or self.device == "cpu" or (self.device == "auto" and not _may_have_gpu()):
+        if cluster_address() or self.device == "cpu" or (self.device == "auto" and not _may_have_gpu()):
             return None
         with _LOADING:
             from curbside.models.device import choose_device, fastest_precision
-            from curbside.models.graph import runner_on
+            from curbside.models.torch_export import runner_on
         if (device := choose_device(self.device)).type == "cpu":
             return None
 
@@ -131,10 +131,10 @@ class Backbone:
 
         return GpuForm(f"{device.type}-{fastest_precision(device)}", run)
 
-    def _in_torch(self) -> "FromFrames":
-        from curbside.images.preprocess import FromFrames
+    def _in_torch(self) -> "PreprocessedNetwork":
+        from curbside.images.preprocess import PreprocessedNetwork
 
-        return FromFrames(self.features(), self.preprocessor(), self.side)
+        return PreprocessedNetwork(self.features(), self.preprocessor(), self.side)
 
     def features(self) -> "ImageFeatures":
         from curbside.models.pretrained import ImageFeatures
@@ -155,7 +155,7 @@ class Backbone:
         file = self.cache / f"{cache_key(self.checkpoint.id, texts)}.npy"
         if not file.exists():
             features = (self._readers[0] if self._readers else self._new_reader())(texts)
-            with staged(file) as draft, draft.open("wb") as stream:
+            with atomic_write(file) as draft, draft.open("wb") as stream:
                 np.save(stream, features)
         return np.asarray(np.load(file))
 
@@ -179,7 +179,7 @@ class Backbone:
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
-        return Checkpoint(self.name, fetch(self.name, "--backbone", self.progress))
+        return Checkpoint(self.name, download_model(self.name, "--backbone", self.progress))
 
 
 def _may_have_gpu() -> bool:

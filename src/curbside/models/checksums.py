@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from curbside.storage import fingerprint, sha256_of, staged
+from curbside.storage import atomic_write, file_sha256, fingerprint
 
 _BYTES_WORTH_REMEMBERING = 2**24
 _SHA256 = re.compile("[0-9a-f]{64}")
@@ -15,7 +15,7 @@ def checksum(file: Path) -> str:
     file = file.resolve()
     status = file.stat()
     if status.st_size < _BYTES_WORTH_REMEMBERING:
-        return sha256_of(file)
+        return file_sha256(file)
     if file.parent.name == "blobs" and _SHA256.fullmatch(file.name):  # the hub's cache names large files so
         return file.name
     from huggingface_hub import constants
@@ -26,7 +26,7 @@ def checksum(file: Path) -> str:
     with suppress(OSError, ValueError):
         if _SHA256.fullmatch(remembered := record.read_text(encoding="ascii")):
             return remembered
-    digest = sha256_of(file)
-    with suppress(OSError), staged(record) as draft:  # a read-only home folder costs only time
+    digest = file_sha256(file)
+    with suppress(OSError), atomic_write(record) as draft:  # a read-only home folder costs only time
         draft.write_text(digest, encoding="ascii")
     return digest

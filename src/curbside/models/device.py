@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import torch
 
 from curbside.errors import SettingsError
-from curbside.progress import count
+from curbside.formatting import pluralise
 
 
 def choose_device(name: str) -> torch.device:
@@ -20,7 +20,7 @@ def choose_device(name: str) -> torch.device:
     # Under `torchrun`, each process on a machine takes the GPU of its local rank.
     device = torch.device(name, int(os.environ.get("LOCAL_RANK", 0))) if name == "cuda" else torch.device(name)
     if (device.index or 0) >= (available := torch.accelerator.device_count()) and device.type != "cpu":
-        raise SettingsError(f"There is no device {device}: this machine has {count(available, 'GPU')}.")
+        raise SettingsError(f"There is no device {device}: this machine has {pluralise(available, 'GPU')}.")
     return device
 
 

@@ -20,7 +20,7 @@ PINNED_REVISIONS = {
 _SECONDS_TO_ANSWER = 8
 
 
-def fetch(name: str, option: str, progress: Progress) -> Path:
+def download_model(name: str, option: str, progress: Progress) -> Path:
     """Return the folder of a Hugging Face model. A model that is whole on disk opens no connection.
 
     `name` is a folder, a repository, or `repository@revision` with a commit, tag or branch.

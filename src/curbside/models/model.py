@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from curbside.images.decode import WHOLE, Box
+from curbside.images.decode import FULL_BOX, Box
 from curbside.metrics import softmax
 from curbside.models.runtime import Network
 
-WITHIN = ": "  # between the two parts of a class such as `Volkswagen: Golf`
+HIERARCHY_SEPARATOR = ": "  # between the two parts of a class such as `Volkswagen: Golf`
 
 
 @dataclass(frozen=True)
-class Head:
+class LinearHead:
     """A linear classifier on a backbone's unit-length features."""
 
     weight: np.ndarray  # [features, classes]
@@ -30,7 +30,7 @@ class Locator:
     """The network that finds the subject. A model keeps its own copy, so that it always crops as it learned."""
 
     network: Network
-    refits: Mapping[str, Head] = field(default_factory=dict)  # of triage, by task, from the user's corrections
+    refits: Mapping[str, LinearHead] = field(default_factory=dict)  # of triage, by task, from the user's corrections
     triages: bool = True  # if not, it was learned from the training boxes, and gives a box alone
     crops: bool = True
 
@@ -62,10 +62,10 @@ class Member:
 
     network: Network
     temperature: float
-    head: Head | None = None
+    head: LinearHead | None = None
     centres: np.ndarray | None = field(default=None, repr=False)  # with a head: each class's mean features
     weights: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)  # under torch's names
-    box: Box = WHOLE  # the part of the crop that it is shown
+    box: Box = FULL_BOX  # the part of the crop that it is shown
     order: Sequence[int] | None = None  # if that is mirrored: the class that each class turns into
     view: str | None = None  # the only view that it answers for
     make_check: MakeCheck | None = field(default=None, repr=False)
@@ -75,7 +75,7 @@ class Member:
         own = softmax((self.head(outputs) if self.head else outputs) / np.float32(self.temperature))
         return own if self.order is None else own[:, self.order]
 
-    def familiarity(self, outputs: np.ndarray) -> np.ndarray:
+    def ood_score(self, outputs: np.ndarray) -> np.ndarray:
         """A score that is low for photos unlike those that it learned from.
 
         With a head, it is the similarity to the nearest class mean. Otherwise it is the top logit, which on sign
@@ -87,9 +87,9 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ModelOutput:
     probabilities: np.ndarray  # [photo, class]
-    familiarity: np.ndarray
+    ood_score: np.ndarray
     car_seen: np.ndarray | bool = False  # whether triage sees the outside of a car
     unknown_make: np.ndarray | bool = False
 
@@ -102,12 +102,14 @@ class Model:
     members: Sequence[Member]
     combine: str = "mean"
     locator: Locator | None = None
-    least_familiar: float | None = None  # below this, a photo is unlike the training set
+    ood_threshold: float | None = None  # below this, a photo is unlike the training set
     about: Mapping[str, Any] = field(default_factory=dict)  # method, settings and versions, for people to read
     learned: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)  # marks of the photos that it learned
-    held_out: Answer | None = field(default=None, repr=False)  # for its validation photos, before any refit to them
-    held_out_targets: np.ndarray | None = field(default=None, repr=False)
-    least_familiar_car: float | None = None  # takes the place of `least_familiar` where triage sees a car
+    held_out: ModelOutput | None = field(
+        default=None, repr=False
+    )  # for its validation photos, before any refit to them
+    validation_targets: np.ndarray | None = field(default=None, repr=False)
+    ood_threshold_for_cars: float | None = None  # takes the place of `least_familiar` where triage sees a car
 
     @property
     def triages(self) -> bool:
@@ -129,47 +131,49 @@ class Model:
     @property
     def parents(self) -> list[str] | None:
         """Each class's first part, if the label is one field within another."""
-        within = ":" in self.label and all(WITHIN in name for name in self.classes)
-        return [name.partition(WITHIN)[0] for name in self.classes] if within else None
+        within = ":" in self.label and all(HIERARCHY_SEPARATOR in name for name in self.classes)
+        return [name.partition(HIERARCHY_SEPARATOR)[0] for name in self.classes] if within else None
 
     @property
-    def make_checker(self) -> Member | None:
+    def make_check_member(self) -> Member | None:
         """The member that checks the make. One is enough, since the check hardly depends on what a member learned."""
         return next((member for member in self.members if member.make_check), None)
 
     @property
-    def familiarity_thresholds(self) -> tuple[float, float]:
+    def ood_thresholds(self) -> tuple[float, float]:
         """The lowest familiarity that passes where triage sees a car, and elsewhere."""
-        least = -np.inf if self.least_familiar is None else self.least_familiar
-        return least if self.least_familiar_car is None else self.least_familiar_car, least
+        least = -np.inf if self.ood_threshold is None else self.ood_threshold
+        return least if self.ood_threshold_for_cars is None else self.ood_threshold_for_cars, least
 
-    def answer(self, run: Callable[[Network, Box], np.ndarray], views: Sequence[str | None] | None = None) -> Answer:
+    def forward(
+        self, run: Callable[[Network, Box], np.ndarray], views: Sequence[str | None] | None = None
+    ) -> ModelOutput:
         """`run` gives a network's outputs for a part of each photo's crop. `views` are triage's."""
         run = cache(run)
         outputs = [run(member.network, tuple(member.box)) for member in self.members]
         answers = [
-            Answer(member.probabilities(own), member.familiarity(own))
+            ModelOutput(member.probabilities(own), member.ood_score(own))
             for member, own in zip(self.members, outputs, strict=True)
         ]
         own_views = np.array([member.view or "" for member in self.members])
         seen = np.array([view or "" for view in views]) if views else np.full(len(outputs[0]), "")
         asked = own_views[:, None] == np.where(np.isin(seen, own_views), seen, "") if any(own_views) else None
-        answer = replace(combined(answers, self.combine, asked), car_seen=seen != "")
-        if (checker := self.make_checker) and checker.make_check:
+        answer = replace(combine_outputs(answers, self.combine, asked), car_seen=seen != "")
+        if (checker := self.make_check_member) and checker.make_check:
             features = run(checker.network, tuple(checker.box))
             answer = replace(answer, unknown_make=checker.make_check.flags(features, answer.probabilities))
         return answer
 
-    def out_of_distribution(self, answer: Answer) -> np.ndarray:
+    def is_below_ood_threshold(self, answer: ModelOutput) -> np.ndarray:
         """Which photos are less familiar than the model's threshold."""
-        return np.asarray(answer.familiarity < np.where(answer.car_seen, *self.familiarity_thresholds))
+        return np.asarray(answer.ood_score < np.where(answer.car_seen, *self.ood_thresholds))
 
-    def unlike_training(self, answer: Answer) -> np.ndarray:
+    def is_out_of_distribution(self, answer: ModelOutput) -> np.ndarray:
         """Which photos are unsure at any confidence: those out of distribution, and cars of an unknown make."""
-        return np.asarray(self.out_of_distribution(answer) | answer.unknown_make)
+        return np.asarray(self.is_below_ood_threshold(answer) | answer.unknown_make)
 
 
-def combined(answers: Sequence[Answer], how: str, asked: np.ndarray | None = None) -> Answer:
+def combine_outputs(answers: Sequence[ModelOutput], how: str, asked: np.ndarray | None = None) -> ModelOutput:
     """By `mean` or `vote`. `asked` is [answer, photo]: who has a say."""
     if len(answers) == 1:
         return answers[0]
@@ -181,4 +185,4 @@ def combined(answers: Sequence[Answer], how: str, asked: np.ndarray | None = Non
         # The mean counts as one more vote, which settles a tie and can do no more.
         votes = say[..., None] * (probabilities == probabilities.max(2, keepdims=True))
         mean = (votes.sum(0) + mean) / (voters + 1)
-    return Answer(mean, (say * np.stack([answer.familiarity for answer in answers])).sum(0) / voters[:, 0])
+    return ModelOutput(mean, (say * np.stack([answer.ood_score for answer in answers])).sum(0) / voters[:, 0])

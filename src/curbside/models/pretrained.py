@@ -16,7 +16,7 @@ from torch.nn import functional
 from curbside.errors import ModelError
 from curbside.models.cells import cell_block, cell_weights
 from curbside.models.profile import Lean
-from curbside.shards import sliced
+from curbside.parallel import chunked
 
 
 class ImageFeatures(nn.Module):
@@ -95,7 +95,7 @@ def text_reader(folder: Path) -> Callable[[list[str]], np.ndarray]:
     def read(texts: list[str]) -> np.ndarray:
         features = []
         # SigLIP learned from text that was padded to full length, with no attention mask.
-        for some in sliced(texts, 32):
+        for some in chunked(texts, 32):
             with turn:
                 tokens = tokenizer(some, padding="max_length", max_length=length, truncation=True, return_tensors="pt")
             features.append(pretrained.get_text_features(input_ids=tokens["input_ids"]).pooler_output)

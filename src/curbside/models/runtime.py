@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from curbside.errors import ModelError
-from curbside.images.decode import Box, Decoded
-from curbside.images.framing import DETAIL, Picture, frame_shard
-from curbside.shards import cores, sliced, spread
+from curbside.images.decode import Box, DecodedImage
+from curbside.images.framing import DEFAULT_OVERSAMPLING, ImageInput, crop_batch
+from curbside.parallel import chunked, cores, map_on_workers
 from curbside.storage import cache_key
 
 Runner = Callable[[np.ndarray], np.ndarray]
@@ -39,7 +39,7 @@ class Network:
     id: str  # a hash of the graph, or of all that it was made from
     side: int
     batch: int
-    detail: float = DETAIL
+    detail: float = DEFAULT_OVERSAMPLING
     gpu: GpuForm | None = None
     _compiled: list[Any] = field(default_factory=list, init=False, repr=False, compare=False)
     _compiling: threading.Lock = field(default_factory=threading.Lock, init=False, repr=False, compare=False)
@@ -58,10 +58,10 @@ class Network:
         """The network as a saved model runs it."""
         return replace(self, gpu=None) if self.gpu else self
 
-    def stream(self, pictures: Sequence[tuple[Picture, Box]]) -> Iterator[tuple[np.ndarray, list[str | None]]]:
+    def stream(self, pictures: Sequence[tuple[ImageInput, Box]]) -> Iterator[tuple[np.ndarray, list[str | None]]]:
         """Outputs and errors, shard by shard and in order."""
 
-        return spread(self.run_shard, sliced(pictures, self.shard_size))
+        return map_on_workers(self.run_shard, chunked(pictures, self.shard_size))
 
     @property
     def shard_size(self) -> int:
@@ -69,16 +69,16 @@ class Network:
             return GPU_BATCH
         return 8 if self.batch == 1 else 24 * self.batch
 
-    def run_shard(self, pictures: Sequence[tuple[Picture, Box]]) -> tuple[np.ndarray, list[str | None]]:
-        frames, errors = frame_shard(pictures, self.side, self.detail)
+    def run_shard(self, pictures: Sequence[tuple[ImageInput, Box]]) -> tuple[np.ndarray, list[str | None]]:
+        frames, errors = crop_batch(pictures, self.side, self.detail)
         return self.run(frames), errors
 
     @property
-    def least_decoded(self) -> int:
+    def min_decoded_side(self) -> int:
         """The side that a whole photo is decoded at, or above."""
         return round(self.detail * self.side)
 
-    def run_decoded(self, photo: Decoded) -> np.ndarray:
+    def run_decoded(self, photo: DecodedImage) -> np.ndarray:
         return self.run(np.asarray(photo.resized((self.side, self.side)))[None])
 
     def run(self, frames: np.ndarray) -> np.ndarray:
@@ -90,7 +90,7 @@ class Network:
         except IndexError:
             request = self.compile().create_infer_request()
         outputs = []
-        for some in sliced(frames, self.batch):
+        for some in chunked(frames, self.batch):
             request.get_input_tensor().data[: len(some)] = some
             request.infer(share_outputs=True)
             outputs.append(request.get_output_tensor().data[: len(some)].copy())

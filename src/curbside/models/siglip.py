@@ -15,9 +15,9 @@ from onnx import ModelProto, TensorProto
 from safetensors import safe_open
 from tokenizers import Tokenizer
 
-from curbside.models.builder import Builder
 from curbside.models.cells import cell_block, cell_weights
 from curbside.models.checkpoint import Checkpoint
+from curbside.models.onnx_builder import GraphBuilder
 from curbside.models.profile import Profile
 from curbside.models.runtime import compiled, openvino_core
 
@@ -77,7 +77,7 @@ class _Half:
     """The transformer that each half is, and the graph that it is written into."""
 
     def __init__(self, checkpoint: Checkpoint, name: str, channels: Mapping[str, np.ndarray]) -> None:
-        self.g, self.config = Builder(), _USUAL | checkpoint.config.get(f"{name}_config", {})
+        self.g, self.config = GraphBuilder(), _USUAL | checkpoint.config.get(f"{name}_config", {})
         self._file, self._prefix = safe_open(checkpoint.folder / "model.safetensors", "numpy"), f"{name}_model."
         self._channels = channels
         self.tokens, self.width = self.stored(_PLACES).get_shape()
@@ -166,11 +166,11 @@ class _Half:
         return g.Add(g.Mul(product, inputs[1]), bias)
 
 
-def _gelu(g: Builder, x: str) -> str:
+def _gelu(g: GraphBuilder, x: str) -> str:
     """Spelled as the runtimes recognise it, since ONNX has the operation only from opset 20."""
     inner = g.Mul(g.Add(x, g.Mul(g.Pow(x, 3.0), 0.044715)), math.sqrt(2 / math.pi))
     return g.Mul(x, g.Mul(g.Add(g.Tanh(inner), 1.0), 0.5))
 
 
-def _unit(g: Builder, rows: str) -> str:
+def _unit(g: GraphBuilder, rows: str) -> str:
     return g.Div(rows, g.ReduceL2(rows, [-1]))

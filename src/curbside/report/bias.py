@@ -6,17 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from curbside.evaluation.robustness import Robustness
-from curbside.images.corruptions import KINDS, TRAINED_ON
+from curbside.formatting import pluralise
+from curbside.images.corruptions import CORRUPTIONS, TRAINING_CORRUPTIONS
 from curbside.metrics import Scores
-from curbside.paired import paired_difference
-from curbside.progress import count
 from curbside.report import plots
 from curbside.report.glossary import score_terms
 from curbside.report.robustness import CORRUPTION_TERMS, SEVERITY_AXIS, kind_name, mean_curve
 from curbside.report.sheet import Section, sheet
+from curbside.significance import paired_difference
 
-UNSEEN = [kind for kind in KINDS if kind not in TRAINED_ON]
-_KIND_SETS = {"Kinds that robust training uses": list(TRAINED_ON), "Kinds that it never uses": UNSEEN}
+HELD_OUT_CORRUPTIONS = [kind for kind in CORRUPTIONS if kind not in TRAINING_CORRUPTIONS]
+_KIND_SETS = {
+    "Kinds that robust training uses": list(TRAINING_CORRUPTIONS),
+    "Kinds that it never uses": HELD_OUT_CORRUPTIONS,
+}
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class BiasExperiment:
     corrupted: Mapping[str, Robustness]  # for `plain` and `robust`
 
 
-def bias_answer(experiment: BiasExperiment) -> tuple[str, str]:
+def bias_summary(experiment: BiasExperiment) -> tuple[str, str]:
     """Say what unfamiliar photos cost and whether robust training helps. Return that, and then the details."""
     plain, robust = experiment.corrupted.values()
     measure, learned = plain.measure, experiment.learned
@@ -52,7 +55,7 @@ def bias_answer(experiment: BiasExperiment) -> tuple[str, str]:
     return answer, (
         f"Robust training takes {measure} {used} on the kinds of corruption that it uses, {unseen} on the other kinds, "
         f"and from {learned.plain.accuracy.value:.1%} to {learned.robust.accuracy.value:.1%} on clean test photos. "
-        f"The corruptions were applied to {count(plain.clean.n, 'photo')}. {plain.basis}"
+        f"The corruptions were applied to {pluralise(plain.clean.n, 'photo')}. {plain.basis}"
     )
 
 
@@ -77,7 +80,9 @@ def slice_rows(experiment: BiasExperiment) -> list[list[str]]:
 
 
 def corruption_rows(experiment: BiasExperiment) -> list[list[str]]:
-    parts = _KIND_SETS | {kind_name(kind) + (" (used)" if kind in TRAINED_ON else ""): [kind] for kind in KINDS}
+    parts = _KIND_SETS | {
+        kind_name(kind) + (" (used)" if kind in TRAINING_CORRUPTIONS else ""): [kind] for kind in CORRUPTIONS
+    }
     return [
         [title, *(f"{1 - found.mean_error(kinds):.2%}" for found in experiment.corrupted.values())]
         for title, kinds in parts.items()
@@ -94,7 +99,7 @@ def bias_page(experiment: BiasExperiment) -> str:
         "Balanced": "The mean of the classes' scores, so that every class counts equally.",
         **({"Slice": "The photos that share one value of a field, as in light=day."} if experiment.others else {}),
         **CORRUPTION_TERMS,
-        "Used": f"Robust training uses {len(TRAINED_ON)} of the {len(KINDS)} kinds. The others show whether it also "
+        "Used": f"Robust training uses {len(TRAINING_CORRUPTIONS)} of the {len(CORRUPTIONS)} kinds. The others show whether it also "
         "helps with damage that the model has never met.",
         "Clearly": "A paired test on the same photos gives under a 5% chance of so large a difference between equal "
         "models. The test doesn't cover the variation between two runs of the same training.",
@@ -117,5 +122,5 @@ def bias_page(experiment: BiasExperiment) -> str:
             plots=curves,
         ),
     ]
-    answer, details = bias_answer(experiment)
+    answer, details = bias_summary(experiment)
     return sheet("The bias experiment", answer, sections, details)

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from curbside.datasets.balancing import Plan
+from curbside.datasets.balancing import BalancingPlan
 from curbside.datasets.dataset import Dataset
-from curbside.evaluation.comparison import Entry
+from curbside.evaluation.comparison import ComparedModel
 from curbside.evaluation.scoring import Evaluation
-from curbside.features.cache import crops_of
-from curbside.images.framing import in_proportion
+from curbside.formatting import abbreviate_list, format_duration, pluralise
+from curbside.images.framing import crop_keeping_aspect
+from curbside.inference.feature_cache import crop_boxes
 from curbside.metrics import Measure, Score
-from curbside.progress import count, duration, some
 from curbside.report import plots
 from curbside.report.glossary import score_terms
 from curbside.report.sheet import Section, Strip, picture, sheet
@@ -40,7 +40,7 @@ def comparison_rows(table: pl.DataFrame) -> list[list[str]]:
                     if row["p"] is None
                     else ["{:+.2f} ({:+.2f} to {:+.2f})".format(*gap), f"{max(row['p'], 0.001):.3f}", row["verdict"]]
                 ),
-                duration(row["training_seconds"]),
+                format_duration(row["training_seconds"]),
                 f"{row['megabytes']:,.1f}",
                 f"{row['photos_per_second']:,.0f}",
             ]
@@ -48,11 +48,13 @@ def comparison_rows(table: pl.DataFrame) -> list[list[str]]:
     return rows
 
 
-def comparison_answer(entries: Sequence[Entry], table: pl.DataFrame, study: str | None, basis: str) -> tuple[str, str]:
+def comparison_summary(
+    entries: Sequence[ComparedModel], table: pl.DataFrame, study: str | None, basis: str
+) -> tuple[str, str]:
     """Say which model is better, if the data can tell. Return that, and then the scores that it rests on."""
     scores = entries[0].test.scores
-    listed = some([f"{test:.1%} for {name}" for name, test in table.select("model", "test").iter_rows()], 4)
-    details = f"On the same {count(scores.accuracy.n, 'photo')}, {scores.measure} is {listed}. {basis}"
+    listed = abbreviate_list([f"{test:.1%} for {name}" for name, test in table.select("model", "test").iter_rows()], 4)
+    details = f"On the same {pluralise(scores.accuracy.n, 'photo')}, {scores.measure} is {listed}. {basis}"
     if study is None or len(entries) > 2:
         return comparison_lead(table), details
     sides = dict(zip((entry.name for entry in entries), _STUDY_SIDES[study], strict=True))
@@ -67,7 +69,11 @@ def comparison_answer(entries: Sequence[Entry], table: pl.DataFrame, study: str 
 
 
 def comparison_page(
-    entries: Sequence[Entry], table: pl.DataFrame, study: str | None, basis: str, matrices: Mapping[str, Evaluation]
+    entries: Sequence[ComparedModel],
+    table: pl.DataFrame,
+    study: str | None,
+    basis: str,
+    matrices: Mapping[str, Evaluation],
 ) -> str:
     measure = entries[0].test.scores.measure
     found = [
@@ -104,7 +110,7 @@ def comparison_page(
         if study == "crop":
             text += " Both models are tested twice: on photos cropped to their subject, and on whole photos."
         sections.append(Section("Confusion matrices", text, matrices=drawn))
-    answer, details = comparison_answer(entries, table, study, basis)
+    answer, details = comparison_summary(entries, table, study, basis)
     return sheet(f"The {study} study" if study else "Comparison", answer, sections, details)
 
 
@@ -137,10 +143,10 @@ def comparison_lead(table: pl.DataFrame) -> str:
         return f"The data can't tell these {len(table)} models apart: their differences on the test set may be chance."
     if better:
         ranked = "is listed first" if table["validation"].is_null().all() else "comes first on validation"
-        return f"The data names no single winner: {first} {ranked}, but the test set clearly favours {some(better, 4)}."
+        return f"The data names no single winner: {first} {ranked}, but the test set clearly favours {abbreviate_list(better, 4)}."
     if tied:
-        return f"The data can't tell {first} apart from {some(tied, 4)}. It is clearly better than {some(worse, 4)}."
-    return f"{first} is the best: on the test set it is clearly better than {some(worse, 4)}."
+        return f"The data can't tell {first} apart from {abbreviate_list(tied, 4)}. It is clearly better than {abbreviate_list(worse, 4)}."
+    return f"{first} is the best: on the test set it is clearly better than {abbreviate_list(worse, 4)}."
 
 
 def members_section(by_members: Sequence[Score], measure: Measure) -> Section:
@@ -149,7 +155,7 @@ def members_section(by_members: Sequence[Score], measure: Measure) -> Section:
     return Section("The ensemble", text, plots=[plot])
 
 
-def balancing_section(plan: Plan) -> Section:
+def balancing_section(plan: BalancingPlan) -> Section:
     cells = plan.cells.with_columns(after=pl.sum_horizontal("kept", "mirrored", "warped"))
     rows = [("All", *cells.drop("cell").sum().row(0)), *cells.head(_CELLS_LISTED).rows()]
     return Section(
@@ -180,8 +186,8 @@ def plan_section(dataset: Dataset) -> Section:
             ),
         ]
         shown = [
-            picture(in_proportion(photo["path"][0], photo.select("width", "height").row(0), box, _SHOWN_SIDE))
-            for box in (*crops_of(photo), *crops_of(made))
+            picture(crop_keeping_aspect(photo["path"][0], photo.select("width", "height").row(0), box, _SHOWN_SIDE))
+            for box in (*crop_boxes(photo), *crop_boxes(made))
         ]
         strips.append(Strip(photo["label"][0], list(zip(shown, captions, strict=True))))
     return Section("Samples that the plan adds", "" if strips else "The plan adds no samples.", strips=strips)

@@ -11,8 +11,8 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from PIL import Image
 
-from curbside.images.kernels import steps
-from curbside.progress import count
+from curbside.formatting import pluralise
+from curbside.images.kernels import convolution_steps
 from curbside.report.sheet import ColourScale, Section, Strip, picture, sheet, thumbnail
 
 _KERNELS, _MAPS = 64, 16
@@ -21,7 +21,7 @@ _REGIONS = ("top left", "top", "top right", "left", "centre", "right", "bottom l
 
 
 @dataclass(frozen=True)
-class Case:
+class ExplainedPhoto:
     path: str
     answer: str  # the class's display name
     confidence: float
@@ -39,7 +39,7 @@ class Case:
 
 def explanation_page(
     name: str,
-    cases: Sequence[Case],
+    cases: Sequence[ExplainedPhoto],
     names: dict[str, str],
     kernels: np.ndarray | None,
     maps: Sequence[np.ndarray],
@@ -53,7 +53,7 @@ def explanation_page(
     return sheet(f"Why {name} answers as it does", explanation_answer(name, cases), sections)
 
 
-def explanation_answer(name: str, cases: Sequence[Case]) -> str:
+def explanation_answer(name: str, cases: Sequence[ExplainedPhoto]) -> str:
     if len(cases) == 1:
         return _case_answer(f"For {PurePath(cases[0].path).name}, the model {name}", cases[0])
     regions = Counter(case.region for case in cases if case.region).most_common()
@@ -65,20 +65,20 @@ def explanation_answer(name: str, cases: Sequence[Case]) -> str:
         )
     (commonest, photo_count), *rest = regions
     share = "each" if photo_count == len(cases) else photo_count
-    listed = ", ".join(f"the {region} for {count(photos, 'photo')}" for region, photos in rest)
+    listed = ", ".join(f"the {region} for {pluralise(photos, 'photo')}" for region, photos in rest)
     return (
         f"For {share} of these {len(cases)} photos, the model {name} relies most on the {commonest} of the picture."
         + (f" It relies most on {listed}." if listed else "")
     )
 
 
-def _case_answer(subject: str, case: Case) -> str:
+def _case_answer(subject: str, case: ExplainedPhoto) -> str:
     cause = f"relies most on the {case.region} of the picture" if case.region else "relies on no single part of it"
     warning = " It marks the answer as unsure, because the photo is unlike its training photos." if case.unsure else ""
     return f"{subject} answers “{case.answer}” with {case.confidence:.1%} confidence, and {cause}.{warning}"
 
 
-def _cases_section(cases: Sequence[Case], names: dict[str, str]) -> Section:
+def _cases_section(cases: Sequence[ExplainedPhoto], names: dict[str, str]) -> Section:
     similar = "A training photo that the model finds most like this one, with its label."
     if cases[0].neighbours is None:
         similar = "Similar training photos are shown only in the workspace that trained the model, with its photos."
@@ -97,7 +97,7 @@ def _cases_section(cases: Sequence[Case], names: dict[str, str]) -> Section:
     )
 
 
-def _case_strip(case: Case, names: dict[str, str]) -> Strip:
+def _case_strip(case: ExplainedPhoto, names: dict[str, str]) -> Strip:
     overlay = (0.45 * _scaled(case.crop) + 0.55 * _coloured(case.heat)).astype(np.uint8)
     pictures, text = (
         [(picture(case.crop), "model input"), (picture(overlay), "heat map")],
@@ -107,7 +107,7 @@ def _case_strip(case: Case, names: dict[str, str]) -> Strip:
         labels = [names[label] for label in case.neighbours["label"]]
         for path, label in zip(case.neighbours["path"], labels, strict=True):
             pictures.append((thumbnail(path) or "", f"similar: {label}"))
-        similar = count(len(labels), "similar training photo")
+        similar = pluralise(len(labels), "similar training photo")
         text += f" Of the {similar}, {labels.count(case.answer)} had this label."
     return Strip(PurePath(case.path).name, pictures, text=text)
 
@@ -146,7 +146,10 @@ def _kernel_section(crop: np.ndarray, kernel: np.ndarray) -> Section:
             "Max pooling": "Only the largest value of each 2×2 square is kept, which halves the width and height.",
         },
         strips=[
-            Strip(f"Kernel: {rows}", [(picture(_scaled(values)), step) for step, values in steps(crop, kernel).items()])
+            Strip(
+                f"Kernel: {rows}",
+                [(picture(_scaled(values)), step) for step, values in convolution_steps(crop, kernel).items()],
+            )
         ],
     )
 

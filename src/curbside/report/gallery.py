@@ -12,16 +12,16 @@ from urllib.parse import quote
 
 import polars as pl
 
-from curbside.ingest.source import BOX
+from curbside.models.triage_classes import VIEWS
+from curbside.parallel import chunked
 from curbside.report.templating import data_url, template
-from curbside.shards import sliced
-from curbside.triage.vocabulary import VIEWS
+from curbside.sources.photo_table import BOX_COLUMNS
 
 PAGE = "gallery.html"
 MAX_SHOWN = 10_000  # Every run writes a new gallery, and this many listing photos take about 90 MB.
 _PREVIEWED, _PER_PAGE, _FAILURES_LISTED = 10, 250, 200
 _CARD_COLUMNS = (
-    *("path", "content", "width", "height", *BOX),
+    *("path", "content", "width", "height", *BOX_COLUMNS),
     *("usable", "usable_probability", "why", "view", "view_confidence", "flags", "duplicate_of", "copies"),
 )
 
@@ -89,7 +89,9 @@ def write_gallery(
     help_texts = {"csv": csv, "views": VIEWS, **_correction_commands(csv, workspace)}
     section_page, previews = template("gallery_section.html"), []
     for number, section in enumerate(sections, 1):
-        parts = {f"section-{number}-{page}.html": part for page, part in enumerate(sliced(section.shown, _PER_PAGE), 1)}
+        parts = {
+            f"section-{number}-{page}.html": part for page, part in enumerate(chunked(section.shown, _PER_PAGE), 1)
+        }
         for name, part in parts.items():
             html = section_page.render(
                 title=section.title, section=section, cards=cards(part), pages=list(parts), here=name, **help_texts

@@ -7,16 +7,16 @@ import numpy as np
 import polars as pl
 
 from curbside.evaluation.findings import conflicting_copies, removed_by_triage
-from curbside.evaluation.outcome import Outcome
-from curbside.ingest.source import USED
-from curbside.metrics import ranked
+from curbside.evaluation.outcome import RunEvaluation
+from curbside.metrics import top_k_classes
 from curbside.report.experiments import balancing_section, layers_section, members_section, plan_section
 from curbside.report.plots import learning_curve
 from curbside.report.sheet import thumbnail
 from curbside.report.templating import template
 from curbside.report.trust import confidence_section, slices_section
+from curbside.sources.photo_table import IS_USED
 from curbside.storage import relative_to
-from curbside.summary import basis_of
+from curbside.summary import describe_score_basis
 
 _PICTURES = 12
 _FILES_LISTED = 200
@@ -30,7 +30,7 @@ class _Card:
     likeliest: list[tuple[int, float]]
 
 
-def render(outcome: Outcome, name: str) -> str:
+def render(outcome: RunEvaluation, name: str) -> str:
     dataset, test, trained = outcome.dataset, outcome.headline, outcome.trained
     photos = dataset.photos()
     sides = photos.group_by("split").agg(photos=pl.len(), groups=pl.col("unit").n_unique())
@@ -49,7 +49,7 @@ def render(outcome: Outcome, name: str) -> str:
         fates=_fates(dataset.files),
         conflicts=[part.select("path", "label").rows() for part in conflicts.partition_by("picture")],
         summary=outcome.summary,
-        basis=basis_of(test.scores.measure, outcome.summary.left_out),
+        basis=describe_score_basis(test.scores.measure, outcome.summary.left_out),
         curves=[
             learning_curve(trained.curve, plotted, title, trained.step_name)
             for plotted, title in (("accuracy", test.scores.measure), ("loss", "loss"))
@@ -76,19 +76,19 @@ def _fates(files: pl.DataFrame) -> list[tuple[str, str, int, list[str]]]:
     """Status, reason, count and the first files, for those that weren't used."""
     reason, detail = (pl.col("reason").str.splitn(": ", 2).struct[part] for part in (0, 1))
     listed = pl.concat_str("path", "(" + detail + ")", separator=" ", ignore_nulls=True)
-    unused = _with_short_paths(files.filter(~USED))
+    unused = _with_short_paths(files.filter(~IS_USED))
     fates = unused.group_by("status", reason.alias("kind")).agg(pl.len(), listed.head(_FILES_LISTED))
     return fates.sort("status", "len", "kind", descending=[False, True, False]).rows()
 
 
-def _fold_scores(outcome: Outcome) -> list[tuple[str, int, float]]:
+def _fold_scores(outcome: RunEvaluation) -> list[tuple[str, int, float]]:
     if not (folds := outcome.folds):
         return []
     marked = folds.photos.select("fold", right=pl.Series(folds.probabilities.argmax(1) == folds.targets))
     return marked.group_by("fold", maintain_order=True).agg(pl.len(), pl.col("right").mean()).rows()
 
 
-def _worst_mistakes(outcome: Outcome) -> list[int]:
+def _worst_mistakes(outcome: RunEvaluation) -> list[int]:
     """The surest wrong answers, with no more than two of one confusion so that one track can't fill the page."""
     test = outcome.headline
     answers = pl.DataFrame(
@@ -99,7 +99,7 @@ def _worst_mistakes(outcome: Outcome) -> list[int]:
     return wrong.sort(repeat, maintain_order=True)["index"].head(_PICTURES).to_list()
 
 
-def _cards(outcome: Outcome, rows: list[int]) -> list[_Card]:
+def _cards(outcome: RunEvaluation, rows: list[int]) -> list[_Card]:
     test = outcome.headline
     shown = _with_short_paths(test.photos[rows])["path"]
     return [
@@ -109,5 +109,5 @@ def _cards(outcome: Outcome, rows: list[int]) -> list[_Card]:
             test.targets[row],
             [(at, test.probabilities[row, at]) for at in likeliest],
         )
-        for row, path, likeliest in zip(rows, shown, ranked(test.probabilities[rows], 5), strict=True)
+        for row, path, likeliest in zip(rows, shown, top_k_classes(test.probabilities[rows], 5), strict=True)
     ]

@@ -9,15 +9,15 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 
 from curbside.metrics import Score
+from curbside.models.training_record import CurvePoint
 from curbside.report.templating import data_url
-from curbside.training.result import Point
 
 Line = tuple[Sequence[float], Sequence[float]]
 
 _COLOURS = ("#2f6fb0", "#d98324", "#2c8c6b", "#c43d3d", "#7a5cb0", "#5b6675")
 
 
-def learning_curve(curve: Sequence[Point], measure: str, title: str, step_name: str) -> str:
+def learning_curve(curve: Sequence[CurvePoint], measure: str, title: str, step_name: str) -> str:
     """The curves of `accuracy` or `loss`."""
     sides = {side: [getattr(point, f"{side}_{measure}") for point in curve] for side in ("train", "validation")}
     drawn = {side: ([point.step for point in curve], values) for side, values in sides.items() if values[0] is not None}

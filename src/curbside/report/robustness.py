@@ -6,8 +6,8 @@ import numpy as np
 
 from curbside.evaluation.findings import Finding
 from curbside.evaluation.robustness import Robustness
-from curbside.images.corruptions import KINDS, SEVERITIES
-from curbside.progress import count
+from curbside.formatting import pluralise
+from curbside.images.corruptions import CORRUPTIONS, SEVERITIES
 from curbside.report import plots
 from curbside.report.glossary import score_terms
 from curbside.report.sheet import Section, Strip, picture, sheet
@@ -34,9 +34,9 @@ _FEWEST_PHOTOS_OF_A_CLASS = 3
 def robustness_findings(found: Robustness) -> Iterator[Finding]:
     worst = ", ".join(f"{kind_name(kind)} ({1 - found.mean_error([kind]):.0%})" for kind in _worst_first(found)[:3])
     yield Finding("What hurts most", f"Averaged over the severities, {found.measure} is lowest with {worst}.", False)
-    gaps = {kind: found.confidence[kind][-1] - found.accuracy[kind][-1] for kind in KINDS}
+    gaps = {kind: found.confidence[kind][-1] - found.accuracy[kind][-1] for kind in CORRUPTIONS}
     if overconfident := sorted(
-        (kind for kind in KINDS if gaps[kind] > _OVERCONFIDENT_BY), key=lambda kind: -gaps[kind]
+        (kind for kind in CORRUPTIONS if gaps[kind] > _OVERCONFIDENT_BY), key=lambda kind: -gaps[kind]
     ):
         cases = ", ".join(
             f"{kind_name(kind)} ({found.confidence[kind][-1]:.0%} against {found.accuracy[kind][-1]:.0%})"
@@ -56,9 +56,9 @@ def robustness_findings(found: Robustness) -> Iterator[Finding]:
         )
 
 
-def robustness_answer(name: str, found: Robustness) -> tuple[str, str]:
+def robustness_summary(name: str, found: Robustness) -> tuple[str, str]:
     """Say what corruption does to the model. Return that sentence, and then the sentences on how it was measured."""
-    clean, corrupted, worst = found.clean.value, 1 - found.mean_error(KINDS), _worst_first(found)[0]
+    clean, corrupted, worst = found.clean.value, 1 - found.mean_error(CORRUPTIONS), _worst_first(found)[0]
     if round(corrupted, 3) < round(clean, 3):
         answer = (
             f"When photos are corrupted, the {found.measure} of {name} falls from {clean:.1%} to {corrupted:.1%} on "
@@ -70,7 +70,7 @@ def robustness_answer(name: str, found: Robustness) -> tuple[str, str]:
             f"and {corrupted:.1%} on corrupted ones."
         )
     return answer, (
-        f"The model was tested on {count(found.clean.n, 'photo')}, clean and with {len(KINDS)} kinds of corruption at "
+        f"The model was tested on {pluralise(found.clean.n, 'photo')}, clean and with {len(CORRUPTIONS)} kinds of corruption at "
         f"{SEVERITIES} severities. The clean score has a 95% interval of {found.clean.low:.1%} to "
         f"{found.clean.high:.1%}. {found.basis}"
     )
@@ -96,7 +96,7 @@ def robustness_page(name: str, found: Robustness, names: Sequence[str]) -> str:
         _classes_section(found, names),
         _examples_section(found),
     ]
-    answer, details = robustness_answer(name, found)
+    answer, details = robustness_summary(name, found)
     return sheet(f"Robustness of {name}", answer, sections, details)
 
 
@@ -110,7 +110,7 @@ def mean_curve(found: Robustness, kinds: Sequence[str]) -> plots.Line:
 
 
 def _worst_first(found: Robustness) -> list[str]:
-    return sorted(KINDS, key=lambda kind: -found.mean_error([kind]))
+    return sorted(CORRUPTIONS, key=lambda kind: -found.mean_error([kind]))
 
 
 def _curves_section(found: Robustness) -> Section:
@@ -121,7 +121,7 @@ def _curves_section(found: Robustness) -> Section:
         for family, kinds in _FAMILIES.items()
     ]
     means = {
-        found.measure: mean_curve(found, list(KINDS)),
+        found.measure: mean_curve(found, list(CORRUPTIONS)),
         "confidence": (STEPS, [found.clean_confidence, *np.mean(list(found.confidence.values()), 0)]),
     }
     return Section(
@@ -155,7 +155,7 @@ def _classes_section(found: Robustness, names: Sequence[str]) -> Section:
         clean, mild = found.clean_right[in_class].mean(), right[:, :2, in_class].mean()
         by_kind = right[:, :, in_class].mean((1, 2))
         cells = [names[target], f"{in_class.sum():,}", *(f"{share:.0%}" for share in (clean, mild, by_kind.mean()))]
-        rows.append((mild - clean, [*cells, kind_name(list(KINDS)[by_kind.argmin()])]))
+        rows.append((mild - clean, [*cells, kind_name(list(CORRUPTIONS)[by_kind.argmin()])]))
     title, enough = "The classes that suffer first", f"at least {_FEWEST_PHOTOS_OF_A_CLASS} test photos"
     if not rows:
         return Section(title, f"No class has {enough} in this sample, so classes can't be compared.")

@@ -10,19 +10,19 @@ import torch
 
 from curbside.datasets.dataset import Dataset
 from curbside.datasets.model_labels import is_unscorable, label_source_column
-from curbside.features.cache import crops_of
 from curbside.images.augment import Augmenter
 from curbside.images.decode import Box
-from curbside.images.framing import frame, in_proportion
+from curbside.images.framing import crop_keeping_aspect, crop_to_square
 from curbside.images.preview import as_jpeg
-from curbside.ingest.class_folders import folder_names, write_manifest
+from curbside.inference.feature_cache import crop_boxes
 from curbside.models.device import seeded
+from curbside.parallel import map_in_threads
 from curbside.progress import Progress
 from curbside.report.experiments import balancing_section, plan_section
 from curbside.report.sheet import Section, Strip, picture, sheet
 from curbside.settings import Settings
-from curbside.shards import in_threads
-from curbside.storage import for_spreadsheets, staged
+from curbside.sources.class_folders import folder_names, write_manifest
+from curbside.storage import atomic_write, escape_for_spreadsheets
 from curbside.training.networks import boxes_of, scratch_preprocessor
 from curbside.training.recipe import choose_method, members_of, recipe_for
 
@@ -49,9 +49,9 @@ def _loop_section(dataset: Dataset, settings: Settings, from_scratch: bool) -> S
         if from_scratch
         else replace(settings, image_size=_SHOWN_SIDE, input_range="0..1")
     )
-    recipe, mirrored = recipe_for(len(photos), own), settings.mirrored_classes(dataset.classes)
+    recipe, mirrored = recipe_for(len(photos), own), settings.mirror_map(dataset.classes)
     frames = np.stack(
-        [frame(path, recipe.frame, box) for path, box in zip(photos["path"], crops_of(photos), strict=True)]
+        [crop_to_square(path, recipe.frame, box) for path, box in zip(photos["path"], crop_boxes(photos), strict=True)]
     )
     columns = frames, boxes_of(photos), np.array(mirrored)[dataset.targets(photos)] >= 0
     with seeded(settings.seed, torch.device("cpu")):
@@ -79,8 +79,8 @@ def _loop_section(dataset: Dataset, settings: Settings, from_scratch: bool) -> S
 def write_samples(dataset: Dataset, target: Path, progress: Progress) -> None:
     """As a list if `target` is a .csv file, and otherwise as `split/class/` folders of pictures."""
     samples = pl.concat([dataset.samples(), dataset.photos("test")], how="diagonal")
-    boxes, by_model = crops_of(samples), samples.with_columns(by_model=is_unscorable(samples))["by_model"]
-    with staged(target) as draft:
+    boxes, by_model = crop_boxes(samples), samples.with_columns(by_model=is_unscorable(samples))["by_model"]
+    with atomic_write(target) as draft:
         if target.suffix.lower() == ".csv":
             numbers = np.array([(*box, 1, 0, 0, 0, 1, 0)[:10] for box in boxes])
             names = ["crop_left", "crop_top", "crop_right", "crop_bottom", *(f"warp_{at}" for at in range(6))]
@@ -88,7 +88,7 @@ def write_samples(dataset: Dataset, target: Path, progress: Progress) -> None:
                 pl.DataFrame(numbers, names, orient="row")
             )
             table = table.with_columns(samples.select(label_source_column(samples)))
-            for_spreadsheets(table, relative=False).write_csv(draft, float_precision=5)
+            escape_for_spreadsheets(table, relative=False).write_csv(draft, float_precision=5)
             return
         folders = folder_names(dataset.classes)
         # The group leads the name, so that a run on these folders keeps it together again.
@@ -97,7 +97,7 @@ def write_samples(dataset: Dataset, target: Path, progress: Progress) -> None:
             for number, (split, label, unit) in enumerate(samples.select("split", "label", "unit").iter_rows())
         ]
         jobs = zip((draft / name for name in names), samples.iter_rows(named=True), boxes, strict=True)
-        for done, _ in enumerate(in_threads(_write_sample, jobs), 1):
+        for done, _ in enumerate(map_in_threads(_write_sample, jobs), 1):
             progress.advance("Writing", done, len(samples))
         write_manifest(draft, folders, 1, pl.Series(names).filter(by_model).to_list())
 
@@ -105,4 +105,4 @@ def write_samples(dataset: Dataset, target: Path, progress: Progress) -> None:
 def _write_sample(job: tuple[Path, Photo, Box]) -> None:
     file, photo, box = job
     file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(as_jpeg(in_proportion(photo["path"], (photo["width"], photo["height"]), box, _WRITTEN_SIDE)))
+    file.write_bytes(as_jpeg(crop_keeping_aspect(photo["path"], (photo["width"], photo["height"]), box, _WRITTEN_SIDE)))

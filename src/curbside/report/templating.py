@@ -6,7 +6,7 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from curbside.progress import count
+from curbside.formatting import pluralise
 from curbside.report.confusion import lay_out_matrix
 
 
@@ -24,7 +24,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "count": count,
+        "count": pluralise,
         "percent": "{:.1%}".format,
         "fine": "{:.2%}".format,
         "number": "{:,}".format,

@@ -1,12 +1,12 @@
 """The report's sections on where a model can be trusted: its slices and its confidence."""
 
 from curbside.evaluation.confidence import coverage_curve, reliability
-from curbside.evaluation.outcome import Outcome
+from curbside.evaluation.outcome import RunEvaluation
 from curbside.report import plots
 from curbside.report.sheet import Section
 
 
-def slices_section(outcome: Outcome) -> Section:
+def slices_section(outcome: RunEvaluation) -> Section:
     rows = [[f"{row.by}: {row.value}", f"{row.accuracy.n:,}", str(row.accuracy)] for row in outcome.slices]
     measure = outcome.test.scores.measure.capitalize()
     return Section(
@@ -17,7 +17,7 @@ def slices_section(outcome: Outcome) -> Section:
     )
 
 
-def confidence_section(outcome: Outcome) -> Section:
+def confidence_section(outcome: RunEvaluation) -> Section:
     test, measure = outcome.test, outcome.test.scores.measure.capitalize()
     confidence, right = test.probabilities.max(1), test.probabilities.argmax(1) == test.targets
     rows = [
@@ -26,7 +26,7 @@ def confidence_section(outcome: Outcome) -> Section:
         else [f"{row.precision:.1%} precision", "not reached on validation", "", ""]
         for row in outcome.thresholds
     ]
-    unfamiliar = test.photos["unfamiliar"].to_numpy().mean()
+    unfamiliar = test.photos["out_of_distribution"].to_numpy().mean()
     return Section(
         "Confidence",
         "Confidence is the probability that the model gives to its answer. If the first plot follows the dashed line, "

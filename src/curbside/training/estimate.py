@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 import torch
 
-from curbside.features.cache import Rows
-from curbside.images.decode import WHOLE
+from curbside.images.decode import FULL_BOX
+from curbside.inference.feature_cache import MappedRows
+from curbside.parallel import cores
 from curbside.settings import Settings
-from curbside.shards import cores
 from curbside.storage import CATALOG_BYTES_PER_PHOTO
-from curbside.training.goals import Classify
 from curbside.training.loop import Trainer
 from curbside.training.networks import scratch_network, scratch_preprocessor
+from curbside.training.objectives import ClassificationObjective
 from curbside.training.recipe import Recipe, choose_method, members_of, recipe_for, sampled_sizes
 
 _UNSEEN_SIDE = 1000  # of photos that are still to be downloaded
@@ -30,7 +30,7 @@ class Estimate:
     disk_bytes: float
 
 
-def estimate(photos: pl.DataFrame, classes: list[str], settings: Settings) -> Estimate:
+def estimate_cost(photos: pl.DataFrame, classes: list[str], settings: Settings) -> Estimate:
     """For an empty workspace. `photos` have a `path` and are `external` if they come from a separate test set."""
     sizes, reading = sampled_sizes(photos["path"], 200)
     seconds = 2 * len(photos) * reading / cores()
@@ -52,8 +52,11 @@ def estimate(photos: pl.DataFrame, classes: list[str], settings: Settings) -> Es
 def _step_seconds(recipe: Recipe, classes: list[str], settings: Settings) -> float:
     size = recipe.batch
     noise = np.random.default_rng(0).integers(256, size=(size, recipe.frame, recipe.frame, 3), dtype=np.uint8)
-    frames, boxes = Rows([noise], np.zeros(size, int), np.arange(size)), np.tile(np.array(WHOLE, np.float32), (size, 1))
-    goal = Classify(np.zeros(size, np.int64), size, settings.mirrored_classes(classes), 0, recipe.smoothing)
+    frames, boxes = (
+        MappedRows([noise], np.zeros(size, int), np.arange(size)),
+        np.tile(np.array(FULL_BOX, np.float32), (size, 1)),
+    )
+    goal = ClassificationObjective(np.zeros(size, np.int64), size, settings.mirror_map(classes), 0, recipe.smoothing)
     network = scratch_network(len(classes), recipe, settings)
     preprocessor = scratch_preprocessor(recipe, settings, noise)
     trial = Trainer(network, preprocessor, frames, boxes, goal, recipe, settings)

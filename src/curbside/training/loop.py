@@ -15,19 +15,20 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from curbside.errors import ModelError
-from curbside.features.cache import Rows
+from curbside.formatting import format_duration
 from curbside.images.augment import Augmenter
-from curbside.images.preprocess import FromFrames, Preprocessor
+from curbside.images.preprocess import PreprocessedNetwork, Preprocessor
+from curbside.inference.feature_cache import MappedRows
 from curbside.models.device import choose_device, fastest_precision, seeded
-from curbside.progress import Progress, duration
+from curbside.models.training_record import CurvePoint
+from curbside.parallel import chunked
+from curbside.progress import Progress
 from curbside.settings import Settings
-from curbside.shards import sliced
-from curbside.storage import staged
-from curbside.training.goals import Goal
+from curbside.storage import atomic_write
+from curbside.training.distributed import DistributedContext
 from curbside.training.muon import Muon
+from curbside.training.objectives import Objective
 from curbside.training.recipe import Recipe
-from curbside.training.result import Point
-from curbside.training.team import Team
 
 _MOST_ROUNDS = 30  # of validation and saving; a small set's many epochs share them
 _WARM_UP_STEPS = 20
@@ -42,9 +43,9 @@ class Trainer:
         self,
         network: nn.Module,
         preprocessor: Preprocessor,
-        frames: Rows,
+        frames: MappedRows,
         boxes: np.ndarray,
-        goal: Goal,
+        goal: Objective,
         recipe: Recipe,
         settings: Settings,
     ) -> None:
@@ -58,18 +59,18 @@ class Trainer:
         # A user's own network may `view` its activations, which only the usual layout allows.
         self.layout = torch.channels_last if recipe.muon else torch.contiguous_format
         self.network: nn.Module = network.to(self.device, memory_format=self.layout)  # type: ignore[call-overload]
-        self.team = Team(self.device)
-        self.shared = self.team.together(self.network)
+        self.team = DistributedContext(self.device)
+        self.shared = self.team.merge_sources(self.network)
         self.preprocessor = preprocessor.to(self.device)
         self.augment = Augmenter(self.preprocessor, settings)
         self.recent_error = torch.ones(len(goal.weights), device=self.device)
         self.optimisers = self._optimisers([p for p in network.parameters() if p.requires_grad])
         self.rates = [(group, group["lr"]) for optimiser in self.optimisers for group in optimiser.param_groups]
         self.steps = recipe.epochs * math.ceil(len(goal.weights) / recipe.batch)
-        self.curve: list[Point] = []
+        self.curve: list[CurvePoint] = []
         self.best: dict[str, Tensor] = {}  # with `patience`: the weights that did best on validation
 
-    def fit(self, checkpoint: Path, progress: Progress, each_round: Callable[[Point], None] | None = None) -> None:
+    def fit(self, checkpoint: Path, progress: Progress, each_round: Callable[[CurvePoint], None] | None = None) -> None:
         epochs = self.recipe.epochs
         if self._restore(checkpoint):
             progress.note(f"Resuming after epoch {self.curve[-1].step}.")
@@ -86,7 +87,7 @@ class Trainer:
             self.team.follow(self.network.buffers())
             if not math.isfinite(loss):
                 raise ModelError(f"Training diverged in epoch {last}. Lower --learning-rate from {self.recipe.rate:g}.")
-            self.curve.append(point := Point(last, accuracy, loss, *self.goal.validate(self.validation_outputs())))
+            self.curve.append(point := CurvePoint(last, accuracy, loss, *self.goal.validate(self.validation_outputs())))
             if self.patience and point.validation_loss is not None and self._best_epoch() == last:
                 self.best = {name: value.clone() for name, value in self.network.state_dict().items()}
             if not self.team.rank:
@@ -97,15 +98,15 @@ class Trainer:
             held = "" if point.validation_accuracy is None else f", validation {point.validation_accuracy:.2%}"
             progress.note(
                 f"Epoch {last}/{epochs}: "
-                f"training {accuracy:.2%}{held}; {each:.1f} s an epoch, {duration(each * (epochs - last))} left"
+                f"training {accuracy:.2%}{held}; {each:.1f} s an epoch, {format_duration(each * (epochs - last))} left"
             )
         if self.best:
             self.network.load_state_dict(self.best)
 
     @torch.inference_mode()
     def validation_outputs(self) -> np.ndarray:
-        whole = FromFrames(self.network, self.preprocessor, self.recipe.frame).eval()
-        batches = sliced(np.arange(len(self.goal.weights), len(self.frames)), self.recipe.batch)
+        whole = PreprocessedNetwork(self.network, self.preprocessor, self.recipe.frame).eval()
+        batches = chunked(np.arange(len(self.goal.weights), len(self.frames)), self.recipe.batch)
         with self._autocast():
             parts = [whole(torch.from_numpy(self.frames[rows]).to(self.device)) for rows in batches]
         return torch.cat(parts).float().cpu().numpy() if parts else np.empty((0, 0))
@@ -164,7 +165,7 @@ class Trainer:
                 tensors |= {f"{which}/{index}/{name}": value for name, value in state.items()}
         tensors["recent_error"] = self.recent_error
         curve = json.dumps([asdict(point) for point in self.curve])
-        with staged(checkpoint) as draft:
+        with atomic_write(checkpoint) as draft:
             save_file({name: value.contiguous().clone() for name, value in tensors.items()}, draft, {"curve": curve})
 
     def _restore(self, checkpoint: Path) -> bool:
@@ -184,5 +185,5 @@ class Trainer:
             for index, parameter in enumerate(parameters):
                 optimiser.state[parameter] = under(f"{which}/{index}/")
         self.best, self.recent_error = under("best/"), tensors["recent_error"]
-        self.curve = [Point(**point) for point in curve]
+        self.curve = [CurvePoint(**point) for point in curve]
         return True

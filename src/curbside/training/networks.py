@@ -10,36 +10,37 @@ import torch
 from torch import Tensor, nn
 
 from curbside.errors import DatasetError
-from curbside.features.cache import Rows, crops_of, frames_of
-from curbside.images.decode import WHOLE
-from curbside.images.preprocess import FromFrames, Preprocessor
-from curbside.ingest.source import BOX
+from curbside.formatting import pluralise
+from curbside.images.decode import FULL_BOX
+from curbside.images.preprocess import PreprocessedNetwork, Preprocessor
+from curbside.inference.feature_cache import MappedRows, crop_boxes
 from curbside.models.architectures import ARCHITECTURES, Shape, build, layer_summary
 from curbside.models.backbone import Backbone
 from curbside.models.device import seeded
-from curbside.models.graph import write_graph
-from curbside.models.model import Head, Locator, Member
+from curbside.models.model import LinearHead, Locator, Member
 from curbside.models.runtime import Network
-from curbside.progress import count
+from curbside.models.torch_export import export_onnx
+from curbside.models.training_record import TrainingResult
 from curbside.settings import Settings
+from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.storage import cache_key, fingerprint
-from curbside.training.board import Board
-from curbside.training.goals import Classify, Goal, Locate
+from curbside.training.job import TrainingJob, fit_temperature
 from curbside.training.loop import Trainer
+from curbside.training.objectives import BoxObjective, ClassificationObjective, Objective
 from curbside.training.probe import train_probe
 from curbside.training.recipe import Recipe, fine_tuning_recipe, recipe_for
-from curbside.training.result import Trained, Work, calibrate
+from curbside.training.tensorboard_logger import TensorBoardLogger
 
 _PIXELS_IN_A_PREDICTION_BATCH = 32 * 48**2
 _FEWEST_BOXES = 50
 
 
-def train_from_scratch(work: Work, pilot: Member | None = None) -> Trained:
+def train_from_scratch(work: TrainingJob, pilot: Member | None = None) -> TrainingResult:
     """With a `pilot`, it learns from the validation photos too, and takes the pilot's temperature."""
     photos, size = _photos(work, pilot)
     recipe = recipe_for(size, work.settings)
     network = scratch_network(len(work.dataset.classes), recipe, work.settings)
-    frames = frames_of(photos, recipe.frame, work.cache, work.progress, crops_of(photos))
+    frames = work.feature_cache.frames(photos, recipe.frame, crop_boxes(photos))
     sample = np.linspace(0, size - 1, min(1000, 4 * recipe.batch)).astype(int)
     preprocessor = scratch_preprocessor(recipe, work.settings, frames[sample])
     name = work.settings.stored()["network"] or "compact"
@@ -48,10 +49,12 @@ def train_from_scratch(work: Work, pilot: Member | None = None) -> Trained:
     )
 
 
-def fine_tune(work: Work, pilot: Member | None = None) -> Trained:
+def fine_tune(work: TrainingJob, pilot: Member | None = None) -> TrainingResult:
     """The head is fitted first, so that its early errors don't undo what the backbone knows."""
     settings, backbone = work.settings, Backbone.of(work.settings, work.cache, work.progress)
-    probe = train_probe(replace(work, settings=replace(settings, regions=False, effort="quick", robust=False))).pilot
+    probe = train_probe(
+        replace(work, settings=replace(settings, regions=False, effort="quick", robust=False))
+    ).member_before_refit
     assert probe and probe.head
     features = backbone.features()
     if isinstance(settings.unfreeze, int):
@@ -61,12 +64,12 @@ def fine_tune(work: Work, pilot: Member | None = None) -> Trained:
             parameter.requires_grad = False
     convolutional = sum(isinstance(layer, nn.Conv2d) for layer in features.modules()) > 5
     recipe, (photos, _) = fine_tuning_recipe(backbone.side, convolutional, settings), _photos(work, pilot)
-    frames = frames_of(photos, recipe.frame, work.cache, work.progress, crops_of(photos))
+    frames = work.feature_cache.frames(photos, recipe.frame, crop_boxes(photos))
     network = _Tuned(features, probe.head, probe.temperature, settings.dropout or 0)
     how = (
         "fine-tuned whole"
         if settings.unfreeze == "all"
-        else f"fine-tuned in its last {count(int(settings.unfreeze or 0), 'block')}"
+        else f"fine-tuned in its last {pluralise(int(settings.unfreeze or 0), 'block')}"
     )
     trained = _classifier(
         work,
@@ -81,8 +84,8 @@ def fine_tune(work: Work, pilot: Member | None = None) -> Trained:
     return replace(trained, member=replace(trained.member, weights={}))  # its graph holds them, and they are large
 
 
-def train_localiser(work: Work) -> Locator:
-    photos = work.dataset.photos("train", "validation").drop_nulls("x1").sort("split", "content", *BOX)
+def train_localiser(work: TrainingJob) -> Locator:
+    photos = work.dataset.photos("train", "validation").drop_nulls("x1").sort("split", "content", *BOX_COLUMNS)
     if (size := int((photos["split"] == "train").sum())) < _FEWEST_BOXES:
         raise DatasetError(
             f"--crop box learns from boxes in the table, and needs {_FEWEST_BOXES}. Training has {size}."
@@ -100,12 +103,12 @@ def train_localiser(work: Work) -> Locator:
         shift=0.1,
     )
     recipe = replace(recipe_for(size, settings), rate=0.03)
-    boxes = photos.select(BOX).to_numpy().astype(np.float32)
-    frames = frames_of(photos, recipe.frame, work.cache, work.progress)
-    work.progress.note(f"Learning where the subject is, from {count(size, 'box')}.")
-    network, whole = scratch_network(4, recipe, settings), np.tile(np.array(WHOLE, np.float32), (len(boxes), 1))
+    boxes = photos.select(BOX_COLUMNS).to_numpy().astype(np.float32)
+    frames = work.feature_cache.frames(photos, recipe.frame)
+    work.progress.note(f"Learning where the subject is, from {pluralise(size, 'box')}.")
+    network, whole = scratch_network(4, recipe, settings), np.tile(np.array(FULL_BOX, np.float32), (len(boxes), 1))
     nn.init.constant_(list(network.parameters())[-1], 0.5)
-    trainer = Trainer(network, Preprocessor(recipe.side), frames, whole, Locate(boxes, size), recipe, settings)
+    trainer = Trainer(network, Preprocessor(recipe.side), frames, whole, BoxObjective(boxes, size), recipe, settings)
     return Locator(
         _fitted(trainer, replace(work, settings=settings), photos["content"].to_list(), boxes.tobytes())[0],
         triages=False,
@@ -126,7 +129,7 @@ def scratch_preprocessor(recipe: Recipe, settings: Settings, sample: np.ndarray)
     foveated = settings.network in (None, "compact") and recipe.side <= 64  # for signs, not for scenes
     if settings.input_range != "centred":
         return Preprocessor(recipe.side, settings.input_range, foveated=foveated, **options)
-    pixels = FromFrames(nn.Identity(), Preprocessor(recipe.side, "0..255", **options), recipe.frame)(
+    pixels = PreprocessedNetwork(nn.Identity(), Preprocessor(recipe.side, "0..255", **options), recipe.frame)(
         torch.from_numpy(sample)
     )
     return Preprocessor(
@@ -139,73 +142,73 @@ def scratch_preprocessor(recipe: Recipe, settings: Settings, sample: np.ndarray)
 
 def boxes_of(photos: pl.DataFrame) -> np.ndarray:
     """Where the subject is in each frame. A crop is the box already."""
-    edges = photos.select(pl.col(name).fill_null(edge) for name, edge in zip(BOX, WHOLE, strict=True))
+    edges = photos.select(pl.col(name).fill_null(edge) for name, edge in zip(BOX_COLUMNS, FULL_BOX, strict=True))
     boxes = edges.to_numpy().astype(np.float32)
-    boxes[[crop != WHOLE for crop in crops_of(photos)]] = WHOLE
+    boxes[[crop != FULL_BOX for crop in crop_boxes(photos)]] = FULL_BOX
     return boxes
 
 
-def _photos(work: Work, pilot: Member | None) -> tuple[pl.DataFrame, int]:
+def _photos(work: TrainingJob, pilot: Member | None) -> tuple[pl.DataFrame, int]:
     """The photos, and how many of them, from the first, are learned."""
-    photos = work.dataset.samples().sort("split", "content", "label", *BOX, maintain_order=True)
+    photos = work.dataset.samples().sort("split", "content", "label", *BOX_COLUMNS, maintain_order=True)
     return photos, len(photos) if pilot else int((photos["split"] == "train").sum())
 
 
 def _classifier(
-    work: Work,
+    work: TrainingJob,
     pilot: Member | None,
     name: str,
     how: str,
     network: nn.Module,
     preprocessor: Preprocessor,
     recipe: Recipe,
-    frames: Rows,
-) -> Trained:
+    frames: MappedRows,
+) -> TrainingResult:
     (photos, size), settings, dataset = _photos(work, pilot), work.settings, work.dataset
-    targets, boxes, mirrored = dataset.targets(photos), boxes_of(photos), settings.mirrored_classes(dataset.classes)
+    targets, boxes, mirrored = dataset.targets(photos), boxes_of(photos), settings.mirror_map(dataset.classes)
     soft = work.teacher.probabilities_for(photos[:size], mirrored) if work.teacher else None
-    goal: Goal = Classify(targets, size, mirrored, settings.balance, recipe.smoothing, soft)
+    goal: Objective = ClassificationObjective(targets, size, mirrored, settings.balance, recipe.smoothing, soft)
     layers, parameters = layer_summary(network, recipe.side), sum(own.numel() for own in network.parameters())
     trainer = Trainer(network, preprocessor, frames, boxes, goal, recipe, settings)
     description = (
-        f"{name} ({parameters:,} parameters, {recipe.side} pixels), {how} for {count(recipe.epochs, 'epoch')} on "
+        f"{name} ({parameters:,} parameters, {recipe.side} pixels), {how} for {pluralise(recipe.epochs, 'epoch')} on "
         f"{trainer.device} in "
         f"{str(trainer.precision).removeprefix('torch.')}{', validation photos included' if pilot else ''}."
     )
     work.progress.note(description)
-    lessons = photos["content"].to_list(), crops_of(photos), boxes.tobytes(), targets.tobytes(), size, mirrored
+    lessons = photos["content"].to_list(), crop_boxes(photos), boxes.tobytes(), targets.tobytes(), size, mirrored
     graph, held_out = _fitted(trainer, work, *lessons, b"" if soft is None else soft.tobytes())
-    temperature = pilot.temperature if pilot else calibrate(held_out, targets[size:])[0]
+    temperature = pilot.temperature if pilot else fit_temperature(held_out, targets[size:])[0]
     member = Member(
         graph, temperature, weights={key: value.cpu().numpy() for key, value in network.state_dict().items()}
     )
-    return Trained(description, member, None if pilot else member, trainer.curve, "epoch", layers)
+    return TrainingResult(description, member, None if pilot else member, trainer.curve, "epoch", layers)
 
 
-def _fitted(trainer: Trainer, work: Work, *lessons: object) -> tuple[Network, np.ndarray]:
+def _fitted(trainer: Trainer, work: TrainingJob, *lessons: object) -> tuple[Network, np.ndarray]:
     """The trained graph and its outputs on validation. `lessons`, all that it learns from, key its checkpoint."""
     settings, recipe = work.settings, trainer.recipe
-    whole = FromFrames(trainer.network, trainer.preprocessor, recipe.frame)
+    whole = PreprocessedNetwork(trainer.network, trainer.preprocessor, recipe.frame)
 
     def identity() -> str:
         own = settings.grayscale, settings.equalise, settings.input_range, repr(trainer.network)
         return fingerprint(*own, *(value.cpu().numpy().tobytes() for value in whole.state_dict().values()))
 
-    augmentation = settings.spans(), settings.mirror_chance(), settings.robust
+    augmentation = settings.augmentation_ranges(), settings.mirror_probability(), settings.robust
     choices = settings.seed, settings.balance, *augmentation, settings.patience
     learning = [parameter.requires_grad for parameter in whole.parameters()]
     arithmetic = trainer.device.type, trainer.precision, trainer.team.size, torch.__version__
     code = _operations(trainer) if settings.has_custom_network else None
     run = cache_key(*lessons, identity(), code, recipe, choices, learning, arithmetic)
     board = (
-        Board(work.cache.parent / "tensorboard" / run, trainer.network)
+        TensorBoardLogger(work.cache.parent / "tensorboard" / run, trainer.network)
         if settings.tensorboard and not trainer.team.rank
         else None
     )
     trainer.fit(work.cache / "training" / f"{run}.safetensors", work.progress, board)
     held_out, id = trainer.validation_outputs(), fingerprint(run, identity())
     file, batch = work.cache / "training" / f"{id}.onnx", _PIXELS_IN_A_PREDICTION_BATCH // recipe.frame**2
-    batch = write_graph(whole.cpu(), recipe.frame, max(1, min(32, batch)), file)
+    batch = export_onnx(whole.cpu(), recipe.frame, max(1, min(32, batch)), file)
     return Network(file, id, recipe.frame, batch), held_out
 
 
@@ -219,7 +222,7 @@ def _operations(trainer: Trainer) -> str:
 
 
 class _Tuned(nn.Module):
-    def __init__(self, features: nn.Module, head: Head, temperature: float, dropout: float) -> None:
+    def __init__(self, features: nn.Module, head: LinearHead, temperature: float, dropout: float) -> None:
         super().__init__()
         self.features, self.dropout = features, nn.Dropout(dropout)
         # Unit-length features need large weights, which small steps would barely move.

@@ -8,24 +8,26 @@ import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from curbside.datasets.allocation import FREE, allocate
+from curbside.datasets.allocation import UNASSIGNED, allocate
 from curbside.datasets.dataset import Dataset
-from curbside.datasets.labels import fit_to_judge_by
-from curbside.features.cache import crops_of, frames_of, output_rows, outputs_of
-from curbside.images.decode import MIRRORED, Box
-from curbside.images.framing import inside
-from curbside.ingest.source import BOX
+from curbside.datasets.labels import is_fit_for_validation
+from curbside.formatting import pluralise
+from curbside.images.decode import MIRRORED_BOX, Box
+from curbside.images.framing import sub_box
+from curbside.inference.feature_cache import crop_boxes
 from curbside.models.backbone import Backbone
 from curbside.models.makes import MAKES
-from curbside.models.model import Head, MakeCheck, Member
+from curbside.models.model import LinearHead, MakeCheck, Member
 from curbside.models.runtime import Network
-from curbside.progress import Progress, count
+from curbside.models.training_record import CurvePoint, TrainingResult
+from curbside.parallel import chunked, map_in_threads
+from curbside.progress import Progress
 from curbside.settings import Settings
-from curbside.shards import in_threads, sliced
-from curbside.training.head import HeadRecipe, fit_head
+from curbside.sources.photo_table import BOX_COLUMNS
+from curbside.training.job import TrainingJob, accuracy_and_loss, class_weights, fit_temperature
+from curbside.training.linear_head import HeadRecipe, fit_head
 from curbside.training.make_check import classes_are_makes, make_check_for, stored_embeddings, widen_margins
 from curbside.training.regions import GRID, POOLED, Region, regions
-from curbside.training.result import Point, Trained, Work, calibrate, class_weights, measure
 
 # By cross-validation on car brands, names at this weight cut the loss by a sixth; twice the weight did less.
 _NAME_WEIGHT = 50
@@ -49,7 +51,7 @@ class _Views:
     stretches: np.ndarray  # which part of its group each view is from, by file name
 
 
-def train_probe(work: Work) -> Trained:
+def train_probe(work: TrainingJob) -> TrainingResult:
     settings, backbone = work.settings, Backbone.of(work.settings, work.cache, work.progress)
     # A car that triage has cut out fills the picture, and can spare some pixels.
     backbone = replace(backbone, lean=settings.triage and settings.effort != "best" and not settings.unfreeze)
@@ -63,7 +65,7 @@ def train_probe(work: Work) -> Trained:
     return _fitted(work, photos, replace(backbone, grid=GRID))[0]
 
 
-def _fitted(work: Work, photos: pl.DataFrame, backbone: Backbone) -> tuple[Trained, float]:
+def _fitted(work: TrainingJob, photos: pl.DataFrame, backbone: Backbone) -> tuple[TrainingResult, float]:
     """The training, and its balanced accuracy on held-out photos."""
     settings, names = work.settings, work.settings.display_names(work.dataset.classes)
     described, make_check = _read_names(backbone, names, settings.prompt)
@@ -71,13 +73,13 @@ def _fitted(work: Work, photos: pl.DataFrame, backbone: Backbone) -> tuple[Train
     share = 1 if backbone.grid or settings.robust else -(-len(photos) // _MOST_IN_MEMORY)
     views = _views(work, photos.filter(pl.col("unit").rank("dense") % share == 0), backbone.network)
     targets, validation, plain = views.targets, views.validation, views.plain
-    curve: list[Point] = []
+    curve: list[CurvePoint] = []
 
-    def trace(head: Head) -> None:
+    def trace(head: LinearHead) -> None:
         train, held = (
-            measure(head(features[plain & side]), targets[plain & side]) for side in (~validation, validation)
+            accuracy_and_loss(head(features[plain & side]), targets[plain & side]) for side in (~validation, validation)
         )
-        curve.append(Point(len(curve), *train, *held))
+        curve.append(CurvePoint(len(curve), *train, *held))
 
     # NumPy's and SciPy's BLAS each keep a pool of spinning threads, and on small products they starve each other.
     with threadpool_limits(1 if len(targets) < 20_000 else None):
@@ -93,9 +95,7 @@ def _fitted(work: Work, photos: pl.DataFrame, backbone: Backbone) -> tuple[Train
     if share > 1:
         photos = photos.filter((pl.col("split") == "train") | (settings.refit is not False))
         origins, boxes, every_target = views_of(photos, work.dataset, settings)
-        rows = output_rows(
-            photos.select("content", "path")[origins], backbone.network, work.cache, work.progress, boxes
-        )
+        rows = work.feature_cache.mapped_outputs(photos.select("content", "path")[origins], backbone.network, boxes)
         head, fitted = fit_head(rows, every_target, recipe), len(rows)
     whole = (next(regions()) if backbone.grid else POOLED).of(views.outputs[plain & ~validation])
     centres = np.stack(
@@ -113,10 +113,10 @@ def _fitted(work: Work, photos: pl.DataFrame, backbone: Backbone) -> tuple[Train
         + (
             "the training photos."
             if settings.refit is False
-            else f"{count(fitted, 'sample')} of the training and validation photos."
+            else f"{pluralise(fitted, 'sample')} of the training and validation photos."
         )
     )
-    return Trained(description, member, before, curve, "fitting step"), accuracy
+    return TrainingResult(description, member, before, curve, "fitting step"), accuracy
 
 
 def _read_names(backbone: Backbone, names: Sequence[str], prompt: str) -> tuple[np.ndarray | None, MakeCheck | None]:
@@ -131,37 +131,37 @@ def _read_names(backbone: Backbone, names: Sequence[str], prompt: str) -> tuple[
     return _NAME_WEIGHT * embeddings[: len(names)].T, make_check_for(names, embeddings[len(names) :])
 
 
-def _views(work: Work, photos: pl.DataFrame, network: Network) -> _Views:
+def _views(work: TrainingJob, photos: pl.DataFrame, network: Network) -> _Views:
     origins, boxes, targets = views_of(photos, work.dataset, work.settings)
-    outputs = outputs_of(photos[origins], network, work.cache, work.progress, boxes)
+    outputs = work.feature_cache.outputs(photos[origins], network, boxes)
     if work.settings.robust:
         outputs = np.concatenate([outputs, corrupted_outputs(photos, network, work)])
         origins, targets = [*origins, *range(len(photos))], np.concatenate([targets, targets[: len(photos)]])
     validation, plain = (photos["split"] == "validation").to_numpy(), np.arange(len(origins)) < len(photos)
-    judged = plain & fit_to_judge_by(photos).to_numpy()[origins]
+    judged = plain & is_fit_for_validation(photos).to_numpy()[origins]
     folds = [held[origins] for held in _held_out(photos, targets[plain], validation, work.settings)]
     turns = [(~held, held & judged) for held in folds if (held & judged).any()]
     stretches = photos.select(((pl.col("path").rank("ordinal") - 1) * _FOLDS // pl.len()).over("unit", "label"))
     return _Views(outputs, targets, validation[origins], plain, turns, stretches.to_series().to_numpy()[origins])
 
 
-def corrupted_outputs(photos: pl.DataFrame, network: Network, work: Work) -> np.ndarray:
+def corrupted_outputs(photos: pl.DataFrame, network: Network, work: TrainingJob) -> np.ndarray:
     """Of one corrupted copy of each photo."""
     import torch
 
-    from curbside.images.corruptions import corrupted_at_random
+    from curbside.images.corruptions import corrupt_randomly
     from curbside.models.device import seeded
 
-    frames = frames_of(photos, network.side, work.cache, work.progress, crops_of(photos))
+    frames = work.feature_cache.frames(photos, network.side, crop_boxes(photos))
 
     def batches() -> Iterator[np.ndarray]:
-        for rows in sliced(np.arange(len(photos)), 8):
+        for rows in chunked(np.arange(len(photos)), 8):
             work.progress.advance("Corrupting", int(rows[-1]) + 1, len(photos))
-            pixels = corrupted_at_random(torch.from_numpy(frames[rows]).permute(0, 3, 1, 2))
+            pixels = corrupt_randomly(torch.from_numpy(frames[rows]).permute(0, 3, 1, 2))
             yield pixels.permute(0, 2, 3, 1).byte().numpy()
 
     with seeded(work.settings.seed, torch.device("cpu")):
-        return np.concatenate(list(in_threads(network.run, batches())))
+        return np.concatenate(list(map_in_threads(network.run, batches())))
 
 
 def _best_region(views: _Views, classes: int, settings: Settings) -> Region:
@@ -174,7 +174,9 @@ def _best_region(views: _Views, classes: int, settings: Settings) -> Region:
         features = region.of(views.outputs)
         recipe = HeadRecipe(np.zeros((features.shape[1], classes), np.float32), _PENALTIES[2], settings.balance)
         # The whole picture is the safer bet, and has to be clearly beaten.
-        return calibrate(*_held_out_logits(features, views.targets, turns, recipe))[1] * (1.1 if region.name else 1)
+        return fit_temperature(*_held_out_logits(features, views.targets, turns, recipe))[1] * (
+            1.1 if region.name else 1
+        )
 
     return min(regions(), key=loss)
 
@@ -200,10 +202,10 @@ def _prompts(names: Sequence[str], prompt: str) -> list[str]:
 
 def views_of(photos: pl.DataFrame, dataset: Dataset, settings: Settings) -> tuple[list[int], list[Box], np.ndarray]:
     """The photo, box and class of each view to learn from. Each photo's plain view comes first, in order."""
-    targets, mirrored = dataset.targets(photos).tolist(), settings.mirrored_classes(dataset.classes)
-    views: list[tuple[int, Box, int]] = list(zip(range(len(photos)), crops_of(photos), targets, strict=True))
+    targets, mirrored = dataset.targets(photos).tolist(), settings.mirror_map(dataset.classes)
+    views: list[tuple[int, Box, int]] = list(zip(range(len(photos)), crop_boxes(photos), targets, strict=True))
     if settings.effort != "quick":
-        for at, (x1, y1, x2, y2) in enumerate(photos.select(BOX).iter_rows()):
+        for at, (x1, y1, x2, y2) in enumerate(photos.select(BOX_COLUMNS).iter_rows()):
             if x1 is not None and "crop" not in photos.columns:
                 across, down = _BOX_MARGIN * (x2 - x1), _BOX_MARGIN * (y2 - y1)
                 views.append(
@@ -211,7 +213,7 @@ def views_of(photos: pl.DataFrame, dataset: Dataset, settings: Settings) -> tupl
                 )
         # Each view costs a backbone pass. Mirroring tells most where it changes the class, so the rest wait for `best`.
         views += [
-            (at, inside(box, MIRRORED), mirrored[target])
+            (at, sub_box(box, MIRRORED_BOX), mirrored[target])
             for at, box, target in views
             if dataset.plan is None
             and mirrored[target] >= 0
@@ -226,7 +228,7 @@ def _held_out(
     if validation.sum() >= _ENOUGH_TO_CHOOSE_BY:
         return [validation]
     units = photos.select(pl.col("content").min().over("unit").rank("dense") - 1).to_series().to_numpy()
-    folds = allocate(units, targets, np.full(units.max() + 1, FREE), [1] * _FOLDS, settings.seed)[units]
+    folds = allocate(units, targets, np.full(units.max() + 1, UNASSIGNED), [1] * _FOLDS, settings.seed)[units]
     # A photo whose class the other folds lack could only be got wrong, and would distort the temperature.
     return [(folds == fold) & np.isin(targets, targets[folds != fold]) for fold in range(_FOLDS)]
 
@@ -247,7 +249,7 @@ def _choose(
         for penalty in penalties:
             recipe = replace(best[1], start=start, penalty=penalty)
             logits, truth = _held_out_logits(features, targets, turns, recipe)
-            temperature, loss = calibrate(logits, truth)
+            temperature, loss = fit_temperature(logits, truth)
             if loss < best[0]:
                 balanced = float(np.mean((logits.argmax(1) == truth) * class_weights(truth, 1)))
                 best = loss, recipe, temperature, balanced

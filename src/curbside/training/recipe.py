@@ -8,7 +8,7 @@ from typing import Literal
 import polars as pl
 
 from curbside.errors import SettingsError
-from curbside.images.signature import inspect
+from curbside.images.signature import inspect_photo
 from curbside.settings import Settings
 
 
@@ -80,7 +80,7 @@ def sampled_sizes(paths: pl.Series, most: int) -> tuple[pl.DataFrame, float]:
     """The `width` and `height` of as many as can be read in a second, and the seconds that each took."""
     sizes, started = [], time.monotonic()
     for path in paths.sample(min(len(paths), most), seed=0, shuffle=True):
-        sizes.append(inspect(path)[0][1:3])
+        sizes.append(inspect_photo(path)[0][1:3])
         if time.monotonic() - started > 1:
             break
     table = pl.DataFrame(sizes, schema={"width": pl.Int64, "height": pl.Int64}, orient="row")
@@ -92,7 +92,7 @@ def unused_settings(settings: Settings, method: str) -> list[str]:
     names = ["backbone", "penalty"] if method == "scratch" else ["width", "depth", "input_range"]
     if method == "backbone" and not settings.unfreeze:
         names += ["epochs", "batch_size", "learning_rate", "patience", "tensorboard", "dropout"]
-        names += [] if settings.per_cell else list(settings.spans())
+        names += [] if settings.per_cell else list(settings.augmentation_ranges())
     return [name for name in names if getattr(settings, name) != getattr(Settings, name)]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from curbside.models.model import Head
+from curbside.models.model import LinearHead
 
 GRID = 5
 _PARTS = 1 + GRID**2  # the whole picture, then each cell
@@ -20,9 +20,9 @@ class Region:
     def of(self, outputs: np.ndarray) -> np.ndarray:
         return np.asarray(self.mix @ outputs.reshape(len(outputs), self.mix.shape[1], -1)).reshape(len(outputs), -1)
 
-    def on_all_outputs(self, head: Head) -> Head:
+    def on_all_outputs(self, head: LinearHead) -> LinearHead:
         blocks = head.weight.reshape(len(self.mix), -1)
-        return Head((self.mix.T @ blocks).reshape(-1, len(head.bias)), head.bias)
+        return LinearHead((self.mix.T @ blocks).reshape(-1, len(head.bias)), head.bias)
 
 
 POOLED = Region("", np.ones((1, 1), np.float32))

@@ -8,24 +8,25 @@ from functools import cache
 import polars as pl
 
 from curbside.errors import SettingsError
-from curbside.features.cache import answer_of, outputs_of
-from curbside.images.framing import around
-from curbside.images.likeness import marks
-from curbside.images.signature import stack
-from curbside.ingest.source import CORRECTION, USED
+from curbside.formatting import abbreviate_list, pluralise
+from curbside.images.framing import add_box_margin
+from curbside.images.near_duplicates import perceptual_hashes
+from curbside.images.signature import stack_signatures
+from curbside.inference.predictor import Predictor
 from curbside.models.model import Locator, Member, Model
 from curbside.models.runtime import Network
-from curbside.progress import count, some
+from curbside.models.training_record import TrainingResult
 from curbside.settings import Settings
-from curbside.training.ensembles import augmented, validated
+from curbside.sources.photo_table import CORRECTION_PREFIX, IS_USED
+from curbside.training.ensembles import with_ood_thresholds, with_test_time_augmentation
+from curbside.training.job import TrainingJob
 from curbside.training.probe import train_probe
 from curbside.training.recipe import choose_method, members_of, unused_settings
-from curbside.training.result import Trained, Work
 
 _FEWEST_FOR_A_VIEW = 20
 
 
-def train_model(work: Work, locator: Locator | None) -> tuple[Model, Trained]:
+def train_model(work: TrainingJob, locator: Locator | None) -> tuple[Model, TrainingResult]:
     """The model, and the training of its first member. The work is `planned` already."""
     started = time.monotonic()
     work, locator = _cropped(work, locator)
@@ -35,25 +36,34 @@ def train_model(work: Work, locator: Locator | None) -> tuple[Model, Trained]:
         other = "--unfreeze or --method scratch" if method == "backbone" else "--method backbone"
         work.progress.note(f"No effect with the {method} method: {', '.join(unused)}. See {other}.")
     if work.settings.names and work.settings.display_names(dataset.classes) == dataset.classes:
-        work.progress.note(f"The display names are for other classes than these: {some(dataset.classes, 5)}.")
+        work.progress.note(
+            f"The display names are for other classes than these: {abbreviate_list(dataset.classes, 5)}."
+        )
     plans, on_cpu = members_of(work.settings, method), cache(Network.on_cpu)
     parts = [part for own, view in _by_view(work) for part in _members(own, plans, method, view)]
 
     def assembled(members: list[Member]) -> Model:
         # A head may be fitted to features from a GPU, but the model is scored in the runtime that `predict` uses.
         members = [replace(member, network=on_cpu(member.network)) for member in members]
-        members = augmented(members, work.settings.mirrored_classes(dataset.classes)) if plans[0].tta else members
+        members = (
+            with_test_time_augmentation(members, work.settings.mirror_map(dataset.classes)) if plans[0].tta else members
+        )
         names = work.settings.display_names(dataset.classes)
         return Model(dataset.classes, names, dataset.label, members, work.settings.combine, locator)
 
-    pilot, validation = assembled([part.pilot for part in parts if part.pilot]), dataset.validation()
-    held_out = answer_of(pilot, validation, work.cache, work.progress) if len(validation) else None
-    model = validated(assembled([part.member for part in parts]), held_out)
+    pilot, validation = (
+        assembled([part.member_before_refit for part in parts if part.member_before_refit]),
+        dataset.validation(),
+    )
+    held_out = Predictor(pilot, work.feature_cache).classify(validation) if len(validation) else None
+    model = with_ood_thresholds(assembled([part.member for part in parts]), held_out)
     about = {
         "method": method,
         "description": _described(parts, plans[0], locator),
         "refitted": any(
-            not part.pilot or part.pilot.network != part.member.network or part.pilot.head is not part.member.head
+            not part.member_before_refit
+            or part.member_before_refit.network != part.member.network
+            or part.member_before_refit.head is not part.member.head
             for part in parts
         ),
         "seconds": round(time.monotonic() - started, 1),
@@ -61,13 +71,15 @@ def train_model(work: Work, locator: Locator | None) -> tuple[Model, Trained]:
     }
     # Validation photos count as learned too: they chose the temperature.
     # So do photos that triage removed but that a person corrected, since the crop was refitted to them.
-    corrected = pl.any_horizontal(False, pl.selectors.starts_with(CORRECTION).is_not_null())
-    removed = dataset.files.filter(corrected & ~USED & pl.col("signature").is_not_null())
-    known = marks(stack(pl.concat([photos, removed]).unique("content").sort("content")["signature"].to_list()))
-    return replace(model, about=about, learned=known, held_out_targets=dataset.targets(validation)), parts[0]
+    corrected = pl.any_horizontal(False, pl.selectors.starts_with(CORRECTION_PREFIX).is_not_null())
+    removed = dataset.files.filter(corrected & ~IS_USED & pl.col("signature").is_not_null())
+    known = perceptual_hashes(
+        stack_signatures(pl.concat([photos, removed]).unique("content").sort("content")["signature"].to_list())
+    )
+    return replace(model, about=about, learned=known, validation_targets=dataset.targets(validation)), parts[0]
 
 
-def _cropped(work: Work, locator: Locator | None) -> tuple[Work, Locator | None]:
+def _cropped(work: TrainingJob, locator: Locator | None) -> tuple[TrainingJob, Locator | None]:
     files = work.dataset.files
     if work.settings.crop == "off":
         files, locator = files.drop("crop", strict=False), locator and replace(locator, crops=False)
@@ -75,22 +87,24 @@ def _cropped(work: Work, locator: Locator | None) -> tuple[Work, Locator | None]
         from curbside.training.networks import train_localiser
 
         locator, photos = train_localiser(work), work.dataset.photos("train", "validation").unique("content")
-        crops = around(outputs_of(photos, locator.network, work.cache, work.progress))
+        crops = add_box_margin(work.feature_cache.outputs(photos, locator.network))
         files = files.join(
             photos.select("content", crop=pl.Series(crops.tolist())), on="content", how="left", maintain_order="left"
         )
     return replace(work, dataset=replace(work.dataset, files=files)), locator
 
 
-def _by_view(work: Work) -> list[tuple[Work, str | None]]:
+def _by_view(work: TrainingJob) -> list[tuple[TrainingJob, str | None]]:
     """All the photos, which answer where no view's own network does; then those of each view that has enough."""
-    parts: list[tuple[Work, str | None]] = [(work, None)]
+    parts: list[tuple[TrainingJob, str | None]] = [(work, None)]
     if not work.settings.per_view:
         return parts
     if "view" not in (files := work.dataset.files).columns:
         raise SettingsError("--per-view routes each photo by triage's view. Add --triage, or --preset cars.")
     for view in files["view"].drop_nulls().unique().sort():
-        own = replace(work.dataset, files=files.filter(USED, view=view), plan=None).planned(work.settings)
+        own = replace(work.dataset, files=files.filter(IS_USED, view=view), plan=None).with_balancing_plan(
+            work.settings
+        )
         if len(train := own.photos("train")) >= _FEWEST_FOR_A_VIEW and train["label"].n_unique() > 1:
             # A mirror image is another view, and regions for one view would cost every photo a second pass.
             settings = replace(work.settings, mirroring="off", regions=bool(work.settings.regions))
@@ -98,7 +112,7 @@ def _by_view(work: Work) -> list[tuple[Work, str | None]]:
     return parts
 
 
-def _members(work: Work, plans: list[Settings], method: str, view: str | None) -> list[Trained]:
+def _members(work: TrainingJob, plans: list[Settings], method: str, view: str | None) -> list[TrainingResult]:
     plans = [replace(plan, mirroring=work.settings.mirroring, regions=work.settings.regions) for plan in plans]
     if method == "backbone" and not work.settings.unfreeze:
         parts = [train_probe(replace(work, settings=plan)) for plan in plans]
@@ -106,7 +120,9 @@ def _members(work: Work, plans: list[Settings], method: str, view: str | None) -
         # Imported here, because it loads torch and a head on cached features needn't.
         from curbside.training.networks import fine_tune, train_from_scratch
 
-        train: Callable[[Work, Member | None], Trained] = fine_tune if method == "backbone" else train_from_scratch
+        train: Callable[[TrainingJob, Member | None], TrainingResult] = (
+            fine_tune if method == "backbone" else train_from_scratch
+        )
         parts = [train(replace(work, settings=plans[0]), None)]
         # With `refit`, only the first network leaves validation out. It calibrates the rest.
         pilot = parts[0].member if plans[0].refit else None
@@ -115,15 +131,19 @@ def _members(work: Work, plans: list[Settings], method: str, view: str | None) -
             again = train(replace(work, settings=plans[0]), pilot)
             parts = [replace(parts[0], member=again.member, description=again.description)]
     return [
-        replace(part, member=replace(part.member, view=view), pilot=part.pilot and replace(part.pilot, view=view))
+        replace(
+            part,
+            member=replace(part.member, view=view),
+            member_before_refit=part.member_before_refit and replace(part.member_before_refit, view=view),
+        )
         for part in parts
     ]
 
 
-def _described(parts: list[Trained], settings: Settings, locator: Locator | None) -> str:
+def _described(parts: list[TrainingResult], settings: Settings, locator: Locator | None) -> str:
     sentences = list(dict.fromkeys(part.description for part in parts if not part.member.view))
     if views := list(dict.fromkeys(part.member.view for part in parts if part.member.view)):
-        sentences.append(f"Photos of {count(len(views), 'view')} ({', '.join(views)}) go to that view's own.")
+        sentences.append(f"Photos of {pluralise(len(views), 'view')} ({', '.join(views)}) go to that view's own.")
     elif len(parts) > 1:
         sentences.insert(0, f"The {settings.combine} of {len(parts)} networks.")
     if settings.tta:

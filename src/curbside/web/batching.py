@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from curbside.shards import cores
+from curbside.parallel import cores
 
 Row = dict[str, Any]
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from curbside.ingest.source import BOX, FIELD, field_names
+from curbside.inference.triage_network import TriageOutput
 from curbside.labelling.answers import UNLABELLED, label_versions
 from curbside.labelling.corpus import Corpus
 from curbside.labelling.label_store import MODEL, SOURCES
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import UNUSABLE, Task
+from curbside.models.triage_classes import BOX_TASK, REASON_TASK, USABILITY_CLASSES
 from curbside.settings import DEFAULT_WORKSPACE
-from curbside.triage.network import Reading
-from curbside.triage.vocabulary import BOX_TASK, KINDS, REASON_TASK
+from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, field_names
 
 PAGE_SIZE = 48
 _FIELDS_SHOWN = 6
@@ -29,15 +29,17 @@ def cards(corpus: Corpus, task: Task, rows: Sequence[int] | np.ndarray, asking: 
     drawn_boxes, learner, shown = corpus.label_store.by_person(BOX_TASK, rows), corpus.learner(task), []
     stored_reasons = corpus.label_store.by_person(REASON_TASK, rows)
     for index, (row, photo) in enumerate(zip(rows, corpus.pool.photos[rows].iter_rows(named=True), strict=True)):
-        box, reason = [photo[edge] for edge in BOX] if photo["x1"] is not None else None, None
+        box, reason = [photo[edge] for edge in BOX_COLUMNS] if photo["x1"] is not None else None, None
         if corpus.triage.known[row]:
-            reading = Reading.of(corpus.triage[np.array([row])], {})
+            reading = TriageOutput.of(corpus.triage[np.array([row])], {})
             box = box or (reading.boxes[0].tolist() if reading.outside_seen[0] else None)
-            reason = KINDS[1 + reading.logits["usable"][0, 1:].argmax()]
+            reason = USABILITY_CLASSES[1 + reading.logits["usable"][0, 1:].argmax()]
         blind, drawn = asking and bool(corpus.pool.kept_apart[row]), drawn_boxes[index]
         guesses = zip(learner.guesses[row], learner.confidences[row], strict=True) if learner and not blind else ()
         fields = [
-            (name.removeprefix(FIELD), value[:60]) for name, value in photo.items() if name.startswith(FIELD) and value
+            (name.removeprefix(FIELD_PREFIX), value[:60])
+            for name, value in photo.items()
+            if name.startswith(FIELD_PREFIX) and value
         ]
         label = labels.classes[labels.targets[index]] if labels.sources[index] and not blind else None
         stored_reason = stored_reasons[index] if task.is_triage and label == UNUSABLE else None
@@ -83,7 +85,7 @@ def state(session: LabellingSession, task: Task) -> dict[str, Any]:
         # The commands that the page shows need `-w` for any workspace but the default one.
         "workspace": None if session.catalog.root == DEFAULT_WORKSPACE.absolute() else str(session.catalog.root),
         "views": task.is_triage,
-        "reasons": KINDS[1:],
+        "reasons": USABILITY_CLASSES[1:],
         "classes": [
             {"name": name, "description": description, "count": labelled, "by_model": by_model}
             for (name, description), labelled, by_model in zip(task.classes.items(), counts, model_counts, strict=True)

@@ -11,19 +11,19 @@ from fastapi.responses import JSONResponse
 
 from curbside.errors import PhotoError
 from curbside.images.preview import preview
-from curbside.ingest.source import Source
 from curbside.labelling import browse
 from curbside.labelling.answers import count_replaced
 from curbside.labelling.auto_labels import confident_rows, unseen_counts
 from curbside.labelling.conflicts import ConflictError
 from curbside.labelling.corpus import Corpus
-from curbside.labelling.exchange import labels_table, with_group_ids
+from curbside.labelling.import_export import labels_table, with_group_ids
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import Task
 from curbside.labelling.work_queue import WorkQueues
 from curbside.labelling.workers import BackgroundWorkers
 from curbside.settings import LABELLING_PORT, LOOPBACK
-from curbside.storage import for_spreadsheets
+from curbside.sources.photo_table import Source
+from curbside.storage import escape_for_spreadsheets
 from curbside.web.cards import PAGE_SIZE, cards, state, versions_by_content
 from curbside.web.label_changes import MOST_PICKED, Contents, Json, OptionalContents, Text, change_routes
 from curbside.web.server import Server, new_app
@@ -148,7 +148,7 @@ def labelling_app(session: LabellingSession, first_task: str, host: str = LOOPBA
     def export(task: Opened, with_model: bool = False) -> Response:
         sources = [Source(*row) for row in session.catalog.sources()]
         table = with_group_ids(labels_table(session.corpus, task, with_model), sources)
-        table = for_spreadsheets(table, relative=False)
+        table = escape_for_spreadsheets(table, relative=False)
         name = quote(f"{task.name}-labels.csv", safe="")
         headers = {"content-disposition": f"attachment; filename*=UTF-8''{name}"}
         # Without a byte order mark, Excel reads the file in the system's legacy encoding.

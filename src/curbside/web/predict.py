@@ -10,14 +10,15 @@ from multipart import MultipartError, MultipartSegment, PushMultipartParser, par
 from pydantic import BaseModel, Field
 
 from curbside.errors import PhotoError
-from curbside.evaluation.predictions import answer_pictures, unfamiliar_columns, unsure_reasons
 from curbside.images.decode import decode
-from curbside.ingest.source import BOX
-from curbside.metrics import ranked
+from curbside.inference.prediction_table import unsure_reasons
+from curbside.inference.predictor import Predictor
+from curbside.inference.triage_network import TriageOutput, triage_network
+from curbside.metrics import top_k_classes
 from curbside.models.model import Model
-from curbside.shards import cores
-from curbside.triage.network import Reading, shipped_network
-from curbside.triage.vocabulary import VIEWS
+from curbside.models.triage_classes import VIEWS
+from curbside.parallel import cores
+from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.web.batching import Batcher, Row
 from curbside.web.server import STATIC, Server, new_app
 from curbside.web.uploads import QUEUE_FULL, UploadQueue
@@ -144,16 +145,17 @@ def _file_in(body: bytearray, content_type: str) -> bytes:
 
 
 def _predictions(model: Model, photos: list[bytes], unsure_below: float) -> list[Row]:
-    answer, errors, located = answer_pictures(model, photos)
+    answer = Predictor(model).predict_images(photos)
+    errors = answer.photos["error"].to_list()
     rows: list[Row] = []
-    reasons = unsure_reasons(unfamiliar_columns(model, answer), answer.probabilities, unsure_below).to_list()
-    for at, best in enumerate(ranked(answer.probabilities, _TOP).tolist()):
+    reasons = unsure_reasons(answer.photos, answer.probabilities, unsure_below).to_list()
+    for at, best in enumerate(top_k_classes(answer.probabilities, _TOP).tolist()):
         chances = answer.probabilities[at].tolist()
         top = [
             {"label": model.classes[own], "confidence": round(chances[own], 6), "name": model.display_names[own]}
             for own in best
         ]
-        verdict = {"usable": located["usable"][at]} if located is not None and model.triages else {}
+        verdict = {"usable": answer.photos["usable"][at]} if model.triages else {}
         rows.append(
             {"error": errors[at]}
             if errors[at]
@@ -163,13 +165,13 @@ def _predictions(model: Model, photos: list[bytes], unsure_below: float) -> list
 
 
 def _verdicts(photos: list[bytes]) -> list[Row]:
-    network = shipped_network()
+    network = triage_network()
     try:
-        photo = decode(photos[0], network.least_decoded)
+        photo = decode(photos[0], network.min_decoded_side)
     except PhotoError as error:
         return [{"error": str(error)}]
-    found = Reading.of(network.run_decoded(photo), {}).verdicts().row(0, named=True)
-    sides = zip(BOX, photo.size * 2, strict=True)
+    found = TriageOutput.of(network.run_decoded(photo), {}).verdicts().row(0, named=True)
+    sides = zip(BOX_COLUMNS, photo.size * 2, strict=True)
     box = None if found["x1"] is None else [round(found[edge] * side) for edge, side in sides]
     confidence = max(found["usable_probability"], 1 - found["usable_probability"])
     verdict = Verdict(usable=found["usable"], reason=found["why"], confidence=confidence, view=found["view"], box=box)

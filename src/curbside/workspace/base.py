@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from curbside.errors import SettingsError
-from curbside.ingest.read import SourceLike
-from curbside.jobs.store import PathLike, Store
+from curbside.pipelines.store import PathLike, Store
 from curbside.progress import SILENT, Progress
 from curbside.settings import DEFAULT_WORKSPACE, Settings
+from curbside.sources.read import SourceLike
 
 if TYPE_CHECKING:
-    from curbside.jobs.train import Frozen
+    from curbside.pipelines.train import PreparedDataset
 
 
 class Base:
@@ -23,9 +23,9 @@ class Base:
 
     def _frozen(
         self, source: Any, test: "SourceLike | None", preset: str | Path | None, settings: dict[str, Any]
-    ) -> tuple["Frozen", str]:
+    ) -> tuple["PreparedDataset", str]:
         """The dataset of a saved model or of a source, and a stem for the names of models trained on it."""
-        from curbside.jobs.train import prepare, reopened
+        from curbside.pipelines.train import prepare, reopened
 
         if not self._store.is_model(source):
             chosen = Settings.load(preset, **settings)

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from curbside.errors import SettingsError
-from curbside.ingest.read import SourceLike
-from curbside.jobs.store import PathLike, absolute
+from curbside.pipelines.store import PathLike, absolute
 from curbside.results import Comparison, Previewed, Result
 from curbside.settings import Combine
+from curbside.sources.read import SourceLike
 from curbside.workspace.base import Base
 
 
@@ -23,7 +23,7 @@ class Experiments(Base):
         **settings: Any,
     ) -> Previewed:
         """Show the balancing plan and augmented samples. `write` is a new folder for the samples, or a .csv list."""
-        from curbside.jobs.experiments import preview
+        from curbside.pipelines.experiments import preview
 
         return preview(self._store, self._frozen(source, test, preset, settings)[0], absolute(write) if write else None)
 
@@ -37,7 +37,7 @@ class Experiments(Base):
         **settings: Any,
     ) -> Comparison:
         """Saved models; or, for one model or source, a model trained for each side of a study or value of a sweep."""
-        from curbside.jobs import experiments
+        from curbside.pipelines import experiments
 
         store = self._store
         if not sweep and not study:
@@ -61,7 +61,7 @@ class Experiments(Base):
         overwrite: bool = False,
     ) -> Result:
         """Join saved models of one dataset into a new one."""
-        from curbside.jobs.experiments import ensemble
+        from curbside.pipelines.experiments import ensemble
 
         self._store.check_name(name, overwrite)
         return ensemble(self._store, list(map(self._store.model_folder, models)), combine, tta, name, overwrite)
@@ -76,15 +76,15 @@ class Experiments(Base):
         **settings: Any,
     ) -> Result:
         """Train one small network on a model's dataset and answers, and on its answers for the `pseudo` photos."""
-        from curbside.jobs.experiments import distil
+        from curbside.pipelines.experiments import distil
 
         self._store.check_name(name, overwrite)
         return distil(self._store, self._store.model_folder(teacher), pseudo, settings, name, overwrite)
 
     def fetch(self, name: Literal["gtsrb"], folder: PathLike | None = None, *, mirror: str | None = None) -> Path:
         """Download a benchmark, check it and unpack it. Returns its folder, which is a source."""
-        from curbside.ingest.gtsrb import HOME, fetch_gtsrb
+        from curbside.sources.gtsrb import GTSRB_URL, fetch_gtsrb
 
         if name.lower() != "gtsrb":
             raise SettingsError(f"There is no data set {name!r} to fetch, only gtsrb.")
-        return fetch_gtsrb(absolute(folder or "gtsrb"), mirror or HOME, self._store.cache / "gtsrb", self.progress)
+        return fetch_gtsrb(absolute(folder or "gtsrb"), mirror or GTSRB_URL, self._store.cache / "gtsrb", self.progress)

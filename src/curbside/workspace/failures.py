@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from curbside.errors import SourceError
-from curbside.ingest.read import SourceLike, gathered
-from curbside.jobs.store import PathLike
-from curbside.models.folder import load_model
+from curbside.models.saved_model import load_model
+from curbside.pipelines.store import PathLike
 from curbside.results import Bias, Corrupted, Explained
 from curbside.settings import Settings
+from curbside.sources.read import SourceLike, merge_file_arguments
 from curbside.workspace.base import Base
 
 
@@ -17,8 +17,8 @@ class Failures(Base):
         self, model: PathLike, source: "SourceLike | None" = None, *, sample: int | None = None, **settings: Any
     ) -> Corrupted:
         """Score a model under corruption, on labelled photos or, with no source, on its own test split."""
-        from curbside.jobs.failures import robustness
-        from curbside.jobs.train import scored_photos
+        from curbside.pipelines.failures import robustness
+        from curbside.pipelines.train import scored_photos
 
         folder, chosen = self._store.model_folder(model), Settings.load(**settings)
         loaded = load_model(folder)
@@ -36,15 +36,15 @@ class Failures(Base):
         **settings: Any,
     ) -> Bias:
         """Train plainly and robustly, on the slice `on` if given, and score both on the rest and under corruption."""
-        from curbside.jobs.failures import bias
+        from curbside.pipelines.failures import bias
 
         return bias(self._store, *self._frozen(source, test, preset, settings), on, sample)
 
     def explain(self, model: PathLike, *sources: SourceLike, kernel: str = "edges", **settings: Any) -> Explained:
         """Heat maps, the nearest training photos, and the network's kernels and feature maps."""
-        from curbside.jobs.failures import explain
+        from curbside.pipelines.failures import explain
 
         if not sources:
             raise SourceError("Give at least one photo to explain.")
-        listed = [self._store.read(source, Settings.load(**settings)) for source in gathered(sources)]
-        return explain(self._store, self._store.model_folder(model), self._store.together(listed), kernel)
+        listed = [self._store.read(source, Settings.load(**settings)) for source in merge_file_arguments(sources)]
+        return explain(self._store, self._store.model_folder(model), self._store.merge_sources(listed), kernel)

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from curbside.ingest.read import SourceLike, gathered
-from curbside.jobs.store import PathLike, absolute
-from curbside.progress import count
+from curbside.formatting import pluralise
+from curbside.pipelines.store import PathLike, absolute
 from curbside.results import Applied
 from curbside.settings import LABELLING_PORT, LOOPBACK, Settings
+from curbside.sources.read import SourceLike, merge_file_arguments
 from curbside.workspace.base import Base
 
 if TYPE_CHECKING:
@@ -30,11 +30,11 @@ class Labelling(Base):
         **settings: Any,
     ) -> "Server":
         """Add the sources, and start the labelling app on all that was added. It runs at `url` until it is closed."""
-        from curbside.jobs import label
+        from curbside.pipelines import label
         from curbside.web.label import serve_labelling
 
         chosen = Settings.load(preset, **settings)
-        for source in gathered(sources):
+        for source in merge_file_arguments(sources):
             self._store.scan(self._store.add(source, chosen).files)
         session = label.open_session(self._store, chosen)
         opened = label.edit_task(session, task, classes) if classes else session.task(task)
@@ -55,24 +55,24 @@ class Labelling(Base):
         `classes` are added, with descriptions if they are a mapping. Renaming a class to another's name merges the
         two. The classes in `delete` go, and their photos become unlabelled.
         """
-        from curbside.jobs import label
         from curbside.labelling import auto_labels
+        from curbside.pipelines import label
 
         session = label.open_session(self._store, Settings())
         task = label.edit_task(session, name, classes, rename, delete, target)
         if clear_model_labels:
-            self.progress.note(f"Cleared {count(auto_labels.clear_model_labels(session, name), 'model label')}.")
+            self.progress.note(f"Cleared {pluralise(auto_labels.clear_model_labels(session, name), 'model label')}.")
         return task
 
     def apply(self, task: str, *, above: float = 0.9, preset: str | Path | None = None, **settings: Any) -> Applied:
         """Give model labels to the unlabelled photos that the task's head is at least this sure of."""
-        from curbside.jobs import label
+        from curbside.pipelines import label
 
         return label.apply(self._store, task, above, Settings.load(preset, **settings))
 
     def import_labels(self, task: str, source: SourceLike, **settings: Any) -> int:
         """Take a task's labels from a table or class folders. Returns how many pictures got one."""
-        from curbside.jobs import label
+        from curbside.pipelines import label
 
         return label.import_labels(self._store, task, source, Settings.load(**settings))
 
@@ -80,6 +80,6 @@ class Labelling(Base):
         self, task: str, target: PathLike | None = None, *, with_model: bool = False, overwrite: bool = False
     ) -> pl.DataFrame:
         """A task's labels, also written to `target`: a .csv file, or a new folder of class folders."""
-        from curbside.jobs import label
+        from curbside.pipelines import label
 
         return label.export_labels(self._store, task, absolute(target) if target else None, with_model, overwrite)

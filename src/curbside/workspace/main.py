@@ -7,15 +7,15 @@ from typing import Any
 import polars as pl
 
 from curbside.errors import SourceError
-from curbside.evaluation.predictions import Answers, predictions
-from curbside.ingest import arrays
-from curbside.ingest.read import SourceLike, gathered
-from curbside.ingest.source import field_names
-from curbside.jobs.store import PathLike, absolute
-from curbside.models.folder import description_of, load_model
+from curbside.inference.prediction_table import Answers, stream_predictions
+from curbside.models.saved_model import load_model, read_description
+from curbside.pipelines.store import PathLike, absolute
 from curbside.results import Added, Plan, Result, Status, Triaged
 from curbside.settings import Effort, Settings
-from curbside.storage import staged
+from curbside.sources import arrays
+from curbside.sources.photo_table import field_names
+from curbside.sources.read import SourceLike, merge_file_arguments
+from curbside.storage import atomic_write
 from curbside.workspace.experiments import Experiments
 from curbside.workspace.failures import Failures
 from curbside.workspace.labelling import Labelling
@@ -44,7 +44,7 @@ class Workspace(Labelling, Experiments, Failures, Shipping):
         **settings: Any,
     ) -> Result:
         """Split `source`, train a model, score it and write its report."""
-        from curbside.jobs.train import train
+        from curbside.pipelines.train import train
 
         chosen = Settings.load(preset, label=label, group=group, effort=effort, seed=seed, **settings)
         self._store.check_name(name, overwrite)
@@ -54,14 +54,14 @@ class Workspace(Labelling, Experiments, Failures, Shipping):
         self, source: SourceLike, *, test: "SourceLike | None" = None, preset: str | Path | None = None, **settings: Any
     ) -> Plan:
         """The dry run: labels, groups, counts, time and disk, with nothing stored or downloaded."""
-        from curbside.jobs.train import plan
+        from curbside.pipelines.train import plan
 
         return plan(self._store, source, test, Settings.load(preset, **settings))
 
     def add(self, source: SourceLike, **settings: Any) -> Added:
         """Keep a source for `train` and `triage`. Adding it again reads only the files that are new or changed."""
         files = self._store.scan_quietly(self._store.add(source, Settings.load(**settings)).files)
-        copies = self._store.copies_among(files)
+        copies = self._store.count_duplicates(files)
         return Added(files.select("path", "status", "reason"), int(files["fresh"].sum()), copies, field_names(files))
 
     def remove(self, source: PathLike) -> int:
@@ -79,11 +79,11 @@ class Workspace(Labelling, Experiments, Failures, Shipping):
         **settings: Any,
     ) -> Result:
         """`run` on everything that has been added."""
-        from curbside.jobs.train import train
+        from curbside.pipelines.train import train
 
         chosen = Settings.load(preset, **settings)
         self._store.check_name(name, overwrite)
-        return train(self._store, self._store.together(self._store.added()), test, pseudo, chosen, name, overwrite)
+        return train(self._store, self._store.merge_sources(self._store.added()), test, pseudo, chosen, name, overwrite)
 
     def predict(
         self,
@@ -108,14 +108,14 @@ class Workspace(Labelling, Experiments, Failures, Shipping):
         if not sources:
             raise SourceError("Give at least one source to predict on.")
         listed = [
-            arrays.pictures_in(source) if arrays.is_pixels(source) else self._store.read(source, chosen).files
-            for source in gathered(sources)
+            arrays.to_image_list(source) if arrays.is_pixels(source) else self._store.read(source, chosen).files
+            for source in merge_file_arguments(sources)
         ]
-        return predictions(loaded, listed, (answers or Answers()).for_model(loaded), chosen.group, self.progress)
+        return stream_predictions(loaded, listed, (answers or Answers()).for_model(loaded), chosen.group, self.progress)
 
     def evaluate(self, model: PathLike, source: "SourceLike | None" = None, **settings: Any) -> Result:
         """Score a saved model on new labelled photos or, with no source, on its own test split."""
-        from curbside.jobs.train import evaluate
+        from curbside.pipelines.train import evaluate
 
         return evaluate(self._store, self._store.model_folder(model), source, Settings.load(**settings))
 
@@ -134,7 +134,7 @@ class Workspace(Labelling, Experiments, Failures, Shipping):
         **settings: Any,
     ) -> Triaged:
         """Add the sources, and give each photo its box, verdict and view. With none, triage all that was added."""
-        from curbside.jobs import triage
+        from curbside.pipelines import triage
 
         store, chosen = self._store, Settings.load(**settings)
         outputs = triage.Outputs(
@@ -142,7 +142,9 @@ class Workspace(Labelling, Experiments, Failures, Shipping):
         )
         outputs.check(overwrite)
         wishes = triage.wishes(store, reject, reject_like, boxes, detector)
-        source = store.together([store.add(source, chosen) for source in gathered(sources)] or store.added())
+        source = store.merge_sources(
+            [store.add(source, chosen) for source in merge_file_arguments(sources)] or store.added()
+        )
         if corrections is not None:
             triage.record_corrections(store, corrections)
         return triage.triage(store, source, chosen, wishes, outputs)
@@ -151,7 +153,7 @@ class Workspace(Labelling, Experiments, Failures, Shipping):
         self, listings: Any, *, reject: Sequence[str] = (), reject_like: Sequence[PathLike] = (), **settings: Any
     ) -> Any:
         """A scraper's table with `thumbnail_shows_car` and `best_thumbnail` added: pandas for pandas, else Polars."""
-        from curbside.jobs import triage
+        from curbside.pipelines import triage
 
         return triage.with_thumbnails(
             self._store, listings, Settings.load(**settings), triage.wishes(self._store, reject, reject_like)
@@ -164,12 +166,12 @@ class Workspace(Labelling, Experiments, Failures, Shipping):
         folder = self.root / "drawn-signs"
         self.progress.note(f"The demo's road signs are drawn, not photographed. They are in {folder}")
         if not folder.is_dir():
-            with staged(folder) as draft:
+            with atomic_write(folder) as draft:
                 draw_signs(draft)
-        return self.run(folder, preset="signs", effort="quick", epochs=30, name=self._store.free_name("drawn-signs"))
+        return self.run(folder, preset="signs", effort="quick", epochs=30, name=self._store.unused_name("drawn-signs"))
 
     def status(self) -> Status:
         return Status(
             self._store.catalog.sizes() if self._store.has_catalog else {},
-            {folder.name: description_of(folder) for folder in self._store.models()},
+            {folder.name: read_description(folder) for folder in self._store.models()},
         )

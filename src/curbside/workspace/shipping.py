@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING
 
 from curbside.errors import SettingsError
-from curbside.ingest.read import SourceLike
-from curbside.jobs.store import PathLike, absolute
-from curbside.models.folder import load_model
+from curbside.models.saved_model import load_model
+from curbside.pipelines.store import PathLike, absolute
 from curbside.results import Exported
 from curbside.settings import LOOPBACK, SERVING_PORT
+from curbside.sources.read import SourceLike
 from curbside.workspace.base import Base
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class Shipping(Base):
         overwrite: bool = False,
     ) -> Exported:
         """Write one ONNX file, if it agrees with `predict` on the photos to `check`: by default, the test split."""
-        from curbside.jobs.export import export
+        from curbside.pipelines.export import export
 
         return export(self._store, self._store.model_folder(model), absolute(file), check, sample, int8, overwrite)
 

@@ -1,0 +1,112 @@
+"""Tasks, the labelling app, and labels in and out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from pathlib import Path
+
+import polars as pl
+
+from curbside.errors import TaskError, WorkspaceError
+from curbside.labelling.auto_labels import apply_model_labels, check_confidence
+from curbside.labelling.class_edits import check_edit
+from curbside.labelling.import_export import labels_table, read_labels, with_group_ids, write_class_folders
+from curbside.labelling.session import LabellingSession
+from curbside.labelling.tasks import Task
+from curbside.models.backbone import Backbone
+from curbside.pipelines.store import Store
+from curbside.results import Applied
+from curbside.settings import DEFAULT_BACKBONE, Settings
+from curbside.sources.read import SourceLike
+from curbside.storage import escape_for_spreadsheets, is_occupied
+
+# On views it reaches 91% where SigLIP, which barely tells left from right, reaches 69%.
+_KNOWS_POSES = "facebook/dinov2-small"
+
+
+def backbones_of(store: Store, settings: Settings) -> list[Backbone]:
+    names = [settings.backbone] if settings.backbone else [_KNOWS_POSES, DEFAULT_BACKBONE]
+    return [Backbone(name, store.cache / "backbones", store.progress) for name in names]
+
+
+def open_session(store: Store, settings: Settings) -> LabellingSession:
+    store.cache.mkdir(parents=True, exist_ok=True)
+    return LabellingSession(store.catalog, store.cache, backbones_of(store, settings), settings.prompt)
+
+
+def edit_task(
+    session: LabellingSession,
+    name: str,
+    classes: Sequence[str] | Mapping[str, str],
+    rename: Mapping[str, str] | None = None,
+    delete: Sequence[str] = (),
+    target: int | None = None,
+) -> Task:
+    """Rename, then delete, then add. Each rename and each deletion is an action of its own, which the app can undo."""
+    if isinstance(classes, str) or isinstance(delete, str):
+        raise TaskError("Give the classes as a list.")
+
+    def add_classes(task: Task) -> Task:
+        task = task.with_classes(classes if isinstance(classes, Mapping) else dict.fromkeys(classes, ""))
+        return task if target is None else replace(task, target=target)
+
+    changes: list[Callable[[Task], Task]] = [
+        *(partial(Task.with_renamed, old=old, new=new) for old, new in (rename or {}).items()),
+        *(partial(Task.without_class, name=unwanted) for unwanted in delete),
+        add_classes,
+    ]
+    with session.writing(name) as task:
+        # A dry run comes first, so that a mistake in any of the changes leaves the task as it was.
+        check_edit(task, reduce(lambda draft, change: change(draft), changes, task))
+        for change in changes:
+            task = session.edit(name, change)
+    return task
+
+
+def apply(store: Store, name: str, above: float, settings: Settings) -> Applied:
+    session = open_session(store, settings)
+    task = _existing(session, name)
+    check_confidence(above)  # before the long part
+    session.embed_all(store.progress)
+    labelled = apply_model_labels(session, name, above)
+    return Applied(labelled, session.corpus.learners[task.name].accuracy(above))
+
+
+def import_labels(store: Store, name: str, source: SourceLike, settings: Settings) -> int:
+    """Labels go by content, so they reach the same pictures under other paths. New pictures are added."""
+    found = store.read(source, settings)
+    scanned, session = store.scan(found.files), open_session(store, settings)
+    covering, labels = read_labels(scanned, session.task(name), settings.label, found.location)
+    session.edit(name, lambda task: task.covering(covering.classes))
+    new = found.files.filter(session.corpus.pool.rows_of(scanned["content"].fill_null("")) < 0)
+    for (kind,), rows in labels.partition_by("source", as_dict=True).items():
+        store.catalog.record_labels(str(kind), rows.drop("source"))
+        if kind == "model":
+            store.progress.note(
+                f"{rows['content'].n_unique():,} of these are a model's answers, and are stored as model labels. "
+                "If you have checked them, give the table a column label_source that says person."
+            )
+    if new["path"].is_in(scanned.drop_nulls("content")["path"].implode()).any():
+        store.keep(found)
+    return labels["content"].n_unique()
+
+
+def export_labels(store: Store, name: str, target: Path | None, with_model: bool, overwrite: bool) -> pl.DataFrame:
+    session = open_session(store, Settings())
+    table = labels_table(session.corpus, _existing(session, name), with_model)
+    if target and target.suffix.lower() == ".csv":
+        header = b"path,label,label_source,confidence"
+        with store.outputs.open(target, header, "discard" if overwrite else "refuse") as stream:
+            grouped = with_group_ids(table, store.added())
+            stream.write(escape_for_spreadsheets(grouped, relative=False).write_csv(float_precision=4).encode())
+    elif target:
+        if is_occupied(target):
+            raise WorkspaceError(f"{target} exists. Give a new folder, or a .csv file.")
+        write_class_folders(with_group_ids(table, store.added()), target)
+    return table
+
+
+def _existing(session: LabellingSession, name: str) -> Task:
+    if not (task := session.task(name)).classes:
+        raise TaskError(f"{task.name!r} has no classes yet. Give some with `curbside task {task.name} --classes a,b`.")
+    return task

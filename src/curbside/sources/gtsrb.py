@@ -1,0 +1,79 @@
+"""The German Traffic Sign Recognition Benchmark: its official archives, and its submission format."""
+
+import hashlib
+import shutil
+import urllib.request
+from collections.abc import Iterable
+from http.client import HTTPException
+from pathlib import Path, PureWindowsPath
+
+import polars as pl
+
+from curbside.errors import SourceError, WorkspaceError
+from curbside.progress import Progress
+from curbside.sources.archives import extract
+from curbside.storage import atomic_write, is_occupied
+
+GTSRB_URL = "https://sid.erda.dk/public/archives/daaeac0d7ce1152aea9b61d9f1e19370/"
+ARCHIVES = {
+    "GTSRB_Final_Training_Images.zip": "f33fd80ac59bff73c82d25ab499e03a3",
+    "GTSRB_Final_Test_Images.zip": "c7e4e6327067d32654124b0fe9e82185",
+    "GTSRB_Final_Test_GT.zip": "fe31e9c9270bbcd7b84b7f21a9d9d9e5",
+}
+_LARGEST_ARCHIVE = 2**29
+
+
+def fetch_gtsrb(target: Path, home: str, downloads: Path, progress: Progress) -> Path:
+    """`target` gets `Final_Training` and `Final_Test`, the test labels beside their images."""
+    if (target / "Final_Test/Images/GT-final_test.csv").is_file():
+        return target
+    if is_occupied(target):
+        raise WorkspaceError(f"{target} exists and holds something else. Give a new folder.")
+    files = [
+        _checked_download(f"{home.rstrip('/')}/{name}", downloads / name, md5, progress)
+        for name, md5 in ARCHIVES.items()
+    ]
+    with atomic_write(target) as draft:
+        for file in files:
+            extract(file, draft)
+        for inner in (draft / "GTSRB").iterdir():
+            inner.rename(draft / inner.name)
+        (draft / "GTSRB").rmdir()
+        shutil.move(draft / "GT-final_test.csv", draft / "Final_Test/Images")
+    return target
+
+
+def submission_lines(shards: Iterable[pl.DataFrame]) -> Iterable[str]:
+    """`00000.ppm; 4`, with no header."""
+    for shard in shards:
+        for path, label, error in shard.select("path", "label", "error").iter_rows():
+            if error or not label.isdigit():
+                raise SourceError(
+                    f"A submission needs a class number for every file. {path}: {error or f'its class is {label!r}'}."
+                )
+            yield f"{PureWindowsPath(path).stem}.ppm; {int(label)}\n"
+
+
+def _checked_download(url: str, file: Path, md5: str, progress: Progress) -> Path:
+    if file.is_file():
+        return file
+    if not url.startswith(("http://", "https://")):
+        raise SourceError(f"{url} is not an http or https URL.")
+    digest = hashlib.md5(usedforsecurity=False)  # the only checksum that is published for these
+    with atomic_write(file) as draft, draft.open("wb") as stream:
+        try:
+            with urllib.request.urlopen(url, timeout=30) as response:
+                size = response.length or 1
+                while stream.tell() < _LARGEST_ARCHIVE and (chunk := response.read(2**20)):
+                    stream.write(chunk)
+                    digest.update(chunk)
+                    progress.advance(f"Downloading {file.name}, MB", stream.tell() // 2**20, size // 2**20)
+        except (OSError, HTTPException) as error:
+            raise SourceError(
+                f"Can't download {url} ({error}). Run again, or name another place with --mirror."
+            ) from error
+        if digest.hexdigest() != md5:
+            raise SourceError(
+                f"{url} is not the official archive: its checksum differs. It may have been cut short; run again."
+            )
+    return file
