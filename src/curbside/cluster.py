@@ -1,4 +1,4 @@
-"""Running a stage's shards on a Ray cluster."""
+"""Runs a function over shards on a Ray cluster."""
 
 import logging
 import os
@@ -9,24 +9,28 @@ from typing import Any
 
 from curbside.errors import SettingsError
 
-_SHARDS_AT_ONCE = 4096  # which bounds the driver's memory
+_MAX_SHARDS_IN_FLIGHT = 4096  # This bounds the driver's memory.
 _BLOCKS_PER_CORE = 8
 
 
-def map_on_cluster(address: str, work: Callable[[Any], Any], shards: Iterable[Any]) -> Iterator[Any]:
-    """Results in order. Ray runs a lost worker's shards again, which is safe because a stage is a pure function."""
-    ray, shards = _connected(address), iter(shards)
+def map_on_cluster(address: str, function: Callable[[Any], Any], shards: Iterable[Any]) -> Iterator[Any]:
+    """Yield `function(shard)` for each shard, in order, computed on the Ray cluster at `address`.
+
+    Ray runs a lost worker's shards again, so the function must be pure.
+    """
+    ray, shards = _connect(address), iter(shards)
 
     def run(row: dict[str, bytes]) -> dict[str, bytes]:
-        return {"result": pickle.dumps(work(pickle.loads(row["shard"])))}
+        return {"result": pickle.dumps(function(pickle.loads(row["shard"])))}
 
-    while window := [{"shard": pickle.dumps(shard)} for shard in islice(shards, _SHARDS_AT_ONCE)]:
+    while window := [{"shard": pickle.dumps(shard)} for shard in islice(shards, _MAX_SHARDS_IN_FLIGHT)]:
         blocks = min(len(window), _BLOCKS_PER_CORE * max(1, int(ray.cluster_resources().get("CPU", 1))))
         for row in ray.data.from_items(window, override_num_blocks=blocks).map(run, num_cpus=1).iter_rows():
             yield pickle.loads(row["result"])
 
 
-def _connected(address: str) -> Any:
+def _connect(address: str) -> Any:
+    """Connect to the cluster unless Ray is connected already, with usage reports off, and return the `ray` module."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     try:
         import ray.data
@@ -34,7 +38,7 @@ def _connected(address: str) -> Any:
         raise SettingsError('CURBSIDE_CLUSTER needs an extra: pip install ".[ray]"') from error
     if not ray.is_initialized():
         if address == "local":
-            raise SettingsError("CURBSIDE_CLUSTER is the address of a running Ray cluster, or auto.")
+            raise SettingsError("CURBSIDE_CLUSTER must be the address of a running Ray cluster, or auto.")
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except ConnectionError as error:

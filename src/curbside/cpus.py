@@ -1,4 +1,4 @@
-"""How many CPUs this process may use, which in a container can be far fewer than the machine has."""
+"""Counts the CPUs that this process may use, which in a container can be far fewer than the machine has."""
 
 import math
 import os
@@ -11,6 +11,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "POLARS_MAX_THREADS", "ORT_INTRA_OP_NUM_
 
 
 def usable_cpus() -> int:
+    """Return how many CPUs this process may use, given its affinity mask and any control group's quota."""
     return min(_visible_cpus(), cpu_quota() or sys.maxsize)
 
 
@@ -30,11 +31,14 @@ def limit_thread_pools() -> None:
 
 @cache
 def cpu_quota(root: Path = Path("/")) -> int | None:
-    """The tightest quota on this process's control groups and their ancestors, rounded up to whole CPUs."""
+    """Return the tightest quota on this process's control groups and their ancestors, in whole CPUs, or None.
+
+    The quota is rounded up. `root` is the folder under which `proc` and `sys` are mounted.
+    """
     quotas = []
-    for line in _read(root / "proc/self/cgroup").splitlines():
+    for line in _read_or_empty(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
-        if not controllers:  # version 2
+        if not controllers:  # Version 2 of control groups names no controllers.
             mount, files = root / "sys/fs/cgroup", ["cpu.max"]
         elif "cpu" in controllers.split(","):
             mount, files = root / "sys/fs/cgroup/cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
@@ -43,14 +47,14 @@ def cpu_quota(root: Path = Path("/")) -> int | None:
         # A container may have only its own group mounted, at the top, while the path is still the host's.
         group = Path(path.lstrip("/"))
         for folder in (group, *group.parents):
-            match [word for name in files for word in _read(mount / folder / name).split()]:
-                case [quota, period] if quota.isdigit():  # "max" and -1 mean that there is no quota
+            match [word for name in files for word in _read_or_empty(mount / folder / name).split()]:
+                case [quota, period] if quota.isdigit():  # "max" and -1 mean that there is no quota.
                     quotas.append(math.ceil(int(quota) / int(period)))
     return min(quotas, default=None)
 
 
 def _limit_loaded_libraries(threads: int) -> None:
-    """A library that was imported before Curbside, as in a notebook, has read its variable already."""
+    """Limit libraries that were imported before Curbside, as in a notebook, and have read their variables already."""
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(min(threads, torch.get_num_threads()))
     if "numpy" in sys.modules:
@@ -64,7 +68,7 @@ def _visible_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _read(file: Path) -> str:
+def _read_or_empty(file: Path) -> str:
     try:
         return file.read_text(encoding="utf-8", errors="surrogateescape")
     except OSError:

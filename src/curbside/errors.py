@@ -1,8 +1,8 @@
-"""Every error that a user can mend. A message gives the file, the cause and what to do."""
+"""The errors that a user can fix. Each message gives the file, the cause and what to do."""
 
 
 class CurbsideError(Exception):
-    """The base of Curbside's errors."""
+    """The base class of Curbside's errors."""
 
 
 class SettingsError(CurbsideError):

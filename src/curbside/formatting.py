@@ -1,21 +1,23 @@
-"""Formatting numbers, lists and durations for messages."""
+"""Formats counts, lists and durations for messages."""
 
 
 def pluralise(number: int, noun: str) -> str:
-    """'1 photo', '12,630 photos', '2 classes', '3 copies'."""
+    """Return a count with its noun, such as '1 photo', '12,630 photos', '2 classes' or '3 copies'."""
     if number == 1:
         return f"1 {noun}"
-    plural = noun[:-1] + "ies" if noun.endswith("y") else noun + ("es" if noun.endswith(("s", "x")) else "s")
-    return f"{number:,} {plural}"
+    if noun.endswith("y"):
+        return f"{number:,} {noun[:-1]}ies"
+    return f"{number:,} {noun}{'es' if noun.endswith(('s', 'x')) else 's'}"
 
 
 def abbreviate_list(names: list[str], limit: int = 8) -> str:
-    """A list short enough for a message."""
+    """Join the first `limit` names with commas, and say how many more there are."""
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
 
 
 def format_duration(seconds: float) -> str:
+    """Return a duration in the unit that suits it, such as '45 s', '12 min' or '2.5 h'."""
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

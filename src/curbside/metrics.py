@@ -1,4 +1,4 @@
-"""Scores, each with its sample size and a 95% interval that resamples whole groups."""
+"""Classification scores, each with its sample size and a 95% interval from a bootstrap over whole groups."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -6,14 +6,16 @@ from typing import Any, Literal
 import numpy as np
 
 _RESAMPLES = 1000
-_CELLS_AT_ONCE = 2**22
-_Z = 1.959964
+_MAX_DRAWS_AT_ONCE = 2**22
+_Z_95 = 1.959964
 
 Measure = Literal["accuracy", "agreement"]
 
 
 @dataclass(frozen=True)
 class Score:
+    """A proportion from 0 to 1, the ends of its 95% interval, and the number of photos that it was measured on."""
+
     value: float
     low: float
     high: float
@@ -28,7 +30,7 @@ class Score:
 
 @dataclass(frozen=True)
 class ClassScores:
-    """None where there is nothing to measure: no photo of the class, or none predicted to be it."""
+    """One class's scores. Precision is None if it was never predicted, and the others if it has no photos."""
 
     precision: Score | None
     recall: Score | None
@@ -37,121 +39,145 @@ class ClassScores:
 
 @dataclass(frozen=True)
 class Scores:
+    """A classifier's scores on one set of photos.
+
+    `groups` is the number of groups among the photos, and `calibration_error` is the expected calibration error.
+    `confusion` has the true class, the predicted class and the count for each nonzero cell of the confusion matrix.
+    """
+
     accuracy: Score
     balanced_accuracy: Score
     top5: Score
     groups: int
     calibration_error: float
     per_class: list[ClassScores] = field(repr=False)
-    confusion: list[tuple[int, int, int]] = field(repr=False)  # true class, guess and count, where that isn't 0
+    confusion: list[tuple[int, int, int]] = field(repr=False)
     measure: Measure = "accuracy"  # Where a model gave the labels, every score is only agreement with that model.
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:
-    raised = np.exp(logits - logits.max(-1, keepdims=True))
-    return np.asarray(raised / raised.sum(-1, keepdims=True))
+    """Turn logits into probabilities along the last axis."""
+    exponentials = np.exp(logits - logits.max(-1, keepdims=True))
+    return np.asarray(exponentials / exponentials.sum(-1, keepdims=True))
 
 
 def log_loss(logits: np.ndarray, targets: np.ndarray) -> float:
+    """Return the mean cross-entropy of [photo, class] logits against the true class indices."""
     return float(-np.log(softmax(logits)[np.arange(len(targets)), targets] + 1e-30).mean())
 
 
 def top_k_classes(probabilities: np.ndarray, top: int) -> np.ndarray:
-    """The likeliest classes of each photo, best first."""
+    """Return the indices of each photo's `top` likeliest classes, the likeliest first."""
     return np.argsort(-probabilities, axis=1, kind="stable")[:, :top]
 
 
 def compute_scores(probabilities: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> Scores:
-    classes, best = probabilities.shape[1], top_k_classes(probabilities, 5)
-    guesses = best[:, 0]
-    right, near = guesses == targets, (best == targets[:, None]).any(1)
+    """Score [photo, class] probabilities against the true class indices. `groups` has each photo's group id."""
+    class_count, top5 = probabilities.shape[1], top_k_classes(probabilities, 5)
+    predictions = top5[:, 0]
+    correct, in_top5 = predictions == targets, (top5 == targets[:, None]).any(1)
     groups = np.unique(groups, return_inverse=True)[1]
     # Row 0 of each of these is the sample itself, and the other rows are its resamples.
-    (actual, guessed, hits, near_hits), (actual_groups, guessed_groups, *_) = _tallies(
-        groups, classes, [(targets, None), (guesses, None), (targets, right), (targets, near)]
+    (actual, predicted, hits, top5_hits), (actual_groups, predicted_groups, *_) = _bootstrap_counts(
+        groups, class_count, [(targets, None), (predictions, None), (targets, correct), (targets, in_top5)]
     )
-    everything, group_count = actual.sum(1), int(groups.max()) + 1
+    totals, group_count = actual.sum(1), int(groups.max()) + 1
     with np.errstate(invalid="ignore"):
         recalls = hits / actual
-    # As many plain photos as would leave the same doubt as a mean over classes of these sizes.
+    # A mean over classes of unequal sizes is as uncertain as a plain proportion with these effective sample sizes.
     scored = actual[0] > 0
-    even_photos, even_groups = (scored.sum() ** 2 / (1 / sizes[scored]).sum() for sizes in (actual[0], actual_groups))
-    cells, counts = np.unique(targets * classes + guesses, return_counts=True)
+    effective_photos = scored.sum() ** 2 / (1 / actual[0, scored]).sum()
+    effective_groups = min(scored.sum() ** 2 / (1 / actual_groups[scored]).sum(), group_count)
+    cells, counts = np.unique(targets * class_count + predictions, return_counts=True)
+    true_classes, predicted_classes = np.divmod(cells, class_count)
     return Scores(
-        accuracy=_score(hits.sum(1) / everything, len(targets), group_count),
-        balanced_accuracy=_score(np.nanmean(recalls, axis=1), even_photos, min(even_groups, group_count), len(targets)),
-        top5=_score(near_hits.sum(1) / everything, len(targets), group_count),
+        accuracy=_score_with_interval(hits.sum(1) / totals, len(targets), group_count),
+        balanced_accuracy=_score_with_interval(
+            np.nanmean(recalls, axis=1), effective_photos, effective_groups, len(targets)
+        ),
+        top5=_score_with_interval(top5_hits.sum(1) / totals, len(targets), group_count),
         groups=group_count,
-        calibration_error=_calibration_error(probabilities.max(1), right),
+        calibration_error=_calibration_error(probabilities.max(1), correct),
         per_class=[
             ClassScores(
-                _ratio(hits[:, at], guessed[:, at], guessed_groups[at]),
-                _ratio(hits[:, at], actual[:, at], actual_groups[at]),
-                _ratio(hits[:, at], (actual[:, at] + guessed[:, at]) / 2, actual_groups[at], actual[0, at]),
+                _ratio_score(hits[:, index], predicted[:, index], predicted_groups[index]),
+                _ratio_score(hits[:, index], actual[:, index], actual_groups[index]),
+                _ratio_score(
+                    hits[:, index], (actual[:, index] + predicted[:, index]) / 2, actual_groups[index], actual[0, index]
+                ),
             )
-            for at in range(classes)
+            for index in range(class_count)
         ],
-        confusion=[(int(cell // classes), int(cell % classes), int(n)) for cell, n in zip(cells, counts, strict=True)],
+        confusion=list(zip(true_classes.tolist(), predicted_classes.tolist(), counts.tolist(), strict=True)),
     )
 
 
-def proportion_score(holds: np.ndarray, groups: np.ndarray) -> Score:
-    """How often something holds of the photos."""
+def proportion_score(mask: np.ndarray, groups: np.ndarray) -> Score:
+    """Return the share of photos for which a boolean mask is true. `groups` has each photo's group id."""
     groups = np.unique(groups, return_inverse=True)[1]
-    everyone = np.zeros(len(groups), np.int64)
-    (photos, hits), _ = _tallies(groups, 1, [(everyone, None), (everyone, holds)])
-    return _score(hits[:, 0] / photos[:, 0], len(groups), int(groups.max()) + 1)
+    one_class = np.zeros(len(groups), np.int64)
+    (photos, hits), _ = _bootstrap_counts(groups, 1, [(one_class, None), (one_class, mask)])
+    return _score_with_interval(hits[:, 0] / photos[:, 0], len(groups), int(groups.max()) + 1)
 
 
-def wilson_interval(share: Any, trials: Any, z: float = _Z) -> tuple[Any, Any]:
-    """The ends of Wilson's interval, for numbers or arrays."""
-    centre, reach = share + z**2 / (2 * trials), z * np.sqrt(share * (1 - share) / trials + z**2 / (4 * trials**2))
-    return (centre - reach) / (1 + z**2 / trials), (centre + reach) / (1 + z**2 / trials)
+def wilson_interval(share: Any, trials: Any, z: float = _Z_95) -> tuple[Any, Any]:
+    """Return the low and high ends of the Wilson score interval of a proportion, for numbers or arrays."""
+    centre, half_width = share + z**2 / (2 * trials), z * np.sqrt(share * (1 - share) / trials + z**2 / (4 * trials**2))
+    return (centre - half_width) / (1 + z**2 / trials), (centre + half_width) / (1 + z**2 / trials)
 
 
-def _tallies(
-    groups: np.ndarray, classes: int, kinds: list[tuple[np.ndarray, np.ndarray | None]]
+def _bootstrap_counts(
+    groups: np.ndarray, class_count: int, tallies: list[tuple[np.ndarray, np.ndarray | None]]
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """For each kind of count: its totals by [resample, class], and the number of groups behind each class."""
+    """Count photos by class, in the sample and in bootstrap resamples of its groups.
+
+    Each tally is every photo's class index and a mask of the photos to count, or None for all. Two lists are returned,
+    with an item for each tally: its [resample, class] counts, where row 0 is the sample itself, and the number of
+    groups that have a photo in each class.
+    """
     from scipy.sparse import csr_array
 
-    size = int(groups.max()) + 1
-    tables = [
-        csr_array(
-            (np.ones(len(groups)) if counted is None else counted.astype(float), (column, groups)), (classes, size)
-        )
-        for column, counted in kinds
-    ]
-    random, totals = np.random.default_rng(0), [[table @ np.ones((size, 1))] for table in tables]
-    step = max(1, min(_RESAMPLES, _CELLS_AT_ONCE // size))
+    group_count = int(groups.max()) + 1
+    tables = []
+    for classes, mask in tallies:
+        weights = np.ones(len(groups)) if mask is None else mask.astype(float)
+        tables.append(csr_array((weights, (classes, groups)), (class_count, group_count)))
+    rng, totals = np.random.default_rng(0), [[table @ np.ones((group_count, 1))] for table in tables]
+    step = max(1, min(_RESAMPLES, _MAX_DRAWS_AT_ONCE // group_count))
     for _ in range(0, _RESAMPLES, step):
-        draws = random.integers(size, size=(size, step)) * step + np.arange(step)
-        times_drawn = np.bincount(draws.ravel(), minlength=size * step).reshape(size, step).astype(float)
-        for parts, table in zip(totals, tables, strict=True):
-            parts.append(table @ times_drawn)
-    return [np.hstack(parts).T for parts in totals], [np.diff(table.indptr) for table in tables]
+        draws = rng.integers(group_count, size=(group_count, step)) * step + np.arange(step)
+        times_drawn = np.bincount(draws.ravel(), minlength=group_count * step).reshape(group_count, step).astype(float)
+        for batches, table in zip(totals, tables, strict=True):
+            batches.append(table @ times_drawn)
+    return [np.hstack(batches).T for batches in totals], [np.diff(table.indptr) for table in tables]
 
 
-def _ratio(hits: np.ndarray, chances: np.ndarray, groups: int, n: float | None = None) -> Score | None:
+def _ratio_score(hits: np.ndarray, totals: np.ndarray, groups: int, n: float | None = None) -> Score | None:
+    """Return the score of `hits / totals`, which have a value for each resample, or None if no group contributes."""
     if not groups:
         return None
-    return _score(hits[chances > 0] / chances[chances > 0], chances[0], groups, n)
+    return _score_with_interval(hits[totals > 0] / totals[totals > 0], totals[0], groups, n)
 
 
-def _score(values: np.ndarray, photos: float, groups: float, n: float | None = None) -> Score:
-    """The bootstrap's interval, widened to Wilson's where a small or faultless sample would make it too narrow."""
+def _score_with_interval(values: np.ndarray, photos: float, groups: float, n: float | None = None) -> Score:
+    """Return the score whose sample value is `values[0]` and whose bootstrap values are the rest.
+
+    The percentile interval is widened to Wilson's where a small or faultless sample would make it too narrow. `photos`
+    and `groups` are the sample sizes for Wilson's interval, and `n` is the size to report if that isn't `photos`.
+    """
     value, (low, high) = float(values[0]), np.percentile(values[1:], [2.5, 97.5])
-    # With few groups, or none that differ, resampling can't tell how alike a group's photos are: assume wholly.
+    # With few groups, or none that differ, resampling can't tell how alike a group's photos are. Each group then counts
+    # as a single trial.
     trials = groups if groups < 5 or high - low < 1e-12 else photos
-    least, most = wilson_interval(value, trials)
-    bounds = np.clip([min(low, least, value), max(high, most, value)], 0, 1)
+    wilson_low, wilson_high = wilson_interval(value, trials)
+    bounds = np.clip([min(low, wilson_low, value), max(high, wilson_high, value)], 0, 1)
     return Score(value, float(bounds[0]), float(bounds[1]), round(photos if n is None else n))
 
 
-def _calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
-    """The mean gap between confidence and accuracy, over 15 bins of equal width."""
+def _calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
+    """Return the mean gap between confidence and accuracy, over 15 bins of equal width."""
     bins = np.minimum((confidence * 15).astype(int), 14)
-    return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
+    return float(np.abs(np.bincount(bins, confidence - correct)).sum() / len(correct))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What a mirror image does to a class, as far as its name tells."""
+"""Infers from class names which class a photo belongs to once it is mirrored."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from curbside.names import normalise_case, normalise_name
 # Mirroring turns each of these words into its partner. They also count inside longer words, as in `leftside`.
 _OPPOSITES = {"left": "right", "links": "rechts", "linke": "rechte", "gauche": "droite", "izquierd": "derech"}
 _OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}
-_OPPOSITE_WORD = re.compile(rf"(?<![bw])({'|'.join(_OPPOSITES)})")  # but not in `bright` or `Wright`
+_OPPOSITE_WORD = re.compile(rf"(?<![bw])({'|'.join(_OPPOSITES)})")  # The lookbehind rules out `bright` and `Wright`.
 # These words name a side or a direction, but have no certain partner.
 _SIDED_WORD = re.compile(
     r"driver|passenger|near ?side|off ?side|clockwise|droit|sinistr|destr[ao]|esquerd|direit|левы|права|правы|лів|слева"
@@ -23,13 +23,16 @@ _SYMMETRIC = {"front", "rear", "back", "side", "top", "interior", "other", "unus
 
 
 def mirror_map_from_names(names: Sequence[str], label: str) -> list[int]:
-    """For each class, the index of its mirror image's class, or -1 where the name leaves that in doubt."""
-    texts = list(map(_words, names))
+    """Return, for each class, the index of its mirror image's class, or -1 where the name leaves that in doubt.
+
+    `label` is the name of the field that holds the classes, which may itself show that they are directions.
+    """
+    texts = list(map(_to_words, names))
     index = {normalise_name(text): position for position, text in enumerate(texts)}
     without_letters = [_SIDE_LETTER.sub("?", text) for text in texts]
-    are_directions = bool(_DIRECTION_LABEL.search(_words(label))) or _are_angles(texts)
+    are_directions = bool(_DIRECTION_LABEL.search(_to_words(label))) or _are_angles(texts)
 
-    def mirrored(position: int, text: str) -> int:
+    def mirrored_class(position: int, text: str) -> int:
         if _OPPOSITE_WORD.search(text):
             return index.get(normalise_name(_OPPOSITE_WORD.sub(lambda word: _OPPOSITES[word[0]], text)), -1)
         masked = without_letters[position]
@@ -37,28 +40,27 @@ def mirror_map_from_names(names: Sequence[str], label: str) -> list[int]:
             return -1
         return -1 if are_directions and not set(text.split()) <= _SYMMETRIC else position
 
-    return [mirrored(position, text) for position, text in enumerate(texts)]
+    return [mirrored_class(position, text) for position, text in enumerate(texts)]
 
 
 def describe_mirror_map(classes: Sequence[str], mirrored: Sequence[int]) -> str | None:
-    """A sentence for a map that swaps some classes, or that mirrors only some."""
+    """Describe a mirror map in a sentence or two. Return None if it keeps every class or mirrors none."""
     swaps = [f"{classes[first]} with {classes[second]}" for first, second in enumerate(mirrored) if first < second]
     kept = sum(first == second for first, second in enumerate(mirrored))
     unmirrored = [name for name, partner in zip(classes, mirrored, strict=True) if partner < 0]
     if kept == len(classes) or len(unmirrored) == len(classes):
         return None
-    sentence = f"Mirroring keeps {pluralise(kept, 'class')}" + (
-        f" and swaps {abbreviate_list(swaps, 4)}." if swaps else "."
-    )
+    swapping = f" and swaps {abbreviate_list(swaps, 4)}" if swaps else ""
+    sentence = f"Mirroring keeps {pluralise(kept, 'class')}{swapping}."
     return f"{sentence} Not mirrored: {abbreviate_list(unmirrored, 4)}." if unmirrored else sentence
 
 
-def _words(name: str) -> str:
-    """The words of `FrontL`, `front_l` or `Front-L`, in lower case and separated by spaces."""
+def _to_words(name: str) -> str:
+    """Return the words of a name such as `FrontL`, `front_l` or `Front-L`, in lower case and separated by spaces."""
     return " ".join(re.split(r"[\W_]+", normalise_case(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))).strip()
 
 
 def _are_angles(texts: Sequence[str]) -> bool:
-    """Whether the classes are degrees, such as 0, 45 and 90."""
+    """Return whether every class name starts with a multiple of 15 degrees, such as 0, 45 and 90."""
     numbers = [re.fullmatch(r"(\d+)( ?deg\w*)?( .*)?", text) for text in texts]
     return all(number and int(number[1]) % 15 == 0 and int(number[1]) <= 360 for number in numbers)

@@ -1,4 +1,4 @@
-"""Writing outputs that people may edit afterwards, without ever losing an edit."""
+"""Writes output files that people may edit afterwards, without ever losing an edit."""
 
 import itertools
 import os
@@ -11,7 +11,7 @@ from curbside.errors import WorkspaceError
 from curbside.progress import Progress
 from curbside.storage import atomic_write, file_sha256, fingerprint
 
-# What to do with an output that a person has edited.
+# These are the ways to treat an existing output that a person has edited.
 Edits = Literal["refuse", "back up", "discard"]
 
 
@@ -24,52 +24,56 @@ class OutputLog:
     def open(self, path: Path, header: bytes, edits: Edits = "refuse") -> AbstractContextManager[BinaryIO]:
         """Check now, before any work is done, that a file may be replaced. Entering the result opens it for writing.
 
-        `header` is what the command's own output has in its first lines.
+        A file that this workspace didn't write may be replaced only if its first lines contain `header`, as the
+        command's own output does.
         """
         if path.exists() and path.stat().st_size:
-            if not self._record(path).is_file():
+            if not self._record_file(path).is_file():
                 with path.open("rb") as stream:
-                    opening = b"".join(stream.readline(2**16) for _ in header.splitlines())
-                if header not in opening:
+                    first_lines = b"".join(stream.readline(2**16) for _ in header.splitlines())
+                if header not in first_lines:
                     raise WorkspaceError(f"{path} exists and holds something else. Choose another file, or remove it.")
             elif edits == "refuse" and not self._is_unedited(path):
                 raise WorkspaceError(
                     f"{path} has been edited since Curbside wrote it. Choose another file, or add --overwrite."
                 )
-        return self._opened(path, edits == "discard")
+        return self._open_draft(path, edits == "discard")
 
     @contextmanager
-    def _opened(self, path: Path, overwrite: bool) -> Iterator[BinaryIO]:
+    def _open_draft(self, path: Path, overwrite: bool) -> Iterator[BinaryIO]:
         with self.writing(path, overwrite) as draft, draft.open("wb") as stream:
             yield stream
 
     @contextmanager
     def writing(self, target: Path, overwrite: bool = False) -> Iterator[Path]:
-        """Like `staged`, but a file or folder that may hold edits is renamed instead of replaced."""
+        """Yield a draft path as `atomic_write` does, but keep a backup of a target that may hold edits."""
         with atomic_write(target) as draft:
             yield draft
             checksum = _checksum(draft)
             is_empty = target.is_file() and not target.stat().st_size
             if target.exists() and not (overwrite or is_empty or self._is_unedited(target, checksum)):
-                names = (f"{target.stem}.old-{number}{target.suffix}" for number in itertools.count(1))
-                backup = next(path for name in names if not (path := target.with_name(name)).exists())
+                backups = (target.with_stem(f"{target.stem}.old-{number}") for number in itertools.count(1))
+                backup = next(path for path in backups if not path.exists())
                 target.rename(backup)
                 self._progress.note(f"{target} may have been edited, so it is kept as {backup.name}.")
         # Prediction needs no workspace that can be written to. Without the record, the next run keeps a backup.
-        with suppress(OSError), atomic_write(self._record(target)) as record:
+        with suppress(OSError), atomic_write(self._record_file(target)) as record:
             record.write_text(checksum)
 
     def _is_unedited(self, path: Path, new_checksum: str | None = None) -> bool:
-        record = self._record(path)
+        """Return whether an output has the checksum recorded for it, or that of the content about to replace it."""
+        record = self._record_file(path)
         return _checksum(path) in (new_checksum, record.read_text() if record.is_file() else None)
 
-    def _record(self, path: Path) -> Path:
+    def _record_file(self, path: Path) -> Path:
+        """Return the file in the workspace that holds an output's checksum."""
         # Paths inside the workspace are relative, so that it can be moved.
         name = os.path.abspath(path).removeprefix(str(self._workspace))
         return self._workspace / "checksums" / fingerprint(name)
 
 
 def _checksum(path: Path) -> str:
+    """Return a hash of a file's bytes, or of all the names and files in a folder."""
     if path.is_dir():
         return fingerprint([(entry.name, _checksum(entry)) for entry in sorted(path.iterdir())])
     return file_sha256(path)

@@ -1,10 +1,10 @@
-"""Running a pure function over shards of photos, on every core or on a cluster: in order, with memory flat."""
+"""Runs a pure function over shards of photos, on every core or on a cluster, in order and in bounded memory."""
 
 import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -14,9 +14,9 @@ from curbside.cpus import usable_cpus
 Shard = TypeVar("Shard")
 Result = TypeVar("Result")
 
-# Decoding a small photo is mostly Python, which threads can't share out; below this many,
+# Decoding a small photo is mostly Python, which threads can't run in parallel. But with fewer photos than this,
 # starting processes costs more than it saves.
-_PHOTOS_WORTH_PROCESSES = 6000
+_MIN_PHOTOS_FOR_PROCESSES = 6000
 
 
 def cores() -> int:
@@ -24,39 +24,44 @@ def cores() -> int:
 
 
 def process_rank() -> int:
-    """This process's place among those that `torchrun` started."""
+    """Return this process's rank among those that `torchrun` started, or 0 without `torchrun`."""
     return int(os.environ.get("RANK", 0)) if world_size() > 1 else 0
 
 
 def world_size() -> int:
+    """Return how many processes `torchrun` started, or 1 without `torchrun`."""
     return int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
 
 
 def cluster_address() -> str | None:
+    """Return the address of the Ray cluster that `CURBSIDE_CLUSTER` names, or None."""
     return os.environ.get("CURBSIDE_CLUSTER") or None
 
 
 def chunked(items: Any, size: int) -> Iterator[Any]:
-    """Consecutive slices of a sequence, array or table."""
+    """Yield consecutive slices of at most `size` items from a sequence, array or table."""
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def choose_shard_size(items: Sequence[Any] | Any, largest: int) -> int:
-    """Small enough that every core gets several shards."""
-    return max(1, min(largest, len(items) // (4 * cores())))
+def choose_shard_size(items: Sized, largest: int) -> int:
+    """Return a shard size of at most `largest` that gives every core several shards."""
+    return max(1, min(largest, len(items) // (4 * usable_cpus())))
 
 
-def map_in_threads(work: Callable[[Shard], Result], shards: Iterable[Shard]) -> Iterator[Result]:
+def map_in_threads(function: Callable[[Shard], Result], shards: Iterable[Shard]) -> Iterator[Result]:
+    """Yield `function(shard)` for each shard, in order, from a thread pool that runs only a few shards ahead."""
     shards = iter(shards)
-    if len(first := list(islice(shards, 2))) < 2:
-        yield from map(work, first)
+    first = list(islice(shards, 2))
+    if len(first) < 2:
+        yield from map(function, first)
         return
-    pool = ThreadPoolExecutor(cores() + 1)  # the spare one works while another waits for the interpreter's lock
+    # The spare thread works while another waits for the interpreter's lock.
+    pool = ThreadPoolExecutor(usable_cpus() + 1)
     running: deque[Future[Result]] = deque()
     try:
         for shard in chain(first, shards):
-            running.append(pool.submit(work, shard))
-            if len(running) > 2 * cores():
+            running.append(pool.submit(function, shard))
+            if len(running) > 2 * usable_cpus():
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
@@ -64,27 +69,32 @@ def map_in_threads(work: Callable[[Shard], Result], shards: Iterable[Shard]) -> 
         pool.shutdown(cancel_futures=True)
 
 
-def map_on_workers(work: Callable[[Shard], Result], shards: Iterable[Shard]) -> Iterator[Result]:
-    """For a stage: on the cluster if there is one, and otherwise in threads."""
+def map_on_workers(function: Callable[[Shard], Result], shards: Iterable[Shard]) -> Iterator[Result]:
+    """Yield `function(shard)` for each shard, in order, on the cluster if there is one and otherwise in threads."""
     if address := cluster_address():
         from curbside.cluster import map_on_cluster
 
-        return map_on_cluster(address, work, shards)
-    return map_in_threads(work, shards)
+        return map_on_cluster(address, function, shards)
+    return map_in_threads(function, shards)
 
 
-def map_in_processes(work: Callable[[Shard], Result], shards: Iterable[Shard], photos: int) -> Iterator[Result]:
-    """For work that mostly decodes. `work` and the shards must be picklable."""
-    if photos < _PHOTOS_WORTH_PROCESSES or cluster_address():
-        yield from map_on_workers(work, shards)
+def map_in_processes(function: Callable[[Shard], Result], shards: Iterable[Shard], photos: int) -> Iterator[Result]:
+    """Do as `map_on_workers` does, but in local processes if `photos`, the total count, is large enough to gain.
+
+    This suits functions that mostly decode. The function and the shards must be picklable.
+    """
+    if photos < _MIN_PHOTOS_FOR_PROCESSES or cluster_address():
+        yield from map_on_workers(function, shards)
         return
     from joblib import Parallel, delayed
 
-    run = Parallel(cores(), return_as="generator", batch_size=1, initializer=_follow, initargs=(os.getpid(),))
-    yield from run(delayed(work)(shard) for shard in shards)
+    run = Parallel(
+        usable_cpus(), return_as="generator", batch_size=1, initializer=_exit_with_parent, initargs=(os.getpid(),)
+    )
+    yield from run(delayed(function)(shard) for shard in shards)
 
 
-def _follow(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     """End a worker soon after its parent is killed, so that none is left holding the terminal."""
 
     def watch() -> None:

@@ -1,14 +1,14 @@
-"""How long jobs tell their caller what is going on, since library code prints nothing."""
+"""The interface through which long jobs report to their caller, since library code prints nothing."""
 
 
 class Progress:
-    """Ignores everything. Subclass it, or use `curbside.ConsoleProgress`, to follow a job."""
+    """Receives a job's notes and progress, and ignores them. Subclass it, or use `curbside.ConsoleProgress`."""
 
     def note(self, text: str) -> None:
-        """A choice that was made, or a finished epoch: worth a line that stays."""
+        """Receive a line that is worth keeping, such as a choice that was made or an epoch's result."""
 
     def advance(self, stage: str, done: int, total: int) -> None:
-        """`done` of a stage's `total` items are finished."""
+        """Receive word that `done` of a stage's `total` items are finished."""
 
 
 SILENT = Progress()

@@ -13,40 +13,48 @@ AGREEMENT_CAVEAT = (
 
 @dataclass(frozen=True)
 class ScoreSummary:
+    """A model's test scores, which print as the few lines that end a run.
+
+    - `usable` covers the photos that triage finds usable, for a model that crops to the car.
+    - `by_group` has one answer for each listing, as `predict --group` gives.
+    - `left_out` counts the photos that no score covers, by reason.
+    """
+
     all_photos: Scores
-    usable: Scores | None = None  # on the photos that triage finds usable, for a model that crops to the car
-    by_group: Scores | None = None  # with one answer for each listing, as `predict --group` gives
-    left_out: Mapping[str, int] = field(default_factory=dict)  # photos for each reason
+    usable: Scores | None = None
+    by_group: Scores | None = None
+    left_out: Mapping[str, int] = field(default_factory=dict)
     cross_validated: bool = False
 
     @property
     def headline(self) -> Scores:
-        """Users act on the answers for usable photos, so those come first."""
+        """The scores to state first: those on usable photos if there are any, since users act on those answers."""
         return self.usable or self.all_photos
 
     @property
     def has_unusable(self) -> bool:
+        """Whether the headline scores leave out photos that triage finds unusable."""
         return self.headline.accuracy.n < self.all_photos.accuracy.n
 
     def __str__(self) -> str:
-        scores, first = self.headline, self.headline.accuracy
+        scores, accuracy = self.headline, self.headline.accuracy
         lines = [
-            f"{'Cross-validated' if self.cross_validated else 'Test'} {scores.measure} {first.value:.2%} "
-            f"(95% interval {first.low:.2%} to {first.high:.2%}) "
-            f"on {pluralise(first.n, 'usable photo' if self.has_unusable else 'photo')}; "
+            f"{'Cross-validated' if self.cross_validated else 'Test'} {scores.measure} {accuracy.value:.2%} "
+            f"(95% interval {accuracy.low:.2%} to {accuracy.high:.2%}) "
+            f"on {pluralise(accuracy.n, 'usable photo' if self.has_unusable else 'photo')}; "
             f"balanced {scores.balanced_accuracy.value:.2%}"
         ]
         if self.by_group:
             listings = self.by_group.accuracy
             lines.append(f"With one answer for each listing: {listings} on {pluralise(listings.n, 'listing')}")
         if self.has_unusable:
-            everything = self.all_photos.accuracy
-            lines.append(f"With the unusable photos too: {everything} on {pluralise(everything.n, 'photo')}")
+            overall = self.all_photos.accuracy
+            lines.append(f"With the unusable photos too: {overall} on {pluralise(overall.n, 'photo')}")
         return "\n".join([*lines, describe_score_basis(scores.measure, self.left_out)])
 
 
 def describe_score_basis(measure: Measure, left_out: Mapping[str, int]) -> str:
-    """What a reader must know beside any score: the photos that it leaves out, and whether it is only agreement."""
+    """Return sentences that say which photos a score leaves out, and whether it is only agreement with a model."""
     reasons = "; ".join(f"{reason} ({photos:,})" for reason, photos in left_out.items())
     sentence = (
         f"The score leaves out {pluralise(sum(left_out.values()), 'photo')}: {reasons}."

@@ -1,1 +1,1 @@
-"""The only decoding and augmentation."""
+"""All image decoding, preprocessing, augmentation and duplicate detection."""

@@ -1,69 +1,79 @@
-"""What a network sees of a frame in training. Everything works on whole batches."""
+"""Random augmentation of whole training batches, on the device that trains."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from curbside.images.corruptions import corrupt_randomly
+from curbside.images.filters import blur_matrix
 from curbside.images.preprocess import Preprocessor
 from curbside.images.warp import DRAWS_PER_WARP, affine_matrices
 from curbside.settings import Settings
 
 _CORRUPTED_SHARE = 0.5
-_LARGE_BOX = 0.4  # as a share of the frame's side
+_MIN_LARGE_BOX_SIDE = 0.4  # This is a share of the frame's side.
 
 
 class Augmenter:
-    """Draws from torch's generator for the device, which the training loop seeds."""
+    """Turns batches of frames into randomly warped, blurred, relit and occluded network inputs.
+
+    It draws from torch's generator for the device, which the training loop seeds.
+    """
 
     def __init__(self, preprocessor: Preprocessor, settings: Settings) -> None:
         self._preprocessor, self._side, self._device = preprocessor, preprocessor.side, preprocessor.steps.device
-        self._spans, self._mirroring, self._robust = (
-            settings.augmentation_ranges(),
-            settings.mirror_probability(),
-            bool(settings.robust),
-        )
-        places = torch.arange(self._side, device=self._device)
-        widths = torch.linspace(0.01, min(self._side, 64) / 25, 16, device=self._device).view(-1, 1, 1, 1)
-        blurs = (-((places - places[:, None]) / widths).square() / 2).clamp(min=-30).exp()
-        self._blurs = blurs / blurs.sum(-1, keepdim=True)
+        self._ranges = settings.augmentation_ranges()
+        self._mirror_probability = settings.mirror_probability()
+        self._robust = bool(settings.robust)
+        sigmas = torch.linspace(0.01, min(self._side, 64) / 25, 16, device=self._device)
+        self._blur_matrices = blur_matrix(self._side, sigmas.view(-1, 1, 1, 1), self._device)
 
     def __call__(self, frames: Tensor, boxes: Tensor, mirrorable: Tensor) -> tuple[Tensor, Tensor]:
-        """Network inputs and the warp of each, from uint8 [batch, height, width, 3] and boxes as shares."""
+        """Return the network inputs and the [batch, 2, 3] warp that was applied to each frame.
+
+        `frames` is uint8 [batch, height, width, 3], `boxes` holds each subject's box as shares of its frame, and
+        `mirrorable` says which frames may be mirrored.
+        """
         pixels = frames.permute(0, 3, 1, 2).float()
         # Corrupted samples are spared the other distortions: both together would often leave nothing to see.
-        plain = round(len(frames) * (1 - _CORRUPTED_SHARE * self._robust))
+        uncorrupted = round(len(frames) * (1 - _CORRUPTED_SHARE * self._robust))
         if self._robust:
-            pixels[plain:] = corrupt_randomly(pixels[plain:])
-        framings = self._framings(boxes, mirrorable)
-        pixels = self._preprocessor.look(pixels, framings)
-        pixels[:plain] = self._relit(self._blurred(pixels[:plain]))
+            pixels[uncorrupted:] = corrupt_randomly(pixels[uncorrupted:])
+        warps = self._random_warps(boxes, mirrorable)
+        pixels = self._preprocessor.sample_frames(pixels, warps)
+        pixels[:uncorrupted] = self._vary_lighting(self._blur(pixels[:uncorrupted]))
         inputs = self._preprocessor(pixels)
         if self._preprocessor.standard:
-            inputs[:plain] = self._covered(inputs[:plain])
-        return inputs, framings
+            inputs[:uncorrupted] = self._occlude(inputs[:uncorrupted])
+        return inputs, warps
 
-    def _framings(self, boxes: Tensor, mirrorable: Tensor) -> Tensor:
+    def _random_warps(self, boxes: Tensor, mirrorable: Tensor) -> Tensor:
+        """Draw a [2, 3] warp for each frame, which may also mirror the frame and zoom in on its box."""
         size = len(boxes)
-        framings: Tensor = affine_matrices(torch.rand(size, DRAWS_PER_WARP, device=self._device), self._spans, torch)
-        framings[:, :, 0] *= 1 - 2 * (mirrorable & (torch.rand(size, device=self._device) < self._mirroring))[:, None]
-        # About half keep the whole picture, which is what `predict` is given; the rest close in on the box.
+        warps: Tensor = affine_matrices(torch.rand(size, DRAWS_PER_WARP, device=self._device), self._ranges, torch)
+        warps[:, :, 0] *= (
+            1 - 2 * (mirrorable & (torch.rand(size, device=self._device) < self._mirror_probability))[:, None]
+        )
+        # About half the samples keep the whole frame, which is what `predict` is given. The rest zoom in on the box.
         tightness = (self._uniform(size, 1) + 0.1).clamp(min=0)
-        # A few go slightly inside it, but not a small box, which would leave the view or turn inside out.
-        is_large = (boxes[:, 2:] - boxes[:, :2]).amin(1, keepdim=True) >= _LARGE_BOX
+        # A few zoom slightly inside the box, unless it is small: it would then leave the view or turn inside out.
+        is_large = (boxes[:, 2:] - boxes[:, :2]).amin(1, keepdim=True) >= _MIN_LARGE_BOX_SIDE
         tightness = torch.where(is_large, tightness, tightness.clamp(max=1))
-        framings *= (1 + (boxes[:, 2:] - boxes[:, :2] - 1) * tightness)[:, :, None]
-        framings[:, :, 2] += (boxes[:, 2:] + boxes[:, :2] - 1) * tightness
-        return framings
+        warps *= (1 + (boxes[:, 2:] - boxes[:, :2] - 1) * tightness)[:, :, None]
+        warps[:, :, 2] += (boxes[:, 2:] + boxes[:, :2] - 1) * tightness
+        return warps
 
-    def _blurred(self, pixels: Tensor) -> Tensor:
-        """Half the batch, by different amounts across and down, as motion does."""
+    def _blur(self, pixels: Tensor) -> Tensor:
+        """Blur half the batch in place, by different amounts along each axis, as motion does."""
         half = len(pixels) // 2
-        down, across = self._blurs[torch.randint(len(self._blurs), (2, half), device=self._device)]
-        pixels[:half] = down @ pixels[:half] @ across.transpose(2, 3)
+        vertical, horizontal = self._blur_matrices[
+            torch.randint(len(self._blur_matrices), (2, half), device=self._device)
+        ]
+        pixels[:half] = vertical @ pixels[:half] @ horizontal.transpose(2, 3)
         return pixels
 
-    def _relit(self, pixels: Tensor) -> Tensor:
+    def _vary_lighting(self, pixels: Tensor) -> Tensor:
+        """Apply random uneven lighting, a colour cast, glare and a change of gamma."""
         size = len(pixels)
         patches = torch.randn(size, 1, 4, 4, device=self._device) * 0.35 * self._uniform(size, 1, 1, 1)
         light = functional.interpolate(patches + 0.6 * self._uniform(size, 1, 1, 1), self._side, mode="bilinear")
@@ -71,10 +81,11 @@ class Augmenter:
         glare = self._uniform(size, 3, 1, 1).abs() * (self._uniform(size, 1, 1, 1) > 0.4)
         pixels += glare * pixels.mean((1, 2, 3), keepdim=True)
         gamma = (0.4 * self._uniform(size, 1, 1, 1)).exp()
-        return pixels.div_(255).add_(1e-3).log_().mul_(gamma).exp_().mul_(255)  # several times faster than `pow`
+        # This is several times faster than `pow`.
+        return pixels.div_(255).add_(1e-3).log_().mul_(gamma).exp_().mul_(255)
 
-    def _covered(self, inputs: Tensor) -> Tensor:
-        """Stickers and branches."""
+    def _occlude(self, inputs: Tensor) -> Tensor:
+        """Cover a random rectangle of some standardised inputs with a flat colour, to imitate stickers and branches."""
         size = len(inputs)
         distance = (self._preprocessor.steps - 0.9 * self._uniform(size, 2, 1)).abs()
         inside = distance < 0.2 + 0.15 * self._uniform(size, 2, 1)
@@ -83,4 +94,5 @@ class Augmenter:
         return torch.where(patch, paint, inputs)
 
     def _uniform(self, *shape: int) -> Tensor:
+        """Draw uniformly from -1 to 1."""
         return torch.rand(shape, device=self._device) * 2 - 1

@@ -1,4 +1,4 @@
-"""The one decoder: any ordinary picture file to upright 8-bit sRGB, with transparency shown over white."""
+"""The one decoder, which turns any ordinary image file into upright 8-bit sRGB with transparency shown over white."""
 
 import io
 import os
@@ -14,21 +14,21 @@ import simplejpeg
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from curbside.errors import PhotoError
-from curbside.images.scans import coarse_scans, has_more_scans
+from curbside.images.jpeg_scans import has_more_scans, keep_coarse_scans
 
 MAX_PIXELS = 250_000_000
 MAX_BYTES = 2**30
-MAX_SCANS = 100  # an ordinary progressive JPEG has about ten
+MAX_SCANS = 100  # An ordinary progressive JPEG has about ten scans.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".heic", ".heif", ".hif"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".bmp", ".gif", ".tif", ".tiff"),
 )
 
-# Pillow knows more, but some of those (EPS) start other programs, which a scraped file must not do.
+# Pillow reads more formats, but some of those (EPS) start other programs, which a scraped file must not do.
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "WEBP", "TIFF", "AVIF", "HEIF")
 _SMALL_JPEG_BYTES, _SMALL_JPEG_PIXELS = 2**15, 2**18
-_METADATA = (b"\xff\xe1", b"\xff\xe2")  # the segments of EXIF, XMP and colour profiles
-_UPRIGHT = {
+_METADATA_MARKERS = (b"\xff\xe1", b"\xff\xe2")  # These start the segments for EXIF, XMP and colour profiles.
+_TRANSPOSE_FOR_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -39,21 +39,24 @@ _UPRIGHT = {
 }
 
 
-# Left, top, right and bottom, as shares of the upright photo's width and height. A left edge that lies
-# to the right of the right one mirrors the picture.
+# A box is the left, top, right and bottom edges, as shares of the upright photo's width and height. A box whose left
+# edge lies to the right of its right edge mirrors the image.
 Box = Sequence[float]
 FULL_BOX, MIRRORED_BOX = (0.0, 0.0, 1.0, 1.0), (1.0, 0.0, 0.0, 1.0)
 
 
 @dataclass(frozen=True, slots=True)
 class DecodedImage:
+    """A photo's upright RGB pixels, possibly at a reduced resolution."""
+
     image: Image.Image
-    size: tuple[int, int]  # upright width and height of the photo; `image` may be smaller
-    area: Box = FULL_BOX  # the photo's part of `image`, since reduced decoding rounds its size up
+    size: tuple[int, int]  # This is the upright photo's full width and height. `image` may be smaller.
+    area: Box = FULL_BOX  # The photo fills this box of `image`, because reduced decoding rounds the size up.
 
     def resized(
         self, size: tuple[int, int], box: Box = FULL_BOX, kernel: Image.Resampling = Image.Resampling.BICUBIC
     ) -> Image.Image:
+        """Crop to a box of the photo and resize the crop to `size`, which is a width and a height."""
         left, top, right, bottom = self.area
         x1, x2 = ((left + x * (right - left)) * self.image.width for x in box[::2])
         y1, y2 = ((top + y * (bottom - top)) * self.image.height for y in box[1::2])
@@ -62,6 +65,7 @@ class DecodedImage:
 
 
 def read_file(path: str) -> bytes:
+    """Return a photo's bytes, or raise `PhotoError` if the file is missing, unreadable, oversized or not regular."""
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
@@ -77,23 +81,28 @@ def read_file(path: str) -> bytes:
 
 
 def decode(data: bytes, at_least: int | None = None) -> DecodedImage:
-    """Decode the first frame. A JPEG may be reduced, and a HEIC give its preview, to sides of `at_least`."""
+    """Decode the first frame of an image file, or raise `PhotoError` with the cause.
+
+    With `at_least`, a JPEG may be decoded at a reduced size, and a HEIC may give its embedded preview, as long as both
+    sides keep that many pixels.
+    """
     if data.startswith(b"\xff\xd8") and has_more_scans(data, MAX_SCANS):
         raise PhotoError(f"oversized: a JPEG of over {MAX_SCANS} scans")
     if small := _decode_small_jpeg(data, at_least):
         return small
-    with _causes_named(data):
+    with _as_photo_errors(data):
         return _decode(data, at_least)
 
 
 def check_image_header(data: bytes) -> None:
-    """Raise unless the data starts as a picture does."""
-    with _causes_named(data):
+    """Raise `PhotoError` unless the data starts with the header of a supported image format."""
+    with _as_photo_errors(data):
         Image.open(io.BytesIO(data), formats=_FORMATS)
 
 
 @contextmanager
-def _causes_named(data: bytes) -> Iterator[None]:
+def _as_photo_errors(data: bytes) -> Iterator[None]:
+    """Prepare Pillow to open `data`, and turn whatever it raises into a `PhotoError` that names the cause."""
     if not data:
         raise PhotoError("empty file")
     _set_up_pillow()
@@ -102,43 +111,51 @@ def _causes_named(data: bytes) -> Iterator[None]:
     except PhotoError:
         raise
     except UnidentifiedImageError as error:
-        web_page = data.lstrip()[:14].lower().startswith((b"<!doctype html", b"<html"))
-        cause = "a web page, not a picture" if web_page else "unreadable: not a picture, or its header is damaged"
+        is_web_page = data.lstrip()[:14].lower().startswith((b"<!doctype html", b"<html"))
+        cause = "a web page, not a picture" if is_web_page else "unreadable: not a picture, or its header is damaged"
         raise PhotoError(cause) from error
     except Image.DecompressionBombError as error:
-        raise _oversized() from error
-    except Exception as error:  # on damaged data, Pillow's plugins raise nearly every built-in type
-        truncated = any(sign in str(error).lower() for sign in ("truncated", "end of file", "not enough"))
+        raise _oversized_error() from error
+    except Exception as error:  # On damaged data, Pillow's plugins raise nearly every built-in type.
+        truncated = any(phrase in str(error).lower() for phrase in ("truncated", "end of file", "not enough"))
         raise PhotoError("truncated file" if truncated else f"unreadable: {error}".strip()) from error
 
 
-def from_array(pixels: np.ndarray) -> DecodedImage:
-    """An 8-bit grey, RGB or RGBA array as the decoder would give it."""
+def decode_array(pixels: np.ndarray) -> DecodedImage:
+    """Convert an 8-bit grey, RGB or RGBA array to what `decode` gives for a file."""
     return DecodedImage(_to_srgb(Image.fromarray(pixels)), (pixels.shape[1], pixels.shape[0]))
 
 
-def to_pixels(picture: Image.Image | bytes) -> np.ndarray:
-    """An open picture, or a file's contents, as the decoder would give it."""
-    image = decode(picture).image if isinstance(picture, bytes) else _to_srgb(ImageOps.exif_transpose(picture))
+def to_pixels(photo: Image.Image | bytes) -> np.ndarray:
+    """Return an open Pillow image, or the bytes of a file, as upright sRGB uint8 [height, width, 3]."""
+    image = decode(photo).image if isinstance(photo, bytes) else _to_srgb(ImageOps.exif_transpose(photo))
     return np.asarray(image)
 
 
 def _decode_small_jpeg(data: bytes, at_least: int | None) -> DecodedImage | None:
-    """The same pixels as Pillow's, in half the time: on a sign, Pillow mostly parses the header in Python."""
-    if len(data) > _SMALL_JPEG_BYTES or not data.startswith(b"\xff\xd8") or any(marker in data for marker in _METADATA):
+    """Decode a small colour JPEG that has no metadata, or return None to leave the file to Pillow.
+
+    The pixels equal Pillow's but take half the time, because on a tiny file Pillow mostly parses the header in Python.
+    """
+    if (
+        len(data) > _SMALL_JPEG_BYTES
+        or not data.startswith(b"\xff\xd8")
+        or any(marker in data for marker in _METADATA_MARKERS)
+    ):
         return None
     try:
-        height, width, space, _ = simplejpeg.decode_jpeg_header(data)
+        height, width, colour_space, _ = simplejpeg.decode_jpeg_header(data)
         reducible = at_least and min(width, height) >= 2 * at_least
-        if space != "YCbCr" or reducible or width * height > _SMALL_JPEG_PIXELS:
+        if colour_space != "YCbCr" or reducible or width * height > _SMALL_JPEG_PIXELS:
             return None
         return DecodedImage(Image.frombytes("RGB", (width, height), simplejpeg.decode_jpeg(data).data), (width, height))
     except ValueError:
-        return None  # Pillow is more forgiving, and names the cause
+        return None  # Pillow is more forgiving, and its errors name the cause.
 
 
 @cache
 def _set_up_pillow() -> None:
+    """Register the HEIF plugin and raise Pillow's size limit. Both are global to Pillow, so this runs once."""
     import pillow_heif
 
     pillow_heif.register_heif_opener(depth_images=False, aux_images=False)
@@ -148,46 +165,52 @@ def _set_up_pillow() -> None:
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def _oversized() -> PhotoError:
+def _oversized_error() -> PhotoError:
     return PhotoError(f"oversized: over {MAX_PIXELS // 10**6} megapixels")
 
 
 def _decode(data: bytes, at_least: int | None) -> DecodedImage:
+    """Decode with Pillow, convert to sRGB and apply the EXIF orientation."""
     image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
     if image.width * image.height > MAX_PIXELS:
-        raise _oversized()
+        raise _oversized_error()
     if image.format == "HEIF":
-        _require_whole_boxes(data)
+        _reject_truncated_heif(data)
     stored_size = image.size
     reduced = image.draft(None, (at_least, at_least)) if at_least else None
     if at_least and image.info.get("progressive") and stored_size[0] > 3 * image.width:
-        image = Image.open(io.BytesIO(coarse_scans(data)), formats=_FORMATS)
+        image = Image.open(io.BytesIO(keep_coarse_scans(data)), formats=_FORMATS)
         image.draft(None, (at_least, at_least))
     image.load()
-    width, height = stored_size if reduced else image.size  # a TIFF turns itself upright as it loads
-    across, down = (reduced[1][2] / image.width, reduced[1][3] / image.height) if reduced else (1, 1)
+    width, height = stored_size if reduced else image.size  # A TIFF turns itself upright as it loads.
+    # `draft` returns the mode and the box, in fractional pixels, that the photo fills in the reduced image.
+    share_x, share_y = (reduced[1][2] / image.width, reduced[1][3] / image.height) if reduced else (1, 1)
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     image = _to_srgb(image)
-    if orientation in _UPRIGHT:
-        image = image.transpose(_UPRIGHT[orientation])
+    if orientation in _TRANSPOSE_FOR_ORIENTATION:
+        image = image.transpose(_TRANSPOSE_FOR_ORIENTATION[orientation])
     if orientation in (5, 6, 7, 8):
-        width, height, across, down = height, width, down, across
-    left, right = (1 - across, 1) if orientation in (2, 3, 6, 7) else (0, across)
-    top, bottom = (1 - down, 1) if orientation in (3, 4, 7, 8) else (0, down)
+        width, height, share_x, share_y = height, width, share_y, share_x
+    left, right = (1 - share_x, 1) if orientation in (2, 3, 6, 7) else (0, share_x)
+    top, bottom = (1 - share_y, 1) if orientation in (3, 4, 7, 8) else (0, share_y)
     return DecodedImage(image, (width, height), (left, top, right, bottom))
 
 
-def _require_whole_boxes(data: bytes) -> None:
-    """A HEIC's preview would decode even where the photo behind it is cut short. ISO 14496-12, 4.2 has the layout."""
-    at = 0
-    while header := data[at : at + 16]:
+def _reject_truncated_heif(data: bytes) -> None:
+    """Raise `PhotoError` if a HEIF file's media data is cut short, since its preview would decode regardless.
+
+    ISO 14496-12, section 4.2, gives the layout of the file's boxes.
+    """
+    offset = 0
+    while header := data[offset : offset + 16]:
         size = int.from_bytes(header[8:] if header[:4] == b"\0\0\0\1" else header[:4])
-        at += size or len(data) - at
-        if at > len(data) and header[4:8] == b"mdat":
+        offset += size or len(data) - offset
+        if offset > len(data) and header[4:8] == b"mdat":
             raise PhotoError("truncated file")
 
 
 def _to_srgb(image: Image.Image) -> Image.Image:
+    """Convert an image of any mode and colour profile to 8-bit sRGB, with transparency shown over white."""
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
         image = _to_eight_bits(image)
@@ -205,6 +228,7 @@ def _to_srgb(image: Image.Image) -> Image.Image:
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Convert an integer or float greyscale image to 8 bits, stretching values that don't use the 16-bit range."""
     values = np.asarray(image)
     low, high = float(values.min()), float(values.max())
     # A 10- or 12-bit sensor's values in a 16-bit file would come out black, and floats have no set range.
@@ -218,10 +242,11 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
 
 @lru_cache(maxsize=32)
 def _profile_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """Return the transform from an ICC profile to sRGB, or None if the profile is sRGB already or is broken."""
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         if (source.profile.profile_description or "").startswith("sRGB IEC61966"):
             return None
         return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
     except (OSError, ImageCms.PyCMSError):
-        return None  # as in a browser, a broken profile is ignored
+        return None  # Browsers ignore a broken profile too.

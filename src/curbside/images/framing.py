@@ -1,4 +1,4 @@
-"""The one way from a photo to a network's input, in training and in prediction."""
+"""Crops and resizes photos to frames, the square uint8 images that networks take in training and in prediction."""
 
 import os
 import threading
@@ -9,76 +9,86 @@ import numpy as np
 from PIL import Image
 
 from curbside.errors import PhotoError
-from curbside.images.decode import FULL_BOX, Box, decode, from_array, read_file
-from curbside.images.warp import warped
+from curbside.images.decode import FULL_BOX, Box, decode, decode_array, read_file
+from curbside.images.warp import warp_image
 
-ImageInput = str | bytes | np.ndarray  # a file's path or contents, or 8-bit pixels
+ImageInput = str | bytes | np.ndarray  # A photo is given as a path, a file's bytes or 8-bit pixels.
 
-# Pixels to decode for each one of the frame. libjpeg's reduction aliases, and half as many again hides that.
+# This many pixels are decoded for each pixel along a frame's side. libjpeg's reduced decoding aliases, and decoding
+# half as many again hides that.
 DEFAULT_OVERSAMPLING = 1.5
 BOX_MARGIN, SMALLEST_BOX = 0.1, 0.05
 
-# On tiny pictures, two threads spend longer handing over the interpreter's lock than decoding. Taking turns
-# shard by shard leaves the other threads to run the network meanwhile.
-_TINY_PICTURES_TURN, _TINY_BYTES = threading.Lock(), 2**14
+# On tiny images, two threads spend longer handing over the interpreter's lock than decoding. Decoding one shard at a
+# time leaves the other threads free to run the network.
+_TINY_IMAGES_LOCK, _MAX_TINY_BYTES = threading.Lock(), 2**14
 
 
 def crop_to_square(
-    picture: ImageInput, side: int, box: Box = FULL_BOX, detail: float = DEFAULT_OVERSAMPLING
+    photo: ImageInput, side: int, box: Box = FULL_BOX, detail: float = DEFAULT_OVERSAMPLING
 ) -> np.ndarray:
-    """The box, squeezed into a square of RGB bytes by antialiased bicubic resizing."""
-    return np.frombuffer(crop_and_resize(picture, (side, side), box, detail).tobytes(), np.uint8).reshape(side, side, 3)
+    """Crop a photo to a box and stretch the crop to a uint8 [side, side, 3] frame, as `crop_and_resize` does."""
+    return np.frombuffer(crop_and_resize(photo, (side, side), box, detail).tobytes(), np.uint8).reshape(side, side, 3)
 
 
 def crop_and_resize(
-    picture: ImageInput, size: tuple[int, int], box: Box = FULL_BOX, detail: float = DEFAULT_OVERSAMPLING
+    photo: ImageInput, size: tuple[int, int], box: Box = FULL_BOX, detail: float = DEFAULT_OVERSAMPLING
 ) -> Image.Image:
-    """A balancing plan's box has the six numbers of a warp after its four edges."""
-    across, down = abs(box[2] - box[0]), box[3] - box[1]
-    at_least = round(detail * min(size) / min(across, down))
-    picture = read_file(picture) if isinstance(picture, str) else picture
-    photo = decode(picture, at_least) if isinstance(picture, bytes) else from_array(picture)
-    image = photo.resized(size, box[:4])
-    return warped(image, box[4:], across * photo.size[0] / (down * photo.size[1])) if box[4:] else image
+    """Crop a photo to a box and resize the crop to `size` (width, height), by antialiased bicubic resampling.
+
+    `detail` is the least number of pixels to decode for each output pixel along a side. A box from a balancing plan has
+    the six numbers of an affine warp after its four edges, and that warp is applied too.
+    """
+    box_width, box_height = abs(box[2] - box[0]), box[3] - box[1]
+    at_least = round(detail * min(size) / min(box_width, box_height))
+    photo = read_file(photo) if isinstance(photo, str) else photo
+    decoded = decode(photo, at_least) if isinstance(photo, bytes) else decode_array(photo)
+    image = decoded.resized(size, box[:4])
+    if not box[4:]:
+        return image
+    return warp_image(image, box[4:], aspect=box_width * decoded.size[0] / (box_height * decoded.size[1]))
 
 
-def crop_keeping_aspect(picture: ImageInput, size: tuple[int, int], box: Box, longest: int) -> Image.Image:
-    """The box of a photo of that size, unsqueezed, and shrunk if a side is over `longest`."""
+def crop_keeping_aspect(photo: ImageInput, size: tuple[int, int], box: Box, max_side: int) -> Image.Image:
+    """Crop a photo of `size` pixels to a box, and shrink the crop evenly if a side exceeds `max_side`."""
     sides = np.array([abs(box[2] - box[0]), box[3] - box[1]]) * size
-    width, height = (sides * min(1, longest / sides.max())).round().clip(16).astype(int).tolist()
-    return crop_and_resize(picture, (width, height), box)
+    width, height = (sides * min(1, max_side / sides.max())).round().clip(16).astype(int).tolist()
+    return crop_and_resize(photo, (width, height), box)
 
 
-def sub_box(crop: Box, part: Box) -> Box:
-    """A part of a crop, as a box of the photo."""
-    if part == FULL_BOX:
+def sub_box(crop: Box, region: Box) -> Box:
+    """Convert a region, given in shares of a crop, to a box in shares of the whole photo."""
+    if region == FULL_BOX:
         return crop
-    return tuple(crop[at % 2] + share * (crop[at % 2 + 2] - crop[at % 2]) for at, share in enumerate(part))
+    return tuple(crop[edge % 2] + share * (crop[edge % 2 + 2] - crop[edge % 2]) for edge, share in enumerate(region))
 
 
 def add_box_margin(boxes: np.ndarray) -> np.ndarray:
-    """The crop for each box that a localiser gives."""
+    """Turn a localiser's [photo, 4] boxes into crops with a margin and a minimum size, clipped to the photo."""
     centre = (boxes[:, :2] + boxes[:, 2:]).clip(0, 2) / 2
-    reach = (boxes[:, 2:] - boxes[:, :2]).clip(SMALLEST_BOX) * (0.5 + BOX_MARGIN)
-    return np.asarray(np.hstack([centre - reach, centre + reach]).clip(0, 1), float)
+    half_size = (boxes[:, 2:] - boxes[:, :2]).clip(SMALLEST_BOX) * (0.5 + BOX_MARGIN)
+    return np.asarray(np.hstack([centre - half_size, centre + half_size]).clip(0, 1), float)
 
 
 def crop_batch(
-    pictures: Sequence[tuple[ImageInput, Box]], side: int, detail: float = DEFAULT_OVERSAMPLING
+    crops: Sequence[tuple[ImageInput, Box]], side: int, detail: float = DEFAULT_OVERSAMPLING
 ) -> tuple[np.ndarray, list[str | None]]:
-    """Frames, and for each the reason why it stayed black, if it did."""
-    frames = np.zeros((len(pictures), side, side, 3), np.uint8)
-    errors: list[str | None] = [None] * len(pictures)
-    with _TINY_PICTURES_TURN if _is_tiny(pictures[0][0]) else nullcontext():
-        for index, (picture, box) in enumerate(pictures):
+    """Turn (photo, box) pairs into uint8 [photo, side, side, 3] frames, and return them with a list of errors.
+
+    A photo that can't be decoded has a black frame, and its error is the cause. The other errors are None.
+    """
+    frames = np.zeros((len(crops), side, side, 3), np.uint8)
+    errors: list[str | None] = [None] * len(crops)
+    with _TINY_IMAGES_LOCK if crops and _is_tiny(crops[0][0]) else nullcontext():
+        for index, (photo, box) in enumerate(crops):
             try:
-                frames[index] = crop_to_square(picture, side, box, detail)
+                frames[index] = crop_to_square(photo, side, box, detail)
             except PhotoError as error:
                 errors[index] = str(error)
     return frames, errors
 
 
-def _is_tiny(picture: ImageInput) -> bool:
-    if isinstance(picture, str):
-        return os.path.isfile(picture) and os.path.getsize(picture) < _TINY_BYTES
-    return (len(picture) if isinstance(picture, bytes) else picture.nbytes) < _TINY_BYTES
+def _is_tiny(photo: ImageInput) -> bool:
+    if isinstance(photo, str):
+        return os.path.isfile(photo) and os.path.getsize(photo) < _MAX_TINY_BYTES
+    return (len(photo) if isinstance(photo, bytes) else photo.nbytes) < _MAX_TINY_BYTES

@@ -1,4 +1,4 @@
-"""One kernel's way through a CNN's three steps: filter, ReLU and pooling."""
+"""Shows what one convolution kernel does to an image in the three steps of a CNN layer: filter, ReLU and pooling."""
 
 import re
 
@@ -14,23 +14,25 @@ KERNELS = {
     "emboss": "-2,-1,0; -1,1,1; 0,1,2",
     "blur": "1,2,1; 2,4,2; 1,2,1",
 }
-_LARGEST = 15
+_MAX_KERNEL_SIDE = 15
 
 
 def parse_kernel(text: str) -> np.ndarray:
+    """Return the matrix for a name in `KERNELS`, or for rows of numbers such as `1,0;0,-1`."""
     try:
         rows = [re.split(r"[,\s]+", row.strip()) for row in KERNELS.get(text.lower(), text).strip("; ").split(";")]
         kernel = np.array(rows, float)
     except ValueError:
         kernel = np.array([[np.nan]])
-    if not np.isfinite(kernel).all() or max(kernel.shape) > _LARGEST:
+    if not np.isfinite(kernel).all() or max(kernel.shape) > _MAX_KERNEL_SIDE:
         raise SettingsError(
-            f"--kernel is one of {', '.join(KERNELS)}, or up to {_LARGEST} rows of numbers like '1,0;0,-1'."
+            f"--kernel is one of {', '.join(KERNELS)}, or up to {_MAX_KERNEL_SIDE} rows of numbers like '1,0;0,-1'."
         )
     return kernel
 
 
 def convolution_steps(pixels: np.ndarray, kernel: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the greyscale of an RGB image and its result after each step, keyed by the step's caption."""
     grey = pixels.mean(2)
     filtered = np.einsum("yxab,ab->yx", np.lib.stride_tricks.sliding_window_view(grey, kernel.shape), kernel)
     rectified = filtered.clip(min=0)

@@ -1,4 +1,4 @@
-"""From a frame to a network's input, in operations that export. Training and prediction share them."""
+"""Turns frames into network inputs, using only operations that export to ONNX. Training and prediction share them."""
 
 from collections.abc import Sequence
 
@@ -6,14 +6,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_CENTRE_SPACING = 0.6  # foveated samples are this much closer at the centre, where digits and pictograms are
+# Foveated sampling scales its spacing by this at the centre, where a sign's digits and pictograms are.
+_CENTRE_SPACING = 0.6
 _LUMA = (0.299, 0.587, 0.114)
 _TILES, _CLIP_LIMIT = 4, 4.0
-_RANGES = {"0..1": (0, 255), "-1..1": (127.5, 127.5), "0..255": (0, 1)}
+_MEAN_AND_STD_FOR_RANGE = {"0..1": (0, 255), "-1..1": (127.5, 127.5), "0..255": (0, 1)}
 
 
 class Preprocessor(nn.Module):
-    """`scaling` is `standard`, a range, or the mean and spread of each channel."""
+    """Resamples frames to `side` pixels, and optionally greys and equalises them, before scaling their values.
+
+    - `scaling` is `standard` (by each image's own statistics), a range such as `0..1`, or each channel's mean and
+      standard deviation.
+    - `equalise` is `off`, `histogram` or `clahe`.
+    - `foveated` samples the centre of a frame more densely than its edges.
+    """
 
     def __init__(
         self,
@@ -25,7 +32,7 @@ class Preprocessor(nn.Module):
     ) -> None:
         super().__init__()
         self.side, self.grayscale, self.equalise, self.standard = side, grayscale, equalise, scaling == "standard"
-        mean, spread = _RANGES.get(scaling, (0, 1)) if isinstance(scaling, str) else scaling
+        mean, spread = _MEAN_AND_STD_FOR_RANGE.get(scaling, (0, 1)) if isinstance(scaling, str) else scaling
         even = (torch.arange(side) + 0.5) * (2 / side) - 1
         self.steps = nn.Buffer(even * (_CENTRE_SPACING + (1 - _CENTRE_SPACING) * even**2) if foveated else even)
         self.mean, self.spread, self.luma = (
@@ -36,49 +43,51 @@ class Preprocessor(nn.Module):
         self.tile_weights = nn.Buffer(torch.einsum("ay,bx->abyx", blend, blend).reshape(tiles**2, -1))
         self.foveated = foveated
 
-    def look(self, frames: Tensor, warps: Tensor) -> Tensor:
-        """Sample float frames through an affine transform each."""
+    def sample_frames(self, frames: Tensor, warps: Tensor) -> Tensor:
+        """Resample float [batch, 3, height, width] frames to `side` pixels, each through its own [2, 3] affine warp."""
         steps = self.steps
         points = torch.stack(torch.broadcast_tensors(steps, steps[:, None], steps.new_ones(())), -1).view(-1, 3)
-        edge = 1 - 1 / frames.shape[-1]  # clamping repeats the border on every device; Apple's lacks that mode
+        # Clamping the grid repeats the border. Apple GPUs lack `grid_sample`'s own padding mode for that.
+        edge = 1 - 1 / frames.shape[-1]
         grid = (points @ warps.transpose(1, 2)).clamp_(-edge, edge).view(-1, self.side, self.side, 2)
         return functional.grid_sample(frames, grid, align_corners=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
+        """Turn float [batch, 3, side, side] pixels from 0 to 255 into network inputs."""
         if self.grayscale:
             pixels = (pixels * self.luma).sum(1, keepdim=True).expand(-1, 3, -1, -1)
         if self.equalise != "off":
-            light = (pixels * self.luma).sum(1, keepdim=True)
-            pixels = (pixels + self._equalised(light) - light).clamp(0, 255)
-        return _standardised(pixels) if self.standard else (pixels - self.mean) / self.spread
+            luma = (pixels * self.luma).sum(1, keepdim=True)
+            pixels = (pixels + self._equalise(luma) - luma).clamp(0, 255)
+        return _standardise(pixels) if self.standard else (pixels - self.mean) / self.spread
 
-    def _equalised(self, light: Tensor) -> Tensor:
-        """CLAHE. Plain equalisation is the same with one tile and no limit."""
+    def _equalise(self, luma: Tensor) -> Tensor:
+        """Equalise [batch, 1, side, side] luma by CLAHE. Histogram equalisation is CLAHE with one unclipped tile."""
         tiles = _TILES if self.equalise == "clahe" else 1
-        size, levels = self.side // tiles, light.round().clamp(0, 255).long()
+        size, levels = self.side // tiles, luma.round().clamp(0, 255).long()
         tiled = levels[:, 0, : size * tiles, : size * tiles].reshape(-1, tiles, size, tiles, size)
         tiled = tiled.transpose(2, 3).reshape(-1, tiles**2, size**2)
-        shares = light.new_zeros(light.shape[0], tiles**2, 256).scatter_add(2, tiled, torch.ones_like(tiled).float())
+        shares = luma.new_zeros(luma.shape[0], tiles**2, 256).scatter_add(2, tiled, torch.ones_like(tiled).float())
         shares = shares / size**2
         if tiles > 1:
             shares = shares.clamp(max=_CLIP_LIMIT / 256)
             shares = shares + (1 - shares.sum(2, keepdim=True)) / 256
         mapped = (255 * shares.cumsum(2)).gather(2, levels.flatten(2).expand(-1, tiles**2, -1))
-        return (mapped * self.tile_weights).sum(1).view_as(light)
+        return (mapped * self.tile_weights).sum(1).view_as(luma)
 
 
 class PreprocessedNetwork(nn.Module):
-    """A network with its preprocessing: it takes uint8 [batch, frame, frame, 3]."""
+    """A network together with its preprocessing, which takes uint8 [batch, frame, frame, 3]."""
 
     def __init__(self, network: nn.Module, preprocessor: Preprocessor, frame: int) -> None:
         super().__init__()
         self.network, self.preprocessor = network, preprocessor
         resample = None
         if preprocessor.foveated or frame != preprocessor.side:
-            # `look` is linear and treats rows and columns alike, so it exports as one small matrix.
+            # The resampling is linear and treats rows and columns alike, so it exports as one small matrix.
             device = preprocessor.steps.device
             basis = torch.eye(frame, device=device)[:, None, None, :].expand(-1, 1, frame, -1)
-            resample = preprocessor.look(basis, torch.eye(2, 3, device=device).expand(frame, 2, 3))[:, 0, 0]
+            resample = preprocessor.sample_frames(basis, torch.eye(2, 3, device=device).expand(frame, 2, 3))[:, 0, 0]
         self.resample: Tensor | None
         self.register_buffer("resample", resample)
 
@@ -90,8 +99,8 @@ class PreprocessedNetwork(nn.Module):
         return outputs
 
 
-def _standardised(pixels: Tensor) -> Tensor:
-    """Lift the shadows, then scale by the centre's mean and spread, so that sky behind a sign can't dim it."""
+def _standardise(pixels: Tensor) -> Tensor:
+    """Lift the shadows, then standardise by the statistics of the centre, so that sky behind a sign can't dim it."""
     lifted = (pixels + 2).sqrt()
     margin = pixels.shape[-1] // 6
     centre = lifted[:, :, margin:-margin, margin:-margin]

@@ -1,4 +1,7 @@
-"""What is kept of a picture to recognise it again: its hash, and a 16×16 sketch that survives re-saving."""
+"""Computes what is stored to recognise a photo again: a hash of its bytes and a signature that survives re-saving.
+
+A signature is 288 bytes: a 16×16 greyscale thumbnail, called the sketch, and then two 4×4 chroma planes.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -13,45 +16,49 @@ SIGNATURE_SIDE = 16
 COLOUR_SIDE = 4
 SIGNATURE_BYTES = SIGNATURE_SIDE**2 + 2 * COLOUR_SIDE**2
 
-# content, width, height, signature, sharpness, error
+# An inspection is a photo's content hash, width, height, signature, sharpness and error. For an unreadable photo, only
+# the error is set.
 Inspection = tuple[str | None, int | None, int | None, bytes | None, float | None, str | None]
 
 
 def inspect_shard(paths: Sequence[str]) -> list[Inspection]:
+    """Return the inspection of each photo."""
     return [inspect_photo(path)[0] for path in paths]
 
 
 def inspect_photo(path: str, at_least: int = 6 * SIGNATURE_SIDE) -> tuple[Inspection, DecodedImage | None]:
+    """Return a photo's inspection and its pixels, decoded with sides of `at_least`. The pixels are None on an error."""
     try:
         data = read_file(path)
-        photo = decode(data, at_least)
+        decoded = decode(data, at_least)
     except PhotoError as error:
         return (None, None, None, None, None, str(error)), None
-    sketch = photo.resized((SIGNATURE_SIDE, SIGNATURE_SIDE), kernel=Image.Resampling.BILINEAR).convert("YCbCr")
-    colour = sketch.reduce(SIGNATURE_SIDE // COLOUR_SIDE).tobytes()
-    signature = sketch.tobytes()[::3] + colour[1::3] + colour[2::3]
-    return (hashlib.sha256(data).hexdigest()[:32], *photo.size, signature, _sharpness(photo), None), photo
+    sketch = decoded.resized((SIGNATURE_SIDE, SIGNATURE_SIDE), kernel=Image.Resampling.BILINEAR).convert("YCbCr")
+    coarse = sketch.reduce(SIGNATURE_SIDE // COLOUR_SIDE).tobytes()
+    signature = sketch.tobytes()[::3] + coarse[1::3] + coarse[2::3]
+    return (hashlib.sha256(data).hexdigest()[:32], *decoded.size, signature, _sharpness(decoded), None), decoded
 
 
-def _sharpness(photo: DecodedImage) -> float:
-    """The strength of the picture's edges at one fixed size, against that at half the size."""
-    fine = photo.image.getchannel(1).resize((4 * SIGNATURE_SIDE, 4 * SIGNATURE_SIDE), Image.Resampling.BILINEAR)
-    steps = [
-        np.diff(np.frombuffer(own.tobytes(), np.uint8).reshape(own.size).astype(np.float32)).ravel()
-        for own in (fine, fine.reduce(2))
+def _sharpness(decoded: DecodedImage) -> float:
+    """Return the energy of the image's horizontal gradients at 64×64, relative to their energy at 32×32."""
+    fine = decoded.image.getchannel(1).resize((4 * SIGNATURE_SIDE, 4 * SIGNATURE_SIDE), Image.Resampling.BILINEAR)
+    gradients = [
+        np.diff(np.frombuffer(image.tobytes(), np.uint8).reshape(image.size).astype(np.float32)).ravel()
+        for image in (fine, fine.reduce(2))
     ]
-    return float(steps[0] @ steps[0] / (steps[1] @ steps[1] + SIGNATURE_SIDE**2))
+    return float(gradients[0] @ gradients[0] / (gradients[1] @ gradients[1] + SIGNATURE_SIDE**2))
 
 
 def stack_signatures(signatures: Sequence[bytes]) -> np.ndarray:
+    """Return stored signatures as one uint8 [photo, byte] array."""
     return np.frombuffer(b"".join(signatures), np.uint8).reshape(-1, SIGNATURE_BYTES)
 
 
 def brightness(signatures: np.ndarray) -> np.ndarray:
-    """[photo, row, column]"""
+    """Return the sketches of stacked signatures, as float [photo, row, column]."""
     return signatures[:, : SIGNATURE_SIDE**2].reshape(-1, SIGNATURE_SIDE, SIGNATURE_SIDE).astype(np.float32)
 
 
 def colour(signatures: np.ndarray) -> np.ndarray:
-    """[photo, blue or red difference, row, column]"""
+    """Return the chroma planes of stacked signatures, as float [photo, Cb or Cr, row, column]."""
     return signatures[:, SIGNATURE_SIDE**2 :].reshape(-1, 2, COLOUR_SIDE, COLOUR_SIDE).astype(np.float32)

@@ -1,4 +1,4 @@
-"""Rotation, zoom, shift and shear, as the training loop and a balancing plan both draw them."""
+"""Random rotation, zoom, shift and shear, shared by the training loop and by balancing plans."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,28 +6,36 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-DRAWS_PER_WARP = 7  # random numbers for each warp
-_STRETCH = 0.3  # of the zoom's range, by which width and height also differ
+DRAWS_PER_WARP = 7  # Each warp is made from this many random numbers.
+_STRETCH = 0.3  # Width and height are also scaled separately, by up to this share of the zoom's range.
 
 
-def affine_matrices(draws: Any, spans: Mapping[str, tuple[float, float]], arrays: Any = np) -> Any:
-    """[sample, 2, 3], from places in a sample to places in its photo, both from -1 to 1. `arrays` is NumPy or torch."""
+def affine_matrices(draws: Any, ranges: Mapping[str, tuple[float, float]], array_module: Any = np) -> Any:
+    """Turn [sample, DRAWS_PER_WARP] uniform numbers from 0 to 1 into [sample, 2, 3] affine warps.
 
-    def within(name: str, columns: int | slice) -> Any:
-        low, high = spans[name]
+    A warp maps positions in the output to positions in the photo, both from -1 to 1. `ranges` has the low and high ends
+    of `rotation`, `shear`, `zoom` and `shift`. `array_module` is NumPy or torch, to match `draws`.
+    """
+
+    def draw(name: str, columns: int | slice) -> Any:
+        low, high = ranges[name]
         return low + (high - low) * draws[:, columns]
 
-    turn = within("rotation", 0) * (np.pi / 180)
-    sheared = turn + within("shear", 1) * (np.pi / 180)
-    stretch = _STRETCH * (spans["zoom"][1] - spans["zoom"][0]) * (2 * draws[:, 3:5] - 1)
-    reach = arrays.exp(stretch) / (1 + within("zoom", slice(2, 3)))
-    across = arrays.stack([arrays.cos(turn), arrays.sin(turn)], 1)
-    down = arrays.stack([-arrays.sin(sheared), arrays.cos(sheared)], 1)
-    return arrays.stack([across * reach, down * reach, -2 * within("shift", slice(5, 7)) * reach], 2)
+    angle = draw("rotation", 0) * (np.pi / 180)
+    sheared = angle + draw("shear", 1) * (np.pi / 180)
+    stretch = _STRETCH * (ranges["zoom"][1] - ranges["zoom"][0]) * (2 * draws[:, 3:5] - 1)
+    scale = array_module.exp(stretch) / (1 + draw("zoom", slice(2, 3)))
+    x_axis = array_module.stack([array_module.cos(angle), array_module.sin(angle)], 1)
+    y_axis = array_module.stack([-array_module.sin(sheared), array_module.cos(sheared)], 1)
+    return array_module.stack([x_axis * scale, y_axis * scale, -2 * draw("shift", slice(5, 7)) * scale], 2)
 
 
-def warped(image: Image.Image, warp: Sequence[float], aspect: float) -> Image.Image:
-    """`aspect` is the picture's true width over its height. Edges are repeated: black corners would mark a sample."""
+def warp_image(image: Image.Image, warp: Sequence[float], aspect: float) -> Image.Image:
+    """Apply one flattened warp from `affine_matrices` to an image.
+
+    `aspect` is the image's width over its height before any stretching. The edges are repeated, because black corners
+    would reveal which samples were warped.
+    """
     a, b, x, c, d, y = warp
     width, height = image.size
     b, c = b * width / height / aspect, c * height / width * aspect

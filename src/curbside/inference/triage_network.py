@@ -1,4 +1,4 @@
-"""The network that ships with Curbside, and how to read its output. `docs/triage-model.md` is its card."""
+"""The triage network that ships with Curbside, and how to read its output. `docs/triage-model.md` describes it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,35 +19,42 @@ from curbside.models.triage_classes import TASKS, USABILITY_CLASSES, VIEWS
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.storage import fingerprint
 
-FILE = Path(__file__).with_name("triage.onnx")
-SIDE = 192
-EMBEDDING = 128
-_DETAIL = 0.75  # lets a listing's usual photo be decoded at a quarter of its size
-_WIDTHS = {
+NETWORK_FILE = Path(__file__).with_name("triage.onnx")
+INPUT_SIDE = 192
+EMBEDDING_SIZE = 128
+_OVERSAMPLING = 0.75  # This lets a typical listing photo be decoded at a quarter of its size.
+_OUTPUT_WIDTHS = {
     "usable": len(USABILITY_CLASSES),
     "view": len(VIEWS),
     "seen": 1,
     "box": 4,
     "sharpness": 1,
-    "embedding": EMBEDDING,
+    "embedding": EMBEDDING_SIZE,
 }
 OUTPUT_SLICES = {
-    name: slice(end - _WIDTHS[name], end) for name, end in zip(_WIDTHS, accumulate(_WIDTHS.values()), strict=True)
+    name: slice(end - _OUTPUT_WIDTHS[name], end)
+    for name, end in zip(_OUTPUT_WIDTHS, accumulate(_OUTPUT_WIDTHS.values()), strict=True)
 }
 CROP_MARGIN, MIN_BOX_SIDE = 0.06, 0.02
-_SHARP_ENOUGH = 0.7  # sharp photos measure over 1.1, and about 0.5 once blurred by a two-hundredth of their width
+_MIN_SHARPNESS = 0.7  # Sharp photos measure over 1.1, and about 0.5 once blurred by a two-hundredth of their width.
 
 
 @cache
 def triage_network() -> Network:
-    return Network(FILE, fingerprint(FILE.read_bytes()), SIDE, batch=1, detail=_DETAIL)
+    """Return the shipped network, whose output row is laid out as `OUTPUT_SLICES` says."""
+    return Network(NETWORK_FILE, fingerprint(NETWORK_FILE.read_bytes()), INPUT_SIDE, batch=1, detail=_OVERSAMPLING)
 
 
 @dataclass(frozen=True)
 class TriageOutput:
-    """The network's output for some photos, a row each."""
+    """The triage network's output for some photos, with a row for each in every array.
 
-    logits: Mapping[str, np.ndarray]  # of the tasks `usable`, over KINDS, and `view`
+    - `logits` has the tasks `usable`, over `USABILITY_CLASSES`, and `view`, over `VIEWS`.
+    - `outside_seen` says whether the photo shows a car's exterior.
+    - `boxes` holds the main car's box, in shares of the photo.
+    """
+
+    logits: Mapping[str, np.ndarray]
     outside_seen: np.ndarray
     boxes: np.ndarray
     sharpness: np.ndarray
@@ -55,32 +62,35 @@ class TriageOutput:
 
     @classmethod
     def of(cls, outputs: np.ndarray, refits: Mapping[str, LinearHead]) -> "TriageOutput":
-        """`refits` were fitted to a user's corrections, and each adds to a task's logits."""
-        parts = {name: outputs[:, own] for name, own in OUTPUT_SLICES.items()}
-        logits = {task: parts[task] + (refits[task](parts["embedding"]) if task in refits else 0) for task in TASKS}
-        boxes = parts["box"].clip(0, 1)
-        seen = (parts["seen"][:, 0] > 0) & (boxes[:, 2:] - boxes[:, :2] > MIN_BOX_SIDE).all(1)
-        return cls(logits, seen, boxes, parts["sharpness"][:, 0], parts["embedding"])
+        """Split raw [photo, output] rows into their fields, adding each task's correction head to its logits."""
+        fields = {name: outputs[:, columns] for name, columns in OUTPUT_SLICES.items()}
+        logits = {task: fields[task] + (refits[task](fields["embedding"]) if task in refits else 0) for task in TASKS}
+        boxes = fields["box"].clip(0, 1)
+        seen = (fields["seen"][:, 0] > 0) & (boxes[:, 2:] - boxes[:, :2] > MIN_BOX_SIDE).all(1)
+        return cls(logits, seen, boxes, fields["sharpness"][:, 0], fields["embedding"])
 
     def verdicts(self) -> pl.DataFrame:
-        """`usable`, `reason`, `view`, the box in shares, `blurred`, and the confidence of each."""
-        kinds, views = softmax(self.logits["usable"]), softmax(self.logits["view"])
-        usable = kinds[:, 0] >= 0.5
+        """Return `usable`, `why`, `view`, their confidences, the box columns in shares of the photo, and `blurred`.
+
+        `why` is the reason that a photo is unusable. The view and the box are null unless a car's exterior is seen.
+        """
+        usability, views = softmax(self.logits["usable"]), softmax(self.logits["view"])
+        usable = usability[:, 0] >= 0.5
         table = pl.DataFrame(
             {
                 "usable": usable,
-                "why": pl.Series(USABILITY_CLASSES[1:])[kinds[:, 1:].argmax(1)],
+                "why": pl.Series(USABILITY_CLASSES[1:])[usability[:, 1:].argmax(1)],
                 "view": pl.Series(VIEWS)[views.argmax(1)],
                 **dict(zip(BOX_COLUMNS, self.boxes.T.astype(float), strict=True)),
-                "usable_probability": kinds[:, 0],
-                "why_confidence": kinds[:, 1:].max(1) / (kinds[:, 1:].sum(1) + 1e-30),
+                "usable_probability": usability[:, 0],
+                "why_confidence": usability[:, 1:].max(1) / (usability[:, 1:].sum(1) + 1e-30),
                 "view_confidence": views.max(1),
-                "blurred": self.sharpness < _SHARP_ENOUGH,
+                "blurred": self.sharpness < _MIN_SHARPNESS,
             }
         )
-        seen = pl.lit(pl.Series(usable | self.outside_seen))
+        shows_exterior = pl.lit(pl.Series(usable | self.outside_seen))
         return table.with_columns(
-            pl.when(seen).then(pl.col("view", *BOX_COLUMNS, "view_confidence")),
+            pl.when(shows_exterior).then(pl.col("view", *BOX_COLUMNS, "view_confidence")),
             pl.when(~pl.col("usable")).then(pl.col("why", "why_confidence")),
         )
 
@@ -88,38 +98,49 @@ class TriageOutput:
 def run_triage_network(
     photos: pl.DataFrame, refits: Mapping[str, LinearHead], feature_cache: FeatureCache
 ) -> TriageOutput:
-    """The shipped network's output for scanned photos, from the cache where it has them."""
+    """Return the triage network's output for scanned photos, from the cache where it has them."""
     return TriageOutput.of(feature_cache.outputs(photos, triage_network()), refits)
 
 
-def crop() -> pl.Expr:
-    """What a classifier is shown of a photo with these verdicts: a usable car with a margin, or else all of it."""
+def crop_expression() -> pl.Expr:
+    """Return an expression for the box that a classifier is shown, over the verdicts' columns and `cropped`.
+
+    The box is a usable car with a margin. It is the whole photo if the photo is unusable or is a crop already.
+    """
     x1, y1, x2, y2 = map(pl.col, BOX_COLUMNS)
-    across, down = CROP_MARGIN * (x2 - x1), CROP_MARGIN * (y2 - y1)
-    edges = (x1 - across, y1 - down, x2 + across, y2 + down)
-    whole_car = pl.col("usable") & (across > 0) & (down > 0) & ~pl.col("cropped").fill_null(False)
+    margin_x, margin_y = CROP_MARGIN * (x2 - x1), CROP_MARGIN * (y2 - y1)
+    edges = (x1 - margin_x, y1 - margin_y, x2 + margin_x, y2 + margin_y)
+    crops_to_car = pl.col("usable") & (margin_x > 0) & (margin_y > 0) & ~pl.col("cropped").fill_null(False)
     return pl.concat_list(
-        pl.when(whole_car).then(edge.clip(0, 1)).otherwise(limit) for edge, limit in zip(edges, FULL_BOX, strict=True)
+        pl.when(crops_to_car).then(edge.clip(0, 1)).otherwise(limit)
+        for edge, limit in zip(edges, FULL_BOX, strict=True)
     )
 
 
 def with_crops(photos: pl.DataFrame, verdicts: pl.DataFrame) -> pl.DataFrame:
-    """Add `crop`, `usable`, `why` and the view. A photo that triage has cut out before is usable as it is."""
-    verdicts, packed = verdicts.with_columns(photos["cropped"]), pl.col("cropped").fill_null(False)
+    """Add `crop`, `box`, `usable`, `why`, `view` and `view_confidence` from the verdicts to the photos.
+
+    A photo that is a crop already, as those in a pack are, counts as usable.
+    """
+    verdicts, is_cropped = verdicts.with_columns(photos["cropped"]), pl.col("cropped").fill_null(False)
     return photos.with_columns(
         verdicts.select(
             "view",
             "view_confidence",
             box=pl.concat_list(pl.col(BOX_COLUMNS).fill_null(np.nan)),
-            crop=crop(),
-            usable=pl.col("usable") | packed,
-            why=pl.when(~packed).then("why"),
+            crop=crop_expression(),
+            usable=pl.col("usable") | is_cropped,
+            why=pl.when(~is_cropped).then("why"),
         )
     )
 
 
 def apply_locator(photos: pl.DataFrame, outputs: np.ndarray, locator: Locator) -> pl.DataFrame:
-    """From the outputs of a model's locator, of either kind."""
+    """Add the columns that a model's locator gives, from the [photo, output] rows of the locator's network.
+
+    The triage network gives the columns of `with_crops`, and a trained localiser gives only `crop`. A locator that
+    doesn't crop gives no `crop`.
+    """
     if locator.triages:
         photos = with_crops(photos, TriageOutput.of(outputs, locator.refits).verdicts())
     else:

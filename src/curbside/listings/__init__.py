@@ -1,1 +1,1 @@
-"""Boxes, usability and views of car photos."""
+"""Triage of car listings: which photos are usable, which view they show, and where the car is."""

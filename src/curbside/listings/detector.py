@@ -1,6 +1,5 @@
-"""The main car's box from any Hugging Face object detector."""
+"""Finds the main car's box with any Hugging Face object detector."""
 
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,14 +8,16 @@ import transformers
 
 from curbside.errors import ModelError
 from curbside.images.decode import decode, read_file
-from curbside.listings.geometry import VEHICLES, main_box
+from curbside.listings.geometry import VEHICLES, main_box_index
 from curbside.models.pretrained import load_pretrained
 
-_SHORT_SIDE = 320  # the main car is large, and needs a fraction of the resolution that small objects do
-_LEAST_SCORE = 0.5
+_SHORT_SIDE = 320  # The main car is large, so it needs a fraction of the resolution that small objects do.
+_MIN_SCORE = 0.5
 
 
 class Detector:
+    """An object detector, loaded from a folder, that has at least one of the classes in `VEHICLES`."""
+
     def __init__(self, folder: Path, bfloat16: bool = False) -> None:
         self._network = load_pretrained(transformers.AutoModelForObjectDetection, folder, use_safetensors=True)
         self._processor = load_pretrained(transformers.AutoImageProcessor, folder)
@@ -26,20 +27,20 @@ class Detector:
         if not len(self._vehicles):
             raise ModelError(f"The detector in {folder} has none of the classes {', '.join(sorted(VEHICLES))}.")
 
-    def main_cars(self, paths: Sequence[str]) -> Iterator[np.ndarray]:
-        """For each photo, the box as shares of it and then the score; NaN where there is no car."""
-        return map(self._main_car, paths)
-
     @torch.inference_mode()
-    def _main_car(self, path: str) -> np.ndarray:
-        # One at a time: padding to a batch's largest photo would make a box depend on its company.
+    def find_main_car(self, path: str) -> np.ndarray:
+        """Return the main car's box, in shares of the photo, and its score. All five are NaN if there is no car."""
+        # Photos are not batched, because padding to the largest would make a box depend on the other photos.
         image = decode(read_file(path), _SHORT_SIDE).image
-        flexible = self._processor.size.get("shortest_edge")
-        size = {"size": {"shortest_edge": _SHORT_SIDE, "longest_edge": 2 * _SHORT_SIDE}} if flexible else {}
+        accepts_any_size = self._processor.size.get("shortest_edge")
+        size = {"size": {"shortest_edge": _SHORT_SIDE, "longest_edge": 2 * _SHORT_SIDE}} if accepts_any_size else {}
         with torch.autocast("cpu", torch.bfloat16, enabled=self._bfloat16):
             outputs = self._network(**self._processor(image, return_tensors="pt", **size))
         outputs.logits, outputs.pred_boxes = outputs.logits.float(), outputs.pred_boxes.float()
-        found = self._processor.post_process_object_detection(outputs, _LEAST_SCORE)[0]
-        cars = torch.isin(found["labels"], self._vehicles)
-        boxes, scores = found["boxes"][cars].clamp(0, 1).numpy(), found["scores"][cars].numpy()
-        return np.append(boxes[best := main_box(boxes, scores)], scores[best]) if len(boxes) else np.full(5, np.nan)
+        detections = self._processor.post_process_object_detection(outputs, _MIN_SCORE)[0]
+        is_vehicle = torch.isin(detections["labels"], self._vehicles)
+        boxes, scores = detections["boxes"][is_vehicle].clamp(0, 1).numpy(), detections["scores"][is_vehicle].numpy()
+        if not len(boxes):
+            return np.full(5, np.nan)
+        best = main_box_index(boxes, scores)
+        return np.append(boxes[best], scores[best])

@@ -1,21 +1,22 @@
-"""Boxes as rows of left, top, right and bottom, in shares of the photo."""
+"""Geometry of boxes, given as rows of left, top, right and bottom in shares of the photo."""
 
 import numpy as np
 
 VEHICLES = {"car", "truck", "bus", "van", "suv", "pickup", "vehicle"}
 
 
-def main_box(boxes: np.ndarray, scores: np.ndarray | float = 1) -> int:
-    """The car that the photo is about: large, and near the middle."""
+def main_box_index(boxes: np.ndarray, scores: np.ndarray | float = 1) -> int:
+    """Return the index of the box that the photo is about: one that is large, central and has a high score."""
     off_centre = np.abs(boxes[:, :2] + boxes[:, 2:] - 1).max(1)
-    return int((area(boxes) * (1 - off_centre / 2) * scores).argmax())
+    return int((box_area(boxes) * (1 - off_centre / 2) * scores).argmax())
 
 
-def area(boxes: np.ndarray) -> np.ndarray:
+def box_area(boxes: np.ndarray) -> np.ndarray:
+    """Return the area of each box, which is 0 for one that is inside out."""
     return np.asarray((boxes[..., 2:] - boxes[..., :2]).clip(min=0).prod(-1))
 
 
 def overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Intersection over union."""
-    shared = area(np.hstack([np.maximum(first, second)[:, :2], np.minimum(first, second)[:, 2:]]))
-    return np.asarray(shared / (area(first) + area(second) - shared + 1e-9))
+    """Return the intersection over union of each box in `first` with the box in the same row of `second`."""
+    intersection = box_area(np.hstack([np.maximum(first, second)[:, :2], np.minimum(first, second)[:, 2:]]))
+    return np.asarray(intersection / (box_area(first) + box_area(second) - intersection + 1e-9))

@@ -1,4 +1,4 @@
-"""Noticing from the photos that a class is one side of a car, whatever it is called."""
+"""Detects from the photos that a class shows one side of a car, whatever its name, so that it isn't mirrored."""
 
 from dataclasses import replace
 
@@ -14,12 +14,15 @@ _SIGNIFICANCE = 0.01
 
 
 def with_safe_mirror_map(dataset: Dataset, settings: Settings, progress: Progress) -> Settings:
-    """Stop mirroring by default if a class that mirroring would keep goes with the side that triage sees."""
+    """Return the settings, less the `*` in `mirror_keeps` if a class that it covers shows mostly one side of the car.
+
+    The `*` assumes that mirroring a photo keeps its class. The check uses triage's views of the training photos.
+    """
     if "*" not in settings.mirror_keeps:
         return settings
-    mirrored = settings.mirror_map(dataset.classes)
-    kept = [name for position, name in enumerate(dataset.classes) if mirrored[position] == position]
-    if not (one_sided := _one_sided(dataset.photos("train").filter(pl.col("label").is_in(kept)))):
+    mirror_map = settings.mirror_map(dataset.classes)
+    kept = [name for position, name in enumerate(dataset.classes) if mirror_map[position] == position]
+    if not (one_sided := _one_sided_classes(dataset.photos("train").filter(pl.col("label").is_in(kept)))):
         return settings
     progress.note(
         f"Nothing is mirrored, because these classes show mostly one side of the car: {abbreviate_list(one_sided)}."
@@ -27,19 +30,18 @@ def with_safe_mirror_map(dataset: Dataset, settings: Settings, progress: Progres
     return replace(settings, mirror_keeps=[name for name in settings.mirror_keeps if name != "*"])
 
 
-def _one_sided(photos: pl.DataFrame) -> list[str]:
-    """The classes whose photos show one side clearly more often than those of the other classes do."""
+def _one_sided_classes(photos: pl.DataFrame) -> list[str]:
+    """Return the classes whose photos show one side of the car significantly more often than other classes' do."""
     from scipy.special import bdtrc
 
-    sided = photos.filter(pl.col("view").str.contains("left|right")).with_columns(
-        left=pl.col("view").str.contains("left")
-    )
+    sided = photos.filter(pl.col("view").str.contains("left|right"))
+    sided = sided.with_columns(left=pl.col("view").str.contains("left"))
     classes = sided.group_by("label").agg(pl.col("left").sum(), pl.len()).sort("label")
-    all_left, found = sided["left"].sum(), []
+    total_left, one_sided = sided["left"].sum(), []
     for name, left, size in classes.iter_rows():
-        left_elsewhere = (all_left - left + 1) / (len(sided) - size + 2)
-        commoner, expected = (left, left_elsewhere) if 2 * left > size else (size - left, 1 - left_elsewhere)
+        left_elsewhere = (total_left - left + 1) / (len(sided) - size + 2)
+        majority, expected = (left, left_elsewhere) if 2 * left > size else (size - left, 1 - left_elsewhere)
         # This is a one-sided binomial test, with Bonferroni's correction for the number of classes.
-        if commoner >= _ONE_SIDED_SHARE * size and bdtrc(commoner - 1, size, expected) < _SIGNIFICANCE / len(classes):
-            found.append(name)
-    return found
+        if majority >= _ONE_SIDED_SHARE * size and bdtrc(majority - 1, size, expected) < _SIGNIFICANCE / len(classes):
+            one_sided.append(name)
+    return one_sided

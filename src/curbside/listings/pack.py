@@ -1,8 +1,8 @@
-"""A zip of the usable crops with their fields, groups and split, to train on elsewhere."""
+"""Writes a pack: a zip of the usable crops with their fields, groups and splits, to train on elsewhere."""
 
 import io
 import zipfile
-from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
@@ -10,7 +10,7 @@ import polars as pl
 from curbside.errors import DatasetError, PhotoError
 from curbside.images.framing import crop_keeping_aspect
 from curbside.images.preview import as_jpeg
-from curbside.inference.triage_network import crop
+from curbside.inference.triage_network import crop_expression
 from curbside.parallel import chunked, map_in_threads
 from curbside.progress import Progress
 from curbside.sources.photo_table import FIELD_PREFIX, PACK_TABLE, field_names
@@ -18,39 +18,40 @@ from curbside.storage import atomic_write, escape_for_spreadsheets
 
 
 def write_pack(photos: pl.DataFrame, file: Path, longest_side: int | None, progress: Progress) -> None:
-    """`photos` are usable, and have their verdicts, `unit` and `split`."""
-    fields = {name: pl.col(FIELD_PREFIX + name) for name in field_names(photos)}
-    # A class folder stays one, so that `run` finds the same classes in the pack.
-    folder = pl.col("class_folder").str.replace_all(r"^\.+|[/\\:]", "_")
-    ours = {
-        "path": pl.concat_str(
-            pl.lit("photos"), folder, pl.row_index().cast(pl.String) + ".jpg", separator="/", ignore_nulls=True
-        ),
-        "split": pl.col("split"),
-        "group_id": pl.col("unit"),
-    }
-    fields = {(f"source_{name}" if name in ours else name): column for name, column in fields.items()}
-    table = photos.select(**ours, **fields, **{"triage_view": pl.col("view")} if "triage_view" not in fields else {})
-    crops = map_in_threads(
-        partial(_crops, longest_side=longest_side), chunked(photos.select("path", crop(), "width", "height"), 16)
-    )
+    """Write a JPEG crop of each photo into a zip, with a table of them as both Parquet and CSV.
+
+    `photos` are the usable photos, with their verdicts, `unit` and `split`. Crops are shrunk to `longest_side`.
+    """
+
+    def encode_shard(shard: pl.DataFrame) -> list[bytes]:
+        return [_encode_crop(path, box, width, height, longest_side) for path, box, width, height in shard.iter_rows()]
+
+    table = _pack_table(photos)
+    shards = chunked(photos.select("path", crop_expression(), "width", "height"), 16)
+    jpegs = chain.from_iterable(map_in_threads(encode_shard, shards))
     with atomic_write(file) as draft, zipfile.ZipFile(draft, "w") as pack:
-        for done, (name, jpeg) in enumerate(
-            zip(table["path"], (jpeg for shard in crops for jpeg in shard), strict=True)
-        ):
+        for done, (name, jpeg) in enumerate(zip(table["path"], jpegs, strict=True), 1):
             pack.writestr(name, jpeg)
-            progress.advance("Packing", done + 1, len(table))
-        exact = io.BytesIO()
-        table.write_parquet(exact)
-        pack.writestr(PACK_TABLE, exact.getvalue())
+            progress.advance("Packing", done, len(table))
+        parquet = io.BytesIO()
+        table.write_parquet(parquet)
+        pack.writestr(PACK_TABLE, parquet.getvalue())
         pack.writestr("photos.csv", escape_for_spreadsheets(table).write_csv(), zipfile.ZIP_DEFLATED)
 
 
-def _crops(photos: pl.DataFrame, longest_side: int | None) -> list[bytes]:
-    return [_crop(path, box, width, height, longest_side) for path, box, width, height in photos.iter_rows()]
+def _pack_table(photos: pl.DataFrame) -> pl.DataFrame:
+    """Return each photo's `path` inside the pack, `split`, `group_id`, the user's fields and `triage_view`."""
+    # Class folders are kept, so that `run` finds the same classes in the pack.
+    folder = pl.col("class_folder").str.replace_all(r"^\.+|[/\\:]", "_")
+    file_name = pl.row_index().cast(pl.String) + ".jpg"
+    path = pl.concat_str(pl.lit("photos"), folder, file_name, separator="/", ignore_nulls=True)
+    reserved = {"path": path, "split": pl.col("split"), "group_id": pl.col("unit")}
+    fields = {f"source_{name}" if name in reserved else name: FIELD_PREFIX + name for name in field_names(photos)}
+    fields.setdefault("triage_view", "view")
+    return photos.select(**reserved, **fields)
 
 
-def _crop(path: str, box: list[float], width: int, height: int, longest_side: int | None) -> bytes:
+def _encode_crop(path: str, box: list[float], width: int, height: int, longest_side: int | None) -> bytes:
     try:
         return as_jpeg(crop_keeping_aspect(path, (width, height), box, longest_side or max(width, height)))
     except PhotoError as error:

@@ -1,4 +1,4 @@
-"""A user's own reasons to reject a photo, in words or by example, judged on a large backbone's features."""
+"""A user's own rules for rejecting photos, given in words or by example, and judged on a backbone's embeddings."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from curbside.metrics import softmax
 from curbside.models.backbone import Backbone
 
 # A rule in words has to describe a photo better than all of these do.
-_ORDINARY = [
+_ORDINARY_PROMPTS = [
     "a car",
     "a parked car",
     "a car for sale",
@@ -18,50 +18,59 @@ _ORDINARY = [
     "a van",
     "a sedan",
 ]
-_TEXT_SHARPNESS = 100
-# Chosen on the triage model's training listings, teaching it interiors, details and open doors from ten photos each.
+_TEXT_LOGIT_SCALE = 100
+# These were chosen on the triage model's training listings, by teaching rules for interiors, details and open doors
+# from ten photos each.
 _CONTRAST_SHARE, _SHRINKAGE, _ROUNDS = 0.75, 5, 3
 
 
-def matches_words(features: np.ndarray, rule: str, backbone: Backbone) -> np.ndarray:
-    """How likely each photo is to show what the rule says."""
-    texts = backbone.describe([f"a photo of {text}." for text in (rule, *_ORDINARY)])
-    if texts is None:
-        raise ModelError(f"{backbone.name} can't read words. For --reject, use a backbone such as SigLIP.")
-    similarity = features @ texts.T
-    return softmax(_TEXT_SHARPNESS * np.stack([similarity[:, 0], similarity[:, 1:].max(1)], 1))[:, 0]
+def matches_words(embeddings: np.ndarray, rule: str, backbone: Backbone) -> np.ndarray:
+    """Return the probability that each photo shows what the rule describes, from [photo, dimension] embeddings."""
+    text_embeddings = backbone.describe([f"a photo of {text}." for text in (rule, *_ORDINARY_PROMPTS)])
+    if text_embeddings is None:
+        raise ModelError(f"{backbone.name} has no text encoder. For --reject, use a backbone such as SigLIP.")
+    similarity = embeddings @ text_embeddings.T
+    return softmax(_TEXT_LOGIT_SCALE * np.stack([similarity[:, 0], similarity[:, 1:].max(1)], 1))[:, 0]
 
 
-def matches_examples(features: np.ndarray, examples: np.ndarray) -> np.ndarray:
-    """How likely each photo is to be of the examples' kind.
+def matches_examples(embeddings: np.ndarray, examples: np.ndarray) -> np.ndarray:
+    """Return the probability that each photo is of the same kind as the examples. Both are [photo, dimension].
 
-    The pile's least alike are the contrast. Each round sorts the pile anew, and its clearest finds join the examples.
+    There are no negative examples, so the photos least like the examples stand in as the ordinary ones. Each round fits
+    a linear discriminant, chooses the ordinary photos again, and adds the clearest matches to the examples.
     """
-    likeness = features @ examples.mean(0)
-    ordinary, found = likeness <= np.quantile(likeness, _CONTRAST_SHARE), np.zeros(len(features), bool)
+    similarity = embeddings @ examples.mean(0)
+    ordinary, matched = similarity <= np.quantile(similarity, _CONTRAST_SHARE), np.zeros(len(embeddings), bool)
     for _ in range(_ROUNDS):
-        position = _positions(features, ordinary, np.vstack([examples, features[found]]), len(examples))
+        scores = _discriminant_scores(embeddings, ordinary, np.vstack([examples, embeddings[matched]]), len(examples))
         # The more ordinary photos scatter toward the examples, the further off the boundary has to be.
-        scatter = np.median(np.abs(position[ordinary] - np.median(position[ordinary])))
+        scatter = np.median(np.abs(scores[ordinary] - np.median(scores[ordinary])))
         boundary = np.clip(0.25 + 2.5 * scatter, 0.3, 0.7)
-        ordinary, found = position <= max(0.9 * boundary, position.min()), position > max(1.4 * boundary, 0.7)
-    return softmax(np.stack([12 * (position - boundary), np.zeros(len(position))], 1))[:, 0]
+        ordinary, matched = scores <= max(0.9 * boundary, scores.min()), scores > max(1.4 * boundary, 0.7)
+    return softmax(np.stack([12 * (scores - boundary), np.zeros(len(scores))], 1))[:, 0]
 
 
-def _positions(features: np.ndarray, ordinary: np.ndarray, examples: np.ndarray, given: int) -> np.ndarray:
-    """Where each photo lies, from 0 for an ordinary one to 1 for one like the first `given` examples."""
-    origin = features[ordinary].mean(0)
-    others, examples = features[ordinary] - origin, examples - origin
+def _discriminant_scores(
+    embeddings: np.ndarray, ordinary: np.ndarray, examples: np.ndarray, user_example_count: int
+) -> np.ndarray:
+    """Score each photo by a linear discriminant, scaled so that ordinary photos get about 0 and examples about 1.
+
+    `ordinary` masks the negatives. The scale is set by the first `user_example_count` examples, which the user gave.
+    """
+    origin = embeddings[ordinary].mean(0)
+    negatives, examples = embeddings[ordinary] - origin, examples - origin
     # Ways in which ordinary photos vary anyway, such as colour and make, count for less.
-    spread = others.T @ others / len(others)
-    spread[np.diag_indices_from(spread)] += _SHRINKAGE * spread.diagonal().mean() + 1e-6
-    whitening = np.linalg.inv(spread)
-    direction = whitening @ examples.mean(0)
-    scores = (features - origin) @ direction
+    covariance = negatives.T @ negatives / len(negatives)
+    covariance[np.diag_indices_from(covariance)] += _SHRINKAGE * covariance.diagonal().mean() + 1e-6
+    precision = np.linalg.inv(covariance)
+    direction = precision @ examples.mean(0)
+    scores = (embeddings - origin) @ direction
     # Ordinary photos and examples alike are scored as if they had been left out of the fit.
-    scores[ordinary] /= 1 - ((others @ whitening) * others).sum(1) / len(others)
-    own = examples[:given]
-    typical = own @ direction
+    scores[ordinary] /= 1 - ((negatives @ precision) * negatives).sum(1) / len(negatives)
+    user_examples = examples[:user_example_count]
+    example_scores = user_examples @ direction
     if len(examples) > 1:
-        typical = (len(examples) * typical - ((own @ whitening) * own).sum(1)) / (len(examples) - 1)
-    return np.asarray(scores / max(np.median(typical), 1e-6))
+        example_scores = (len(examples) * example_scores - ((user_examples @ precision) * user_examples).sum(1)) / (
+            len(examples) - 1
+        )
+    return np.asarray(scores / max(np.median(example_scores), 1e-6))

@@ -1,4 +1,4 @@
-"""The gallery's small JPEGs, cached by content. Many share a Parquet file, so a large pile makes few files."""
+"""Caches the gallery's small JPEGs by content hash, many to a Parquet file so that large collections make few files."""
 
 import time
 from collections.abc import Mapping
@@ -19,48 +19,49 @@ from curbside.storage import atomic_write, cache_key, fingerprint
 _TYPICAL_SIDE, _QUALITY = 220, 70
 
 
-def encode_thumbnail(photo: DecodedImage) -> bytes:
+def encode_thumbnail(decoded: DecodedImage) -> bytes:
     """Encode the photo with its longer side near `_TYPICAL_SIDE`, and with none of its metadata."""
     # Reducing by a whole factor is several times quicker than resizing to an exact size.
-    image = photo.image.reduce(max(1, round(max(photo.image.size) / _TYPICAL_SIDE)))
+    image = decoded.image.reduce(max(1, round(max(decoded.image.size) / _TYPICAL_SIDE)))
     return bytes(simplejpeg.encode_jpeg(np.asarray(image), _QUALITY, colorsubsampling="420"))
 
 
-def keep_thumbnails(thumbnails: Mapping[str, bytes], cache: Path) -> None:
-    """Cache JPEGs under the contents of their photos."""
+def store_thumbnails(thumbnails: Mapping[str, bytes], cache: Path) -> None:
+    """Write one cache file of JPEGs, which are keyed by their photos' content hashes."""
     if thumbnails:
-        with atomic_write(_folder(cache) / f"{time.time_ns()}-{fingerprint(*thumbnails)}.parquet") as draft:
+        with atomic_write(_cache_folder(cache) / f"{time.time_ns()}-{fingerprint(*thumbnails)}.parquet") as draft:
             shard = pl.DataFrame({"content": list(thumbnails), "jpeg": list(thumbnails.values())})
             shard.write_parquet(draft, compression="uncompressed", statistics=False)
 
 
 def load_thumbnails(photos: pl.DataFrame, cache: Path, progress: Progress) -> dict[str, bytes]:
-    """Return a JPEG for each content, decoding only photos that have none cached. Unreadable ones are left out."""
+    """Return a JPEG for each content hash, decoding only photos with none cached. Unreadable photos are left out."""
 
     def make_shard(shard: list[tuple[str, str]]) -> dict[str, bytes]:
-        made = {}
+        encoded = {}
         for content, path in shard:
             with suppress(PhotoError):
-                made[content] = encode_thumbnail(decode(read_file(path), triage_network().min_decoded_side))
-        keep_thumbnails(made, cache)
-        return made
+                encoded[content] = encode_thumbnail(decode(read_file(path), triage_network().min_decoded_side))
+        store_thumbnails(encoded, cache)
+        return encoded
 
     photos = photos.unique("content", maintain_order=True)
     thumbnails = _read_cached(photos["content"], cache)
     missing = [row for row in photos.select("content", "path").iter_rows() if row[0] not in thumbnails]
     if missing:
         size = choose_shard_size(missing, 250)
-        for number, made in enumerate(map_on_workers(make_shard, chunked(missing, size)), 1):
-            thumbnails |= made
+        for number, encoded in enumerate(map_on_workers(make_shard, chunked(missing, size)), 1):
+            thumbnails |= encoded
             progress.advance("Making thumbnails", min(number * size, len(missing)), len(missing))
     return thumbnails
 
 
 def _read_cached(contents: pl.Series, cache: Path) -> dict[str, bytes]:
+    """Return the cached JPEGs for these distinct content hashes."""
     thumbnails: dict[str, bytes] = {}
     wanted = pl.col("content").is_in(contents.implode())
-    # The newest shards usually hold all that is wanted, so the shards of earlier piles are seldom opened.
-    for file in sorted(_folder(cache).glob("*.parquet"), reverse=True):
+    # The newest shards usually hold all that is wanted, so the shards of earlier collections are seldom opened.
+    for file in sorted(_cache_folder(cache).glob("*.parquet"), reverse=True):
         if len(thumbnails) == len(contents):
             break
         try:
@@ -70,5 +71,5 @@ def _read_cached(contents: pl.Series, cache: Path) -> dict[str, bytes]:
     return thumbnails
 
 
-def _folder(cache: Path) -> Path:
+def _cache_folder(cache: Path) -> Path:
     return cache / f"thumbnails-{cache_key(_TYPICAL_SIDE, _QUALITY, triage_network().min_decoded_side)}"

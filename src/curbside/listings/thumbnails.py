@@ -1,4 +1,4 @@
-"""For each row of a scraper's table: whether its thumbnail shows the car, and which photo would be the best one."""
+"""Judges whether each listing's thumbnail shows the car, and which of its photos would make the best thumbnail."""
 
 import re
 from dataclasses import replace
@@ -13,8 +13,9 @@ from curbside.sources.columns import path_columns
 from curbside.sources.join import NoPhotosInTableError, join_table_to_photos
 
 SHOWS_CAR, BEST = "thumbnail_shows_car", "best_thumbnail"
+_PAGE_COLUMNS = ("url", "link", "listingurl", "adurl", "pageurl")
 # Sellers lead with a front corner, which shows the most of a car.
-_APPEAL = {
+_APPEAL_BY_VIEW = {
     "front-left": 1.0,
     "front-right": 1.0,
     "left": 0.8,
@@ -27,59 +28,54 @@ _APPEAL = {
 
 
 def thumbnail_sources(table: pl.DataFrame, origin: str, folder: Path, settings: Settings) -> list[pl.DataFrame]:
-    """The listings' photos, and then their thumbnails if those have a column of their own."""
-    column = next(filter(lambda name: _holds_thumbnails(table, name), table.columns), None)
+    """Return a photo table of the listings' photos, and then one of their thumbnails if those have their own column."""
+    column = next((name for name in table.columns if _is_thumbnail_column(table, name)), None)
     if column is None or column == settings.path_column:
         return [join_table_to_photos(table, origin, folder, settings)[0]]
     thumbnails = join_table_to_photos(table, origin, folder, replace(settings, path_column=column))[0]
     if table.width == 1:
         return [thumbnails]
+    # A column with a name like `url` beside the thumbnails links to the listing's page, not to a photo.
+    pages = [name for name in table.columns if normalise_name(name) in _PAGE_COLUMNS and name != settings.path_column]
     try:
-        # A lone column of URLs beside the thumbnails is the listing's own page.
-        pages = [
-            name
-            for name in table.columns
-            if normalise_name(name) in ("url", "link", "listingurl", "adurl", "pageurl")
-            and name != settings.path_column
-        ]
         return [join_table_to_photos(table.drop(column, *pages), origin, folder, settings)[0], thumbnails]
     except NoPhotosInTableError:
         return [thumbnails]
 
 
-def _holds_thumbnails(table: pl.DataFrame, name: str) -> bool:
+def _is_thumbnail_column(table: pl.DataFrame, name: str) -> bool:
+    """Return whether a column is named like a thumbnail and holds paths or URLs of photos."""
     named = re.search(r"thumb|^(cover|main|primary|preview|hero|lead)", normalise_name(name))
     return bool(named) and any(path_columns(table.select(name), None, "", urls) for urls in (False, True))
 
 
-def thumbnail_columns(table: pl.DataFrame, parts: list[pl.DataFrame], judged: pl.DataFrame) -> pl.DataFrame:
-    """The two new columns, for `thumbnail_sources`'s parts. With no column for it, a listing's thumbnail is its first photo."""
+def thumbnail_columns(table: pl.DataFrame, sources: list[pl.DataFrame], judged: pl.DataFrame) -> pl.DataFrame:
+    """Return `thumbnail_shows_car` and `best_thumbnail` for each row of the user's table.
+
+    `sources` comes from `thumbnail_sources`, and `judged` has triage's verdicts on their photos. If the table has no
+    column of thumbnails, a listing's thumbnail is its first photo.
+    """
     verdicts = judged.select("path", "usable", "usable_probability", "view", "flags")
-    # Rows that each hold one photo are tied together by their listing.
-    tie = next((name for name in table.columns if re.fullmatch(GROUP_FIELD_NAMES, normalise_name(name))), None)
-    row = pl.row_index().cast(pl.Int64) + 1
-    rows = table.select(
-        row=row, listing=pl.coalesce("listing " + pl.col(tie) if tie else None, "row " + row.cast(pl.String))
-    )
+    # Rows that share a listing id are one listing. Any other row is a listing of its own.
+    id_column = next((name for name in table.columns if re.fullmatch(GROUP_FIELD_NAMES, normalise_name(name))), None)
+    row_number = pl.row_index().cast(pl.Int64) + 1
+    listing = pl.coalesce("listing " + pl.col(id_column) if id_column else None, "row " + row_number.cast(pl.String))
+    rows = table.select(row=row_number, listing=listing)
+    mentions = [_mentions(files).join(rows, on="row").join(verdicts, on="path", how="left") for files in sources]
+    mentions = [photos.sort("row", "position", "path") for photos in mentions]
 
-    def by_listing(files: pl.DataFrame) -> pl.DataFrame:
-        mentions = files.drop_nulls("rows").select("path", "url", pl.col("rows").str.split(" ")).explode("rows")
-        row, place = (pl.col("rows").str.split(":").list.get(part).cast(pl.Int64) for part in (0, 1))
-        mentions = (
-            mentions.with_columns(row=row, place=place).join(rows, on="row").join(verdicts, on="path", how="left")
-        )
-        return mentions.sort("row", "place", "path")
-
-    listed = [by_listing(files) for files in parts]
-    firsts = listed[-1].unique("listing", keep="first").select("listing", pl.col("usable").alias(SHOWS_CAR))
-    appeal = pl.col("usable_probability") * pl.col("view").replace_strict(_APPEAL, default=0.5, return_dtype=pl.Float64)
-    appeal = appeal * pl.when(pl.col("flags").is_null()).then(1).otherwise(0.3)
-    best = (
-        pl.concat(listed)
-        .filter("usable")
-        .sort(appeal, descending=True, maintain_order=True)
-        .unique("listing", keep="first")
-    )
-    for answers in (firsts, best.select("listing", pl.coalesce("url", "path").alias(BEST))):
+    current = mentions[-1].unique("listing", keep="first").select("listing", pl.col("usable").alias(SHOWS_CAR))
+    view_appeal = pl.col("view").replace_strict(_APPEAL_BY_VIEW, default=0.5, return_dtype=pl.Float64)
+    appeal = pl.col("usable_probability") * view_appeal * pl.when(pl.col("flags").is_null()).then(1).otherwise(0.3)
+    ranked = pl.concat(mentions).filter("usable").sort(appeal, descending=True, maintain_order=True)
+    best = ranked.unique("listing", keep="first").select("listing", pl.coalesce("url", "path").alias(BEST))
+    for answers in (current, best):
         rows = rows.join(answers, on="listing", how="left", maintain_order="left")
     return rows.select(SHOWS_CAR, BEST)
+
+
+def _mentions(files: pl.DataFrame) -> pl.DataFrame:
+    """Return `path`, `url`, `row` and `position` (within the row) for each time that the table names a photo."""
+    mentions = files.drop_nulls("rows").select("path", "url", pl.col("rows").str.split(" ")).explode("rows")
+    row, position = (pl.col("rows").str.split(":").list.get(index).cast(pl.Int64) for index in (0, 1))
+    return mentions.select("path", "url", row=row, position=position)

@@ -1,4 +1,4 @@
-"""Triage before training: learn from usable crops only, and crop test photos as `predict` will."""
+"""Applies triage before training, so that a model learns from usable crops and is tested on the crops of `predict`."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,14 +8,14 @@ import polars as pl
 from curbside.datasets.dataset import Dataset
 from curbside.inference.feature_cache import FeatureCache
 from curbside.inference.triage_network import run_triage_network, triage_network, with_crops
-from curbside.listings.corrections import apply_corrections, fit_correction_heads, latest
+from curbside.listings.corrections import apply_corrections, fit_correction_heads, latest_labels
 from curbside.models.model import Locator
 from curbside.models.triage_classes import CORRECTED_TASKS, SPELLINGS
 from curbside.names import normalise_name
 from curbside.sources.photo_table import BOX_COLUMNS, CORRECTION_PREFIX, IS_USED, concat_photo_tables, exclude
 
 REMOVED_BY_TRIAGE = "removed by triage"
-_ABOUT_USABILITY = {"usable", "unusable", "usability", "reason", "junk", "interior", "thumbnail", "showscar"}
+_USABILITY_NAMES = {"usable", "unusable", "usability", "reason", "junk", "interior", "thumbnail", "showscar"}
 
 
 def with_corrections(dataset: Dataset, by_person: pl.DataFrame) -> Dataset:
@@ -23,68 +23,78 @@ def with_corrections(dataset: Dataset, by_person: pl.DataFrame) -> Dataset:
     columns = {
         CORRECTION_PREFIX + task: pl.when(pl.col("split").ne_missing("test")).then(values)
         for task in CORRECTED_TASKS
-        if (values := latest(by_person, task, dataset.files["content"])).count()
+        if (values := latest_labels(by_person, task, dataset.files["content"])).count()
     }
     return replace(dataset, files=dataset.files.with_columns(**columns))
 
 
 def is_about_usability(dataset: Dataset, feature_cache: FeatureCache) -> bool:
-    """Whether the label is usability itself: by its name, or because it explains most of triage's verdicts."""
-    if _ABOUT_USABILITY & {normalise_name(name) for name in (dataset.label, *dataset.classes)}:
+    """Return whether the label is usability itself, by its name or because it explains most of triage's verdicts.
+
+    Removing unusable photos would then remove a class.
+    """
+    if _USABILITY_NAMES & {normalise_name(name) for name in (dataset.label, *dataset.classes)}:
         return True
     photos = dataset.photos("train", "validation").drop_nulls("label").filter(pl.len().over("label") >= 10)
     if photos.is_empty():
         return False
     verdicts = run_triage_network(photos, {}, feature_cache).verdicts()
-    usable = pl.lit(apply_corrections(verdicts, photos["content"], _corrections(photos))["usable"]) | pl.col("cropped")
+    usable = pl.lit(apply_corrections(verdicts, photos["content"], _stored_corrections(photos))["usable"]) | pl.col(
+        "cropped"
+    )
     usable = usable.fill_null(False).cast(pl.Float64)
     photos = photos.select("label", usable=usable)
     return bool(photos.select(pl.col("usable").mean().over("label").var() > pl.col("usable").var() / 2).item())
 
 
 def filter_and_crop(dataset: Dataset, feature_cache: FeatureCache) -> tuple[Dataset, Locator]:
-    """Refit triage to the training side's corrections, crop every photo, and keep unusable ones out of training."""
+    """Refit triage to the training split's corrections, crop every photo, and exclude unusable ones from training.
+
+    Unusable test photos stay. Returns the new dataset and the locator with which the model will crop when it predicts.
+    """
     photos, training = dataset.photos(), dataset.photos("train").drop_nulls("label")
-    refits = fit_correction_heads(training, _corrections(training), feature_cache)
+    refits = fit_correction_heads(training, _stored_corrections(training), feature_cache)
     verdicts = run_triage_network(photos, refits, feature_cache).verdicts()
-    # A person's verdict and box serve for learning. A test photo is cropped as `predict` would crop it.
-    kept = apply_corrections(verdicts, photos["content"], _corrections(dataset.photos("train", "validation")))
-    photos = with_crops(photos, verdicts.with_columns(kept.select(*BOX_COLUMNS, "view", "view_confidence")))
-    photos = photos.with_columns(keep=kept["usable"] | photos["cropped"].fill_null(False), why=kept["why"])
+    # A person's verdicts and boxes are used for learning only. A test photo is cropped as `predict` would crop it.
+    corrected = apply_corrections(
+        verdicts, photos["content"], _stored_corrections(dataset.photos("train", "validation"))
+    )
+    photos = with_crops(photos, verdicts.with_columns(corrected.select(*BOX_COLUMNS, "view", "view_confidence")))
+    photos = photos.with_columns(keep=corrected["usable"] | photos["cropped"].fill_null(False), why=corrected["why"])
     # A class whose training photos are all unusable keeps them, since it could not be learned otherwise.
     learnable = (pl.col("keep") & (pl.col("split") == "train")).any().over("label")
     unusable = ~pl.col("keep") & (pl.col("split") != "test")
-    photos = exclude(
-        photos, unusable & (learnable | pl.col("label").is_null()), f"{REMOVED_BY_TRIAGE}: " + pl.col("why")
-    )
+    reason = f"{REMOVED_BY_TRIAGE}: " + pl.col("why")
+    photos = exclude(photos, unusable & (learnable | pl.col("label").is_null()), reason)
     photos = photos.drop("keep").with_columns(split=pl.when(IS_USED).then("split"))
-    return replace(dataset, files=concat_photo_tables(photos, dataset.files.filter(~IS_USED))), Locator(
-        triage_network(), refits
-    )
+    files = concat_photo_tables(photos, dataset.files.filter(~IS_USED))
+    return replace(dataset, files=files), Locator(triage_network(), refits)
 
 
 def triage_labels(dataset: Dataset, photos: pl.DataFrame, feature_cache: FeatureCache) -> pl.Series:
-    """Triage's answers in the dataset's classes, once it is refitted to the labels of the training side."""
+    """Return triage's answer for each photo as one of the dataset's classes, or null if no class matches it.
+
+    Triage is first refitted to the labels of the training split. The dataset must pass `is_triage_task`.
+    """
     task, training = normalise_name(dataset.label), dataset.photos("train")
     values = {name: SPELLINGS[task][normalise_name(name)] for name in dataset.classes}
     labels = training.select(task=pl.lit(task), content="content", value=pl.col("label").replace(values))
     refits = fit_correction_heads(pl.concat([training, photos]), labels, feature_cache)
     verdicts = run_triage_network(photos, refits, feature_cache).verdicts()
-    usable = pl.when("usable")
-    answer = usable.then("view") if task == "view" else usable.then(pl.lit("yes")).otherwise(pl.lit("no"))
+    if_usable = pl.when("usable")
+    answer = if_usable.then("view") if task == "view" else if_usable.then(pl.lit("yes")).otherwise(pl.lit("no"))
     classes = {value: name for name, value in values.items()}
     return verdicts.select(answer.replace_strict(classes, default=None, return_dtype=pl.String)).to_series()
 
 
 def is_triage_task(label: str, classes: Iterable[str]) -> bool:
-    """Whether triage's network can give these classes."""
-    return normalise_name(label) in SPELLINGS and all(
-        normalise_name(name) in SPELLINGS[normalise_name(label)] for name in classes
-    )
+    """Return whether the label is `usable` or `view` and every class is an answer that triage can give."""
+    spellings = SPELLINGS.get(normalise_name(label))
+    return spellings is not None and all(normalise_name(name) in spellings for name in classes)
 
 
-def _corrections(photos: pl.DataFrame) -> pl.DataFrame:
-    """The `task`, `content` and `value` of the corrections that are stored with these photos."""
+def _stored_corrections(photos: pl.DataFrame) -> pl.DataFrame:
+    """Return the `task`, `content` and `value` of the corrections that `with_corrections` stored with these photos."""
     stored = photos.select("content", pl.selectors.starts_with(CORRECTION_PREFIX))
     rows = stored.unpivot(index="content", variable_name="task").cast(pl.String).drop_nulls()
     return rows.with_columns(pl.col("task").str.strip_prefix(CORRECTION_PREFIX))

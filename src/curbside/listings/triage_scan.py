@@ -1,4 +1,4 @@
-"""The pass over a pile of photos: one decode of each gives its signature, the network's outputs and its thumbnail."""
+"""Triage's pass over a collection: one decode of each photo gives its signature, network outputs and thumbnail."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -11,7 +11,7 @@ from curbside.errors import PhotoError
 from curbside.images.decode import DecodedImage, decode, read_file
 from curbside.images.signature import Inspection, inspect_photo
 from curbside.inference.feature_cache import FeatureCache
-from curbside.listings.thumbnail_cache import encode_thumbnail, keep_thumbnails
+from curbside.listings.thumbnail_cache import encode_thumbnail, store_thumbnails
 from curbside.models.runtime import Network
 from curbside.parallel import choose_shard_size, chunked, map_on_workers
 from curbside.progress import Progress
@@ -19,41 +19,44 @@ from curbside.sources.scan import Inspector
 
 
 def scan_and_infer(network: Network, cache: Path, thumbnails_up_to: int = 0) -> Inspector:
-    """Return an inspector for `scan` that also caches the network's outputs.
+    """Return an inspector for `scan_photos` that also caches the network's outputs.
 
-    It caches thumbnails too if it is given no more than `thumbnails_up_to` photos.
+    The inspector caches thumbnails too if it is given no more than `thumbnails_up_to` photos.
     """
 
-    def survey(shards: Iterable[list[str]], photo_count: int) -> Iterator[list[Inspection]]:
-        def survey_shard(paths: list[str]) -> list[Inspection]:
+    def inspect_shards(shards: Iterable[list[str]], photo_count: int) -> Iterator[list[Inspection]]:
+        def process_shard(paths: list[str]) -> list[Inspection]:
             inspections, results = [], _ShardResults(network, photo_count <= thumbnails_up_to)
             for path in paths:
-                inspection, photo = inspect_photo(path, network.min_decoded_side)
+                inspection, decoded = inspect_photo(path, network.min_decoded_side)
                 inspections.append(inspection)
-                if photo and inspection[0]:
-                    results.add(inspection[0], photo)
+                if decoded and inspection[0]:
+                    results.add(inspection[0], decoded)
             results.save(cache)
             return inspections
 
-        return map_on_workers(survey_shard, shards)
+        return map_on_workers(process_shard, shards)
 
-    return survey
+    return inspect_shards
 
 
 def infer_scanned_photos(
     photos: pl.DataFrame, network: Network, cache: Path, progress: Progress, thumbnails_up_to: int
 ) -> None:
-    """Cache outputs and thumbnails from one decode, for photos that another command scanned without the network."""
+    """Cache outputs and thumbnails from one decode, for photos that another command scanned without the network.
+
+    With more than `thumbnails_up_to` such photos it does nothing, and the feature cache computes their outputs later.
+    """
     photos = photos.filter(~pl.col("fresh")).unique("content", maintain_order=True)
     if photos.is_empty():
         return
     contents = photos["content"].to_numpy().astype("S32")
     cached = np.concatenate([contents[:0], *(keys for keys, _ in FeatureCache(cache).stored_outputs(network))])
-    unseen = photos.filter(~np.isin(contents, cached)).select("content", "path")
-    if not 0 < len(unseen) <= thumbnails_up_to:
+    uncached = photos.filter(~np.isin(contents, cached)).select("content", "path")
+    if not 0 < len(uncached) <= thumbnails_up_to:
         return
 
-    def survey_shard(shard: list[tuple[str, str]]) -> int:
+    def process_shard(shard: list[tuple[str, str]]) -> int:
         results = _ShardResults(network, with_thumbnails=True)
         for content, path in shard:
             with suppress(PhotoError):  # The pass that needs the missing outputs reports the error.
@@ -62,9 +65,9 @@ def infer_scanned_photos(
         return len(shard)
 
     done = 0
-    for size in map_on_workers(survey_shard, chunked(unseen.rows(), choose_shard_size(unseen, 250))):
+    for size in map_on_workers(process_shard, chunked(uncached.rows(), choose_shard_size(uncached, 250))):
         done += size
-        progress.advance("Running the network", done, len(unseen))
+        progress.advance("Running the network", done, len(uncached))
 
 
 class _ShardResults:
@@ -75,14 +78,13 @@ class _ShardResults:
         self._outputs: dict[str, np.ndarray] = {}
         self._thumbnails: dict[str, bytes] = {}
 
-    def add(self, content: str, photo: DecodedImage) -> None:
-        self._outputs[content] = self._network.run_decoded(photo)
+    def add(self, content: str, decoded: DecodedImage) -> None:
+        self._outputs[content] = self._network.run_decoded(decoded)
         if self._with_thumbnails:
-            self._thumbnails[content] = encode_thumbnail(photo)
+            self._thumbnails[content] = encode_thumbnail(decoded)
 
     def save(self, cache: Path) -> None:
         if self._outputs:
-            FeatureCache(cache).store_outputs(
-                list(self._outputs), np.concatenate(list(self._outputs.values())), self._network
-            )
-        keep_thumbnails(self._thumbnails, cache)
+            outputs = np.concatenate(list(self._outputs.values()))
+            FeatureCache(cache).store_outputs(list(self._outputs), outputs, self._network)
+        store_thumbnails(self._thumbnails, cache)
