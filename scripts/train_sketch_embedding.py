@@ -18,42 +18,47 @@ from safetensors.numpy import save_file
 from torch.nn import functional
 
 from curbside.images.signature import SIGNATURE_SIDE
-from curbside.images.sketch_embedding import WEIGHTS_FILE, forward, standardised
+from curbside.images.sketch_embedding import WEIGHTS_FILE, forward, standardise_sketches
 
 WIDTHS = [SIGNATURE_SIDE**2, 512, 256, 48]
 ORIGINALS, COPIES_OF_EACH = 130_000, 3
 STEPS, BATCH, TEMPERATURE = 12_000, 768, 0.05
 
 
-def sketch_of(image):
+def to_sketch(image):
+    """Return an image's 16×16 greyscale sketch, as a signature holds it."""
     return np.asarray(
         image.resize((SIGNATURE_SIDE, SIGNATURE_SIDE), Image.Resampling.BILINEAR).convert("L"), np.float32
     )
 
 
-def small(path):
+def load_thumbnail(path):
     with Image.open(path) as image:
         image.thumbnail((96, 96))
         return image.convert("RGB")
 
 
-def sketches(data, random):
-    """[original, version, row, column], and the subject of each. Random parts of photos serve as further originals."""
+def make_training_sketches(data, rng):
+    """Return [original, version, row, column] sketches, where version 0 is unaltered, and each original's subject.
+
+    The originals are random crops of the photos, so that a photo gives many.
+    """
     photos = pl.concat(photos.with_columns(weight=len(photos) ** -0.5) for photos in development_sets(data).values())
-    images = [small(path) for path in photos["path"]]
-    drawn = np.sort(random.choice(len(photos), ORIGINALS, p=photos["weight"] / photos["weight"].sum()))
+    images = [load_thumbnail(path) for path in photos["path"]]
+    sampled = np.sort(rng.choice(len(photos), ORIGINALS, p=photos["weight"] / photos["weight"].sum()))
     alterations, rows = [*ALTERATIONS, cropped_and_rotated, augmented], []
-    for image in (images[index] for index in drawn):
-        margins = random.uniform(0, random.choice([0.02, 0.3]), 4) * np.tile(image.size, 2)
-        image = image.crop((*margins[:2], *(image.size - margins[2:])))
-        copies = [alteration(image, random) for alteration in random.choice(alterations, COPIES_OF_EACH)]
-        rows.append([sketch_of(version) for version in (image, *copies)])
-    return np.array(rows), photos["subject"].rank("dense").cast(pl.Int32).to_numpy()[drawn]
+    for image in (images[index] for index in sampled):
+        margins = rng.uniform(0, rng.choice([0.02, 0.3]), 4) * np.tile(image.size, 2)
+        image = image.crop(tuple(round(edge) for edge in (*margins[:2], *(image.size - margins[2:]))))
+        copies = [alteration(image, rng) for alteration in rng.choice(alterations, COPIES_OF_EACH)]
+        rows.append([to_sketch(version) for version in (image, *copies)])
+    return np.array(rows), photos["subject"].rank("dense").cast(pl.Int32).to_numpy()[sampled]
 
 
-def train(versions, subjects, random):
+def train(versions, subjects, rng):
+    """Train the perceptron with a contrastive (InfoNCE) loss, and return its weights as float16 arrays."""
     inputs = torch.from_numpy(
-        standardised(versions.reshape(-1, SIGNATURE_SIDE, SIGNATURE_SIDE)).reshape(versions.shape)
+        standardise_sketches(versions.reshape(-1, SIGNATURE_SIDE, SIGNATURE_SIDE)).reshape(versions.shape)
     )
     layers = torch.nn.ModuleList(torch.nn.Linear(*widths) for widths in pairwise(WIDTHS))
     weights = dict(layers.named_parameters())
@@ -61,11 +66,11 @@ def train(versions, subjects, random):
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=STEPS, pct_start=0.05)
     for step in range(STEPS):
         # The rows are in the order of their sets, so a batch from one stretch of them holds photos that look alike.
-        rows = (random.integers(len(inputs)) + random.choice(len(inputs) // 2, BATCH, replace=False)) % len(inputs)
-        batch = inputs[rows[:, None], [0, random.integers(COPIES_OF_EACH) + 1]]
-        # A pair that is turned over, transposed or inverted is another pair, which delays overfitting.
+        rows = (rng.integers(len(inputs)) + rng.choice(len(inputs) // 2, BATCH, replace=False)) % len(inputs)
+        batch = inputs[rows[:, None], [0, rng.integers(COPIES_OF_EACH) + 1]]
+        # A pair that is flipped, transposed or inverted is another pair, which delays overfitting.
         for change in (lambda pairs: pairs.flip(2), lambda pairs: pairs.mT, torch.neg):
-            batch = change(batch) if random.random() < 0.2 else batch
+            batch = change(batch) if rng.random() < 0.2 else batch
         with torch.autocast("cpu", torch.bfloat16):
             outputs = forward(batch.flatten(0, 1), batch.flatten(0, 1).flip(2), weights)
         originals, copies = functional.normalize(outputs.float()).unflatten(0, (BATCH, 2)).unbind(1)
@@ -84,5 +89,5 @@ def train(versions, subjects, random):
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    generator = np.random.default_rng(0)
-    save_file(train(*sketches(Path(sys.argv[1]), generator), generator), WEIGHTS_FILE)
+    rng = np.random.default_rng(0)
+    save_file(train(*make_training_sketches(Path(sys.argv[1]), rng), rng), WEIGHTS_FILE)

@@ -1,4 +1,4 @@
-"""Step 2 of rebuilding the triage model: train the small network on the lessons, calibrate it, and write it.
+"""Step 2 of rebuilding the triage model: train the small network on the teachers' labels, calibrate and export it.
 
 Usage: train.py DATA WORK [EPOCHS]. It replaces the package's triage.onnx. Test listings are never loaded.
 """
@@ -16,8 +16,8 @@ from torch.nn import functional
 from curbside import ConsoleProgress
 from curbside.images.framing import crop_to_square
 from curbside.inference.feature_cache import FeatureCache
-from curbside.inference.triage_network import FILE, SIDE
-from curbside.listings.geometry import area, overlap
+from curbside.inference.triage_network import INPUT_SIDE, NETWORK_FILE
+from curbside.listings.geometry import box_area, overlap
 from curbside.models.device import fastest_precision
 from curbside.models.torch_export import export_onnx
 from curbside.models.triage_classes import USABILITY_CLASSES, VIEWS
@@ -26,7 +26,7 @@ from curbside.training.job import fit_temperature
 
 import drawn
 from distort import distort
-from student import Shipped, Student
+from student import ExportedStudent, Student
 
 BATCH = 32
 DRAWN_EACH, DRAWN_WEIGHT = 500, 0.12
@@ -34,47 +34,53 @@ BFLOAT16 = fastest_precision(torch.device("cpu")) == torch.bfloat16
 progress = ConsoleProgress()
 
 
-def real_examples(lessons, work):
-    """Frames, kinds, views, boxes, whether a car's outside is seen, and how often to draw each."""
-    kinds, views, found = (lessons[name].to_numpy() for name in ("kinds", "views", "box"))
-    outside = (found[:, 4] > 0.85) | (~np.isnan(found[:, 4]) & (kinds[:, 0] > 0.5))
+def real_examples(labels, work):
+    """Return arrays of frames, usability targets, view targets, boxes, exterior masks and sampling weights."""
+    usability, views, detections = (labels[name].to_numpy() for name in ("kinds", "views", "box"))
+    shows_exterior = (detections[:, 4] > 0.85) | (~np.isnan(detections[:, 4]) & (usability[:, 0] > 0.5))
     # DETR also draws a box around all of an engine bay or a boot.
-    outside &= (kinds[:, 1] < 0.3) & ((area(found[:, :4]) < 0.92) | (kinds[:, 0] > 0.3))
+    shows_exterior &= (usability[:, 1] < 0.3) & ((box_area(detections[:, :4]) < 0.92) | (usability[:, 0] > 0.3))
     # The teacher's views of close-ups are guesses, so they count for less.
-    views = views * (outside * (0.25 + 0.75 * kinds[:, 0]))[:, None]
-    boxes = np.where(outside[:, None], found[:, :4], [0, 0, 1, 1])
-    weights = np.where(lessons["listing"].is_null(), 0.7, 1.0) * (1.6 - 0.6 * kinds[:, 0])
-    return [FeatureCache(work, progress).frames(lessons, drawn.SIDE)[:], kinds, views, boxes, outside, weights]
+    views = views * (shows_exterior * (0.25 + 0.75 * usability[:, 0]))[:, None]
+    boxes = np.where(shows_exterior[:, None], detections[:, :4], [0, 0, 1, 1])
+    weights = np.where(labels["listing"].is_null(), 0.7, 1.0) * (1.6 - 0.6 * usability[:, 0])
+    return [
+        FeatureCache(work, progress).frames(labels, drawn.SIDE)[:],
+        usability,
+        views,
+        boxes,
+        shows_exterior,
+        weights,
+    ]
 
 
-def drawn_examples(data, frames, kinds, boxes, paths):
-    random, cars = np.random.default_rng(0), np.flatnonzero((kinds[:, 0] > 0.8) & (boxes[:, 2] - boxes[:, 0] < 0.97))
+def drawn_examples(data, frames, usability, boxes, paths):
+    """Return synthetic examples of the four reasons that real photos lack, in the arrays of `real_examples`."""
+    rng, cars = np.random.default_rng(0), np.flatnonzero((usability[:, 0] > 0.8) & (boxes[:, 2] - boxes[:, 0] < 0.97))
     roads = pl.read_csv(data / "roads/labels.csv").filter(road="clear")["path"].to_list()
-    roomy = cars[boxes[cars, 1] > 0.3]
+    with_sky = cars[boxes[cars, 1] > 0.3]
 
-    def scenery():
-        if random.random() < 0.5:
-            at, left = random.choice(roomy), random.uniform(0, 0.5)
-            return crop_to_square(paths[int(at)], drawn.SIDE, (left, 0, left + 0.5, boxes[at, 1]))
-        left, top = random.uniform(0, 0.3, 2)
-        return crop_to_square(
-            str(data / "roads" / random.choice(roads)), drawn.SIDE, (left, top, left + 0.7, top + 0.7)
-        )
+    def crop_scenery():
+        if rng.random() < 0.5:
+            row, left = rng.choice(with_sky), rng.uniform(0, 0.5)
+            return crop_to_square(paths[int(row)], drawn.SIDE, (left, 0, left + 0.5, boxes[row, 1]))
+        left, top = rng.uniform(0, 0.3, 2)
+        return crop_to_square(str(data / "roads" / rng.choice(roads)), drawn.SIDE, (left, top, left + 0.7, top + 0.7))
 
     rows = []
     for _ in range(DRAWN_EACH):
-        car, inside = random.choice(cars), random.choice(np.flatnonzero(kinds[:, 1] > 0.8))
-        pictures = {
-            "paperwork": drawn.paperwork(random, Image.fromarray(frames[inside])),
-            "logo or placeholder": drawn.placeholder(random),
-            "car under a tarp": drawn.tarp(random, Image.fromarray(frames[car]), boxes[car]),
-            "no car": scenery(),
+        car, interior = rng.choice(cars), rng.choice(np.flatnonzero(usability[:, 1] > 0.8))
+        images = {
+            "paperwork": drawn.draw_paperwork(rng, Image.fromarray(frames[interior])),
+            "logo or placeholder": drawn.draw_placeholder(rng),
+            "car under a tarp": drawn.draw_tarp(rng, Image.fromarray(frames[car]), boxes[car]),
+            "no car": crop_scenery(),
         }
-        for kind, picture in pictures.items():
+        for reason, image in images.items():
             rows.append(
                 (
-                    np.asarray(picture),
-                    np.eye(len(USABILITY_CLASSES))[USABILITY_CLASSES.index(kind)],
+                    np.asarray(image),
+                    np.eye(len(USABILITY_CLASSES))[USABILITY_CLASSES.index(reason)],
                     np.zeros(len(VIEWS)),
                     (0, 0, 1, 1),
                     False,
@@ -84,31 +90,31 @@ def drawn_examples(data, frames, kinds, boxes, paths):
     return [np.stack(column) for column in zip(*rows, strict=True)]
 
 
-def loss_of(logits, predicted, kinds, views, boxes, outside):
-    kind_logits, view_logits, seen = logits.split([len(USABILITY_CLASSES), len(VIEWS), 1], 1)
+def compute_loss(logits, predicted, usability, views, boxes, shows_exterior):
+    """Return the weighted sum of the losses for usability, view, whether an exterior is seen, and the box."""
+    usability_logits, view_logits, seen = logits.split([len(USABILITY_CLASSES), len(VIEWS), 1], 1)
     return (
-        functional.cross_entropy(kind_logits, kinds, label_smoothing=0.03)
+        functional.cross_entropy(usability_logits, usability, label_smoothing=0.03)
         + functional.cross_entropy(view_logits, views)
-        + 0.3 * functional.binary_cross_entropy_with_logits(seen[:, 0], outside)
-        + 4 * ((predicted - boxes).abs().sum(1) * outside * (0.3 + 0.7 * kinds[:, 0])).mean()
+        + 0.3 * functional.binary_cross_entropy_with_logits(seen[:, 0], shows_exterior)
+        + 4 * ((predicted - boxes).abs().sum(1) * shows_exterior * (0.3 + 0.7 * usability[:, 0])).mean()
     )
 
 
-def validate(student, lessons, work):
-    """The calibration of each logit, after reporting the scores on the labels as given."""
+def validate(student, labels, work):
+    """Report the scores against the published labels, and return the inverse temperature for each logit."""
     with torch.inference_mode():
-        frames = torch.from_numpy(FeatureCache(work, progress).frames(lessons, SIDE)[:])
-        rows = torch.cat([Shipped(student.eval(), 1)(some) for some in frames.split(BATCH)]).numpy()
-    kinds, views, _, boxes, _ = np.split(rows, np.cumsum([len(USABILITY_CLASSES), len(VIEWS), 1, 4]), 1)
-    usable = (lessons["given"] == "usable").to_numpy()
-    either = np.stack([np.logaddexp.reduce(kinds[:, 1:], 1), kinds[:, 0]], 1)
-    view = lessons["view"].filter(usable).replace_strict(VIEWS, range(len(VIEWS))).to_numpy()
-    fit = np.nanmean(overlap(boxes, lessons["box"].to_numpy()[:, :4])[usable])
-    progress.note(
-        f"usable {(either.argmax(1) == usable).mean():.1%}, view {(views[usable].argmax(1) == view).mean():.1%}, "
-        f"IoU with DETR {fit:.3f}"
-    )
-    temperatures = fit_temperature(either, usable.astype(int))[0], fit_temperature(views[usable], view)[0], 1
+        frames = torch.from_numpy(FeatureCache(work, progress).frames(labels, INPUT_SIDE)[:])
+        rows = torch.cat([ExportedStudent(student.eval(), 1)(batch) for batch in frames.split(BATCH)]).numpy()
+    usability, views, _, boxes, _ = np.split(rows, np.cumsum([len(USABILITY_CLASSES), len(VIEWS), 1, 4]), 1)
+    usable = (labels["given"] == "usable").to_numpy()
+    binary_logits = np.stack([np.logaddexp.reduce(usability[:, 1:], 1), usability[:, 0]], 1)
+    view = labels["view"].filter(usable).replace_strict(VIEWS, range(len(VIEWS))).to_numpy()
+    mean_iou = np.nanmean(overlap(boxes, labels["box"].to_numpy()[:, :4])[usable])
+    usable_accuracy = (binary_logits.argmax(1) == usable).mean()
+    view_accuracy = (views[usable].argmax(1) == view).mean()
+    progress.note(f"usable {usable_accuracy:.1%}, view {view_accuracy:.1%}, IoU with DETR {mean_iou:.3f}")
+    temperatures = fit_temperature(binary_logits, usable.astype(int))[0], fit_temperature(views[usable], view)[0], 1
     return torch.tensor(1 / np.repeat(temperatures, [len(USABILITY_CLASSES), len(VIEWS), 1]), dtype=torch.float32)
 
 
@@ -128,32 +134,32 @@ def write_in_half_precision(source, target):
 
 def main(data, work, epochs):
     torch.manual_seed(0)
-    lessons = pl.read_parquet(work / "lessons.parquet")
-    train, validation = lessons.filter(split="train"), lessons.filter(split="validation")
+    labels = pl.read_parquet(work / "teacher_labels.parquet")
+    train, validation = labels.filter(split="train"), labels.filter(split="validation")
     real = real_examples(train, work)
     columns = zip(real, drawn_examples(data, real[0], real[1], real[3], train["path"]), strict=True)
-    frames, *targets, weights = (torch.from_numpy(np.concatenate(parts)) for parts in columns)
+    frames, *targets, weights = (torch.from_numpy(np.concatenate(arrays)) for arrays in columns)
     targets = [column.float() for column in targets]
     student = Student().to(memory_format=torch.channels_last)
     pretrained = [*student.middle.parameters(), *student.late.parameters()]
-    new = [
+    new_parameters = [
         weight
         for weight in student.parameters()
         if weight.requires_grad and all(weight is not other for other in pretrained)
     ]
-    optimiser = torch.optim.AdamW([{"params": pretrained}, {"params": new}], weight_decay=0.05, fused=True)
+    optimiser = torch.optim.AdamW([{"params": pretrained}, {"params": new_parameters}], weight_decay=0.05, fused=True)
     steps = len(train) // BATCH
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, [6e-4, 2e-3], epochs * steps, pct_start=0.08, cycle_momentum=False
     )
     for epoch in range(epochs):
         student.train()
-        for step, chosen in enumerate(torch.multinomial(weights, steps * BATCH, True).view(steps, BATCH)):
-            kinds, views, boxes, outside = (column[chosen] for column in targets)
-            pixels, kinds, views, boxes = distort(frames[chosen], kinds, views, boxes, outside)
+        for step, rows in enumerate(torch.multinomial(weights, steps * BATCH, True).view(steps, BATCH)):
+            usability, views, boxes, shows_exterior = (column[rows] for column in targets)
+            pixels, usability, views, boxes = distort(frames[rows], usability, views, boxes, shows_exterior)
             with torch.autocast("cpu", torch.bfloat16, enabled=BFLOAT16):
                 logits, predicted, _ = student(pixels.contiguous(memory_format=torch.channels_last))
-            loss_of(logits, predicted, kinds, views, boxes, outside).backward()
+            compute_loss(logits, predicted, usability, views, boxes, shows_exterior).backward()
             optimiser.step()
             optimiser.zero_grad()
             schedule.step()
@@ -161,8 +167,8 @@ def main(data, work, epochs):
         if epoch % 4 == 0:
             validate(student, validation, work)
     torch.save(student.state_dict(), work / "student.pt")
-    export_onnx(Shipped(student, validate(student, validation, work)), SIDE, 1, work / "triage.onnx")
-    write_in_half_precision(work / "triage.onnx", FILE)
+    export_onnx(ExportedStudent(student, validate(student, validation, work)), INPUT_SIDE, 1, work / "triage.onnx")
+    write_in_half_precision(work / "triage.onnx", NETWORK_FILE)
 
 
 if __name__ == "__main__":

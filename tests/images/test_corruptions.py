@@ -6,35 +6,35 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from curbside.images.corruptions import CORRUPTIONS, corrupt
-from curbside.images.filters import area_resized
+from curbside.images.filters import area_resize
 
 from pictures import encoded, picture
 
 
-def batch(size):
-    pictures = [
+def make_batch(size):
+    images = [
         picture(seed, size).resize((size[0] // 4, size[1] // 4)).resize(size, Image.Resampling.NEAREST)
         for seed in range(6)
     ]
-    return torch.tensor(np.stack(pictures)).permute(0, 3, 1, 2).float()
+    return torch.tensor(np.stack(images)).permute(0, 3, 1, 2).float()
 
 
 @pytest.mark.parametrize("size", [(32, 32), (211, 130)])
 @pytest.mark.parametrize("kind", CORRUPTIONS)
 def test_each_kind_is_seeded_and_grows_with_severity(kind, size):
-    pixels = batch(size)
+    pixels = make_batch(size)
 
-    def drawn(severity):
+    def corrupt_seeded(severity):
         torch.manual_seed(0)
         return corrupt(pixels, kind, severity)
 
-    mild, severe = drawn(1), drawn(5)
-    assert severe.shape == pixels.shape and 0 <= severe.min() <= severe.max() <= 255 and severe.equal(drawn(5))
-    assert 0 < (mild - pixels).abs().mean() < (severe - pixels).abs().mean() and pixels.equal(batch(size))
+    mild, severe = corrupt_seeded(1), corrupt_seeded(5)
+    assert severe.shape == pixels.shape and 0 <= severe.min() <= severe.max() <= 255 and severe.equal(corrupt_seeded(5))
+    assert 0 < (mild - pixels).abs().mean() < (severe - pixels).abs().mean() and pixels.equal(make_batch(size))
 
 
 def test_jpeg_is_what_an_encoder_does(tmp_path):
-    pixels = batch((224, 224))[:1]
+    pixels = make_batch((224, 224))[:1]
     (tmp_path / "a.jpg").write_bytes(encoded(Image.fromarray(pixels[0].permute(1, 2, 0).byte().numpy()), quality=10))
     real = torch.tensor(np.asarray(Image.open(tmp_path / "a.jpg"))).permute(2, 0, 1)
     assert (corrupt(pixels, "jpeg_compression", 4) - real).abs().mean() < (pixels - real).abs().mean() / 4
@@ -42,8 +42,8 @@ def test_jpeg_is_what_an_encoder_does(tmp_path):
 
 @pytest.mark.parametrize("size", [(13, 21), (40, 25), (1, 1), (50, 37)])
 def test_area_resizing_equals_torchs(size):
-    pixels = batch((37, 50)) / 255
-    torch.testing.assert_close(area_resized(pixels, *size), functional.interpolate(pixels, size, mode="area"))
+    pixels = make_batch((37, 50)) / 255
+    torch.testing.assert_close(area_resize(pixels, *size), functional.interpolate(pixels, size, mode="area"))
 
 
 @pytest.mark.parametrize("kind", CORRUPTIONS)
@@ -58,7 +58,7 @@ def test_no_kind_needs_what_apple_gpus_lack(kind):
             types.add(getattr(result, "dtype", None))
             return result
 
-    pixels = batch((37, 50))
+    pixels = make_batch((37, 50))
     with Recorder():
         corrupt(pixels, kind, 3)
     assert torch.float32 in types and not types & {torch.float64, torch.complex128}

@@ -8,8 +8,8 @@ from PIL import Image, ImageOps
 
 from curbside.errors import PhotoError
 from curbside.images.decode import decode, read_file
-from curbside.images.framing import crop_to_square
-from curbside.images.scans import coarse_scans
+from curbside.images.framing import crop_batch, crop_to_square
+from curbside.images.jpeg_scans import keep_coarse_scans
 
 from pictures import encoded, picture, rows_of
 
@@ -57,7 +57,7 @@ def test_sixteen_bits_are_scaled():
     )
 
 
-def _png_claiming(side):
+def _png_with_false_size(side):
     data = encoded(picture(0), "PNG")
     header = b"IHDR" + struct.pack(">II", side, side) + data[24:29]
     return data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
@@ -72,8 +72,8 @@ def _png_claiming(side):
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not a picture"),
         (encoded(picture(0))[:-300], "truncated"),
         (encoded(picture(0), "PNG")[:-3000], "truncated"),
-        (_png_claiming(16_000), "oversized"),
-        (_png_claiming(60_000), "oversized"),
+        (_png_with_false_size(16_000), "oversized"),
+        (_png_with_false_size(60_000), "oversized"),
     ],
     ids=range(8),
 )
@@ -87,6 +87,11 @@ def test_a_200_megapixel_photo_is_read():
     assert decode(encoded(Image.new("L", (16320, 12240), 90)), at_least=96).size == (16320, 12240)
 
 
+def test_an_empty_batch_gives_no_frames():
+    frames, errors = crop_batch([], 20)
+    assert frames.shape == (0, 20, 20, 3) and errors == []
+
+
 def test_a_reversed_box_mirrors():
     pixels = np.asarray(picture(0))
     assert (crop_to_square(pixels, 20, (1, 0, 0, 1)) == crop_to_square(pixels, 20)[:, ::-1]).all()
@@ -96,7 +101,7 @@ def test_skipping_fine_scans_changes_little_and_hides_no_damage():
     noise = np.random.default_rng(0).integers(-20, 20, (600, 900, 3))
     image = Image.fromarray((np.asarray(picture(0, (900, 600))) + noise).clip(0, 255).astype(np.uint8))
     progressive = encoded(image, progressive=True, quality=85)
-    assert len(coarse_scans(progressive)) < len(progressive) / 3
+    assert len(keep_coarse_scans(progressive)) < len(progressive) / 3
     coarse, full = (np.asarray(decode(data, 140).image, float) for data in (progressive, encoded(image, quality=85)))
     assert np.abs(coarse - full).mean() < 2
     with pytest.raises(PhotoError, match="truncated"):

@@ -38,6 +38,7 @@ def test_the_main_car_is_taken_from_yolo_files_and_survives_both_formats(triage,
     [
         ("b.json", "[]", "not a COCO file"),
         ("b/a.txt", "0 10 10 50 50", "in shares"),
+        ("b/a.txt", "0 .5 .5 .5 .5\n0 .5 nan .5 .5", "in shares"),
         ("b/z.txt", "0 .5 .5 .5 .5", "matched by file name"),
     ],
 )
@@ -50,8 +51,8 @@ def test_bad_box_files_are_named(name, text, cause, triage, tmp_path):
 
 def test_a_hugging_face_detector_gives_the_boxes(real_data, tmp_path):
     photos = sorted((real_data / "boxes/photos").iterdir())[:6]
-    own, detr = (
+    built_in, detr = (
         Workspace(tmp_path).triage(*photos, detector=name).table.select(BOX_COLUMNS).to_numpy()
         for name in (None, "facebook/detr-resnet-50")
     )
-    assert overlap(own, detr).mean() > 0.85 and not np.array_equal(own, detr)
+    assert overlap(built_in, detr).mean() > 0.85 and not np.array_equal(built_in, detr)

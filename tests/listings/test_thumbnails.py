@@ -11,6 +11,7 @@ from pictures import put
 
 @pytest.fixture
 def shots(real_data, scrape, tmp_path):
+    """Return the paths of a front corner, a rear and an interior that triage is sure of."""
     table = (
         Workspace(tmp_path / "w")
         .triage(scrape)
@@ -23,12 +24,12 @@ def shots(real_data, scrape, tmp_path):
 
 
 def test_a_dataframe_comes_back_whole(shots, tmp_path):
-    corner, rear, inside = shots
+    corner, rear, interior = shots
     listings = pd.DataFrame(
         {
             "price": [1.5, None, 3, 4],
-            "Thumbnail": [inside, rear, "gone.jpg", None],
-            "photos": [[rear, corner], [inside], [inside], None],
+            "Thumbnail": [interior, rear, "gone.jpg", None],
+            "photos": [[rear, corner], [interior], [interior], None],
         },
         index=[9, 9, 7, 1],
     )
@@ -38,21 +39,21 @@ def test_a_dataframe_comes_back_whole(shots, tmp_path):
     assert answered["best_thumbnail"].fillna("").tolist() == [corner, rear, "", ""]
 
 
-def test_without_a_thumbnail_column_the_first_photo_is_it(shots, tmp_path):
-    corner, rear, inside = shots
+def test_the_first_photo_is_the_thumbnail_if_no_column_names_one(shots, tmp_path):
+    corner, rear, interior = shots
     (tmp_path / "101").mkdir()
-    for name, path in (("2.jpg", inside), ("10.jpg", corner)):
+    for name, path in (("2.jpg", interior), ("10.jpg", corner)):
         shutil.copy(path, tmp_path / "101" / name)
     (tmp_path / "t.csv").write_text("id,zip\n101,007\n")
     assert Workspace(tmp_path / "w").thumbnails(tmp_path / "t.csv").rows() == [
         ("101", "007", False, str(tmp_path / "101/10.jpg"))
     ]
     by_photo = Workspace(tmp_path / "w").thumbnails(
-        pl.DataFrame({"listing": [1, 1, 2], "path": [rear, corner, inside]})
+        pl.DataFrame({"listing": [1, 1, 2], "path": [rear, corner, interior]})
     )
     assert by_photo[:, 2:].rows() == [(True, corner), (True, corner), (False, None)]
 
 
-def test_a_table_of_thumbnails_alone(tmp_path):
+def test_a_table_may_have_thumbnails_and_no_other_photos(tmp_path):
     (put(tmp_path, "a.jpg") / "t.csv").write_text("title,thumb\nA car,a.jpg\n")
     assert Workspace(tmp_path / "w").thumbnails(tmp_path / "t.csv").rows() == [("A car", "a.jpg", False, None)]

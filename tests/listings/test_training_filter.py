@@ -17,28 +17,30 @@ def listings(scrape):
     return scrape.with_columns(half=(pl.col("listing").rank("dense") % 2).cast(str))
 
 
-def metrics_of(result):
+def read_metrics(result):
     return json.loads(result.report.with_name("metrics.json").read_text())
 
 
 def test_the_cars_preset_learns_from_usable_crops_and_predicts_alike(listings, backbone, tmp_path):
     workspace = Workspace(tmp_path / "w")
     result = workspace.run(listings, label="half", preset="cars", backbone=backbone)
-    metrics, split = metrics_of(result), pl.read_csv(result.report.with_name("split.csv"), infer_schema=False)
+    metrics, split = read_metrics(result), pl.read_csv(result.report.with_name("split.csv"), infer_schema=False)
     model = shutil.copytree(result.model, tmp_path / "moved")
     assert set(workspace.predict(model, split.filter(pl.col("split") != "test"))["usable"]) == {"yes"}
     assert len(split) + sum(metrics["removed_by_triage"].values()) == len(listings)
     test = split.filter(split="test")
     answers = workspace.predict(model, test)
-    right, usable = answers["label"] == test["label"], answers["usable"] == "yes"
+    correct, usable = answers["label"] == test["label"], answers["usable"] == "yes"
     assert answers["label"].null_count() == 0 and 0 < usable.sum() == metrics["test_usable"]["n"] < len(test)
-    assert (right.mean(), right.filter(usable).mean()) == pytest.approx(
+    assert (correct.mean(), correct.filter(usable).mean()) == pytest.approx(
         (metrics["test"]["accuracy"], metrics["test_usable"]["accuracy"])
     )
     assert workspace.evaluate(result.model).scores == result.scores and "Removed by triage" in result.report.read_text()
 
-    each = workspace.predict(model, listings, probabilities=True).with_columns(listings["listing"]).filter(usable="yes")
-    expected = each.group_by("listing").agg(pl.col("p_0").mean(), pl.len())
+    per_photo = (
+        workspace.predict(model, listings, probabilities=True).with_columns(listings["listing"]).filter(usable="yes")
+    )
+    expected = per_photo.group_by("listing").agg(pl.col("p_0").mean(), pl.len())
     pooled = workspace.predict(model, listings, group="listing", probabilities=True)
     assert len(pooled) == listings["listing"].n_unique()
     both = pooled.join(expected, left_on="group", right_on="listing")
@@ -46,7 +48,7 @@ def test_the_cars_preset_learns_from_usable_crops_and_predicts_alike(listings, b
 
 
 def test_cross_validation_scores_unusable_photos_too(listings, backbone, tmp_path):
-    metrics = metrics_of(Workspace(tmp_path).run(listings, label="half", preset="cars", backbone=backbone, folds=3))
+    metrics = read_metrics(Workspace(tmp_path).run(listings, label="half", preset="cars", backbone=backbone, folds=3))
     assert metrics["test_usable"]["n"] < metrics["test"]["n"] == len(listings)
 
 
@@ -58,7 +60,7 @@ def test_nothing_is_removed_when_the_label_is_usability(name, listings, backbone
     )
 
 
-def test_triage_makes_tasks_whose_labels_are_announced_as_a_models(listings, backbone, tmp_path):
+def test_training_on_triage_verdicts_reports_that_they_are_model_labelled(listings, backbone, tmp_path):
     workspace = Workspace(tmp_path)
     workspace.triage(listings.select("path", "listing"))
     result = workspace.train(label="view", backbone=backbone)
@@ -73,15 +75,15 @@ def test_a_pack_trains_a_model_that_crops_raw_photos_and_not_the_packs(listings,
     assert len(packed) == len(table.filter(usable="yes")) and {"make", "listing"} < set(packed.columns)
     assert packed.group_by("listing").agg(pl.col("split").n_unique())["split"].max() == 1
 
-    rented = Workspace(tmp_path / "rented")
-    result = rented.run(tmp_path / "cars.zip", label="half", backbone=backbone)
+    remote = Workspace(tmp_path / "rented")
+    result = remote.run(tmp_path / "cars.zip", label="half", backbone=backbone)
     split = rows_of(result.report.with_name("split.csv"))
     assert {row["path"].rsplit("/", 1)[1]: row["split"] for row in split} == {
-        path.rsplit("/", 1)[1]: side for path, side in packed.select("path", "split").rows()
+        path.rsplit("/", 1)[1]: split_name for path, split_name in packed.select("path", "split").rows()
     }
-    assert pl.read_parquet(next(rented.root.glob("datasets/*")))["crop"].unique().to_list() == [[0, 0, 1, 1]]
-    assert set(rented.predict(result.model, listings)["usable"]) == {"yes", "no"}
-    assert set(rented.predict(result.model, tmp_path / "cars.zip")["usable"]) == {"yes"}
+    assert pl.read_parquet(next(remote.root.glob("datasets/*")))["crop"].unique().to_list() == [[0, 0, 1, 1]]
+    assert set(remote.predict(result.model, listings)["usable"]) == {"yes", "no"}
+    assert set(remote.predict(result.model, tmp_path / "cars.zip")["usable"]) == {"yes"}
 
 
 def test_a_pack_keeps_listing_folders_whole_when_no_label_is_named(listings, tmp_path):
@@ -92,21 +94,23 @@ def test_a_pack_keeps_listing_folders_whole_when_no_label_is_named(listings, tmp
     Workspace(tmp_path / "w").triage(table, pack=tmp_path / "cars.zip")
     with zipfile.ZipFile(tmp_path / "cars.zip") as pack:
         packed = pl.read_csv(pack.read("photos.csv"))
-    sides = packed.group_by(pl.col("path").str.split("/").list.get(1)).agg(pl.col("split").n_unique())["split"]
-    assert sides.max() == 1 and packed["split"].n_unique() == 3
+    splits_per_folder = packed.group_by(pl.col("path").str.split("/").list.get(1)).agg(pl.col("split").n_unique())[
+        "split"
+    ]
+    assert splits_per_folder.max() == 1 and packed["split"].n_unique() == 3
 
 
 def test_the_score_leads_with_usable_photos_and_listings(listings, backbone, tmp_path):
     workspace = Workspace(tmp_path)
     result = workspace.run(listings, label="half", preset="cars", backbone=backbone, regions=False)
-    metrics, test = metrics_of(result), pl.read_csv(result.report.with_name("split.csv")).filter(split="test")
+    metrics, test = read_metrics(result), pl.read_csv(result.report.with_name("split.csv")).filter(split="test")
     pooled = workspace.predict(result, listings.join(test, on="path", how="semi"), group="listing")
-    right = pooled.join(listings.unique("listing"), left_on="group", right_on="listing").select(
+    correct = pooled.join(listings.unique("listing"), left_on="group", right_on="listing").select(
         pl.col("label") == pl.col("half")
     )
     assert (metrics["test_by_group"]["n"], metrics["test_by_group"]["accuracy"]) == (
-        len(right),
-        pytest.approx(right.mean().item()),
+        len(correct),
+        pytest.approx(correct.mean().item()),
     )
     lines = str(result.summary).splitlines()
     for line, key in zip(lines, ("test_usable", "test_by_group", "test"), strict=False):

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFilter, ImageOps
 from curbside import Workspace
 from curbside.errors import SourceError
 from curbside.images import signature
-from curbside.inference.triage_network import FILE
+from curbside.inference.triage_network import NETWORK_FILE
 from curbside.listings.geometry import overlap
 from curbside.models.runtime import Network
 from curbside.models.triage_classes import MIRRORED_VIEWS, VIEWS
@@ -19,7 +19,7 @@ from pictures import column, picture, put
 
 
 def test_the_shipped_model_is_small():
-    assert FILE.stat().st_size < 15e6
+    assert NETWORK_FILE.stat().st_size < 15e6
 
 
 def test_every_file_gets_a_row_from_one_decode_and_a_second_pass_decodes_none(tmp_path, monkeypatch):
@@ -41,7 +41,7 @@ def test_every_file_gets_a_row_from_one_decode_and_a_second_pass_decodes_none(tm
     assert len([data for data in decoded if data]) == 3
 
 
-def test_unseen_listings(scrape, tmp_path):
+def test_verdicts_and_views_are_accurate_on_unseen_listings(scrape, tmp_path):
     table = Workspace(tmp_path).triage(scrape).table
     assert (table["usable"] == scrape["usable"]).mean() > 0.92
     assert table["view"].eq_missing(scrape["view"]).filter(scrape["usable"] == "yes").mean() > 0.88
@@ -49,13 +49,13 @@ def test_unseen_listings(scrape, tmp_path):
     assert table.filter(usable="yes").select("view", *BOX_COLUMNS).null_count().sum_horizontal().item() == 0
 
 
-def test_boxes(real_data, tmp_path):
+def test_boxes_overlap_the_true_boxes(real_data, tmp_path):
     truth = pl.read_csv(real_data / "boxes/boxes.csv").sort("path")
-    found = Workspace(tmp_path).triage(real_data / "boxes/photos").table.select(BOX_COLUMNS).fill_null(0)
-    assert overlap(found.to_numpy(), truth.select(BOX_COLUMNS).to_numpy()).mean() > 0.85
+    boxes = Workspace(tmp_path).triage(real_data / "boxes/photos").table.select(BOX_COLUMNS).fill_null(0)
+    assert overlap(boxes.to_numpy(), truth.select(BOX_COLUMNS).to_numpy()).mean() > 0.85
 
 
-def test_flags_mirrors_and_turned_photos(real_data, tmp_path):
+def test_poor_photos_are_flagged_and_mirrored_or_rotated_ones_judged_consistently(real_data, tmp_path):
     car = Image.open(real_data / "dealer/2016 Toyota Camry Altise Auto(2)/1.jpg")
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -79,44 +79,44 @@ def test_flags_mirrors_and_turned_photos(real_data, tmp_path):
 
 
 def test_a_stock_photo_in_many_listings_is_a_placeholder(scrape, tmp_path):
-    stock, *own = scrape.filter(usable="yes")["path"][:7]
-    for number, path in enumerate(own):
+    stock, *unique_photos = scrape.filter(usable="yes")["path"][:7]
+    for number, path in enumerate(unique_photos):
         (listing := tmp_path / f"photos/listing_{number}").mkdir(parents=True)
         shutil.copy(path, listing / "own.jpg")
         Image.open(stock).save(listing / "stock.jpg", quality=60 + number)
     table = Workspace(tmp_path / "w").triage(tmp_path / "photos").table
     assert (table["reason"].eq_missing("logo or placeholder") == table["path"].str.ends_with("stock.jpg")).all()
-    named_often = pl.DataFrame({"listing": range(6), "photos": [f"{path}|{stock}" for path in own]})
+    named_often = pl.DataFrame({"listing": range(6), "photos": [f"{path}|{stock}" for path in unique_photos]})
     assert column(Workspace(tmp_path / "w").triage(named_often).table, "flags", "")[stock[1:]] == "placeholder"
 
 
-def test_rules_in_words_and_by_example(scrape, tmp_path):
+def test_rules_in_words_and_by_example_reject_matching_photos(scrape, tmp_path):
     workspace, cars = Workspace(tmp_path / "w"), scrape.filter(usable="yes")["path"].sample(80, seed=0, shuffle=True)
     for number, path in enumerate(cars):
         photo = Image.open(path).convert("RGB")
         if number < 20:
             ImageDraw.Draw(photo).text((10, 5), "SOLD", "red", font_size=44, stroke_width=3, stroke_fill="white")
-        (folder := tmp_path / ("sold" if number < 10 else "pile")).mkdir(exist_ok=True)
+        (folder := tmp_path / ("sold" if number < 10 else "collection")).mkdir(exist_ok=True)
         photo.save(folder / f"{number}.jpg")
-    pile = tmp_path / "pile"
-    caught = workspace.triage(pile, reject_like=[tmp_path / "sold"]).table["reason"].eq_missing("sold")
+    collection = tmp_path / "collection"
+    caught = workspace.triage(collection, reject_like=[tmp_path / "sold"]).table["reason"].eq_missing("sold")
     assert caught[:10].sum() >= 6 and caught[10:].sum() <= 2
-    reasons = workspace.triage(pile, reject=["car under a tarp", "a black car"]).table["reason"].to_list()
+    reasons = workspace.triage(collection, reject=["car under a tarp", "a black car"]).table["reason"].to_list()
     assert "car under a tarp" not in reasons and 3 < reasons.count("a black car") < 40
 
 
-def test_corrections_win_are_kept_and_move_like_photos(scrape, tmp_path):
+def test_corrections_override_verdicts_persist_and_spread_to_similar_photos(scrape, tmp_path):
     workspace = Workspace(tmp_path / "w")
     first = workspace.triage(scrape.select("path", "listing"))
-    behind = (first.table["usable"] == "yes") & first.table["view"].eq_missing("rear")
-    taught = behind & (behind.cum_sum() <= 10)
-    pl.read_csv(first.csv).with_columns(usable=pl.when(taught).then(pl.lit("No")).otherwise("usable")).write_csv(
+    is_rear = (first.table["usable"] == "yes") & first.table["view"].eq_missing("rear")
+    corrected = is_rear & (is_rear.cum_sum() <= 10)
+    pl.read_csv(first.csv).with_columns(usable=pl.when(corrected).then(pl.lit("No")).otherwise("usable")).write_csv(
         tmp_path / "edited.csv", separator=";"
     )
     second = workspace.triage(corrections=tmp_path / "edited.csv").table
-    assert set(second.filter(taught)["usable"]) == {"no"} and len(workspace._store.catalog.labels("person")) == 10
-    assert (second.filter(behind & ~taught)["usable"] == "no").mean() > 0.5
-    assert (second["usable"] == first.table["usable"]).filter(~behind).mean() > 0.95
+    assert set(second.filter(corrected)["usable"]) == {"no"} and len(workspace._store.catalog.labels("person")) == 10
+    assert (second.filter(is_rear & ~corrected)["usable"] == "no").mean() > 0.5
+    assert (second["usable"] == first.table["usable"]).filter(~is_rear).mean() > 0.95
     assert workspace.triage().table.equals(second)
 
 
