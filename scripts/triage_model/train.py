@@ -128,7 +128,7 @@ def write_in_half_precision(source, target):
                 onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weight).astype(np.float16), f"{name}.half")
             )
             model.graph.node.insert(0, onnx.helper.make_node("Cast", [weight.name], [name], to=onnx.TensorProto.FLOAT))
-    with atomic_write(target) as draft:  # a new file, since saved models may be hard links to the old one
+    with atomic_write(target) as draft:  # Saved models may be hard links to the old file, so it is replaced.
         draft.write_bytes(model.SerializeToString())
 
 

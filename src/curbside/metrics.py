@@ -83,31 +83,29 @@ def compute_scores(probabilities: np.ndarray, targets: np.ndarray, groups: np.nd
     )
     totals, group_count = actual.sum(1), int(groups.max()) + 1
     with np.errstate(invalid="ignore"):
-        recalls = hits / actual
+        mean_recall = np.nanmean(hits / actual, axis=1)
     # A mean over classes of unequal sizes is as uncertain as a plain proportion with these effective sample sizes.
     scored = actual[0] > 0
     effective_photos = scored.sum() ** 2 / (1 / actual[0, scored]).sum()
     effective_groups = min(scored.sum() ** 2 / (1 / actual_groups[scored]).sum(), group_count)
     cells, counts = np.unique(targets * class_count + predictions, return_counts=True)
     true_classes, predicted_classes = np.divmod(cells, class_count)
+
+    def class_scores(index: int) -> ClassScores:
+        class_hits, support, predicted_count = hits[:, index], actual[:, index], predicted[:, index]
+        return ClassScores(
+            precision=_ratio_score(class_hits, predicted_count, predicted_groups[index]),
+            recall=_ratio_score(class_hits, support, actual_groups[index]),
+            f1=_ratio_score(class_hits, (support + predicted_count) / 2, actual_groups[index], n=support[0]),
+        )
+
     return Scores(
-        accuracy=_score_with_interval(hits.sum(1) / totals, len(targets), group_count),
-        balanced_accuracy=_score_with_interval(
-            np.nanmean(recalls, axis=1), effective_photos, effective_groups, len(targets)
-        ),
-        top5=_score_with_interval(top5_hits.sum(1) / totals, len(targets), group_count),
+        accuracy=_bootstrap_score(hits.sum(1) / totals, len(targets), group_count),
+        balanced_accuracy=_bootstrap_score(mean_recall, effective_photos, effective_groups, len(targets)),
+        top5=_bootstrap_score(top5_hits.sum(1) / totals, len(targets), group_count),
         groups=group_count,
         calibration_error=_calibration_error(probabilities.max(1), correct),
-        per_class=[
-            ClassScores(
-                _ratio_score(hits[:, index], predicted[:, index], predicted_groups[index]),
-                _ratio_score(hits[:, index], actual[:, index], actual_groups[index]),
-                _ratio_score(
-                    hits[:, index], (actual[:, index] + predicted[:, index]) / 2, actual_groups[index], actual[0, index]
-                ),
-            )
-            for index in range(class_count)
-        ],
+        per_class=[class_scores(index) for index in range(class_count)],
         confusion=list(zip(true_classes.tolist(), predicted_classes.tolist(), counts.tolist(), strict=True)),
     )
 
@@ -117,7 +115,7 @@ def proportion_score(mask: np.ndarray, groups: np.ndarray) -> Score:
     groups = np.unique(groups, return_inverse=True)[1]
     one_class = np.zeros(len(groups), np.int64)
     (photos, hits), _ = _bootstrap_counts(groups, 1, [(one_class, None), (one_class, mask)])
-    return _score_with_interval(hits[:, 0] / photos[:, 0], len(groups), int(groups.max()) + 1)
+    return _bootstrap_score(hits[:, 0] / photos[:, 0], len(groups), int(groups.max()) + 1)
 
 
 def wilson_interval(share: Any, trials: Any, z: float = _Z_95) -> tuple[Any, Any]:
@@ -156,10 +154,10 @@ def _ratio_score(hits: np.ndarray, totals: np.ndarray, groups: int, n: float | N
     """Return the score of `hits / totals`, which have a value for each resample, or None if no group contributes."""
     if not groups:
         return None
-    return _score_with_interval(hits[totals > 0] / totals[totals > 0], totals[0], groups, n)
+    return _bootstrap_score(hits[totals > 0] / totals[totals > 0], totals[0], groups, n)
 
 
-def _score_with_interval(values: np.ndarray, photos: float, groups: float, n: float | None = None) -> Score:
+def _bootstrap_score(values: np.ndarray, photos: float, groups: float, n: float | None = None) -> Score:
     """Return the score whose sample value is `values[0]` and whose bootstrap values are the rest.
 
     The percentile interval is widened to Wilson's where a small or faultless sample would make it too narrow. `photos`

@@ -20,6 +20,7 @@ _MIN_PHOTOS_FOR_PROCESSES = 6000
 
 
 def cores() -> int:
+    """Return the number of CPUs that this process may use."""
     return usable_cpus()
 
 

@@ -56,9 +56,7 @@ class ScoreSummary:
 def describe_score_basis(measure: Measure, left_out: Mapping[str, int]) -> str:
     """Return sentences that say which photos a score leaves out, and whether it is only agreement with a model."""
     reasons = "; ".join(f"{reason} ({photos:,})" for reason, photos in left_out.items())
-    sentence = (
-        f"The score leaves out {pluralise(sum(left_out.values()), 'photo')}: {reasons}."
-        if left_out
-        else "No photo was left out of the score."
-    )
+    sentence = "No photo was left out of the score."
+    if left_out:
+        sentence = f"The score leaves out {pluralise(sum(left_out.values()), 'photo')}: {reasons}."
     return f"{sentence} {AGREEMENT_CAVEAT}" if measure == "agreement" else sentence

@@ -24,18 +24,16 @@ def align_sketches(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, n
     smoothed = gaussian_blur(first, 1), gaussian_blur(second, 1)
     plain, plain_error = refine_transforms(*smoothed, _IDENTITY, steps=2)
     mirrored, mirrored_error = refine_transforms(*smoothed, _MIRROR, steps=2)
-    return refine_transforms(
-        first, second, np.where((plain_error <= mirrored_error)[:, None, None], plain, mirrored), steps=3
-    )
+    better = np.where((plain_error <= mirrored_error)[:, None, None], plain, mirrored)
+    return refine_transforms(first, second, better, steps=3)
 
 
 def _clip_to_centre_range(sketches: np.ndarray) -> np.ndarray:
     """Clip each sketch to about its centre's range, so that a rotated dark photo's white corners don't dominate."""
     centre = sketches[:, 3:-3, 3:-3]
     margin = centre.std((1, 2), keepdims=True) / 2
-    return np.asarray(
-        sketches.clip(centre.min((1, 2), keepdims=True) - margin, centre.max((1, 2), keepdims=True) + margin)
-    )
+    low, high = centre.min((1, 2), keepdims=True), centre.max((1, 2), keepdims=True)
+    return np.asarray(sketches.clip(low - margin, high + margin))
 
 
 def refine_transforms(
@@ -65,12 +63,8 @@ def refine_transforms(
         coefficients = np.linalg.solve(moments[:, :8, :8] + 1e-2 * np.eye(8), moments[:, :8, 8:])[..., 0]
         variance = moments[:, 8, 8] - moments[:, 7, 8] ** 2 / moments[:, 7, 7]
         unexplained = (moments[:, 8, 8] - (coefficients * moments[:, :8, 8]).sum(1) + 1) / (variance + 1)
-        motion = (
-            np.clip(coefficients[:, :6] / np.maximum(coefficients[:, 6:7], 1), -0.15, 0.15)
-            .reshape(-1, 2, 3)
-            .astype(np.float32)
-        )
-        transforms = transforms - transforms[..., :2] @ motion
+        motion = np.clip(coefficients[:, :6] / np.maximum(coefficients[:, 6:7], 1), -0.15, 0.15)
+        transforms = transforms - transforms[..., :2] @ motion.reshape(-1, 2, 3).astype(np.float32)
     return transforms, unexplained
 
 

@@ -20,7 +20,7 @@ from curbside.images.signature import brightness
 from curbside.images.sketch_embedding import embed_signatures
 from curbside.parallel import chunked, map_in_threads
 
-_MAX_COSINE_DISTANCE = 0.45
+_MAX_DISTANCE = 0.45  # Embeddings that are further apart in cosine distance are never candidates.
 _MIN_SPACING = 0.1
 _NEIGHBOURS, _CANDIDATES_PER_PHOTO, _PASSES = 5, 3, 3
 _ALIGN_BATCH, _READ_BATCH = 16_384, 512
@@ -42,7 +42,7 @@ def altered_pairs(signatures: np.ndarray, paths: Sequence[str], keys: np.ndarray
     # skipping the versions that they have already been matched with.
     for _ in range(_PASSES):
         neighbours, distances = nearest_neighbours(
-            embeddings[queries], embeddings, _MAX_COSINE_DISTANCE, _NEIGHBOURS, (keys[queries], keys)
+            embeddings[queries], embeddings, _MAX_DISTANCE, _NEIGHBOURS, (keys[queries], keys)
         )
         spacings[queries] = np.maximum(distances[:, 1:].mean(1), _MIN_SPACING)
         rows, ranks = np.nonzero(neighbours[:, :_CANDIDATES_PER_PHOTO] >= 0)

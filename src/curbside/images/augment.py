@@ -51,9 +51,8 @@ class Augmenter:
         """Draw a [2, 3] warp for each frame, which may also mirror the frame and zoom in on its box."""
         size = len(boxes)
         warps: Tensor = affine_matrices(torch.rand(size, DRAWS_PER_WARP, device=self._device), self._ranges, torch)
-        warps[:, :, 0] *= (
-            1 - 2 * (mirrorable & (torch.rand(size, device=self._device) < self._mirror_probability))[:, None]
-        )
+        is_mirrored = mirrorable & (torch.rand(size, device=self._device) < self._mirror_probability)
+        warps[:, :, 0] *= 1 - 2 * is_mirrored[:, None]
         # About half the samples keep the whole frame, which is what `predict` is given. The rest zoom in on the box.
         tightness = (self._uniform(size, 1) + 0.1).clamp(min=0)
         # A few zoom slightly inside the box, unless it is small: it would then leave the view or turn inside out.
@@ -66,9 +65,8 @@ class Augmenter:
     def _blur(self, pixels: Tensor) -> Tensor:
         """Blur half the batch in place, by different amounts along each axis, as motion does."""
         half = len(pixels) // 2
-        vertical, horizontal = self._blur_matrices[
-            torch.randint(len(self._blur_matrices), (2, half), device=self._device)
-        ]
+        strengths = torch.randint(len(self._blur_matrices), (2, half), device=self._device)
+        vertical, horizontal = self._blur_matrices[strengths]
         pixels[:half] = vertical @ pixels[:half] @ horizontal.transpose(2, 3)
         return pixels
 

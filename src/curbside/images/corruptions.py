@@ -43,9 +43,8 @@ def _resolution_factor(pixels: Tensor) -> float:
 
 def gaussian_noise(pixels: Tensor, level: int) -> Tensor:
     """Add independent normal noise to every value."""
-    return (
-        torch.randn_like(pixels).mul_((0.08, 0.12, 0.18, 0.26, 0.38)[level] * _resolution_factor(pixels)).add_(pixels)
-    )
+    sigma = (0.08, 0.12, 0.18, 0.26, 0.38)[level] * _resolution_factor(pixels)
+    return torch.randn_like(pixels).mul_(sigma).add_(pixels)
 
 
 def shot_noise(pixels: Tensor, level: int) -> Tensor:
@@ -129,11 +128,8 @@ def brightness(pixels: Tensor, level: int) -> Tensor:
 
 def contrast(pixels: Tensor, level: int) -> Tensor:
     """Pull each channel toward its mean."""
-    return torch.lerp(
-        pixels.mean((2, 3), keepdim=True),
-        pixels,
-        (0.4, 0.3, 0.2, 0.1, 0.05)[level] ** _resolution_factor(pixels) ** 0.5,
-    )
+    remaining = (0.4, 0.3, 0.2, 0.1, 0.05)[level] ** _resolution_factor(pixels) ** 0.5
+    return torch.lerp(pixels.mean((2, 3), keepdim=True), pixels, remaining)
 
 
 def elastic_transform(pixels: Tensor, level: int) -> Tensor:
@@ -184,9 +180,8 @@ def rain(pixels: Tensor, level: int) -> Tensor:
     """Darken and soften the scene, and overlay nearly vertical streaks."""
     blank, length = blank_canvas(pixels, 224), 0.12 + 0.02 * level
     drops = (torch.rand_like(blank) < (0.1, 0.18, 0.27, 0.38, 0.5)[level] / (length * mean_side(blank))).float()
-    drops = line_blur(drops, length, math.pi / 2 + 0.7 * (uniform_per_image(pixels) - 0.5)) * (
-        0.45 * length * mean_side(blank)
-    )
+    angles = math.pi / 2 + 0.7 * (uniform_per_image(pixels) - 0.5)
+    drops = line_blur(drops, length, angles) * (0.45 * length * mean_side(blank))
     wet = gaussian_blur(pixels, 0.002 + 0.002 * level) * (0.9 - 0.06 * level) + 0.02 * level
     return torch.lerp(wet, pixels.new_tensor(0.8), resize_like(drops, pixels).clamp_(0, 0.7))
 

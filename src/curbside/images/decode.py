@@ -26,6 +26,7 @@ IMAGE_SUFFIXES = (
 
 # Pillow reads more formats, but some of those (EPS) start other programs, which a scraped file must not do.
 _FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "WEBP", "TIFF", "AVIF", "HEIF")
+_TOO_MANY_PIXELS = f"oversized: over {MAX_PIXELS // 10**6} megapixels"
 _SMALL_JPEG_BYTES, _SMALL_JPEG_PIXELS = 2**15, 2**18
 _METADATA_MARKERS = (b"\xff\xe1", b"\xff\xe2")  # These start the segments for EXIF, XMP and colour profiles.
 _TRANSPOSE_FOR_ORIENTATION = {
@@ -115,7 +116,7 @@ def _as_photo_errors(data: bytes) -> Iterator[None]:
         cause = "a web page, not a picture" if is_web_page else "unreadable: not a picture, or its header is damaged"
         raise PhotoError(cause) from error
     except Image.DecompressionBombError as error:
-        raise _oversized_error() from error
+        raise PhotoError(_TOO_MANY_PIXELS) from error
     except Exception as error:  # On damaged data, Pillow's plugins raise nearly every built-in type.
         truncated = any(phrase in str(error).lower() for phrase in ("truncated", "end of file", "not enough"))
         raise PhotoError("truncated file" if truncated else f"unreadable: {error}".strip()) from error
@@ -137,11 +138,8 @@ def _decode_small_jpeg(data: bytes, at_least: int | None) -> DecodedImage | None
 
     The pixels equal Pillow's but take half the time, because on a tiny file Pillow mostly parses the header in Python.
     """
-    if (
-        len(data) > _SMALL_JPEG_BYTES
-        or not data.startswith(b"\xff\xd8")
-        or any(marker in data for marker in _METADATA_MARKERS)
-    ):
+    is_small_jpeg = len(data) <= _SMALL_JPEG_BYTES and data.startswith(b"\xff\xd8")
+    if not is_small_jpeg or any(marker in data for marker in _METADATA_MARKERS):
         return None
     try:
         height, width, colour_space, _ = simplejpeg.decode_jpeg_header(data)
@@ -165,15 +163,11 @@ def _set_up_pillow() -> None:
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def _oversized_error() -> PhotoError:
-    return PhotoError(f"oversized: over {MAX_PIXELS // 10**6} megapixels")
-
-
 def _decode(data: bytes, at_least: int | None) -> DecodedImage:
     """Decode with Pillow, convert to sRGB and apply the EXIF orientation."""
     image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
     if image.width * image.height > MAX_PIXELS:
-        raise _oversized_error()
+        raise PhotoError(_TOO_MANY_PIXELS)
     if image.format == "HEIF":
         _reject_truncated_heif(data)
     stored_size = image.size

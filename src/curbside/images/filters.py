@@ -48,9 +48,8 @@ def kernel_grid(pixels: Tensor, radius: float) -> tuple[Tensor, Tensor]:
 def convolve(pixels: Tensor, kernels: Tensor) -> Tensor:
     """Convolve the images with one [size, size] kernel or with [image, 1, size, size] kernels, scaled to sum to 1."""
     radius, (height, width) = kernels.shape[-1] // 2, pixels.shape[-2:]
-    size = [
-        math.ceil((length + 2 * radius) / 16) * 16 for length in (height, width)
-    ]  # The FFT is quick for multiples of 16.
+    # The padded size is a multiple of 16, for which the FFT is quick.
+    size = [math.ceil((length + 2 * radius) / 16) * 16 for length in (height, width)]
     padded = functional.pad(pixels, (radius, size[1] - width - radius, radius, size[0] - height - radius), "replicate")
     spectrum = torch.fft.rfft2(padded) * torch.fft.rfft2(kernels / kernels.sum((-2, -1), keepdim=True), size)
     result: Tensor = torch.fft.irfft2(spectrum, size)

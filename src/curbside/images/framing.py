@@ -89,6 +89,7 @@ def crop_batch(
 
 
 def _is_tiny(photo: ImageInput) -> bool:
+    """Return whether a photo's file or array is so small that decoding it is mostly interpreter overhead."""
     if isinstance(photo, str):
         return os.path.isfile(photo) and os.path.getsize(photo) < _MAX_TINY_BYTES
     return (len(photo) if isinstance(photo, bytes) else photo.nbytes) < _MAX_TINY_BYTES

@@ -73,9 +73,8 @@ def video_frame_pairs(signatures: np.ndarray, labels: np.ndarray) -> np.ndarray:
     if len(signatures) < 2:
         return np.empty((0, 2), np.int64)
     outlines = _spectral_hashes(signatures)["outline"]
-    pairs = np.concatenate(
-        [_candidate_pairs(outlines, outlines, 0.5), np.arange(len(signatures) - 1)[:, None] + [0, 1]]
-    )
+    consecutive = np.arange(len(signatures) - 1)[:, None] + [0, 1]
+    pairs = np.concatenate([_candidate_pairs(outlines, outlines, 0.5), consecutive])
     distances = np.concatenate([distance(*batch.T) for batch in chunked(pairs, _CHUNK)])
     certain = pairs[distances < 0.35]
     if len(np.unique(certain)) < len(signatures) / 4:
@@ -127,9 +126,8 @@ def _spectral_hashes(signatures: np.ndarray) -> PerceptualHashes:
         spectrum = (_DCT_MATRIX @ brightness(batch) @ _DCT_MATRIX.T).reshape(len(batch), -1)
         signs.append(np.packbits(spectrum > 0, axis=1))
         spectrum /= np.linalg.norm(spectrum[:, 1:], axis=1, keepdims=True) + SIGNATURE_SIDE
-        outlines.append(
-            np.where(_FLIPPED_BY_MIRRORING, np.abs(spectrum), spectrum)[:, _LOW_FREQUENCIES].astype(np.float16)
-        )
+        mirror_invariant = np.where(_FLIPPED_BY_MIRRORING, np.abs(spectrum), spectrum)
+        outlines.append(mirror_invariant[:, _LOW_FREQUENCIES].astype(np.float16))
     return {"outline": np.concatenate(outlines), "signs": np.concatenate(signs)}
 
 
@@ -138,9 +136,8 @@ def matches_known_hashes(photos: PerceptualHashes, known: PerceptualHashes) -> n
 
     def are_duplicates(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         differing = photos["signs"][first] ^ known["signs"][second]
-        hamming_distances = [
-            np.bitwise_count(bits).sum(1) for bits in (differing, differing ^ np.packbits(_FLIPPED_BY_MIRRORING))
-        ]
+        differing_if_mirrored = differing ^ np.packbits(_FLIPPED_BY_MIRRORING)
+        hamming_distances = [np.bitwise_count(bits).sum(1) for bits in (differing, differing_if_mirrored)]
         # A smooth image has no fine detail to give steady signs, but then its outline barely moves.
         gap = np.linalg.norm(photos["outline"][first] - known["outline"][second].astype(np.float32), axis=1)
         return np.asarray((np.minimum(*hamming_distances) <= 32) | (gap < 0.015))
@@ -150,9 +147,8 @@ def matches_known_hashes(photos: PerceptualHashes, known: PerceptualHashes) -> n
     if _EMBEDDING_KEY not in known:
         return is_duplicate
     # With no pixels to confirm it, a match must be very close, and far closer than the next few known photos.
-    distances = nearest_neighbours(
-        photos[_EMBEDDING_KEY].astype(np.float32), known[_EMBEDDING_KEY].astype(np.float32), 0.6, 5
-    )[1]
+    queries, points = (hashes[_EMBEDDING_KEY].astype(np.float32) for hashes in (photos, known))
+    _, distances = nearest_neighbours(queries, points, max_distance=0.6, count=5)
     return np.asarray(is_duplicate | (distances[:, 0] < np.minimum(0.13, 0.3 * distances[:, 1:].mean(1))))
 
 
@@ -192,12 +188,10 @@ def _nearest_by_tree(queries: np.ndarray, points: np.ndarray, radius: float) -> 
 
     # When points are stored and queried in the tree's own order, neighbours lie together in memory.
     point_order = KDTree(points).indices
-    query_order = point_order if queries is points else np.arange(len(queries))
+    order = point_order if queries is points else np.arange(len(queries))
     tree, closest = KDTree(points[point_order]), np.empty((len(queries), _NEIGHBOURS), np.int64)
-    neighbours = tree.query(
-        queries[query_order], _NEIGHBOURS, eps=1, distance_upper_bound=radius, workers=usable_cpus()
-    )[1]
-    closest[query_order] = np.append(point_order, -1)[neighbours]
+    _, indices = tree.query(queries[order], _NEIGHBOURS, eps=1, distance_upper_bound=radius, workers=usable_cpus())
+    closest[order] = np.append(point_order, -1)[indices]
     return closest
 
 

@@ -38,7 +38,7 @@ class Preprocessor(nn.Module):
         self.mean, self.spread, self.luma = (
             nn.Buffer(torch.tensor(values, dtype=torch.float32).view(-1, 1, 1)) for values in (mean, spread, _LUMA)
         )
-        tiles = _TILES if equalise == "clahe" else 1
+        self.tiles = tiles = _TILES if equalise == "clahe" else 1
         blend = functional.interpolate(torch.eye(tiles)[None], side, mode="linear")[0]
         self.tile_weights = nn.Buffer(torch.einsum("ay,bx->abyx", blend, blend).reshape(tiles**2, -1))
         self.foveated = foveated
@@ -63,7 +63,7 @@ class Preprocessor(nn.Module):
 
     def _equalise(self, luma: Tensor) -> Tensor:
         """Equalise [batch, 1, side, side] luma by CLAHE. Histogram equalisation is CLAHE with one unclipped tile."""
-        tiles = _TILES if self.equalise == "clahe" else 1
+        tiles = self.tiles
         size, levels = self.side // tiles, luma.round().clamp(0, 255).long()
         tiled = levels[:, 0, : size * tiles, : size * tiles].reshape(-1, tiles, size, tiles, size)
         tiled = tiled.transpose(2, 3).reshape(-1, tiles**2, size**2)

@@ -96,11 +96,8 @@ def _fit_correction_head(output: TriageOutput, task: str, corrections: pl.Series
 
     from curbside.training.linear_head import HeadRecipe, fit_head
 
-    logits, embedding, corrected = (
-        output.logits[task],
-        output.embedding,
-        corrections.is_not_null().arg_true().to_numpy(),
-    )
+    logits, embedding = output.logits[task], output.embedding
+    corrected = corrections.is_not_null().arg_true().to_numpy()
     targets, values = logits.argmax(1), corrections.drop_nulls()
     if task == "usable":
         # Class 0 is usable. A photo that was corrected to unusable takes the network's likeliest reason.
@@ -112,9 +109,8 @@ def _fit_correction_head(output: TriageOutput, task: str, corrections: pl.Series
     anchors = np.random.default_rng(0).permutation(np.setdiff1d(anchors, corrected))[:_MAX_ANCHORS]
     # The photos most like a corrected mistake are free to change, however sure of them the network is.
     mistakes = embedding[corrected[targets[corrected] != logits[corrected].argmax(1)]]
-    anchors = np.delete(
-        anchors, np.argsort(cdist(mistakes, embedding[anchors]), axis=1)[:, :_NEIGHBOURS_PER_MISTAKE].ravel()
-    )
+    near_mistakes = np.argsort(cdist(mistakes, embedding[anchors]), axis=1)[:, :_NEIGHBOURS_PER_MISTAKE]
+    anchors = np.delete(anchors, near_mistakes.ravel())
     rows = np.concatenate([np.repeat(corrected, _CORRECTION_WEIGHT), anchors])
     initial_weights = np.zeros((embedding.shape[1], logits.shape[1]), np.float32)
     return fit_head(embedding[rows], targets[rows], HeadRecipe(initial_weights, _PENALTY, 0), offsets=logits[rows])

@@ -70,7 +70,6 @@ def _discriminant_scores(
     user_examples = examples[:user_example_count]
     example_scores = user_examples @ direction
     if len(examples) > 1:
-        example_scores = (len(examples) * example_scores - ((user_examples @ precision) * user_examples).sum(1)) / (
-            len(examples) - 1
-        )
+        self_scores = ((user_examples @ precision) * user_examples).sum(1)
+        example_scores = (len(examples) * example_scores - self_scores) / (len(examples) - 1)
     return np.asarray(scores / max(np.median(example_scores), 1e-6))

@@ -39,11 +39,8 @@ def is_about_usability(dataset: Dataset, feature_cache: FeatureCache) -> bool:
     if photos.is_empty():
         return False
     verdicts = run_triage_network(photos, {}, feature_cache).verdicts()
-    usable = pl.lit(apply_corrections(verdicts, photos["content"], _stored_corrections(photos))["usable"]) | pl.col(
-        "cropped"
-    )
-    usable = usable.fill_null(False).cast(pl.Float64)
-    photos = photos.select("label", usable=usable)
+    verdicts = apply_corrections(verdicts, photos["content"], _stored_corrections(photos))
+    photos = photos.select("label", usable=(verdicts["usable"] | photos["cropped"]).fill_null(False).cast(pl.Float64))
     return bool(photos.select(pl.col("usable").mean().over("label").var() > pl.col("usable").var() / 2).item())
 
 
@@ -56,9 +53,8 @@ def filter_and_crop(dataset: Dataset, feature_cache: FeatureCache) -> tuple[Data
     refits = fit_correction_heads(training, _stored_corrections(training), feature_cache)
     verdicts = run_triage_network(photos, refits, feature_cache).verdicts()
     # A person's verdicts and boxes are used for learning only. A test photo is cropped as `predict` would crop it.
-    corrected = apply_corrections(
-        verdicts, photos["content"], _stored_corrections(dataset.photos("train", "validation"))
-    )
+    corrections = _stored_corrections(dataset.photos("train", "validation"))
+    corrected = apply_corrections(verdicts, photos["content"], corrections)
     photos = with_crops(photos, verdicts.with_columns(corrected.select(*BOX_COLUMNS, "view", "view_confidence")))
     photos = photos.with_columns(keep=corrected["usable"] | photos["cropped"].fill_null(False), why=corrected["why"])
     # A class whose training photos are all unusable keeps them, since it could not be learned otherwise.

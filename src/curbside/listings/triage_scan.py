@@ -79,11 +79,13 @@ class _ShardResults:
         self._thumbnails: dict[str, bytes] = {}
 
     def add(self, content: str, decoded: DecodedImage) -> None:
+        """Run the network on one decoded photo, and encode its thumbnail if those are wanted."""
         self._outputs[content] = self._network.run_decoded(decoded)
         if self._with_thumbnails:
             self._thumbnails[content] = encode_thumbnail(decoded)
 
     def save(self, cache: Path) -> None:
+        """Write the shard's outputs and thumbnails to the cache."""
         if self._outputs:
             outputs = np.concatenate(list(self._outputs.values()))
             FeatureCache(cache).store_outputs(list(self._outputs), outputs, self._network)
