@@ -1,4 +1,4 @@
-"""Simulate labelling, and time the app.
+"""Measure how well active learning and Review work on simulated answers, and time the labelling app.
 
 Usage: labelling.py DATA [--only curve review keys million] [--keep DIR] [--tuning]
 """
@@ -29,12 +29,12 @@ from synthetic import synthetic_workspace
 from timing import CURBSIDE
 from triage import listings
 
-STEP, DECISIONS, SEEDS = 10, 300, 5
-MARKS = (50, 100, 150, 200, 300)
+LABELS_PER_FIT, DECISIONS, SEEDS = 10, 300, 5
+REPORTED_DECISIONS = (50, 100, 150, 200, 300)
 
 
 class Simulation:
-    """The app's own queue and head on a task of nine numbered classes, so that triage and words are no help."""
+    """Runs the app's work queue and head on views with numbered classes, so that triage and class names can't help."""
 
     def __init__(self, data, scratch, tuning):
         table = listings(data).with_columns(truth=pl.when(usable="yes").then("view").otherwise(pl.lit("unusable")))
@@ -47,14 +47,16 @@ class Simulation:
         self.unseen, self.tuning = (self.photos["field:unseen"] == "true").to_numpy(), tuning
 
     def start(self, seed):
-        """Each seed has a pile of its own: nine tenths of the listings that aren't scored."""
+        """Forget all labels, and draw this seed's photos to label: nine tenths of the listings that aren't scored."""
         listing = self.photos["field:listing"].rank("dense").to_numpy()
         self.scored = ~self.unseen & (listing % SEEDS == seed) if self.tuning else self.unseen
-        self.pile = ~self.unseen & ~self.scored & (np.random.default_rng(seed).random(listing.max() + 1) < 0.9)[listing]
+        is_listing_drawn = np.random.default_rng(seed).random(listing.max() + 1) < 0.9
+        self.in_scope = ~self.unseen & ~self.scored & is_listing_drawn[listing]
         self.corpus.label_store, self.corpus.learners = LabelStore(self.photos), {}
-        self.corpus.wanted = lambda _: self.pile
+        self.corpus.in_scope = lambda _: self.in_scope
 
     def answer(self, rows, truth):
+        """Label these rows from `truth`, and return the refitted learner."""
         labels = self.photos[rows].select("content", value=pl.Series(truth[rows]).cast(pl.String))
         constants = {"id": 0, "task": "nine", "source": "person", "screen": "queue"}
         self.corpus.label_store.replay(
@@ -63,56 +65,63 @@ class Simulation:
         return self.corpus.refit(self.task)
 
     def accuracy(self, rows):
-        return (self.answer(rows, self.truth).guesses[:, 0] == self.truth)[self.scored].mean()
+        """Label these rows correctly, and return the refitted head's accuracy on the scored photos."""
+        return (self.answer(rows, self.truth).suggestions.classes[:, 0] == self.truth)[self.scored].mean()
 
 
 def curve(data, scratch, arguments):
-    simulation, curves, everything = (
-        Simulation(data, scratch, arguments.tuning),
-        {"the queue": [], "random order": []},
-        [],
-    )
+    """Print and plot accuracy against the number of labels, for the work queue and for a random order."""
+    simulation = Simulation(data, scratch, arguments.tuning)
+    curves, fully_labelled = {"the queue": [], "random order": []}, []
     corpus, task = simulation.corpus, simulation.task
     for seed in range(SEEDS):
         simulation.start(seed)
-        everything.append(simulation.accuracy(np.flatnonzero(simulation.pile)))
+        fully_labelled.append(simulation.accuracy(np.flatnonzero(simulation.in_scope)))
         simulation.start(seed)
-        order = np.random.default_rng(seed).permutation(np.flatnonzero(simulation.pile))[:DECISIONS]
-        curves["random order"].append([simulation.accuracy(rows) for rows in order.reshape(-1, STEP)])
+        order = np.random.default_rng(seed).permutation(np.flatnonzero(simulation.in_scope))[:DECISIONS]
+        curves["random order"].append([simulation.accuracy(rows) for rows in order.reshape(-1, LABELS_PER_FIT)])
         simulation.start(seed)
-        queue, _ = WorkQueue(), corpus.refit(task)
+        corpus.refit(task)
+        queue = WorkQueue()
         curves["the queue"].append(
-            [simulation.accuracy(queue.next_photos(corpus, task, "", [], STEP)) for _ in range(0, DECISIONS, STEP)]
+            [
+                simulation.accuracy(queue.next_photos(corpus, task, "", [], LABELS_PER_FIT))
+                for _ in range(0, DECISIONS, LABELS_PER_FIT)
+            ]
         )
-    print(f"every label (about {simulation.pile.sum()}): {np.mean(everything):.1%}")
-    figure, decisions = Figure(figsize=(6.4, 3.6), layout="tight"), np.arange(STEP, DECISIONS + 1, STEP)
+    print(f"every label (about {simulation.in_scope.sum()}): {np.mean(fully_labelled):.1%}")
+    figure, decisions = (
+        Figure(figsize=(6.4, 3.6), layout="tight"),
+        np.arange(LABELS_PER_FIT, DECISIONS + 1, LABELS_PER_FIT),
+    )
     axes = figure.add_subplot(xlabel="decisions", ylabel="accuracy on other listings, %", ylim=(70, 96))
-    axes.axhline(100 * np.mean(everything), color="grey", linestyle="--", label="every label")
+    axes.axhline(100 * np.mean(fully_labelled), color="grey", linestyle="--", label="every label")
     for name, runs in curves.items():
         runs = 100 * np.array(runs)
         axes.plot(decisions, runs.mean(0), label=name)
         axes.fill_between(decisions, runs.min(0), runs.max(0), alpha=0.15)
-        marks = (runs[:, mark // STEP - 1] for mark in MARKS)
-        print(
-            name, *(f"{n}: {at.mean():.1f} ({at.min():.1f}–{at.max():.1f})" for n, at in zip(MARKS, marks, strict=True))
-        )
+        for count in REPORTED_DECISIONS:
+            scores = runs[:, count // LABELS_PER_FIT - 1]
+            print(f"{name}, {count} decisions: {scores.mean():.1f} ({scores.min():.1f}–{scores.max():.1f})")
     axes.legend(frameon=False, loc="lower right")
     figure.savefig(scratch / "labelling.png", dpi=110)
 
 
 def review(data, scratch, arguments):
+    """Corrupt 5% of the labels, and print how many of those Review ranks in its first tenth."""
     simulation, caught = Simulation(data, scratch, arguments.tuning), []
     for seed in range(SEEDS):
         simulation.start(seed)
-        rows, random, truth = np.flatnonzero(simulation.pile), np.random.default_rng(seed), simulation.truth.copy()
+        rows, random, truth = np.flatnonzero(simulation.in_scope), np.random.default_rng(seed), simulation.truth.copy()
         flipped = random.choice(rows, len(rows) // 20, replace=False)
         truth[flipped] = (truth[flipped] + random.integers(1, 9, len(flipped))) % 9
-        caught.append(np.isin(flipped, simulation.answer(rows, truth).suspects[: len(rows) // 10]).mean())
+        caught.append(np.isin(flipped, simulation.answer(rows, truth).suspect_rows[: len(rows) // 10]).mean())
     print(f"flipped labels in the first tenth of review: {np.mean(caught):.1%} ({min(caught):.1%}–{max(caught):.1%})")
 
 
 @contextmanager
-def serving(task, workspace):
+def running_app(task, workspace):
+    """Run `curbside label` in another process, and yield its address."""
     with subprocess.Popen([CURBSIDE, "label", task, "--port", "0", "-w", workspace], stdout=subprocess.PIPE) as app:
         try:
             yield app.stdout.readline().decode().strip()
@@ -121,7 +130,7 @@ def serving(task, workspace):
 
 
 TIMED_KEY = """(code) => new Promise((done) => {
-  const shown = () => document.querySelector('.single')?.dataset.photo;
+  const shown = () => document.querySelector('.photo-editor')?.dataset.photo;
   const [before, started] = [shown(), performance.now()];
   document.body.dispatchEvent(new KeyboardEvent('keydown', { code, bubbles: true }));
   const finish = () => done(performance.now() - started);
@@ -130,29 +139,37 @@ TIMED_KEY = """(code) => new Promise((done) => {
 })"""
 
 
-def key_times(url, presses):
-    """From the key to the end of the frame that draws the next photo, at three answers a second."""
+def measure_key_latency(url, presses):
+    """Describe the time from a key press to the end of the frame with the next photo, at three keys a second."""
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page()
         page.goto(url)
-        page.wait_for_selector(".single")
-        times = [time.sleep(0.33) or page.evaluate(TIMED_KEY, f"Key{'QWEASDZXC'[n % 9]}") for n in range(presses)]
+        page.wait_for_selector(".photo-editor")
+        times = []
+        for press in range(presses):
+            time.sleep(0.33)
+            times.append(page.evaluate(TIMED_KEY, f"Key{'QWEASDZXC'[press % 9]}"))
     return "median {:.0f} ms, 95th percentile {:.0f} ms".format(*np.percentile(times, [50, 95]))
 
 
 def keys(data, scratch, arguments):
+    """Print the key latency on small and large photos, while the background threads are embedding them."""
     phone = phone_photos(data, scratch / "200 phone photos", 200)
     for name, source in (("listings", listings(data).select("path", "listing")), ("phone photos", phone)):
         with tempfile.TemporaryDirectory() as folder:
             Workspace(folder).add(source)
-            with serving("view", folder) as url:
-                print(f"key to next photo on {name}, from a cold start with the networks at work:", key_times(url, 150))
+            with running_app("view", folder) as url:
+                print(
+                    f"key to next photo on {name}, from a cold start with the networks at work:",
+                    measure_key_latency(url, 150),
+                )
 
 
 def million(data, scratch, arguments):
+    """Print the latency of each route, and of a key press, on a workspace of a million photos."""
     folder = synthetic_workspace(scratch / "million", 1_000_000, listings(data)["path"].to_list(), features=True)
-    with serving("view", folder) as url, httpx.Client(base_url=url, trust_env=False, timeout=600) as client:
+    with running_app("view", folder) as url, httpx.Client(base_url=url, trust_env=False, timeout=600) as client:
         while (state := client.get("/api/state").json())["seen"] < state["wanted"] or not state["accuracy"]:
             time.sleep(2)
         photo = client.get("/api/browse?words=car").json()["photos"][0]["id"]
@@ -170,8 +187,8 @@ def million(data, scratch, arguments):
             page: [client.request(method, f"/api/{page}", json=body).raise_for_status().elapsed for _ in range(9)]
             for method, page, body in requests
         }
-        for card in client.get("/api/browse?source=model").json()["photos"][:9]:
-            answer = {"photos": [card["id"]], "label": "rear", "screen": "queue", "tab": "b"}
+        for photo in client.get("/api/browse?source=model").json()["photos"][:9]:
+            answer = {"photos": [photo["id"]], "label": "rear", "screen": "queue", "tab": "b"}
             times.setdefault("answer", []).append(client.post("/api/answer", json=answer).raise_for_status().elapsed)
             action = client.get("/api/undo?tab=b").json()
             times.setdefault("undo", []).append(client.post("/api/undo", json=action).raise_for_status().elapsed)
@@ -180,7 +197,7 @@ def million(data, scratch, arguments):
                 f"{page[:70]}: median {np.median(elapsed).total_seconds() * 1000:.0f} ms, worst "
                 f"{max(elapsed).total_seconds() * 1000:.0f}"
             )
-        print("key to next photo:", key_times(url, 60))
+        print("key to next photo:", measure_key_latency(url, 60))
 
 
 def main():

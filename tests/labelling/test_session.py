@@ -11,16 +11,14 @@ from curbside import Settings, Workspace
 from curbside.cli.app import app
 from curbside.errors import TaskError
 from curbside.labelling import embedding_index
-from curbside.labelling.answers import Answer, record_answer, record_box
+from curbside.labelling.answers import Answer, ConflictError, label_versions, record_answer, record_box
 from curbside.labelling.auto_labels import apply_model_labels, clear_model_labels
-from curbside.labelling.browse import Filters, found, suspects
-from curbside.labelling.conflicts import ConflictError
+from curbside.labelling.browse import Filters, find_photos, rows_to_review
 from curbside.labelling.undo import next_to_undo, undo
 from curbside.labelling.work_queue import WorkQueue
 from curbside.pipelines.label import open_session
 from curbside.pipelines.store import Store
 from curbside.progress import SILENT
-from curbside.web.cards import versions_by_content
 
 from pictures import tinted
 
@@ -36,24 +34,25 @@ def workspace(tmp_path):
 
 
 @pytest.fixture
-def reopened(workspace, backbone):
-    def reopen(task="colour"):
+def start_session(workspace, backbone):
+    def start(task="colour"):
         session = open_session(Store(workspace.root, SILENT), Settings(backbone=backbone))
         session.task(task)
         session.embed_all(SILENT)
         return session
 
-    return reopen
+    return start
 
 
 def answer(session, task, photos, label, screen="queue", reason=None, tab="tab"):
     """Answer against the labels as they are now."""
-    session.catch_up()
-    versions = versions_by_content(session.corpus, session.task(task), session.corpus.pool.required_rows(photos))
+    session.refresh()
+    versions = label_versions(session.corpus, session.task(task), session.corpus.pool.require_rows(photos))
     record_answer(session, task, Answer(photos, label, screen, reason, versions), tab)
 
 
 def undo_last(session, task="colour", tab="tab"):
+    """Undo the tab's next action, and return its description."""
     return undo(session, task, next_to_undo(session, session.task(task), tab).id).description
 
 
@@ -61,40 +60,41 @@ def contents(session, rows):
     return session.corpus.pool.photos["content"][list(rows)].to_list()
 
 
-def teach(session, rows, screen="queue"):
+def label_correctly(session, rows, screen="queue"):
+    """Give each of these photos its true colour, one answer at a time."""
     for content, truth in session.corpus.pool.photos[list(rows)].select("content", "field:truth").iter_rows():
         answer(session, "colour", [content], truth, screen)
 
 
-def test_it_learns_and_scores_itself_only_on_random_draws(reopened):
-    session, queue, asked = reopened(), WorkQueue(), []
+def test_live_accuracy_uses_only_randomly_drawn_held_out_photos(start_session):
+    session, queue, asked = start_session(), WorkQueue(), []
     task, pool = session.task("colour"), session.corpus.pool
-    teach(session, np.flatnonzero(pool.kept_apart)[-6:], "browse")
+    label_correctly(session, np.flatnonzero(pool.held_out)[-6:], "browse")
     for _ in range(6):
         asked += (rows := queue.next_photos(session.corpus, task, "tab", [], 8))
-        teach(session, rows)
+        label_correctly(session, rows)
         learner = session.corpus.refit(task)
-    assert len(set(asked)) == 48 and pool.kept_apart[asked].sum() == 8
+    assert len(set(asked)) == 48 and pool.held_out[asked].sum() == 8
     assert learner.accuracy().n == 8 and learner.accuracy().value > 0.8
-    label, grid = queue.grid(session.corpus, task, "tab", "blue")
+    label, grid = queue.next_grid(session.corpus, task, "tab", "blue")
     assert label == "blue" and (pool.photos["field:truth"][grid] == "blue").mean() > 0.9 and not set(grid) & set(asked)
 
 
-def test_no_copy_of_a_labelled_photo_is_asked_and_tabs_get_different_ones(workspace, reopened, tmp_path):
+def test_no_duplicate_of_a_labelled_photo_is_asked_and_tabs_get_different_ones(workspace, start_session, tmp_path):
     (copies := tmp_path / "copies").mkdir()
     for path in (tmp_path / "photos").iterdir():
         Image.open(path).save(copies / f"{path.stem}.jpg", quality=98, subsampling=0)
     workspace.add(copies)
-    session, queue = reopened(), WorkQueue()
+    session, queue = start_session(), WorkQueue()
     pool, task = session.corpus.pool, session.task("colour")
-    teach(session, done := pool.photos["field:truth"].is_not_null().arg_true()[:100])
+    label_correctly(session, done := pool.photos["field:truth"].is_not_null().arg_true()[:100])
     first, second = (queue.next_photos(session.corpus, task, tab, [], 40) for tab in "ab")
-    assert len(pool) == 300 and sorted(pool.pictures[[*done, *first, *second]]) == list(range(150))
+    assert len(pool) == 300 and sorted(pool.duplicate_ids[[*done, *first, *second]]) == list(range(150))
 
 
-def test_apply_never_overwrites_a_person_and_its_labels_are_not_scored(workspace, reopened, backbone):
-    session = reopened()
-    teach(session, range(1, 110))
+def test_apply_never_overwrites_a_person_and_its_labels_are_not_scored(workspace, start_session, backbone):
+    session = start_session()
+    label_correctly(session, range(1, 110))
     answer(session, "colour", [session.corpus.pool.photos["content"][0]], "red", "queue")
     before = workspace.export_labels("colour")
     assert workspace.apply("colour", above=0.5, backbone=backbone).photos >= 38
@@ -108,49 +108,48 @@ def test_apply_never_overwrites_a_person_and_its_labels_are_not_scored(workspace
     assert len(workspace.export_labels("colour", with_model=True)) < len(after)
 
 
-def test_flipped_labels_come_first_in_review_until_they_are_settled(reopened):
-    session = reopened("truth")
+def test_flipped_labels_come_first_in_review_until_they_are_reviewed(start_session):
+    session = start_session("truth")
     task, photos = session.task("truth"), session.corpus.pool.photos
     flipped = (photos["field:truth"] == "red").arg_true()[:5].to_list()
     answer(session, "truth", photos["content"][flipped].to_list(), "blue", "queue")
     session.corpus.refit(task)
-    assert set(suspects(session.corpus, task)[:5]) == set(flipped)
+    assert set(rows_to_review(session.corpus, task)[:5]) == set(flipped)
     answer(session, "truth", [photos["content"][flipped[0]]], "blue", "review")
-    assert flipped[0] not in suspects(session.corpus, task)
+    assert flipped[0] not in rows_to_review(session.corpus, task)
 
 
-def test_a_short_sketch_finds_the_same_neighbours(reopened, monkeypatch):
+def test_the_pca_shortlist_finds_the_same_neighbours_as_an_exact_search(start_session, monkeypatch):
     def neighbours():
-        session = reopened()
-        return found(session.corpus, session.task("colour"), Filters(like=session.corpus.pool.photos["content"][7]))[
-            :10
-        ].tolist()
+        session = start_session()
+        filters = Filters(like=session.corpus.pool.photos["content"][7])
+        return find_photos(session.corpus, session.task("colour"), filters)[:10].tolist()
 
-    in_full = neighbours()
-    for name, value in {"_SEARCHED_IN_FULL": 50, "_SKETCH_SIZE": 8, "_SHORTLIST": 40}.items():
+    exact = neighbours()
+    for name, value in {"_MAX_EXACT_SEARCH": 50, "_PCA_DIMENSIONS": 8, "_SHORTLIST_SIZE": 40}.items():
         monkeypatch.setattr(embedding_index, name, value)
-    assert neighbours() == in_full and in_full[0] == 7
+    assert neighbours() == exact and exact[0] == 7
 
 
-def test_deleted_photos_are_passed_over(reopened, tmp_path):
+def test_deleted_photos_are_not_offered(start_session, tmp_path):
     shutil.rmtree(tmp_path / "photos")
-    session = reopened()
+    session = start_session()
     assert not WorkQueue().next_photos(session.corpus, session.task("colour"), "tab", [], 5)
 
 
-def test_one_answer_fills_both_of_triages_tasks_and_reaches_its_table(workspace, reopened):
-    session = reopened("view")
-    (first, car), (second, junk) = session.corpus.pool.photos.select("content", "path").head(2).rows()
+def test_one_answer_fills_both_of_triages_tasks_and_reaches_its_table(workspace, start_session):
+    session = start_session("view")
+    (first, car), (second, unusable) = session.corpus.pool.photos.select("content", "path").head(2).rows()
     answer(session, "view", [first], "rear-left", "queue")
     record_box(session, "view", first, (0.25, 0.25, 0.5, 0.75))
     answer(session, "usable", [second], "unusable", reason="paperwork")
     table = workspace.triage().table
     assert table.filter(path=car).row(0)[1:8] == ("yes", None, "rear-left", 24, 16, 48, 48)
-    assert table.filter(path=junk).row(0)[1:3] == ("no", "paperwork")
+    assert table.filter(path=unusable).row(0)[1:3] == ("no", "paperwork")
 
 
-def test_an_answer_against_an_old_label_is_refused_whole(workspace, reopened):
-    session, other = reopened(), reopened()
+def test_an_answer_against_an_old_label_is_refused_whole(workspace, start_session):
+    session, other = start_session(), start_session()
     photos = contents(session, range(3))
     answer(other, "colour", photos[:1], "red")
     with pytest.raises(ConflictError, match="labelled “red” elsewhere") as refusal:
@@ -161,20 +160,20 @@ def test_an_answer_against_an_old_label_is_refused_whole(workspace, reopened):
         record_box(session, "colour", photos[0], (0, 0, 1, 1))
 
 
-def test_confirming_an_unusable_photo_keeps_its_reason(workspace, reopened):
-    session = reopened("view")
+def test_confirming_an_unusable_photo_keeps_its_reason(workspace, start_session):
+    session = start_session("view")
     answer(session, "view", photo := contents(session, [0]), "unusable", reason="paperwork")
     answer(session, "view", photo, "unusable", "review")
-    assert session.corpus.label_store.by_person("unusable:reason", [0]) == ["paperwork"]
+    assert session.corpus.label_store.person_values("unusable:reason", [0]) == ["paperwork"]
 
 
-def test_undo_survives_a_restart_and_never_erases_later_work(workspace, reopened):
-    session = reopened()
+def test_undo_survives_a_restart_and_never_erases_later_work(workspace, start_session):
+    session = start_session()
     photo = contents(session, [0])
     answer(session, "colour", photo, "blue")
     answer(session, "colour", photo, "red")
     answer(session, "colour", photo, "red", "review", tab="other")
-    session = reopened()
+    session = start_session()
     with pytest.raises(ConflictError, match="later work has changed 1 photo"):
         undo_last(session)
     undo_last(session, tab="other")
@@ -185,13 +184,13 @@ def test_undo_survives_a_restart_and_never_erases_later_work(workspace, reopened
     assert workspace.export_labels("colour").is_empty()
 
 
-def test_each_kind_of_action_is_undone_to_exactly_the_labels_before_it(workspace, reopened):
-    session, earlier = reopened(), []
+def test_each_kind_of_action_is_undone_to_exactly_the_labels_before_it(workspace, start_session):
+    session, earlier = start_session(), []
 
     def snapshot():
         return list(workspace.task("colour").classes), workspace.export_labels("colour", with_model=True).rows()
 
-    teach(session, range(40))
+    label_correctly(session, range(40))
     for step in (
         lambda: apply_model_labels(session, "colour", 0, "tab"),
         lambda: answer(session, "colour", contents(session, range(35, 50)), "red"),
@@ -203,15 +202,15 @@ def test_each_kind_of_action_is_undone_to_exactly_the_labels_before_it(workspace
     ):
         earlier.append(snapshot())
         step()
-    session = reopened()
-    for wanted in reversed(earlier):
-        assert snapshot() != wanted
+    session = start_session()
+    for expected in reversed(earlier):
+        assert snapshot() != expected
         undo_last(session)
-        assert snapshot() == wanted
+        assert snapshot() == expected
 
 
-def test_no_undo_leaves_a_label_without_its_class(reopened):
-    session = reopened()
+def test_no_undo_leaves_a_label_without_its_class(start_session):
+    session = start_session()
     session.edit("colour", lambda task: task.with_renamed("red", "rouge"), "tab")
     answer(session, "colour", contents(session, [0]), "rouge", tab="other")
     with pytest.raises(ConflictError, match="1 photo labelled “rouge”"):
@@ -233,11 +232,9 @@ def test_a_workspace_of_the_first_release_can_undo(tmp_path):
 
 
 @pytest.mark.parametrize("task", ["colour", "view"])
-def test_applying_again_leaves_no_confidence_of_the_first_time(task, workspace, reopened):
-    session, names = (
-        reopened(task),
-        dict(zip(COLOURS, COLOURS if task == "colour" else ["left", "right", "rear"], strict=True)),
-    )
+def test_applying_again_leaves_no_confidence_of_the_first_time(task, workspace, start_session):
+    session = start_session(task)
+    names = dict(zip(COLOURS, COLOURS if task == "colour" else ["left", "right", "rear"], strict=True))
     if task == "view":
         workspace.triage()
     by_triage, truth = workspace.export_labels(task, with_model=True), session.corpus.pool.photos["field:truth"]
@@ -252,31 +249,31 @@ def test_applying_again_leaves_no_confidence_of_the_first_time(task, workspace, 
     label_and_apply(range(12), 0)
     median = float(np.median(label_and_apply(range(12, 20), 0)[1]["confidence"]))
     applied, labels = label_and_apply([20], median)
-    live = session.corpus.pool.photos.select("path", live=session.corpus.learners[task].confidences[:, 0])
+    live = session.corpus.pool.photos.select("path", live=session.corpus.learners[task].suggestions.confidences[:, 0])
     labels = labels.join(live, on="path")
     assert 0 < applied == len(labels) < 129 and labels["confidence"].to_list() == pytest.approx(
         labels["live"], abs=2e-4
     )
 
 
-def test_apply_is_refused_until_the_model_has_seen_the_photos(workspace, reopened, backbone, tmp_path):
-    session = reopened()
-    teach(session, range(30))
+def test_apply_is_refused_until_the_model_has_processed_the_photos(workspace, start_session, backbone, tmp_path):
+    session = start_session()
+    label_correctly(session, range(30))
     apply_model_labels(session, "colour", 0)
     before = workspace.export_labels("colour", with_model=True)
     workspace.add(tinted(tmp_path / "more", each=1, first_seed=1000))
     session = open_session(Store(workspace.root, SILENT), Settings(backbone=backbone))
-    with pytest.raises(TaskError, match="yet to look at 153 photos"):
-        apply_model_labels(session, "colour", 0, seen_only=True)
+    with pytest.raises(TaskError, match="yet to process 153 photos"):
+        apply_model_labels(session, "colour", 0, processed_only=True)
     session.corpus.load_embeddings(session.backbones)
-    with pytest.raises(TaskError, match="yet to look at 3 photos"):
+    with pytest.raises(TaskError, match="yet to process 3 photos"):
         apply_model_labels(session, "colour", 0)
     assert workspace.export_labels("colour", with_model=True).equals(before)
-    assert apply_model_labels(session, "colour", 0, seen_only=True) == 120
+    assert apply_model_labels(session, "colour", 0, processed_only=True) == 120
 
 
-def test_a_deleted_class_does_not_come_back_from_the_users_table(workspace, reopened, backbone):
-    session = reopened("truth")
+def test_a_deleted_class_does_not_come_back_from_the_users_table(workspace, start_session, backbone):
+    session = start_session("truth")
     overruled = (session.corpus.pool.photos["field:truth"] == "blue").arg_true()[:2]
     answer(session, "truth", contents(session, overruled), "red")
     workspace.task("truth", rename={"red": "rouge"})
@@ -309,9 +306,9 @@ def test_two_classes_can_swap_names_in_one_command(workspace):
     assert workspace.export_labels("truth")["label"].equals(before.replace({"red": "blue", "blue": "red"}))
 
 
-def test_an_apply_or_a_clearing_that_changes_nothing_is_no_action(workspace, reopened):
-    session = reopened()
-    teach(session, range(30))
+def test_an_apply_or_a_clearing_that_changes_nothing_is_no_action(workspace, start_session):
+    session = start_session()
+    label_correctly(session, range(30))
     clear_model_labels(session, "colour", "tab")
     for _ in range(2):
         apply_model_labels(session, "colour", 0, "tab")
@@ -320,13 +317,13 @@ def test_an_apply_or_a_clearing_that_changes_nothing_is_no_action(workspace, reo
     assert undo_last(session).startswith("labelled 1 photo")
 
 
-def test_a_photo_is_found_by_the_name_of_any_of_its_files(workspace, reopened, tmp_path):
+def test_a_photo_is_found_by_the_name_of_any_of_its_files(workspace, start_session, tmp_path):
     (copies := tmp_path / "copies").mkdir()
     shutil.copy(tmp_path / "photos/15838x.png", copies / "Car (1).png")
     workspace.add(copies)
-    session = reopened()
+    session = start_session()
     rows = [
-        found(session.corpus, session.task("colour"), Filters(file_name=name)).tolist()
+        find_photos(session.corpus, session.task("colour"), Filters(file_name=name)).tolist()
         for name in ("15838x.png", "photos/15838x", "car (1)", "copies")
     ]
     assert len(rows[0]) == 1 and rows == [rows[0]] * 3 + [[]]

@@ -11,7 +11,7 @@ from curbside import CurbsideError, Workspace
 from pictures import tinted
 
 
-def client_of(origin):
+def http_client(origin):
     return httpx.Client(base_url=origin, trust_env=False, timeout=60)
 
 
@@ -31,7 +31,7 @@ def label_next(client, tab):
 
 
 def test_other_hosts_sites_and_paths_are_refused(workspace, backbone, tmp_path):
-    with workspace.label("colour", port=0, backbone=backbone) as server, client_of(server.origin) as client:
+    with workspace.label("colour", port=0, backbone=backbone) as server, http_client(server.origin) as client:
         assert server.url.startswith("http://127.0.0.1:")
         assert client.get(f"/photos/{label_next(client, 'a')}").headers["content-type"] == "image/jpeg"
         assert client.get("/api/state", headers={"host": "cars.example"}).status_code == 403
@@ -46,7 +46,7 @@ def test_other_hosts_sites_and_paths_are_refused(workspace, backbone, tmp_path):
 
 def test_any_other_address_needs_the_token(workspace, backbone):
     with workspace.label("colour", host="0.0.0.0", port=0, backbone=backbone) as server:
-        client = client_of(f"http://127.0.0.1:{httpx.URL(server.url).port}")
+        client = http_client(f"http://127.0.0.1:{httpx.URL(server.url).port}")
         assert [client.get(path).status_code for path in ("/", "/api/state", "/?token=wrong")] == [401] * 3
         assert client.get("/api/state", headers={"authorization": f"Bearer {server.token}"}).status_code == 200
         page = client.get(f"/?{httpx.URL(server.url).query.decode()}", follow_redirects=True)
@@ -63,7 +63,7 @@ def test_two_tabs_a_triage_and_a_kill_lose_no_label(workspace, backbone, tmp_pat
             triage = subprocess.Popen([*curbside, "triage", tmp_path / "more", "-w", workspace.root])
 
             def work(tab):
-                with client_of(origin) as client:
+                with http_client(origin) as client:
                     return [threading.Event().wait(0.05) or label_next(client, tab) for _ in range(40)]
 
             with ThreadPoolExecutor(2) as tabs:

@@ -31,9 +31,9 @@ def test_concurrent_requests_get_predicts_answers(client, trained, signs):
     paths = sorted(signs.rglob("*.*"))[::3]
     with ThreadPoolExecutor(16) as pool:
         answers = list(pool.map(lambda path: client.post("/predict", files={"file": path.read_bytes()}).json(), paths))
-    wanted = trained[0].predict("signs", paths)
-    assert [answer["label"] for answer in answers] == wanted["label"].to_list()
-    assert [answer["confidence"] for answer in answers] == pytest.approx(wanted["confidence"].to_list(), abs=1e-3)
+    expected = trained[0].predict("signs", paths)
+    assert [answer["label"] for answer in answers] == expected["label"].to_list()
+    assert [answer["confidence"] for answer in answers] == pytest.approx(expected["confidence"].to_list(), abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -53,17 +53,22 @@ def test_bad_requests_are_told_why(request_, status, cause, client):
     assert response.status_code == status and cause in response.json()["detail"]
 
 
-def test_health_and_the_description(client):
+def test_health_lists_the_classes_and_openapi_lists_the_routes(client):
     assert "Stop" in client.get("/health").json()["classes"]
     assert set(client.get("/openapi.json").json()["paths"]) == {"/predict", "/triage", "/health"}
 
 
 def test_triage_alone_and_a_full_queue(scrape, tmp_path, monkeypatch):
     car, workspace = scrape.filter(usable="yes")["path"][0], Workspace(tmp_path)
-    entered, released, verdicts = threading.Event(), threading.Event(), predict._verdicts
-    monkeypatch.setattr(
-        predict, "_verdicts", lambda photos: photos[0] and (entered.set(), released.wait(30)) and verdicts(photos)
-    )
+    entered, released, triage_upload = threading.Event(), threading.Event(), predict._triage_upload
+
+    def triage_once_released(batch):
+        if batch[0]:  # The server warms up on an empty file, which must not block.
+            entered.set()
+            released.wait(30)
+        return triage_upload(batch)
+
+    monkeypatch.setattr(predict, "_triage_upload", triage_once_released)
     with workspace.serve("triage", port=0, queue=1) as server, ThreadPoolExecutor(1) as pool, open(car, "rb") as file:
         client = httpx.Client(base_url=server.origin, trust_env=False, timeout=30)
         first = pool.submit(client.post, "/triage", files={"file": file})
@@ -77,14 +82,14 @@ def test_triage_alone_and_a_full_queue(scrape, tmp_path, monkeypatch):
 def test_requests_that_wait_are_answered_together():
     async def sizes():
         batcher = Batcher(lambda photos: [{"size": len(photos), "photo": photo} for photo in photos], 4, 1)
-        return await asyncio.gather(*map(batcher, range(6)))
+        return await asyncio.gather(*map(batcher.submit, range(6)))
 
     with ThreadPoolExecutor(1) as pool:
         rows = pool.submit(asyncio.run, sizes()).result()
     assert [(row["photo"], row["size"]) for row in rows] == list(enumerate([4, 4, 4, 4, 2, 2]))
 
 
-def test_the_pages(client, browser, signs):
+def test_both_pages_show_their_content_and_fit_a_phone(client, browser, signs):
     page = browser.new_page()
     page.goto(str(client.base_url))
     files = {
@@ -95,7 +100,7 @@ def test_the_pages(client, browser, signs):
     page.locator("input").set_input_files(
         [{"name": name, "mimeType": "image/png", "buffer": data} for name, data in files.items()]
     )
-    expect(page.locator("figure .goal")).to_have_count(10)
+    expect(page.locator("figure .meter")).to_have_count(10)
     expect(page.locator("figure").last).to_contain_text("<b>.txt")
     for name in ("drop", "api"):
         if folder := os.environ.get("CURBSIDE_SCREENSHOTS"):

@@ -2,7 +2,7 @@ import mimetypes
 
 import httpx
 
-from curbside.web.server import STATIC, Server, new_app
+from curbside.web.server import STATIC, Server, create_app
 
 EXPECTED = {".css": "text/css", ".html": "text/html", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
@@ -12,9 +12,10 @@ def test_media_types_do_not_depend_on_the_systems_table(monkeypatch):
     for suffix in EXPECTED:
         monkeypatch.setitem(mimetypes.types_map, suffix, "text/plain")  # as a Windows registry may have it
     assert mimetypes.guess_type("label.js")[0] == "text/plain"
-    suffixes = {f"/static/{file.name}": file.suffix for file in STATIC.iterdir()} | {"/": ".html"}
+    suffixes = {f"/static/{file.relative_to(STATIC).as_posix()}": file.suffix for file in STATIC.rglob("*.*")}
+    suffixes["/"] = ".html"
     with (
-        Server(new_app("Test", "label.html"), "127.0.0.1", 0, 0, lambda: None) as server,
+        Server(create_app("Test", {"/": "label.html"}), "127.0.0.1", 0, 0, lambda: None) as server,
         httpx.Client(base_url=server.origin, trust_env=False) as client,
     ):
         for path, suffix in suffixes.items():

@@ -1,4 +1,4 @@
-"""Clients that stall, drip or hang up, against a server on loopback."""
+"""Clients that stall, upload too slowly or hang up, against a server on loopback."""
 
 import logging
 import select
@@ -25,7 +25,7 @@ class Clients:
         address = ("127.0.0.1", httpx.URL(self.server.origin).port)
         client = self._stack.enter_context(socket.create_connection(address, timeout=30))
         client.sendall(f"POST /triage HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\n{length}\r\n\r\n".encode())
-        assert status_of(client) == 100
+        assert read_status(client) == 100
         client.sendall(sent)
         return client
 
@@ -34,7 +34,7 @@ class Clients:
         return httpx.post(f"{self.server.origin}/triage", trust_env=False, timeout=30, **request).status_code
 
 
-def status_of(client):
+def read_status(client):
     return int(client.recv(4096).split()[1])
 
 
@@ -62,7 +62,7 @@ def test_a_stalled_upload_times_out_and_is_closed(serve, monkeypatch):
     assert reply.startswith(b"HTTP/1.1 408") and b"stalled" in reply
 
 
-def test_a_drip_times_out_even_after_a_fast_start(serve, monkeypatch):
+def test_a_trickling_upload_times_out_even_after_a_fast_start(serve, monkeypatch):
     monkeypatch.setattr(guard, "TIMEOUT_SECONDS", 0.3)
     client = serve().begin_upload(b"x" * 2**20)
     for _ in range(1000):
@@ -70,12 +70,12 @@ def test_a_drip_times_out_even_after_a_fast_start(serve, monkeypatch):
             break
         client.sendall(b"x")
     else:
-        pytest.fail("The server is still reading the drip.")
-    assert status_of(client) == 408
+        pytest.fail("The server is still reading the upload.")
+    assert read_status(client) == 408
 
 
 def test_a_stalled_upload_gives_up_its_memory_to_a_good_one(serve, monkeypatch):
-    monkeypatch.setattr(uploads, "_MAX_BYTES", 0)  # The budget is then one upload of the largest size.
+    monkeypatch.setattr(uploads, "_MAX_TOTAL_BYTES", 0)  # The budget is then one upload of the largest size.
     clients = serve(max_upload=1)
     for _ in range(3):  # Bytes that were never given back would refuse a later round.
         stalled = clients.begin_upload(b"x" * (2**20 - 100), f"Content-Length: {2**20}")
@@ -83,14 +83,14 @@ def test_a_stalled_upload_gives_up_its_memory_to_a_good_one(serve, monkeypatch):
             assert clients.post() == 200
             if select.select([stalled], [], [], 0.05)[0]:
                 break
-        assert status_of(stalled) == 429
+        assert read_status(stalled) == 429
 
 
 def test_the_oldest_of_too_many_unfinished_uploads_is_dropped(serve, monkeypatch):
-    monkeypatch.setattr(uploads, "_MAX_ARRIVING", 3)
+    monkeypatch.setattr(uploads, "_MAX_UNFINISHED", 3)
     clients = serve()
     stalled = [clients.begin_upload() for _ in range(3)]
-    assert clients.post() == 200 and status_of(stalled[0]) == 429
+    assert clients.post() == 200 and read_status(stalled[0]) == 429
     assert not select.select(stalled[1:], [], [], 0)[0]
 
 
@@ -98,7 +98,7 @@ def test_broken_uploads_log_no_traceback(serve):
     clients = serve()
     clients.begin_upload().close()
     clients.begin_upload(b"--B").close()
-    assert status_of(clients.begin_upload(b"no chunk size\r\n", "Transfer-Encoding: chunked")) == 400
+    assert read_status(clients.begin_upload(b"no chunk size\r\n", "Transfer-Encoding: chunked")) == 400
     for options in ("", "; boundary=", '; boundary="', "; boundary=B", "; boundary=" + "B" * 2000):
         for body in (b"", b"--B\r\n\xff: \xff\r\n\r\n\r\n--B--", b"--B\r\nContent-Length: x\r\n\r\n\r\n--B--"):
             assert clients.post(content=body, headers={"content-type": f"multipart/form-data{options}"}) == 400
@@ -110,7 +110,7 @@ def test_stopping_during_an_upload_logs_no_traceback(tmp_path, caplog):
         with Workspace(tmp_path).serve("triage", port=0) as server:
             server._server.config.timeout_graceful_shutdown = 0.1
             stalled = Clients(server, stack).begin_upload(b"--B")
-        assert status_of(stalled) == 503
+        assert read_status(stalled) == 503
     assert not [record for record in caplog.records if record.exc_info]
 
 

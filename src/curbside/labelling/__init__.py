@@ -1,1 +1,1 @@
-"""Tasks, their labels, and what to ask a person next."""
+"""The logic of the labelling app: tasks, their labels, and active learning that chooses which photo to ask next."""

@@ -1,4 +1,4 @@
-"""Finding photos: by their fields and labels, by likeness, in words, or by doubt."""
+"""The queries behind the Browse and Review screens: filters, similarity search, text search and suspect labels."""
 
 from dataclasses import dataclass
 
@@ -8,17 +8,25 @@ import polars as pl
 from curbside.errors import TaskError
 from curbside.labelling.corpus import Corpus
 from curbside.labelling.label_store import MODEL, SOURCES, Labels
-from curbside.labelling.tasks import Task
+from curbside.labelling.tasks import UNUSABLE, Task
 from curbside.sources.photo_table import field_column
 
-_MOST_VALUES = 300
+_MAX_FIELD_VALUES = 300
 
 
 @dataclass(frozen=True)
 class Filters:
-    """An empty one passes everything."""
+    """The conditions of a search in Browse. A condition that is left at its default matches every photo.
 
-    file_name: str = ""  # any part of it, with or without the folders before it
+    - `file_name` is any part of a file's name, with or without the folders before it.
+    - `field` names a column of the user's table, which must equal `value`, ignoring case.
+    - `verdict` and `view` are the labels in triage's tasks, and `split` is that of the latest run.
+    - `label` and `source` are the label in the current task and where it came from.
+    - `lowest` and `highest` bound the model's confidence.
+    - `like` is the content hash of a photo to rank by similarity to, and `words` is a text to rank by.
+    """
+
+    file_name: str = ""
     field: str = ""
     value: str = ""
     verdict: str = ""
@@ -28,79 +36,78 @@ class Filters:
     label: str = ""
     lowest: float = 0
     highest: float = 1
-    like: str = ""  # a photo's content
+    like: str = ""
     words: str = ""
 
 
-def found(corpus: Corpus, task: Task, filters: Filters) -> np.ndarray:
-    """Rows by path or, in a search, the best first."""
-    photos, label_store, labels = corpus.pool.photos, corpus.label_store, corpus.label_store.labels(task)
-    passes = np.ones(len(photos), bool)
+def find_photos(corpus: Corpus, task: Task, filters: Filters) -> np.ndarray:
+    """Return the rows that match the filters, best first in a similarity or text search and otherwise by path."""
+    photos, labels = corpus.pool.photos, corpus.label_store.labels(task)
+    matches = np.ones(len(photos), bool)
     if file_name := filters.file_name.strip():
         pattern = rf"(?im){pl.escape_regex(file_name)}[^/\\\n]*$"
-        passes &= photos.select(pl.coalesce("all_paths", "path").str.contains(pattern)).to_series().to_numpy()
+        matches &= photos.select(pl.coalesce("all_paths", "path").str.contains(pattern)).to_series().to_numpy()
     if filters.field and (value := filters.value.strip()):
         cells = photos[field_column(photos, filters.field, "The filter")]
-        passes &= cells.str.contains(f"(?i)^{pl.escape_regex(value)}$").fill_null(False).to_numpy()
-    for name, wanted in (("usable", filters.verdict), ("view", filters.view)):
-        if wanted:
-            passes &= label_store.of_triage(name).are(wanted)
+        matches &= cells.str.contains(f"(?i)^{pl.escape_regex(value)}$").fill_null(False).to_numpy()
+    for task_name, class_name in (("usable", filters.verdict), ("view", filters.view)):
+        if class_name:
+            matches &= corpus.label_store.stored_labels(Task(task_name)).is_class(class_name)
     if filters.split:
-        passes &= corpus.splits.eq_missing(filters.split).to_numpy()
+        matches &= corpus.splits.eq_missing(filters.split).to_numpy()
     if filters.source in SOURCES:
-        passes &= labels.sources == SOURCES.index(filters.source)
+        matches &= labels.sources == SOURCES.index(filters.source)
     if filters.label:
-        passes &= labels.are(filters.label)
+        matches &= labels.is_class(filters.label)
     if filters.lowest > 0 or filters.highest < 1:
-        confidence = confidences(corpus, task, labels)
-        passes &= (confidence >= filters.lowest) & (confidence <= filters.highest)
+        confidences = model_confidences(corpus, task, labels)
+        matches &= (confidences >= filters.lowest) & (confidences <= filters.highest)
     if filters.like:
-        return _like(corpus, task, filters.like, passes)
+        return _search_by_photo(corpus, task, filters.like, matches)
     if filters.words.strip():
-        return _described(corpus, filters.words, passes)
-    return np.asarray(corpus.by_path[passes[corpus.by_path]])
+        return _search_by_text(corpus, filters.words, matches)
+    return np.asarray(corpus.rows_by_path[matches[corpus.rows_by_path]])
 
 
-def confidences(corpus: Corpus, task: Task, labels: Labels) -> np.ndarray:
-    """That of a stored model label, or else of the current guess; NaN where there is neither."""
-    learner = corpus.learner(task)
-    live = np.where(learner.guesses[:, 0] >= 0, learner.confidences[:, 0], np.nan) if learner else np.float32(np.nan)
-    stored = corpus.label_store.model_confidence("view" if task.is_triage else task.name)
+def model_confidences(corpus: Corpus, task: Task, labels: Labels) -> np.ndarray:
+    """Return for each photo the confidence of its stored model label, or else of its suggestion, or else NaN."""
+    current = np.full(1, np.nan, np.float32)
+    if learner := corpus.learner(task):
+        current = np.where(learner.suggestions.available, learner.suggestions.confidences[:, 0], np.nan)
+    stored = corpus.label_store.stored_confidences("view" if task.is_triage else task.name)
     if task.is_triage:
-        stored = np.where(labels.are(labels.classes[-1]), corpus.label_store.model_confidence("usable"), stored)
-    return np.where(labels.sources == MODEL, stored, live)
+        stored = np.where(labels.is_class(UNUSABLE), corpus.label_store.stored_confidences("usable"), stored)
+    return np.where(labels.sources == MODEL, stored, current)
 
 
-def suspects(corpus: Corpus, task: Task) -> np.ndarray:
-    """Labelled rows, the likeliest to be wrong first, without those that have been reviewed or changed since."""
+def rows_to_review(corpus: Corpus, task: Task) -> np.ndarray:
+    """Return labelled rows, the likeliest to be wrong first, except those reviewed or relabelled since the last fit."""
     if (learner := corpus.learner(task)) is None:
         return np.empty(0, np.int64)
-    labels = corpus.label_store.labels(task)
-    standing = (
-        labels.trusted & (labels.targets == learner.suspected_label) & ~corpus.label_store.answered_on(task, "review")
-    )
-    return np.asarray(learner.suspects[standing[learner.suspects]])
+    labels, reviewed = corpus.label_store.labels(task), corpus.label_store.answered_on(task, "review")
+    pending = labels.trusted & (labels.targets == learner.labels.targets) & ~reviewed
+    return np.asarray(learner.suspect_rows[pending[learner.suspect_rows]])
 
 
 def common_values(corpus: Corpus, field: str) -> list[str]:
-    """From a sample, since the pool's order is a random one."""
+    """Return a field's commonest values, sorted. Only the first rows are counted, which are a random sample."""
     cells = corpus.pool.photos[field_column(corpus.pool.photos, field, "The filter")].head(50_000).drop_nulls()
-    return cells.value_counts(sort=True)[:_MOST_VALUES, 0].sort().to_list()
+    return cells.value_counts(sort=True)[:_MAX_FIELD_VALUES, 0].sort().to_list()
 
 
-def _like(corpus: Corpus, task: Task, content: str, passes: np.ndarray) -> np.ndarray:
-    row = corpus.pool.required_rows([content])
+def _search_by_photo(corpus: Corpus, task: Task, content: str, mask: np.ndarray) -> np.ndarray:
+    rows = corpus.pool.require_rows([content])
     if not corpus.embeddings:
         raise TaskError("Similar photos can be found once the backbone is ready. Try again in a moment.")
     index = corpus.similarity_index(task)
-    index.compute(row)
-    if not index.known[row[0]]:
-        raise TaskError("That photo can no longer be read. Put it back, or add its new place.")
-    return index.nearest(index[row][0], passes)
+    index.compute(rows)
+    if not index.computed[rows[0]]:
+        raise TaskError("That photo can no longer be read. Put the file back, or add it from its new location.")
+    return index.nearest(index[rows][0], mask)
 
 
-def _described(corpus: Corpus, words: str, passes: np.ndarray) -> np.ndarray:
+def _search_by_text(corpus: Corpus, text: str, mask: np.ndarray) -> np.ndarray:
     for backbone, index in corpus.embeddings:
-        if read := backbone.reader():
-            return index.nearest(read([f"a photo of {words.strip()}."])[0], passes)
-    raise TaskError("Search in words needs a backbone that reads text, such as SigLIP, and none is ready.")
+        if encode_text := backbone.reader():
+            return index.nearest(encode_text([f"a photo of {text.strip()}."])[0], mask)
+    raise TaskError("Text search needs a backbone with a text encoder, such as SigLIP, and none is ready.")

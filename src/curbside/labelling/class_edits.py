@@ -1,4 +1,4 @@
-"""What a change to a task means for its labels, and how it is described to a person."""
+"""Checking an edit of a task, describing it for the undo log, and working out which labels it changes."""
 
 import polars as pl
 
@@ -12,52 +12,54 @@ from curbside.labelling.tasks import Task
 
 
 def check_edit(before: Task, after: Task) -> None:
+    """Raise a `TaskError` if an edit changes triage's classes or sets a target under 1."""
     if after.is_triage and list(after.classes) != list(before.classes):
         raise TaskError(f"The classes of {after.name!r} are triage's, and are fixed. Make a new task for others.")
     if after.target < 1:
-        raise TaskError("A target is at least 1.")
+        raise TaskError("The target must be at least 1.")
 
 
 def describe_edit(before: Task, after: Task) -> str:
-    moved, deleted = _moved_and_deleted(before, after)
-    added = [f"“{name}”" for name in after.classes if name not in before.classes and name not in moved.values()]
-    phrases = [
-        *(f"merged “{old}” into “{new}”" for old, new in moved.items() if new in before.classes),
-        *(f"renamed “{old}” to “{new}”" for old, new in moved.items() if new not in before.classes),
-        *(f"deleted the class “{name}”" for name in deleted),
-        *([f"added {abbreviate_list(added)}"] if added else []),
-        *(["changed the target"] if after.target != before.target else []),
-        *(["changed whether unusable photos are passed over"] if after.usable_only != before.usable_only else []),
-    ]
+    """Return a phrase in the past tense that says what an edit did, such as "renamed “red” to “maroon”"."""
+    renamed, deleted = _renamed_and_deleted(before, after)
+    phrases = [f"merged “{old}” into “{new}”" for old, new in renamed.items() if new in before.classes]
+    phrases += [f"renamed “{old}” to “{new}”" for old, new in renamed.items() if new not in before.classes]
+    phrases += [f"deleted the class “{name}”" for name in deleted]
+    if added := [f"“{name}”" for name in after.classes if name not in before.classes and name not in renamed.values()]:
+        phrases.append(f"added {abbreviate_list(added)}")
+    if after.target != before.target:
+        phrases.append("changed the target")
+    if after.usable_only != before.usable_only:
+        phrases.append("changed whether unusable photos are excluded")
     return ", ".join(phrases) or "changed the descriptions"
 
 
 def labels_for_edit(catalog: Catalog, corpus: Corpus, before: Task, after: Task) -> pl.DataFrame | None:
-    """New rows for the labels of renamed and deleted classes. The old rows stay, as their history."""
-    moved, deleted = _moved_and_deleted(before, after)
-    if not moved and not deleted:
+    """Return the rows to append to the label history for an edit's renamed and deleted classes, if it has any."""
+    renamed, deleted = _renamed_and_deleted(before, after)
+    if not renamed and not deleted:
         return None
-    history = catalog.history(task=before.name)
-    new_values = moved | dict.fromkeys(deleted, CLEARED)
+    history, new_values = catalog.history(task=before.name), renamed | dict.fromkeys(deleted, CLEARED)
     stored = latest_labels(history).filter(pl.col("value").is_in(list(new_values))).drop("id")
-    cleared = [rows for name in deleted for rows in _cleared_labels(corpus, before, name)]
+    cleared = [table for name in deleted for table in _labels_clearing_class(corpus, before, name)]
     labels = pl.concat([stored.with_columns(pl.col("value").replace(new_values)), *cleared], how="diagonal")
     return label_changes(labels, history)
 
 
-def _moved_and_deleted(before: Task, after: Task) -> tuple[dict[str, str], list[str]]:
-    gone = [name for name in before.classes if name not in after.classes]
-    deleted = [name for name in gone if name in after.deleted]
-    return {name: after.renamed[name] for name in gone if name not in deleted}, deleted
+def _renamed_and_deleted(before: Task, after: Task) -> tuple[dict[str, str], list[str]]:
+    """Return the new name of each class that an edit renames or merges, and the classes that it deletes."""
+    removed = [name for name in before.classes if name not in after.classes]
+    deleted = [name for name in removed if name in after.deleted]
+    return {name: after.renamed[name] for name in removed if name not in deleted}, deleted
 
 
-def _cleared_labels(corpus: Corpus, task: Task, name: str) -> list[pl.DataFrame]:
-    """Clear a class wherever it is given, and also the weaker labels that it overruled, which would show again."""
+def _labels_clearing_class(corpus: Corpus, task: Task, class_name: str) -> list[pl.DataFrame]:
+    """Return, for each source, the rows that clear a class and the weaker labels that would reappear in its place."""
     labels, contents = corpus.label_store.labels(task), corpus.pool.photos.select("content")
-    counts_now, target = labels.are(name), labels.classes.index(name)
+    in_class, class_index = labels.is_class(class_name), labels.classes.index(class_name)
     return [
-        contents.filter((given == target) | (counts_now & (given >= 0))).with_columns(
+        contents.filter((targets == class_index) | (in_class & (targets >= 0))).with_columns(
             task=pl.lit(task.name), source=pl.lit(SOURCES[source]), value=pl.lit(CLEARED)
         )
-        for source, given in corpus.label_store.targets_by_source(task).items()
+        for source, targets in corpus.label_store.targets_by_source(task).items()
     ]

@@ -1,4 +1,4 @@
-"""One network's outputs for a pool, filled in bit by bit, and search among them."""
+"""Storage of one network's outputs for a pool of photos, and nearest-neighbour search among them."""
 
 import tempfile
 from pathlib import Path
@@ -12,61 +12,73 @@ from curbside.labelling.pool import Pool
 from curbside.models.runtime import Network
 from curbside.parallel import chunked
 
-# Past this many photos, a search ranks short sketches first and then only the best of those in full.
-_SEARCHED_IN_FULL = 20_000
-_SKETCH_SIZE = 48
-_SHORTLIST = 1500
+_MAX_EXACT_SEARCH = 20_000
+_PCA_DIMENSIONS = 48
+_SHORTLIST_SIZE = 1500
 
 
 class EmbeddingIndex:
+    """One network's outputs for a pool, loaded from the feature cache and extended a batch at a time.
+
+    `computed` is the mask of the photos that have outputs, and `unreadable` of those that could not be decoded.
+    """
+
     def __init__(self, network: Network, pool: Pool, cache: Path) -> None:
         self._network, self._pool, self._cache = network, pool, cache
-        self.known, self.unreadable = np.zeros(len(pool), bool), np.zeros(len(pool), bool)
-        self._rows = np.empty((0, 0), np.float32)
-        self._sketch: tuple[np.ndarray, np.ndarray] | None = None
-        for keys, outputs in FeatureCache(cache).stored_outputs(network):
-            rows = pool.rows_of(pl.Series(keys).cast(pl.String))
-            self._put(rows[rows >= 0], outputs[rows >= 0])
+        self.computed, self.unreadable = np.zeros(len(pool), bool), np.zeros(len(pool), bool)
+        self._outputs = np.empty((0, 0), np.float32)
+        self._pca: tuple[np.ndarray, np.ndarray] | None = None  # This is the basis and each photo's projection on it.
+        for contents, outputs in FeatureCache(cache).stored_outputs(network):
+            rows = pool.rows_of(pl.Series(contents).cast(pl.String))
+            self._insert(rows[rows >= 0], outputs[rows >= 0])
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        return np.asarray(self._rows[rows])
+        return np.asarray(self._outputs[rows])
 
     def compute(self, rows: np.ndarray) -> None:
-        photos = self._pool.photos[rows := rows[~self.known[rows]]]
-        if not (shards := list(self._network.stream([(path, FULL_BOX) for path in photos["path"]]))):
+        """Run the network on those of the rows that have no outputs yet, and save the outputs in the feature cache."""
+        rows = rows[~self.computed[rows]]
+        photos = self._pool.photos[rows]
+        if not (batches := list(self._network.stream([(path, FULL_BOX) for path in photos["path"]]))):
             return
-        read = np.array([error is None for _, errors in shards for error in errors])
-        outputs = np.concatenate([outputs for outputs, _ in shards])[read]
-        self.unreadable[rows[~read]] = True
-        if read.any():
-            FeatureCache(self._cache).store_outputs(photos["content"].filter(read).to_list(), outputs, self._network)
-            self._put(rows[read], outputs)
+        readable = np.array([error is None for _, errors in batches for error in errors])
+        outputs = np.concatenate([outputs for outputs, _ in batches])[readable]
+        self.unreadable[rows[~readable]] = True
+        if readable.any():
+            contents = photos["content"].filter(readable).to_list()
+            FeatureCache(self._cache).store_outputs(contents, outputs, self._network)
+            self._insert(rows[readable], outputs)
 
-    def nearest(self, query: np.ndarray, among: np.ndarray, most: int = _SHORTLIST) -> np.ndarray:
-        """The rows, of those marked in `among`, that are most like the query: best first."""
-        rows = np.flatnonzero(among & self.known)
-        if self._sketch and len(rows) > _SHORTLIST:
-            basis, sketches = self._sketch
-            # `einsum` stays off BLAS, whose threads crawl while the head refits.
-            similarity = np.einsum("ij,j", sketches, query @ basis)[rows]
-            rows = np.sort(rows[np.argpartition(similarity, -_SHORTLIST)[-_SHORTLIST:]])
-        return rows[np.argsort(-np.einsum("ij,j", self[rows], query), kind="stable")[:most]] if len(rows) else rows
+    def nearest(self, query: np.ndarray, mask: np.ndarray, limit: int = _SHORTLIST_SIZE) -> np.ndarray:
+        """Return up to `limit` rows in `mask`, in descending order of their dot product with the query vector.
 
-    def _put(self, rows: np.ndarray, outputs: np.ndarray) -> None:
+        In a large pool, PCA projections are ranked first, and only a shortlist of the best is ranked exactly.
+        """
+        rows = np.flatnonzero(mask & self.computed)
+        if self._pca and len(rows) > _SHORTLIST_SIZE:
+            basis, projections = self._pca
+            # `einsum` avoids BLAS, whose threads run very slowly while the linear head is being refitted.
+            similarity = np.einsum("ij,j", projections, query @ basis)[rows]
+            rows = np.sort(rows[np.argpartition(similarity, -_SHORTLIST_SIZE)[-_SHORTLIST_SIZE:]])
+        return rows[np.argsort(-np.einsum("ij,j", self[rows], query), kind="stable")[:limit]] if len(rows) else rows
+
+    def _insert(self, rows: np.ndarray, outputs: np.ndarray) -> None:
+        """Store outputs in a memory-mapped file, and fit the PCA once there are too many for an exact search."""
         if not len(rows):
             return
-        if not len(self._rows):
+        if not len(self._outputs):
             with tempfile.TemporaryFile(dir=self._cache) as file:
-                self._rows = np.memmap(file, np.float32, "w+", shape=(len(self._pool), outputs.shape[1]))
-        self._rows[rows] = outputs
-        if self._sketch:
-            self._sketch[1][rows] = outputs @ self._sketch[0]
-        self.known[rows] = True
-        if not self._sketch and self.known.sum() > _SEARCHED_IN_FULL:
-            known = np.flatnonzero(self.known)
-            spread = np.cov(self[known[:_SEARCHED_IN_FULL]], rowvar=False)
-            basis = np.linalg.eigh(spread)[1][:, -_SKETCH_SIZE:].astype(np.float32)
-            sketches = np.zeros((len(self._pool), basis.shape[1]), np.float32)
-            for batch in chunked(known, 2**13):
-                sketches[batch] = self[batch] @ basis
-            self._sketch = basis, sketches
+                self._outputs = np.memmap(file, np.float32, "w+", shape=(len(self._pool), outputs.shape[1]))
+        self._outputs[rows] = outputs
+        if self._pca:
+            basis, projections = self._pca
+            projections[rows] = outputs @ basis
+        self.computed[rows] = True
+        if not self._pca and self.computed.sum() > _MAX_EXACT_SEARCH:
+            computed_rows = np.flatnonzero(self.computed)
+            covariance = np.cov(self[computed_rows[:_MAX_EXACT_SEARCH]], rowvar=False)
+            basis = np.linalg.eigh(covariance).eigenvectors[:, -_PCA_DIMENSIONS:].astype(np.float32)
+            projections = np.zeros((len(self._pool), basis.shape[1]), np.float32)
+            for batch in chunked(computed_rows, 2**13):
+                projections[batch] = self[batch] @ basis
+            self._pca = basis, projections

@@ -1,206 +1,210 @@
-"""Which label counts for each photo: a person's beats an imported one, which beats a model's."""
+"""Working out which label counts for each photo. A person's overrides an imported one, which overrides a model's."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from curbside.datasets.model_labels import is_model_labelled
 from curbside.labelling.tasks import UNUSABLE, Task
-from curbside.models.triage_classes import SPELLINGS
-from curbside.names import match_field, normalise_name
+from curbside.names import match_field
 from curbside.sources.photo_table import FIELD_PREFIX, Source, field_names, label_source_column_name
 
 SOURCES = ("none", "model", "imported", "person")
 NONE, MODEL, IMPORTED, PERSON = range(4)
 # A stored null only withdraws the source's stored label. This value also hides that source's label in the user's table.
 CLEARED = ""
-REVIEW_UNDONE = "undo"  # the `screen` of the rows that undo an answer in Review
+LABEL_SCREEN = "queue"  # Stored labels and actions have this `screen` if they were made on the app's Label screen.
+REVIEW_UNDONE = "undo"  # The stored labels that undo an answer in Review have this `screen`.
 
 Rows = np.ndarray | slice
 _ALL_ROWS = slice(None)
-_HIDDEN = -2
-_FEW_VALUES = 100  # Up to this many, as after a key press, a loop is quicker than calls into Polars.
+_CLEARED_TARGET = -2
+_MAX_VALUES_TO_LOOP = 100  # For this few values, as after a key press, a loop is quicker than calls into Polars.
 
 
 @dataclass(frozen=True)
 class Labels:
-    """An entry for each photo."""
+    """One task's labels for some photos.
+
+    For each photo, `targets` has an index into `classes` (-1 if unlabelled) and `sources` an index into `SOURCES`.
+    """
 
     classes: list[str]
-    targets: np.ndarray  # the index of its class, or -1
+    targets: np.ndarray
     sources: np.ndarray
 
     @property
     def trusted(self) -> np.ndarray:
+        """The mask of the photos whose label came from a person or from the user's files, and not from a model."""
         return np.asarray(self.sources >= IMPORTED)
 
-    def values(self) -> pl.Series:
+    def class_names(self) -> pl.Series:
+        """Return the name of each photo's class, or null if it has no label."""
         return pl.Series([*self.classes, None], dtype=pl.String)[self.targets.astype(np.int64)]
 
-    def are(self, name: str) -> np.ndarray:
-        return np.asarray(self.targets == (self.classes.index(name) if name in self.classes else -2))
+    def is_class(self, name: str) -> np.ndarray:
+        """Return the mask of the photos that have this label."""
+        return self.targets == self.classes.index(name) if name in self.classes else np.zeros(len(self.targets), bool)
+
+    def class_counts(self, mask: np.ndarray) -> np.ndarray:
+        """Count the photos of each class among those in `mask`, all of which must be labelled."""
+        return np.bincount(self.targets[mask], minlength=len(self.classes))
 
 
 class LabelStore:
-    """Replays the catalog's history into arrays, so that a million photos' labels are at hand in milliseconds."""
+    """The current labels of a table of photos, from the catalog's label history and the fields of the user's tables.
+
+    The history is replayed into arrays, so that the labels of a million photos can be read in milliseconds. Each array
+    has one slot for each distinct content hash. It holds codes, which number a task's label strings, with 0 for none.
+    `last_id` is the id of the last row of history that has been replayed.
+    """
 
     def __init__(self, photos: pl.DataFrame) -> None:
-        self._photos = photos
         contents = photos["content"].fill_null("")
-        self._contents = contents.unique().sort()
-        self._content_of = self._contents.search_sorted(contents).to_numpy()
-        # Each task numbers its own values, with 0 for none.
-        self._values: dict[str, dict[str | None, int]] = defaultdict(lambda: {None: 0})
-        self._codes: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(len(self._contents), np.int32))
-        self._fields: dict[tuple[str, bool], np.ndarray] = {}
-        self._screens: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(len(self._contents), bool))
-        self._confidence: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(self._contents), np.nan, np.float32))
+        self._photos, self._contents = photos, contents.unique().sort()
+        self._slots, size = self._contents.search_sorted(contents).to_numpy(), len(self._contents)
+        self._vocabularies: dict[str, dict[str | None, int]] = defaultdict(lambda: {None: 0})
+        self._codes: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(size, np.int32))
+        self._answered: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(size, bool))
+        self._confidences: dict[str, np.ndarray] = defaultdict(lambda: np.full(size, np.nan, np.float32))
+        self._table_codes_cache: dict[str, dict[int, np.ndarray]] = {}
         self.last_id = 0
 
     def replay(self, history: pl.DataFrame) -> None:
+        """Apply rows of the catalog's label history, given oldest first. Rows about other photos are ignored."""
         if history.is_empty():
             return
         self.last_id = history["id"][-1]
         if self._contents.is_empty():
             return
-        places = self._contents.search_sorted(history["content"]).clip(upper_bound=len(self._contents) - 1)
-        history = history.with_columns(place=places).filter(self._contents[places] == history["content"])
-        for (task, source), rows in history.partition_by("task", "source", as_dict=True).items():
-            # Of two entries for one place, NumPy assigns the later.
-            position = rows["place"].to_numpy()
-            self._codes[task, source][position] = self._coded(task, rows["value"])
+        nearest_slots = self._contents.search_sorted(history["content"]).clip(upper_bound=len(self._contents) - 1)
+        history = history.with_columns(slot=nearest_slots).filter(self._contents[nearest_slots] == history["content"])
+        for (task_name, source), labels in history.partition_by("task", "source", as_dict=True).items():
+            slots = labels["slot"].to_numpy()  # Where a slot is repeated, NumPy assigns the last value.
+            self._codes[task_name, source][slots] = self._encode(task_name, labels["value"])
             if source == "model":
-                self._confidence[task][position] = rows["confidence"].to_numpy()
+                self._confidences[task_name][slots] = labels["confidence"].to_numpy()
             if source == "person":
-                self._mark_screens(task, position, np.array(rows["screen"].to_list(), object))
+                screens = np.array(labels["screen"].to_list(), object)
+                self._answered[task_name, LABEL_SCREEN][slots[screens == LABEL_SCREEN]] = True
+                # Undoing an answer in Review puts the photo up for review again.
+                in_review = (screens == "review") | (screens == REVIEW_UNDONE)
+                self._answered[task_name, "review"][slots[in_review]] = screens[in_review] == "review"
 
-    def _mark_screens(self, task: str, places: np.ndarray, screens: np.ndarray) -> None:
-        self._screens[task, "queue"][places[screens == "queue"]] = True
-        # Undoing an answer in Review puts the photo up for review again.
-        in_review = (screens == "review") | (screens == REVIEW_UNDONE)
-        self._screens[task, "review"][places[in_review]] = screens[in_review] == "review"
+    def person_values(self, task_name: str, rows: Iterable[int]) -> list[str | None]:
+        """Return the string that a person has stored for each row, or None. It need not be a class, as for a box."""
+        values, codes = list(self._vocabularies[task_name]), self._codes[task_name, "person"]
+        return [values[codes[self._slots[row]]] for row in rows]
 
-    def by_person(self, task: str, rows: Iterable[int]) -> list[str | None]:
-        values, codes = list(self._values[task]), self._codes[task, "person"]
-        return [values[codes[self._content_of[row]]] for row in rows]
+    def answered_on(self, task: Task, screen: str) -> np.ndarray:
+        """Return the mask of the photos that a person has labelled on a screen, either `LABEL_SCREEN` or "review"."""
+        return np.asarray(self._answered["usable" if task.is_triage else task.name, screen][self._slots])
 
-    def answered_on(self, task: Task, screen: Literal["queue", "review"]) -> np.ndarray:
-        """Whether a person has answered for each photo on that screen of the app."""
-        return np.asarray(self._screens["usable" if task.is_triage else task.name, screen][self._content_of])
+    def stored_confidences(self, task_name: str) -> np.ndarray:
+        """Return the confidence of each photo's stored model label, or NaN."""
+        return np.asarray(self._confidences[task_name][self._slots])
 
-    def model_confidence(self, task: str) -> np.ndarray:
-        return np.asarray(self._confidence[task][self._content_of])
-
-    def complete(self, task: Task) -> Task:
-        """With a class for each value in the user's own field. A stored label always has one already."""
-        if task.is_triage or (codes := self._field(task.name)) is None:
+    def with_table_classes(self, task: Task) -> Task:
+        """Return the task with a class for each value in the user's field of that name, except for deleted classes."""
+        if task.is_triage or not (table_codes := self._table_codes(task.name)):
             return task
-        codes = np.append(codes, self._field(task.name, by_model=True))  # type: ignore[arg-type]
-        values = list(self._values[task.name])
-        return task.covering_table(filter(None, (values[code] for code in np.flatnonzero(np.bincount(codes)))))
+        used_codes = np.flatnonzero(np.bincount(np.concatenate(list(table_codes.values()))))
+        values = list(self._vocabularies[task.name])
+        return task.covering(task.drop_deleted(filter(None, (values[code] for code in used_codes))))
 
     def labels(self, task: Task, rows: Rows = _ALL_ROWS) -> Labels:
-        """As the app sees them: for triage's tasks, the eight views and `unusable` in one."""
+        """Return the labels as the app shows them. Triage's two tasks are combined into the views and `unusable`."""
         if not task.is_triage:
-            return self.plain(task, rows)
-        usable, view = self.of_triage("usable", rows), self.of_triage("view", rows)
-        junk = usable.are("no") & (usable.sources >= view.sources)
-        return Labels(
-            [*view.classes, UNUSABLE],
-            np.where(junk, np.int16(len(view.classes)), view.targets),
-            np.where(junk, usable.sources, view.sources),
-        )
+            return self.stored_labels(task, rows)
+        usable, view = self.stored_labels(Task("usable"), rows), self.stored_labels(Task("view"), rows)
+        is_unusable = usable.is_class("no") & (usable.sources >= view.sources)
+        targets = np.where(is_unusable, np.int16(len(view.classes)), view.targets)
+        return Labels([*view.classes, UNUSABLE], targets, np.where(is_unusable, usable.sources, view.sources))
 
-    def of_triage(self, name: str, rows: Rows = _ALL_ROWS) -> Labels:
-        return self.plain(stored_form(Task(name)), rows)
-
-    def plain(self, task: Task, rows: Rows = _ALL_ROWS) -> Labels:
-        size = len(self._content_of[rows])
+    def stored_labels(self, task: Task, rows: Rows = _ALL_ROWS) -> Labels:
+        """Return each photo's label from its strongest source. Triage's two tasks are not combined."""
+        size = len(self._slots[rows])
         targets, sources = np.full(size, -1, np.int16), np.zeros(size, np.int8)
-        for source, given in self.targets_by_source(task, rows).items():
-            np.copyto(targets, given, where=given >= 0)
-            np.copyto(sources, source, where=given >= 0)
-        return Labels(list(task.classes), targets, sources)
+        for source, source_targets in self.targets_by_source(task, rows).items():
+            np.copyto(targets, source_targets, where=source_targets >= 0)
+            np.copyto(sources, source, where=source_targets >= 0)
+        return Labels(task.stored_classes, targets, sources)
 
     def targets_by_source(self, task: Task, rows: Rows = _ALL_ROWS) -> dict[int, np.ndarray]:
-        """The class that each source gives to each photo, or a negative number. The weakest source comes first."""
-        index = {name: position for position, name in enumerate(task.classes)}
-        fields = {MODEL: self._field(task.name, by_model=True), IMPORTED: self._field(task.name)}
-        values = list(self._values[task.name])
-        if task.is_triage:
-            typed = {value: SPELLINGS[task.name].get(normalise_name(value), "") for value in values if value}
-        else:
-            typed = task.table_spellings(filter(None, values))
-        as_stored = np.array(
-            [_HIDDEN if value == CLEARED else index.get(value or "", -1) for value in values], np.int16
-        )
-        as_typed = np.array([index.get(typed.get(value or "", ""), -1) for value in values], np.int16)
+        """Map each source, weakest first, to the index in `task.stored_classes` of each photo's label from it.
+
+        The index is negative where the source gives no label. A stored label overrides the value in the user's table.
+        """
+        class_indices = {name: index for index, name in enumerate(task.stored_classes)}
+        table_codes, values = self._table_codes(task.name), list(self._vocabularies[task.name])
+        table_classes = task.match_table_values(filter(None, values))
+        # These arrays map a code to a class index, for a stored label and for a value in the user's table.
+        target_if_stored, target_if_in_table = np.full((2, len(values)), -1, np.int16)
+        for code, value in enumerate(values):
+            if value is not None:
+                target_if_stored[code] = _CLEARED_TARGET if value == CLEARED else class_indices.get(value, -1)
+                target_if_in_table[code] = class_indices.get(table_classes.get(value, ""), -1)
         targets = {}
         for source in (MODEL, IMPORTED, PERSON):
-            if (field := fields.get(source)) is not None:
-                targets[source] = as_typed[field[rows]]
+            if source in table_codes:
+                targets[source] = target_if_in_table[table_codes[source][rows]]
             if (key := (task.name, SOURCES[source])) in self._codes:
-                stored = as_stored.take(self._codes[key][self._content_of[rows]], mode="clip")
+                # Another thread may have added a code since `values` was read, and clipping keeps that in range.
+                stored = target_if_stored.take(self._codes[key][self._slots[rows]], mode="clip")
                 targets[source] = np.where(stored == -1, targets[source], stored) if source in targets else stored
         return targets
 
-    def _column(self, task: str) -> str | None:
-        field_name = match_field(task, field_names(self._photos))
-        return FIELD_PREFIX + field_name if field_name else "class_folder" if task == "folder" else None
+    def _table_codes(self, task_name: str) -> dict[int, np.ndarray]:
+        """Return the code of each row's value in the user's field of this name, for the sources MODEL and IMPORTED.
 
-    def _field(self, task: str, by_model: bool = False) -> np.ndarray | None:
-        """The codes of the values in the user's field of that name: either the trusted ones or a model's."""
-        if (task, by_model) not in self._fields and (column := self._column(task)):
-            wanted = is_model_labelled(self._photos, task) == by_model
-            values = self._photos.select(pl.when(wanted).then(column)).to_series()
-            self._fields[task, by_model] = self._coded(task, values)
-        return self._fields.get((task, by_model))
+        The task `folder` reads the class folders. If there is no such field, the result is empty.
+        """
+        if task_name not in self._table_codes_cache:
+            field = match_field(task_name, field_names(self._photos))
+            if not field and task_name != "folder":
+                return {}
+            column = FIELD_PREFIX + field if field else "class_folder"
+            is_from_model = is_model_labelled(self._photos, task_name)
+            self._table_codes_cache[task_name] = {
+                source: self._encode(task_name, self._photos.select(pl.when(condition).then(column)).to_series())
+                for source, condition in ((MODEL, is_from_model), (IMPORTED, ~is_from_model))
+            }
+        return self._table_codes_cache[task_name]
 
-    def _coded(self, task: str, values: pl.Series) -> np.ndarray:
-        known = self._values[task]
-        if len(values) <= _FEW_VALUES:
-            return np.array([known.setdefault(value, len(known)) for value in values.to_list()], np.int32)
-        found = values.drop_nulls().unique().to_list()
-        codes = [known.setdefault(value, len(known)) for value in found]
-        return values.replace_strict(found, codes, default=0, return_dtype=pl.Int32).to_numpy()
-
-
-def stored_form(task: Task) -> Task:
-    """A task with the classes that its labels are stored as, which for triage's tasks differ from the app's."""
-    return Task(task.name, dict.fromkeys(SPELLINGS[task.name].values(), "")) if task.is_triage else task
+    def _encode(self, task_name: str, values: pl.Series) -> np.ndarray:
+        """Return the code of each label string, adding new strings to the task's vocabulary."""
+        vocabulary = self._vocabularies[task_name]
+        if len(values) <= _MAX_VALUES_TO_LOOP:
+            return np.array([vocabulary.setdefault(value, len(vocabulary)) for value in values.to_list()], np.int32)
+        distinct = values.drop_nulls().unique().to_list()
+        codes = [vocabulary.setdefault(value, len(vocabulary)) for value in distinct]
+        return values.replace_strict(distinct, codes, default=0, return_dtype=pl.Int32).to_numpy()
 
 
 def with_task_labels(source: Source, scanned: pl.DataFrame, task: Task, history: pl.DataFrame) -> Source:
-    """Make a task a field of the source, with the source of each label beside it."""
+    """Return the source with a task's current labels as a field, and a column that says where each label came from.
+
+    `scanned` is the source's table with content hashes, and `history` is the catalog's label history.
+    """
     label_store = LabelStore(scanned)
     label_store.replay(history)
-    labels = label_store.of_triage(task.name) if task.is_triage else label_store.plain(label_store.complete(task))
-    values, field_name = labels.values(), match_field(task.name, field_names(scanned))
+    labels = label_store.stored_labels(label_store.with_table_classes(task))
+    values, field = labels.class_names(), match_field(task.name, field_names(scanned))
     if task.name == "view":
-        usable = label_store.of_triage("usable")
-        overruled = usable.are("no") & ((usable.sources > labels.sources) | ~labels.trusted)
-        values = values.set(pl.Series(overruled), None)
-    if field_name and task.is_triage:
-        if any(
-            normalise_name(typed) not in SPELLINGS[task.name]
-            for typed in scanned[FIELD_PREFIX + field_name].drop_nulls().unique()
-        ):
-            return source  # the user's own classes, which only share the name
-        values = values.set(pl.Series(~labels.trusted) & scanned[FIELD_PREFIX + field_name].is_null(), None)
-        # The classes stay as the user spells them.
-        spelled = {
-            SPELLINGS[task.name][normalise_name(typed)]: typed
-            for typed in scanned[FIELD_PREFIX + field_name].drop_nulls().unique().sort()
-        }
-        values = values.replace(spelled)
-    sources = pl.Series(label_source_column_name(scanned), SOURCES)
-    return replace(
-        source,
-        files=source.files.with_columns(
-            values.alias(FIELD_PREFIX + (field_name or task.name)), sources[labels.sources]
-        ),
-    )
+        usable = label_store.stored_labels(Task("usable"))
+        is_overridden = usable.is_class("no") & ((usable.sources > labels.sources) | ~labels.trusted)
+        values = values.set(pl.Series(is_overridden), None)
+    if field and task.is_triage:
+        cells = scanned[FIELD_PREFIX + field]
+        distinct_cells = cells.drop_nulls().unique().sort().to_list()
+        classes = task.match_table_values(distinct_cells)
+        if len(classes) < len(distinct_cells):
+            return source  # The user's field has classes of its own, and only shares its name with triage's task.
+        values = values.set(pl.Series(~labels.trusted) & cells.is_null(), None)
+        values = values.replace({name: cell for cell, name in classes.items()})  # The user's spellings are kept.
+    label_sources = pl.Series(label_source_column_name(scanned), SOURCES)[labels.sources]
+    files = source.files.with_columns(values.alias(FIELD_PREFIX + (field or task.name)), label_sources)
+    return replace(source, files=files)

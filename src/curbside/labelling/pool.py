@@ -1,4 +1,4 @@
-"""The photos that can be labelled: one for each content, in the order of their hashes, which is a random one."""
+"""The pool of photos that can be labelled."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,88 +18,94 @@ from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, IS_USED, Sou
 from curbside.sources.scan import with_relative_boxes
 from curbside.storage import atomic_write, cache_key
 
-KEPT_APART = 6  # one in this many groups, and one in this many questions
-_FEWEST_GROUPS = 20  # to keep whole ones apart; with fewer, each picture stands alone
+HOLD_OUT_EVERY = 6  # One group in this many is held out, and one question in this many is drawn from those groups.
+_MIN_GROUPS = 20  # With fewer groups than this, each set of duplicates is treated as a group of its own.
 _CACHE_FORMAT = 2
-_COLUMNS = {"content": pl.String, "width": pl.Int64, "height": pl.Int64, "picture": pl.Int64, "unit": pl.Int64}
+_SCHEMA = {"content": pl.String, "width": pl.Int64, "height": pl.Int64, "picture": pl.Int64, "unit": pl.Int64}
+_PATH_COLUMNS = ["path", "all_paths", "class_folder", "given_split"]
 
 
 @dataclass(frozen=True)
 class Pool:
+    """The readable photos of a workspace, with one row for each distinct file content.
+
+    `photos` is sorted by `content`, the hash of the file, so its order is effectively random. Throughout this package
+    a "row" is an index into this table, and a "mask" is a boolean array with one entry for each row.
+    """
+
     photos: pl.DataFrame
 
     def __len__(self) -> int:
         return len(self.photos)
 
     def rows_of(self, contents: pl.Series) -> np.ndarray:
-        """The row of each content, or -1."""
+        """Return the row of each content hash, or -1 for a hash that is not in the pool."""
         if not len(self):
             return np.full(len(contents), -1)
         rows = self.photos["content"].search_sorted(contents).clip(upper_bound=len(self) - 1)
         return np.where((self.photos["content"][rows] == contents).to_numpy(), rows.to_numpy().astype(np.int64), -1)
 
-    def known_rows(self, contents: Sequence[str]) -> np.ndarray:
-        """The rows of those contents that are in the pool."""
+    def existing_rows(self, contents: Sequence[str]) -> np.ndarray:
+        """Return the rows of these content hashes, leaving out any that is not in the pool."""
         rows = self.rows_of(pl.Series(contents, dtype=pl.String))
         return np.asarray(rows[rows >= 0])
 
-    def required_rows(self, contents: Sequence[str]) -> np.ndarray:
-        rows = self.rows_of(pl.Series(contents, dtype=pl.String))
-        if (rows < 0).any():
+    def require_rows(self, contents: Sequence[str]) -> np.ndarray:
+        """Return the rows of these content hashes, and raise a `TaskError` if any is not in the pool."""
+        rows = self.existing_rows(contents)
+        if len(rows) < len(contents):
             raise TaskError("That photo is no longer in the workspace.")
         return rows
 
     @cached_property
-    def pictures(self) -> np.ndarray:
+    def duplicate_ids(self) -> np.ndarray:
+        """An integer for each row, which duplicates and near-duplicates share."""
         return self.photos["picture"].to_numpy()
 
     @cached_property
     def groups(self) -> np.ndarray:
+        """An integer for each row, which the photos that a split must keep together share."""
         return self.photos["unit"].to_numpy()
 
     @cached_property
-    def kept_apart(self) -> np.ndarray:
-        """By a hash of the group, so that the choice is the same at every start."""
-        chance = pl.col("content").min().over("unit").str.tail(6).str.to_integer(base=16)
-        return self.photos.select(chance % KEPT_APART == 0).to_series().to_numpy()
+    def held_out(self) -> np.ndarray:
+        """The mask of the groups that live accuracy is measured on. A hash selects them, so it survives restarts."""
+        group_hash = pl.col("content").min().over("unit").str.tail(6).str.to_integer(base=16)
+        return self.photos.select(group_hash % HOLD_OUT_EVERY == 0).to_series().to_numpy()
 
-    def with_copies_of(self, marked: np.ndarray) -> np.ndarray:
-        pictures = np.zeros(self.pictures.max(initial=0) + 1, bool)
-        pictures[self.pictures[marked]] = True
-        return np.asarray(pictures[self.pictures])
+    def include_duplicates(self, mask: np.ndarray) -> np.ndarray:
+        """Return a mask of the given photos together with all of their duplicates and near-duplicates."""
+        is_included = np.zeros(self.duplicate_ids.max(initial=0) + 1, bool)
+        is_included[self.duplicate_ids[mask]] = True
+        return np.asarray(is_included[self.duplicate_ids])
 
 
 def load_pool(catalog: Catalog, cache: Path) -> Pool:
-    """What has been added and read. Finding copies and groups among a million photos is worth keeping."""
-    file = cache / "pool" / f"{cache_key(str(cache), catalog.revision(), _CACHE_FORMAT)}.parquet"
-    if file.is_file():
-        return Pool(pl.read_parquet(file, glob=False).rechunk())
+    """Return the pool of every photo that has been added and scanned.
+
+    The table is cached for each revision of the catalog, since finding duplicates among a million photos is slow.
+    """
+    cache_file = cache / "pool" / f"{cache_key(str(cache), catalog.revision(), _CACHE_FORMAT)}.parquet"
+    if cache_file.is_file():
+        return Pool(pl.read_parquet(cache_file, glob=False).rechunk())
     files = concat_photo_tables(*(photos for _, photos, _ in catalog.sources())).filter(IS_USED)
     files = files.unique("path", keep="last", maintain_order=True)
     files = files.join(catalog.known_files(files["path"]), on="path", maintain_order="left")
     if files.is_empty():
-        return Pool(concat_photo_tables(pl.DataFrame(schema=_COLUMNS | {"all_paths": pl.String})))
+        return Pool(concat_photo_tables(pl.DataFrame(schema=_SCHEMA | {"all_paths": pl.String})))
     draft = draft_without_required_labels(Source("", with_relative_boxes(files)), Settings())
     photos = with_split_units(with_duplicate_ids(draft.files), draft.grouping)
-    if photos["unit"].n_unique() < _FEWEST_GROUPS:
+    if photos["unit"].n_unique() < _MIN_GROUPS:
         photos = photos.with_columns(unit="picture")
     # A file that occurs several times is listed once, and `all_paths` lets it be found by any of its names.
     repeated = photos.filter(pl.col("content").is_duplicated()).group_by("content")
     all_paths = repeated.agg(all_paths=pl.col("path").str.join("\n"))
     photos = photos.join(all_paths, on="content", how="left", maintain_order="left")
-    # The place that was added last, since the photo may have moved there.
-    kept = [
-        *_COLUMNS,
-        "path",
-        "all_paths",
-        "class_folder",
-        "given_split",
-        *BOX_COLUMNS,
-        pl.selectors.starts_with(FIELD_PREFIX),
-    ]
-    photos = photos.select(kept).unique("content", keep="last").sort("content").rechunk()
-    for earlier in file.parent.glob("*.parquet"):
-        earlier.unlink(missing_ok=True)
-    with atomic_write(file) as written:
-        photos.write_parquet(written)
+    photos = photos.select(*_SCHEMA, *_PATH_COLUMNS, *BOX_COLUMNS, pl.selectors.starts_with(FIELD_PREFIX))
+    # The path that was added last is kept, since the photo may have moved there.
+    photos = photos.unique("content", keep="last").sort("content").rechunk()
+    for outdated_file in cache_file.parent.glob("*.parquet"):
+        outdated_file.unlink(missing_ok=True)
+    with atomic_write(cache_file) as temporary_file:
+        photos.write_parquet(temporary_file)
     return Pool(photos)

@@ -1,126 +1,133 @@
-"""Handing out photos to the tabs at work on one task, so that no two are asked the same."""
+"""Handing out photos to the browser tabs that work on one task, so that no two tabs are asked about the same photo."""
 
 import threading
 import time
 from collections.abc import Sequence
 from itertools import chain, compress
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from curbside.labelling.corpus import Corpus
-from curbside.labelling.pool import KEPT_APART
+from curbside.labelling.pool import HOLD_OUT_EVERY
 from curbside.labelling.tasks import Task
 
-_LEASE_SECONDS = 150  # An open page renews its leases every second, and a hidden one every minute.
-GRID_SIZE = 24
+_LEASE_SECONDS = 150  # A visible page renews its leases every second, and a hidden one every minute.
+_GRID_SIZE = 24
+_GRID_CANDIDATES = 4 * _GRID_SIZE  # Extra photos are ranked, since duplicates are removed afterwards.
+
+
+class _Lease(NamedTuple):
+    tab: str
+    expiry_time: float
 
 
 class WorkQueue:
-    """Photos are remembered by content, which outlives a change of pool."""
+    """Chooses the photos that each tab is asked about, and leases them to it for as long as it stays open.
+
+    Photos are remembered by content hash, since rows change when the pool is reloaded. `skipped` ones are not offered.
+    """
 
     def __init__(self) -> None:
         self.skipped: set[str] = set()
-        self._unpicked: dict[str, None] = {}
-        self._leases: dict[str, tuple[str, float]] = {}
-        self._asked_count = 0
+        self._prioritised: dict[str, None] = {}  # The keys are an ordered set.
+        self._leases: dict[str, _Lease] = {}
+        self._question_count = 0
         self._lock = threading.Lock()
 
-    def unpick(self, contents: list[str]) -> None:
-        """Where a grid's suggestion was wrong there is most to learn, so these are asked next."""
+    def prioritise(self, contents: list[str]) -> None:
+        """Ask about these photos next, one at a time. Those that a grid got wrong are the most informative."""
         with self._lock:
-            self._unpicked |= dict.fromkeys(contents)
+            self._prioritised |= dict.fromkeys(contents)
 
-    def forget_unpicked(self, contents: list[str]) -> None:
+    def deprioritise(self, contents: list[str]) -> None:
+        """Reverse `prioritise` for these photos."""
         with self._lock:
             for content in contents:
-                self._unpicked.pop(content, None)
+                self._prioritised.pop(content, None)
 
-    def renew(self, corpus: Corpus, task: Task, tab: str, held: list[str]) -> list[str]:
-        """Extend a tab's leases. Returns the photos that it has lost, to another tab or to a label."""
+    def renew_leases(self, corpus: Corpus, task: Task, tab: str, leased: list[str]) -> list[str]:
+        """Extend a tab's leases, and return the photos that it has lost to another tab, to a label or to removal."""
         with self._lock:
-            rows, others = corpus.pool.rows_of(pl.Series(held, dtype=pl.String)), self._leases_of_others(tab)
+            rows, other_leases = corpus.pool.rows_of(pl.Series(leased, dtype=pl.String)), self._other_leases(tab)
             lost = rows < 0
             lost[~lost] = corpus.label_store.labels(task, rows[~lost]).trusted
-            lost |= np.array([content in others for content in held], bool)
-            self._lease(corpus, tab, list(compress(held, ~lost)), [])
-            return list(compress(held, lost))
+            lost |= np.array([content in other_leases for content in leased], bool)
+            self._lease(tab, list(compress(leased, ~lost)))
+            return list(compress(leased, lost))
 
     def next_photos(
-        self, corpus: Corpus, task: Task, tab: str, held: list[str], number: int, resumed: Sequence[str] = ()
+        self, corpus: Corpus, task: Task, tab: str, leased: list[str], count: int, resumed: Sequence[str] = ()
     ) -> list[int]:
-        """The next rows to ask one by one, apart from those that the tab holds already.
+        """Lease up to `count` more rows to a tab for the Label screen, besides the photos that it has `leased` already.
 
-        Those of `resumed` that are still free come first: the tab held them before its page was reloaded.
+        The photos in `resumed`, which the tab had before its page was reloaded, come first if they are still free.
+        After those, every sixth question is a random held-out photo, and the rest are the most informative ones.
         """
         with self._lock:
             pool, learner = corpus.pool, corpus.learner(task)
-            free = self._free(corpus, task, tab, held)
-            drawn, ordinary = (np.flatnonzero(free & side)[:1000] for side in (pool.kept_apart, ~pool.kept_apart))
-            unpicked = corpus.pool.known_rows(list(self._unpicked))
-            informative = iter(chain(unpicked, learner.questions if learner else [], ordinary, drawn))
-            random = iter(chain(drawn, ordinary))
-            rows = [int(row) for row in corpus.pool.known_rows(resumed) if free[row]][:number]
-            while len(rows) < number:
-                order = random if (self._asked_count + 1) % KEPT_APART == 0 else informative
-                fresh = (row for row in order if free[row] and pool.pictures[row] not in pool.pictures[rows])
-                if (row := next(fresh, None)) is None:
+            available = self._available(corpus, task, tab, leased)
+            held_out = np.flatnonzero(available & pool.held_out)[:1000]
+            others = np.flatnonzero(available & ~pool.held_out)[:1000]
+            prioritised = pool.existing_rows(list(self._prioritised))
+            informative_order = chain(prioritised, learner.question_rows if learner else [], others, held_out)
+            random_order = chain(held_out, others)
+            rows = [int(row) for row in pool.existing_rows(resumed) if available[row]][:count]
+            while len(rows) < count:
+                order = random_order if (self._question_count + 1) % HOLD_OUT_EVERY == 0 else informative_order
+                taken_ids = pool.duplicate_ids[rows]
+                row = next((row for row in order if available[row] and pool.duplicate_ids[row] not in taken_ids), None)
+                if row is None:
                     break
                 rows.append(int(row))
-                self._asked_count += 1
-            self._lease(corpus, tab, held, rows)
+                self._question_count += 1
+            self._lease(tab, [*leased, *pool.photos["content"].gather(rows)])
             return rows
 
-    def grid(self, corpus: Corpus, task: Task, tab: str, label: str | None) -> tuple[str | None, list[int]]:
-        """Photos that look alike and share a guess: of `label`, or else of the class that has the fewest labels."""
+    def next_grid(self, corpus: Corpus, task: Task, tab: str, label: str | None) -> tuple[str | None, list[int]]:
+        """Lease a grid of similar photos that share a suggestion to a tab, and return that class and the rows.
+
+        The class is `label` if that is given, and otherwise the one that has the fewest labels.
+        """
         with self._lock:
             pool, learner = corpus.pool, corpus.learner(task)
-            free = self._free(corpus, task, tab, list(self._unpicked)) & ~pool.kept_apart
-            confidence = np.zeros(len(pool), np.float32)
-            if learner and (guessed := free & (learner.guesses[:, 0] >= 0)).any():
-                labels, guesses, confidence = (
-                    corpus.label_store.labels(task),
-                    learner.guesses[:, 0],
-                    learner.confidences[:, 0],
-                )
-                have, left = (
-                    np.bincount(values, minlength=len(learner.classes))
-                    for values in (labels.targets[labels.trusted], guesses[guessed])
-                )
-                neediest = int(np.lexsort((have, left < 4, left == 0))[0])
-                class_index = learner.classes.index(label) if label in learner.classes else neediest
-                label, free = learner.classes[class_index], free & (guesses == class_index)
-            rows = np.flatnonzero(free)
-            if len(seen := np.flatnonzero(free & corpus.seen)):
-                index = corpus.similarity_index(task)
-                seed = seen[[confidence[seen].argmax()]]
-                rows = index.nearest(index[seed][0], free, 4 * GRID_SIZE)
+            available = self._available(corpus, task, tab, list(self._prioritised)) & ~pool.held_out
+            confidences = np.zeros(len(pool), np.float32)
+            if learner and (suggested := available & learner.suggestions.available).any():
+                labels, top_classes = corpus.label_store.labels(task), learner.suggestions.classes[:, 0]
+                confidences = learner.suggestions.confidences[:, 0]
+                if label not in labels.classes:
+                    # A class that could fill only a tiny grid, or none, comes after all of the others.
+                    supply = np.bincount(top_classes[suggested], minlength=len(labels.classes))
+                    label = labels.classes[
+                        np.lexsort((labels.class_counts(labels.trusted), supply < 4, supply == 0))[0]
+                    ]
+                available &= top_classes == labels.classes.index(label)
+            if len(rows := np.flatnonzero(available & corpus.embedded)):
+                index, most_confident = corpus.similarity_index(task), rows[[confidences[rows].argmax()]]
+                rows = index.nearest(index[most_confident][0], available, _GRID_CANDIDATES)
             else:
-                rows = rows[np.argsort(-confidence[rows], kind="stable")[: 4 * GRID_SIZE]]
-            shown = rows[np.sort(np.unique(pool.pictures[rows], return_index=True)[1])][:GRID_SIZE].tolist()
-            self._lease(corpus, tab, [], shown)
-            return label, shown
+                rows = np.flatnonzero(available)
+                rows = rows[np.argsort(-confidences[rows], kind="stable")[:_GRID_CANDIDATES]]
+            _, first_of_each_duplicate = np.unique(pool.duplicate_ids[rows], return_index=True)
+            grid_rows = rows[np.sort(first_of_each_duplicate)][:_GRID_SIZE].tolist()
+            self._lease(tab, pool.photos["content"].gather(grid_rows).to_list())
+            return label, grid_rows
 
-    def _free(self, corpus: Corpus, task: Task, tab: str, held: list[str]) -> np.ndarray:
-        self._leases = self._leases_of_others(tab)
+    def _available(self, corpus: Corpus, task: Task, tab: str, excluded: list[str]) -> np.ndarray:
+        """Release the tab's leases, and return the mask of the photos that it may be offered.
+
+        Photos that are labelled, skipped, leased to another tab or in `excluded` are left out, with their duplicates.
+        """
+        self._leases = self._other_leases(tab)
         taken = corpus.label_store.labels(task).trusted
-        taken[corpus.pool.known_rows([*self._leases, *self.skipped, *held])] = True
-        return np.asarray(corpus.wanted(task) & ~corpus.pool.with_copies_of(taken))
+        taken[corpus.pool.existing_rows([*self._leases, *self.skipped, *excluded])] = True
+        return np.asarray(corpus.in_scope(task) & ~corpus.pool.include_duplicates(taken))
 
-    def _leases_of_others(self, tab: str) -> dict[str, tuple[str, float]]:
+    def _other_leases(self, tab: str) -> dict[str, _Lease]:
         now = time.monotonic()
-        return {content: lease for content, lease in self._leases.items() if lease[0] != tab and lease[1] > now}
+        return {photo: lease for photo, lease in self._leases.items() if lease.tab != tab and lease.expiry_time > now}
 
-    def _lease(self, corpus: Corpus, tab: str, held: list[str], rows: list[int]) -> None:
-        contents = [*held, *corpus.pool.photos["content"].gather(rows)]
-        self._leases |= dict.fromkeys(contents, (tab, time.monotonic() + _LEASE_SECONDS))
-
-
-class WorkQueues:
-    """A queue for each task. Triage's two tasks share their labels, so they share a queue too."""
-
-    def __init__(self) -> None:
-        self._queues: dict[str, WorkQueue] = {}
-
-    def __getitem__(self, task: Task) -> WorkQueue:
-        return self._queues.setdefault(task.label_tasks[0], WorkQueue())
+    def _lease(self, tab: str, contents: list[str]) -> None:
+        self._leases |= dict.fromkeys(contents, _Lease(tab, time.monotonic() + _LEASE_SECONDS))

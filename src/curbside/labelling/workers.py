@@ -1,4 +1,4 @@
-"""The labelling app's background threads: one embeds photos, and one refits the heads."""
+"""The labelling app's background threads: one embeds photos, and one refits the linear heads."""
 
 import os
 import sys
@@ -9,79 +9,86 @@ from collections.abc import Callable
 from curbside.errors import CurbsideError
 from curbside.labelling.session import LabellingSession
 
-_SECONDS_BETWEEN_POLLS = 1
-_SECONDS_WATCHED = 10
-_SECONDS_TO_STOP = 15  # a download may take far longer
+_POLL_SECONDS = 1
+_RETRY_SECONDS = 5
+_ACTIVE_TASK_SECONDS = 10  # A page requests its task every second, so a task that is older than this is not on screen.
+_STOP_TIMEOUT_SECONDS = 15  # A thread is abandoned after this time, because a download may take far longer.
 
 
 class BackgroundWorkers:
+    """Keeps a session's embeddings and suggestions up to date, at low priority, between `start` and `stop`."""
+
     def __init__(self, session: LabellingSession) -> None:
         self._session, self._stopped = session, threading.Event()
-        self._threads = [
-            threading.Thread(target=self._repeat, args=[job], daemon=True) for job in (self._embed, self._refit)
-        ]
-        self._fitted_states: dict[str, object] = {}
-        self._next_reload = 0.0
+        steps = (self._embed, self._refit)
+        self._threads = [threading.Thread(target=self._loop, args=[step], daemon=True) for step in steps]
+        self._inputs_at_last_fit: dict[str, object] = {}
+        self._next_reload_time = 0.0
 
     def start(self) -> None:
-        # Before any thread: SciPy looks into torch if it is in `sys.modules`, and fails while it is half imported.
+        """Start both threads."""
+        # SciPy inspects torch if it is in `sys.modules`, and fails if another thread is still importing it.
         import torch  # noqa: F401
 
         for thread in self._threads:
             thread.start()
 
     def stop(self) -> None:
+        """Tell both threads to stop, and wait for them."""
         self._stopped.set()
         self._session.changed.set()
         for thread in self._threads:
-            thread.join(_SECONDS_TO_STOP)
+            thread.join(_STOP_TIMEOUT_SECONDS)
 
-    def _repeat(self, job: Callable[[], None]) -> None:
-        if sys.platform == "linux":  # where a thread has a priority of its own, which those that it starts inherit
+    def _loop(self, step: Callable[[], None]) -> None:
+        """Call `step` until the workers are stopped. Any error is shown on the page, and labelling continues."""
+        if sys.platform == "linux":  # On Linux each thread has a priority, which the threads that it starts inherit.
             os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
         while not self._stopped.is_set():
             try:
-                job()
-                self._session.problems.pop(job.__name__, None)
-            except Exception as error:  # whatever it is, the page should say so, and labelling go on
-                self._session.problems[job.__name__] = str(error)
-                self._stopped.wait(5 * _SECONDS_BETWEEN_POLLS)
+                step()
+                self._session.background_errors.pop(step.__name__, None)
+            except Exception as error:
+                self._session.background_errors[step.__name__] = str(error)
+                self._stopped.wait(_RETRY_SECONDS)
 
     def _embed(self) -> None:
-        session = self._session
-        if (started := time.monotonic()) > self._next_reload and session.catalog.revision() != session.corpus.revision:
+        """Load any newly added photos, then embed one batch, or load the backbones if they are not loaded yet."""
+        session, start_time = self._session, time.monotonic()
+        if start_time > self._next_reload_time and session.catalog.revision() != session.corpus.revision:
             session.reload_corpus()
-            # A running `add` changes the catalog all the time.
-            self._next_reload = time.monotonic() + 5 * (time.monotonic() - started)
+            # A running `add` changes the catalog constantly, so reloading is kept to a small share of the time.
+            self._next_reload_time = time.monotonic() + 5 * (time.monotonic() - start_time)
         corpus, tasks = session.corpus, session.open_tasks()
-        worked = bool(tasks and len(corpus.pool)) and corpus.embed_next_batch(tasks)
+        made_progress = bool(tasks and len(corpus.pool)) and corpus.embed_next_batch(tasks)
         if len(corpus.pool) and len(corpus.embeddings) < len(session.backbones):
             self._prepare_backbones()
             corpus.load_embeddings(session.backbones)
-        elif not worked:
+        elif not made_progress:
             for backbone in session.backbones:
-                backbone.reader()  # so that the first search in words needn't wait for it
-            self._stopped.wait(_SECONDS_BETWEEN_POLLS)
+                backbone.reader()  # Loading the text encoder now spares the first text search the wait.
+            self._stopped.wait(_POLL_SECONDS)
 
     def _prepare_backbones(self) -> None:
-        """Load each backbone. Labelling goes on without one that can't be had."""
+        """Download and load each backbone. One that is unavailable is reported, and removed from the session."""
         for backbone in list(self._session.backbones):
             try:
                 backbone.prepare_apart()
                 backbone.network  # noqa: B018
             except CurbsideError as error:
-                self._session.problems[backbone.name] = str(error)
+                self._session.background_errors[backbone.name] = str(error)
                 self._session.backbones.remove(backbone)
 
     def _refit(self) -> None:
+        """Wait for a change, then refit each task that is on screen and whose labels or embeddings have changed."""
         session = self._session
-        session.changed.wait(_SECONDS_BETWEEN_POLLS)
+        session.changed.wait(_POLL_SECONDS)
         session.changed.clear()
-        session.catch_up()
-        # A page asks for its task every second, so those that nobody looks at any more cost nothing.
-        for task in session.open_tasks(_SECONDS_WATCHED):
+        session.refresh()
+        for task in session.open_tasks(_ACTIVE_TASK_SECONDS):
             corpus = session.corpus
-            state = (corpus.revision, task, corpus.label_store.last_id, corpus.seen.sum(), corpus.triage.known.sum())
-            if state != self._fitted_states.get(task.name) and not self._stopped.is_set():
+            output_counts = corpus.embedded.sum(), corpus.triage.computed.sum()
+            inputs = (corpus.revision, task, corpus.label_store.last_id, output_counts)
+            if inputs != self._inputs_at_last_fit.get(task.name) and not self._stopped.is_set():
                 corpus.refit(task)
-                self._fitted_states[task.name] = state
+                self._inputs_at_last_fit[task.name] = inputs

@@ -1,1 +1,1 @@
-"""The labelling and prediction apps."""
+"""The two web apps, for labelling and for prediction, and the HTTP server that runs them."""

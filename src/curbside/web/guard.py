@@ -1,4 +1,4 @@
-"""What every request passes first: it must be meant for this server, come from its own page, and arrive in time."""
+"""The ASGI middleware that checks each request's origin, host, token, size and upload speed."""
 
 import asyncio
 import secrets
@@ -10,83 +10,85 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_HEADERS = {
+TIMEOUT_SECONDS = 20.0
+_MIN_BYTES_PER_SECOND = 4096
+_SECURITY_HEADERS = {
     "content-security-policy": "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'",
     "cross-origin-resource-policy": "same-origin",
     "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
 }
-TIMEOUT_SECONDS = 20.0
-_MIN_BYTES_PER_SECOND = 4096
 
 
 @dataclass(frozen=True)
-class Guard:
+class RequestGuard:
+    """Passes acceptable requests to `app`, refuses the rest, and adds security headers to every response.
+
+    `address` and `port` are those that the server listens on. `token` may be None only on a loopback address.
+    """
+
     app: ASGIApp
-    address: str  # that the server listens on
+    address: str
     port: int
-    token: str | None  # None on loopback only
-    largest_body: int
+    token: str | None
+    max_body_bytes: int
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        body = _LimitedBody(receive, self.largest_body)
+        body = _LimitedBody(receive, self.max_body_bytes)
 
-        async def with_headers(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                MutableHeaders(scope=message).update(_SECURITY_HEADERS)
             await send(message)
 
         try:
-            await (self._own_answer(Request(scope)) or self.app)(scope, body.receive, with_headers)
+            handler = self._intercept(Request(scope)) or self.app
+            await handler(scope, body.receive, send_with_headers)
         except ClientDisconnect:
             pass  # The client hung up during its upload, so there is nobody to answer.
         except asyncio.CancelledError:
-            if not body.arriving:
+            if not body.is_arriving:
                 raise
             # The server cancels unfinished uploads as it stops, and would log a traceback for each.
-            await _refusal(503, "The server is stopping.")(scope, receive, with_headers)
+            await error_response(503, "The server is stopping.")(scope, receive, send_with_headers)
 
-    def _own_answer(self, request: Request) -> Response | None:
-        host = request.headers.get("host", "").lower()
+    def _intercept(self, request: Request) -> Response | None:
+        """Return a refusal, or the redirect that moves a token from the URL to a cookie, or None to run the app."""
+        host, cookie_name = request.headers.get("host", "").lower(), f"curbside-{self.port}"
+        bearer_token = request.headers.get("authorization", "").removeprefix("Bearer ")
         if request.headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
-            return _refusal(403, "Requests from other sites are refused.")
+            return error_response(403, "Requests from other sites are refused.")
         if self.token is None:
-            # Another site can point its own name at this machine, but its requests then carry that name.
-            name = host if host.endswith("]") else host.rsplit(":", 1)[0]
-            if name.strip("[]") not in ("localhost", "127.0.0.1", "::1", self.address):
-                return _refusal(403, "This server answers only at localhost.")
+            # In DNS rebinding, another site points its name at this machine, but its requests then carry that name.
+            host_name = host if host.endswith("]") else host.rsplit(":", 1)[0]
+            if host_name.strip("[]") not in ("localhost", "127.0.0.1", "::1", self.address):
+                return error_response(403, "This server answers only at localhost.")
         elif self._is_token(request.query_params.get("token", "")) and request.scope["path"] == "/":
             response = RedirectResponse(f"/?{request.url.remove_query_params('token').query}", 303)
-            response.set_cookie(f"curbside-{self.port}", self.token, httponly=True, samesite="lax")
+            response.set_cookie(cookie_name, self.token, httponly=True, samesite="lax")
             return response
-        elif not any(
-            self._is_token(offered)
-            for offered in (
-                request.cookies.get(f"curbside-{self.port}", ""),
-                request.headers.get("authorization", "").removeprefix("Bearer "),
-            )
-        ):
-            return _refusal(401, "Open the address that Curbside printed, or send its token as a Bearer token.")
+        elif not (self._is_token(request.cookies.get(cookie_name, "")) or self._is_token(bearer_token)):
+            return error_response(401, "Open the address that Curbside printed, or send its token as a Bearer token.")
         length = request.headers.get("content-length", "")
-        too_large = length.isdigit() and int(length) > self.largest_body
-        return _refusal(413, _too_large(self.largest_body)) if too_large else None
+        is_too_large = length.isdigit() and int(length) > self.max_body_bytes
+        return error_response(413, _too_large_message(self.max_body_bytes)) if is_too_large else None
 
-    def _is_token(self, offered: str) -> bool:
-        return secrets.compare_digest(offered.encode(), (self.token or "").encode())
+    def _is_token(self, candidate: str) -> bool:
+        return secrets.compare_digest(candidate.encode(), (self.token or "").encode())
 
 
 class _LimitedBody:
-    """A request's body, which must stay under a size and keep arriving."""
+    """Wraps ASGI's `receive`, to raise a 413 if a request's body grows too large and a 408 if it arrives too slowly."""
 
-    def __init__(self, receive: Receive, largest: int) -> None:
-        self.arriving = False
-        self._receive, self._largest = receive, largest
-        self._received, self._complete, self._seconds_left = 0, False, TIMEOUT_SECONDS
+    def __init__(self, receive: Receive, max_bytes: int) -> None:
+        self.is_arriving = False
+        self._receive, self._max_bytes = receive, max_bytes
+        self._received_bytes, self._is_complete, self._seconds_left = 0, False, TIMEOUT_SECONDS
 
     async def receive(self) -> Message:
-        if self._complete:  # A response that streams goes on listening, to notice a disconnect.
+        if self._is_complete:  # A streaming response keeps calling this, to notice a disconnect.
             return await self._receive()
-        self.arriving, clock = True, asyncio.get_running_loop().time
+        self.is_arriving, clock = True, asyncio.get_running_loop().time
         deadline = clock() + self._seconds_left
         try:
             async with asyncio.timeout_at(deadline):
@@ -94,19 +96,20 @@ class _LimitedBody:
         except TimeoutError:
             raise HTTPException(408, "The upload stalled or was too slow.", {"connection": "close"}) from None
         size = len(message.get("body", b""))
-        # Bytes buy time, but no more than the timeout, so a fast start doesn't excuse a drip afterwards.
+        # Each chunk extends the deadline, but never past the timeout, so a fast start doesn't excuse a later trickle.
         self._seconds_left = min(deadline - clock() + size / _MIN_BYTES_PER_SECOND, TIMEOUT_SECONDS)
-        self._received += size
-        if self._received > self._largest:
-            raise HTTPException(413, _too_large(self._largest))
-        self.arriving = message.get("more_body", False)
-        self._complete = not self.arriving
+        self._received_bytes += size
+        if self._received_bytes > self._max_bytes:
+            raise HTTPException(413, _too_large_message(self._max_bytes))
+        self.is_arriving = message.get("more_body", False)
+        self._is_complete = not self.is_arriving
         return message
 
 
-def _too_large(largest: int) -> str:
-    return f"The request is over {largest / 2**20:g} MiB."
+def error_response(status: int, message: str) -> Response:
+    """Return an error as JSON with a `detail`, which is the form of FastAPI's own errors."""
+    return JSONResponse({"detail": message}, status)
 
 
-def _refusal(status: int, reason: str) -> Response:
-    return JSONResponse({"detail": reason}, status)
+def _too_large_message(max_bytes: int) -> str:
+    return f"The request is over {max_bytes / 2**20:g} MiB."

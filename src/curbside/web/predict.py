@@ -1,11 +1,12 @@
-"""The prediction API."""
+"""The prediction server, which classifies and triages uploaded photos."""
 
-from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from fastapi import HTTPException, Request
-from fastapi.responses import FileResponse, JSONResponse
+from fastapi.responses import JSONResponse
 from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header
 from pydantic import BaseModel, Field
 
@@ -19,42 +20,35 @@ from curbside.models.model import Model
 from curbside.models.triage_classes import VIEWS
 from curbside.parallel import cores
 from curbside.sources.photo_table import BOX_COLUMNS
-from curbside.web.batching import Batcher, Row
-from curbside.web.server import STATIC, Server, new_app
+from curbside.web.batching import Batcher, BatchFunction, Result
+from curbside.web.server import Server, create_app
 from curbside.web.uploads import QUEUE_FULL, UploadQueue
 
-_TOP = 5
-_BATCH = 8
-_UPLOAD = {
-    "requestBody": {
-        "required": True,
-        "content": {
-            "multipart/form-data": {
-                "schema": {
-                    "type": "object",
-                    "required": ["file"],
-                    "properties": {"file": {"type": "string", "format": "binary"}},
-                }
-            }
-        },
-    }
-}
-_REFUSALS: dict[int | str, dict[str, Any]] = {
+_TOP_K = 5
+_MAX_NETWORK_BATCH = 8
+# The routes parse their own bodies, so FastAPI can't derive these parts of the OpenAPI description.
+_FORM_SCHEMA = {"type": "object", "required": ["file"], "properties": {"file": {"type": "string", "format": "binary"}}}
+_UPLOAD_OPENAPI = {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM_SCHEMA}}}}
+_ERROR_RESPONSES: dict[int | str, dict[str, Any]] = {
     400: {"description": "The request has no multipart field `file`."},
     408: {"description": "The upload stalled or was too slow."},
     413: {"description": "The upload is over the limit."},
-    422: {"description": "The file is not a readable picture."},
+    422: {"description": "The file is not a readable photo."},
     429: {"description": QUEUE_FULL},
 }
 
 
 class Guess(BaseModel):
+    """One class and its probability."""
+
     label: str = Field(description="The class, spelled as in the training labels.")
     name: str = Field(description="The class's display name.")
     confidence: float = Field(description="The calibrated probability of the class, from 0 to 1.")
 
 
 class Prediction(Guess):
+    """The likeliest class of a photo, and whether that answer can be relied on."""
+
     unsure: bool = Field(description="Whether the answer should not be relied on.")
     unsure_reason: str | None = Field(
         description="Why the answer is unsure: unlike the training set, unknown make or low confidence."
@@ -64,115 +58,111 @@ class Prediction(Guess):
 
 
 class Verdict(BaseModel):
+    """Triage's assessment of a car photo."""
+
     usable: bool = Field(description="Whether the photo shows a whole, closed car from outside.")
     reason: str | None = Field(description="Why the photo is not usable, or null if it is usable.")
     confidence: float = Field(description="The probability that the verdict is right, from 0.5 to 1.")
-    view: str | None = Field(description=f"One of {', '.join(VIEWS)}, if a car's outside is seen.")
+    view: str | None = Field(description=f"One of {', '.join(VIEWS)}, if the photo shows a car's exterior.")
     box: list[int] | None = Field(description="The car's left, top, right and bottom, in pixels of the upright photo.")
 
 
 def serve_model(
     model: Model | None, unsure_below: float, host: str, port: int, largest_upload: int, queue: int
 ) -> Server:
-    app, batchers, uploads = new_app("Curbside", "predict.html"), [], UploadQueue(queue, largest_upload)
+    """Start and return a server with `/triage` and, if a model is given, `/predict`.
 
-    def endpoint(
-        answer: Callable[[list[bytes]], list[Row]], batch: int, workers: int
-    ) -> Callable[[Request], Awaitable[JSONResponse]]:
-        answer([b""])  # which loads the networks, so that a damaged model stops the start
-        batchers.append(batcher := Batcher(answer, batch, workers))
+    `largest_upload` limits a request's size in bytes, and `queue` the number of complete uploads that may be waiting.
+    """
+    app = create_app("Curbside", {"/": "predict.html", "/docs": "api.html"})
+    uploads, cleanup = UploadQueue(queue, largest_upload), ExitStack()
 
+    def add_route(path: str, process: BatchFunction, batch_size: int, workers: int, **documentation: Any) -> None:
+        process([b""])  # This loads the networks, so that a damaged model stops the server from starting.
+        batcher = Batcher(process, batch_size, workers)
+        cleanup.callback(batcher.close)
+
+        @app.post(path, responses=_ERROR_RESPONSES, openapi_extra=_UPLOAD_OPENAPI, **documentation)
         async def respond(request: Request) -> JSONResponse:
             async with uploads.admit(request) as body:
-                photo = _file_in(body, request.headers.get("content-type", ""))
-                body.clear()  # The photo is a copy, and the queue counts these bytes once.
-                row = await batcher(photo)
-            if "error" in row:
-                raise HTTPException(422, f"The file can't be used: {row['error']}.")
-            return JSONResponse(row)
+                photo = _extract_file(body, request.headers.get("content-type", ""))
+                body.clear()  # The photo is a copy, and the queue counts these bytes only once.
+                result = await batcher.submit(photo)
+            if "error" in result:
+                raise HTTPException(422, f"The file can't be used: {result['error']}.")
+            return JSONResponse(result)
 
-        return respond
-
-    options: dict[str, Any] = {"responses": _REFUSALS, "openapi_extra": _UPLOAD}
     if model:
-        batch = min(_BATCH, *(member.network.batch for member in model.members))
-        networks = {member.network: replace(member.network, batch=batch) for member in model.members}
-        served = replace(model, members=[replace(member, network=networks[member.network]) for member in model.members])
-        # On small photos the event loop needs a core of its own.
-        respond = endpoint(
-            lambda photos: _predictions(served, photos, unsure_below), 2 * batch, max(1, cores() - (batch > 1))
-        )
-        app.post("/predict", summary="Classify a photo", response_model=Prediction, **options)(respond)
-    app.post("/triage", summary="Triage a car photo", response_model=Verdict, **options)(
-        endpoint(_verdicts, 1, cores())
-    )
-    app.get("/docs", include_in_schema=False)(lambda: FileResponse(STATIC / "api.html"))
+        batch_size = min(_MAX_NETWORK_BATCH, *(member.network.batch for member in model.members))
+        networks = {member.network: replace(member.network, batch=batch_size) for member in model.members}
+        model = replace(model, members=[replace(member, network=networks[member.network]) for member in model.members])
+        # A network that takes batches is fast on small photos, and the event loop then needs a core of its own.
+        workers = max(1, cores() - 1) if batch_size > 1 else cores()
+        classify = partial(_classify_uploads, model, unsure_below)
+        add_route("/predict", classify, 2 * batch_size, workers, summary="Classify a photo", response_model=Prediction)
+    add_route("/triage", _triage_upload, 1, cores(), summary="Triage a car photo", response_model=Verdict)
 
     @app.get("/health", summary="Check that the server is up")
     async def health() -> dict[str, Any]:
         return {"status": "ok", "classes": model.classes if model else None, "waiting": uploads.waiting}
 
     @app.get("/token", include_in_schema=False)
-    async def token() -> JSONResponse:
+    async def get_token() -> JSONResponse:
         """Give the API page the token for its `curl` lines. The guard admits only clients that already have it."""
         return JSONResponse({"token": server.token}, headers={"cache-control": "no-store"})
 
-    def close() -> None:
-        for batcher in batchers:
-            batcher.close()
-
-    server = Server(app, host, port, largest_upload, close)
+    server = Server(app, host, port, largest_upload, cleanup.close)
     return server
 
 
-def _file_in(body: bytearray, content_type: str) -> bytes:
-    kind, options = parse_options_header(content_type)
-    files: list[bytearray] = []
+def _extract_file(body: bytearray, content_type: str) -> bytes:
+    """Return the field `file` of a multipart body, or raise a 400 unless there is exactly one."""
+    media_type, options = parse_options_header(content_type)
+    fields: list[tuple[str | None, bytearray]] = []
     try:
-        if kind == "multipart/form-data":
+        if media_type == "multipart/form-data":
             with PushMultipartParser(options.get("boundary", ""), max_segment_count=32) as parser:
                 for event in parser.parse(body):
                     if isinstance(event, MultipartSegment):
-                        part = bytearray()
-                        files += [part] if event.name == "file" else []
+                        fields.append((event.name, field_content := bytearray()))
                     elif event:
-                        part += event
+                        field_content.extend(event)
     except MultipartError as error:
         raise HTTPException(400, f"The multipart body is damaged: {error}.") from error
+    files = [content for name, content in fields if name == "file"]
     if len(files) != 1:
         raise HTTPException(400, "Send one photo as the multipart field `file`.")
     return bytes(files[0])
 
 
-def _predictions(model: Model, photos: list[bytes], unsure_below: float) -> list[Row]:
-    answer = Predictor(model).predict_images(photos)
-    errors = answer.photos["error"].to_list()
-    rows: list[Row] = []
-    reasons = unsure_reasons(answer.photos, answer.probabilities, unsure_below).to_list()
-    for at, best in enumerate(top_k_classes(answer.probabilities, _TOP).tolist()):
-        chances = answer.probabilities[at].tolist()
+def _classify_uploads(model: Model, unsure_below: float, photos: list[bytes]) -> list[Result]:
+    """Return the fields of a `Prediction` for each uploaded file, or an `error` if the file can't be decoded."""
+    predictions, results = Predictor(model).predict_images(photos), []
+    errors, names = predictions.photos["error"].to_list(), model.display_names
+    reasons = unsure_reasons(predictions.photos, predictions.probabilities, unsure_below).to_list()
+    for row, top_classes in enumerate(top_k_classes(predictions.probabilities, _TOP_K).tolist()):
+        probabilities = predictions.probabilities[row].tolist()
         top = [
-            {"label": model.classes[own], "confidence": round(chances[own], 6), "name": model.display_names[own]}
-            for own in best
+            {"label": model.classes[index], "confidence": round(probabilities[index], 6), "name": names[index]}
+            for index in top_classes
         ]
-        verdict = {"usable": answer.photos["usable"][at]} if model.triages else {}
-        rows.append(
-            {"error": errors[at]}
-            if errors[at]
-            else {**top[0], "unsure": bool(reasons[at]), "unsure_reason": reasons[at], "top": top, **verdict}
-        )
-    return rows
+        result = {**top[0], "unsure": bool(reasons[row]), "unsure_reason": reasons[row], "top": top}
+        if model.triages:
+            result["usable"] = predictions.photos["usable"][row]
+        results.append({"error": errors[row]} if errors[row] else result)
+    return results
 
 
-def _verdicts(photos: list[bytes]) -> list[Row]:
+def _triage_upload(batch: list[bytes]) -> list[Result]:
+    """Return the fields of a `Verdict`, or an `error`, for a batch that holds exactly one uploaded file."""
     network = triage_network()
     try:
-        photo = decode(photos[0], network.min_decoded_side)
+        image = decode(batch[0], network.min_decoded_side)
     except PhotoError as error:
         return [{"error": str(error)}]
-    found = TriageOutput.of(network.run_decoded(photo), {}).verdicts().row(0, named=True)
-    sides = zip(BOX_COLUMNS, photo.size * 2, strict=True)
-    box = None if found["x1"] is None else [round(found[edge] * side) for edge, side in sides]
-    confidence = max(found["usable_probability"], 1 - found["usable_probability"])
-    verdict = Verdict(usable=found["usable"], reason=found["why"], confidence=confidence, view=found["view"], box=box)
+    row = TriageOutput.of(network.run_decoded(image), {}).verdicts().row(0, named=True)
+    edge_scales = zip(BOX_COLUMNS, (*image.size, *image.size), strict=True)
+    box = None if row["x1"] is None else [round(row[edge] * pixels) for edge, pixels in edge_scales]
+    confidence = max(row["usable_probability"], 1 - row["usable_probability"])
+    verdict = Verdict(usable=row["usable"], reason=row["why"], confidence=confidence, view=row["view"], box=box)
     return [verdict.model_dump()]

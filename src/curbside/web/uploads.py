@@ -1,4 +1,4 @@
-"""Receiving uploads in bounded memory, so that slow clients can't keep fast ones out."""
+"""Receiving uploads in bounded memory, in such a way that slow clients can't keep fast ones out."""
 
 import asyncio
 import time
@@ -10,38 +10,40 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 QUEUE_FULL = "The queue is full. Try again in a second."
-_MAX_BYTES = 2**29
-_MAX_ARRIVING = 512  # Each holds a socket, and a process may usually open 1,024 files.
+_MAX_TOTAL_BYTES = 2**29
+_MAX_UNFINISHED = 512  # Each upload holds a socket, and a process may usually open 1,024 files.
 
 
 @dataclass(eq=False)
 class _Upload:
-    cutoff: asyncio.Timeout
-    started: float = field(default_factory=time.monotonic)
+    """An upload that is still arriving. Expiring its `timeout` interrupts the task that is reading it."""
+
+    timeout: asyncio.Timeout
+    start_time: float = field(default_factory=time.monotonic)
     body: bytearray = field(default_factory=bytearray)
     evicted: bool = False
 
 
 class UploadQueue:
-    """The request bodies that a server holds. Only the event loop's thread may use it.
+    """The request bodies that a server holds in memory. Only the event loop's thread may use it.
 
-    An upload takes a place in the queue once it is complete. Until then it is charged only for the bytes that have
-    arrived, and is evicted if others need the room.
+    An upload takes one of the `capacity` places once it is complete, and `waiting` counts those that are taken. Until
+    then it is charged only for the bytes that have arrived, and is evicted if others need the room.
     """
 
-    def __init__(self, places: int, largest_upload: int) -> None:
-        self.waiting = 0  # complete uploads that have no answer yet
-        self._places, self._free_bytes = places, max(_MAX_BYTES, largest_upload)
-        self._arriving: list[_Upload] = []  # oldest first
+    def __init__(self, capacity: int, max_upload_bytes: int) -> None:
+        self.waiting = 0
+        self._capacity, self._free_bytes = capacity, max(_MAX_TOTAL_BYTES, max_upload_bytes)
+        self._unfinished: list[_Upload] = []  # The oldest is first.
 
     @asynccontextmanager
     async def admit(self, request: Request) -> AsyncIterator[bytearray]:
-        """Give the request's body, and hold its place and its bytes until the block ends. Raises a 429 if full."""
-        self._require_place()
+        """Yield the request's body, and keep its place and its bytes until the block ends. Raises a 429 if full."""
+        self._check_capacity()
         body = await self._receive(request)
         size = len(body)
         try:
-            self._require_place()
+            self._check_capacity()
             self.waiting += 1
             try:
                 yield body
@@ -50,21 +52,22 @@ class UploadQueue:
         finally:
             self._free_bytes += size
 
-    def _require_place(self) -> None:
-        if self.waiting >= self._places:
+    def _check_capacity(self) -> None:
+        if self.waiting >= self._capacity:
             raise HTTPException(429, QUEUE_FULL, {"retry-after": "1"})
 
     async def _receive(self, request: Request) -> bytearray:
+        """Read a whole body, and charge its bytes to the budget. Raises a 429 if it is evicted meanwhile."""
         upload = _Upload(asyncio.timeout(None))
         try:
-            async with upload.cutoff:
-                self._arriving.append(upload)
-                self._make_room()
+            async with upload.timeout:
+                self._unfinished.append(upload)
+                self._evict_until_within_limits()
                 async for chunk in request.stream():
                     if not upload.evicted:
                         upload.body += chunk
                         self._free_bytes -= len(chunk)
-                        self._make_room()
+                        self._evict_until_within_limits()
                     if upload.evicted:
                         raise TimeoutError
         except BaseException as error:
@@ -72,20 +75,20 @@ class UploadQueue:
             if isinstance(error, TimeoutError):
                 raise HTTPException(429, QUEUE_FULL, {"retry-after": "1", "connection": "close"}) from None
             raise
-        self._arriving.remove(upload)
+        self._unfinished.remove(upload)
         return upload.body
 
-    def _make_room(self) -> None:
-        while self._free_bytes < 0 or len(self._arriving) > _MAX_ARRIVING:
-            victim, now = self._arriving[0], time.monotonic()
+    def _evict_until_within_limits(self) -> None:
+        while self._free_bytes < 0 or len(self._unfinished) > _MAX_UNFINISHED:
+            victim, now = self._unfinished[0], time.monotonic()
             if self._free_bytes < 0:
                 # The upload that has held the most memory for longest goes first, which spares small and fast ones.
-                victim = max(self._arriving, key=lambda upload: len(upload.body) * (now - upload.started))
+                victim = max(self._unfinished, key=lambda upload: len(upload.body) * (now - upload.start_time))
             self._discard(victim)
-            victim.cutoff.reschedule(0)
+            victim.timeout.reschedule(0)
 
     def _discard(self, upload: _Upload) -> None:
         if not upload.evicted:
-            self._arriving.remove(upload)
+            self._unfinished.remove(upload)
             self._free_bytes += len(upload.body)
             upload.body, upload.evicted = bytearray(), True

@@ -1,33 +1,38 @@
-// Building elements. Strings always become text nodes, so no name is ever read as HTML.
+// Helpers that build DOM elements. Strings always become text nodes, so no class or file name is ever parsed as HTML.
 
-export function el(spec, properties = {}, ...children) {
-  const [tag, ...classes] = spec.split(".");
+/** Creates an element from a selector such as "div.row.wide", the properties to assign, and its children. */
+export function el(selector, properties = {}, ...children) {
+  const [tag, ...classes] = selector.split(".");
   const element = Object.assign(document.createElement(tag), properties);
   element.classList.add(...classes);
-  return fill(element, ...children);
+  return setChildren(element, ...children);
 }
 
-export function fill(element, ...children) {
+/** Replaces an element's children. Arrays are flattened, and `false`, `null` and "" are left out. */
+export function setChildren(element, ...children) {
   element.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
   return element;
 }
 
-export const button = (spec, onclick, ...children) => el(`button${spec}`, { type: "button", onclick }, ...children);
-export const key = (name) => el("kbd", {}, name);
-export const percent = (share) => `${Math.round(100 * share)}%`;
-export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-export const empty = (title, ...advice) => el("div.empty", {}, el("h2", {}, title), ...advice);
+/** Creates a button. `classes` is empty or of the form ".primary". */
+export const button = (classes, onclick, ...children) => el(`button${classes}`, { type: "button", onclick }, ...children);
+export const kbd = (keyName) => el("kbd", {}, keyName);
+export const link = (href, text) => el("a", { href }, text);
 
-export function bar(share) {
-  const filled = el("i");
-  filled.style.width = percent(Math.min(share, 1));
-  return el(share >= 1 ? "div.bar.full" : "div.bar", {}, filled);
+/** Creates the message that a screen shows when it has no content. */
+export const emptyState = (title, ...advice) => el("div.empty", {}, el("h2", {}, title), ...advice);
+
+/** Creates a bar that is filled to `fraction`, under a name and a value. */
+export function meter(nameElement, valueText, fraction) {
+  const filling = el("i");
+  filling.style.width = `${100 * Math.min(fraction, 1)}%`;
+  return el("div.meter", {}, nameElement, el("span.muted", {}, valueText), el(fraction >= 1 ? "div.bar.full" : "div.bar", {}, filling));
 }
 
-export function select(properties, options) {
-  const pairs = options.map((option) => (Array.isArray(option) ? option : [option, option]));
-  return Object.assign(el("select", {}, pairs.map(([value, text]) => el("option", { value }, text))), properties);
+/** Creates the options of a `select` from choices that are each a string or a pair of value and text. */
+export function options(choices) {
+  return choices.map((choice) => {
+    const [value, text] = Array.isArray(choice) ? choice : [choice, choice];
+    return el("option", { value }, text);
+  });
 }
-
-// For a command that is to be pasted into a shell.
-export const quoted = (word) => (/^[\w./:-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
