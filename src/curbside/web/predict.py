@@ -68,14 +68,14 @@ class Verdict(BaseModel):
 
 
 def serve_model(
-    model: Model | None, unsure_below: float, host: str, port: int, largest_upload: int, queue: int
+    model: Model | None, unsure_below: float, host: str, port: int, max_upload_bytes: int, queue: int
 ) -> Server:
     """Start and return a server with `/triage` and, if a model is given, `/predict`.
 
-    `largest_upload` limits a request's size in bytes, and `queue` the number of complete uploads that may be waiting.
+    `max_upload_bytes` limits a request's size in bytes, and `queue` the number of complete uploads that may be waiting.
     """
     app = create_app("Curbside", {"/": "predict.html", "/docs": "api.html"})
-    uploads, cleanup = UploadQueue(queue, largest_upload), ExitStack()
+    uploads, cleanup = UploadQueue(queue, max_upload_bytes), ExitStack()
 
     def add_route(path: str, process: BatchFunction, batch_size: int, workers: int, **documentation: Any) -> None:
         process([b""])  # This loads the networks, so that a damaged model stops the server from starting.
@@ -111,7 +111,7 @@ def serve_model(
         """Give the API page the token for its `curl` lines. The guard admits only clients that already have it."""
         return JSONResponse({"token": server.token}, headers={"cache-control": "no-store"})
 
-    server = Server(app, host, port, largest_upload, cleanup.close)
+    server = Server(app, host, port, max_upload_bytes, cleanup.close)
     return server
 
 

@@ -8,7 +8,7 @@ export function filterForm(session, initialValues, onChange) {
   const percentInput = (name, value) => el("input.short", { name, type: "number", min: 0, max: 100, value, ariaLabel: `${name} confidence` });
   const commonValues = el("datalist", { id: "field-values" });
   const form = el("form.row.filters", {},
-    el("input.grow", { name: "words", type: "search", placeholder: "Search by text: a red estate in snow", ariaLabel: "Search" }),
+    el("input.grow", { name: "words", type: "search", placeholder: "Describe a photo: red car in snow", ariaLabel: "Search" }),
     el("input", { name: "file_name", type: "search", placeholder: "File name", ariaLabel: "File name" }),
     dropDown("field", "Any field", session.state.fields),
     el("input", { name: "value", placeholder: "equals…", ariaLabel: "Value" }), commonValues,
