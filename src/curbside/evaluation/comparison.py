@@ -1,4 +1,4 @@
-"""Models side by side on one test set: ranked on validation, and each tested against the winner."""
+"""Compares models on one test set: they are ranked on validation photos, and each is tested against the first."""
 
 import time
 from collections.abc import Sequence
@@ -16,12 +16,18 @@ from curbside.models.model import Model
 from curbside.progress import SILENT
 from curbside.significance import holm_correction, paired_difference
 
-_KEY = ["content", "label"]
-_SECONDS_TIMED = 1.5
+SIGNIFICANCE_LEVEL = 0.05
+TIED, WORSE, BETTER = "no clear difference", "worse", "better on test"
+
+_PHOTO_KEY = ["content", "label"]
+_TIMED_SECONDS = 1.5
+_MIN_TIMED_PHOTOS, _MAX_TIMED_PHOTOS = 16, 4000
 
 
 @dataclass(frozen=True)
 class ComparedModel:
+    """A saved model, the dataset that it was trained on, and its evaluation on that dataset's test split."""
+
     name: str
     folder: Path
     model: Model
@@ -29,84 +35,91 @@ class ComparedModel:
     test: Evaluation
 
 
-def comparison_table(entries: Sequence[ComparedModel]) -> pl.DataFrame:
-    """A row for each model, the best on validation first. `difference` and `p` are on test, against that one."""
-    tests = [_marked(entry.test.photos, entry.test.probabilities, entry.model) for entry in entries]
-    for entry, test in zip(entries, tests, strict=True):
-        if not test.select(_KEY).equals(tests[0].select(_KEY)):
+def comparison_table(models: Sequence[ComparedModel]) -> pl.DataFrame:
+    """Return the rows of `comparison.csv`: one for each model, with the best on validation first.
+
+    `difference`, `p` and `verdict` compare a model's test accuracy with the first model's. Raises `DatasetError` if the
+    models have different test photos.
+    """
+    tests = [_photo_results(entry.test.photos, entry.test.probabilities, entry.model) for entry in models]
+    for entry, test in zip(models, tests, strict=True):
+        if not test.select(_PHOTO_KEY).equals(tests[0].select(_PHOTO_KEY)):
             raise DatasetError(
-                f"{entries[0].name} and {entry.name} have different test photos or labels, so they can't be compared. "
+                f"{models[0].name} and {entry.name} have different test photos or labels, so they can't be compared. "
                 "Train both on the same source, label and split."
             )
-    validation = _on_shared_validation(entries)
-    order = sorted(range(len(entries)), key=lambda at: (-(validation[at][0] or 0), validation[at][1]))
-    winner = tests[order[0]]
-    gaps = [
-        paired_difference(tests[at]["right"].to_numpy(), winner["right"].to_numpy(), winner["unit"].to_numpy())
-        for at in order[1:]
+    first, *others = ranking = _rank_on_validation(models)
+    baseline, groups = tests[first]["correct"].to_numpy(), tests[first]["unit"].to_numpy()
+    differences = [paired_difference(tests[index]["correct"].to_numpy(), baseline, groups) for index in others]
+    p_values = holm_correction([difference.p for difference in differences])
+    against_first = [(None, None, None, None, "first")] + [
+        (difference.value, difference.low, difference.high, p, _verdict(difference.value, p))
+        for difference, p in zip(differences, p_values, strict=True)
     ]
     rows = []
-    for at, gap, p in zip(order, [None, *gaps], [None, *holm_correction([gap.p for gap in gaps])], strict=True):
-        entry, accuracy = entries[at], entries[at].test.scores.accuracy
+    for (index, validation_accuracy), comparison in zip(ranking.items(), against_first, strict=True):
+        entry, scores = models[index], models[index].test.scores
         rows.append(
             {
                 "model": entry.name,
-                "validation": validation[at][0],
-                "test": accuracy.value,
-                "test_low": accuracy.low,
-                "test_high": accuracy.high,
-                "balanced": entry.test.scores.balanced_accuracy.value,
-                "difference": gap and gap.value,
-                "difference_low": gap and gap.low,
-                "difference_high": gap and gap.high,
-                "p": p,
-                "verdict": "first" if p is None or gap is None else _verdict(gap.value, p),
+                "validation": validation_accuracy,
+                "test": scores.accuracy.value,
+                "test_low": scores.accuracy.low,
+                "test_high": scores.accuracy.high,
+                "balanced": scores.balanced_accuracy.value,
+                **dict(
+                    zip(("difference", "difference_low", "difference_high", "p", "verdict"), comparison, strict=True)
+                ),
                 "training_seconds": entry.model.about["seconds"],
                 "megabytes": sum(file.stat().st_size for file in entry.folder.iterdir()) / 1e6,
-                "photos_per_second": _speed(entry),
+                "photos_per_second": _measure_throughput(entry.model, entry.test.photos),
             }
         )
     return pl.DataFrame(rows, infer_schema_length=None)
 
 
 def _verdict(difference: float, p: float) -> str:
-    if p >= 0.05:
-        return "no clear difference"
-    return "worse" if difference < 0 else "better on test"
+    if p >= SIGNIFICANCE_LEVEL:
+        return TIED
+    return WORSE if difference < 0 else BETTER
 
 
-def _marked(photos: pl.DataFrame, probabilities: np.ndarray, model: Model) -> pl.DataFrame:
+def _photo_results(photos: pl.DataFrame, probabilities: np.ndarray, model: Model) -> pl.DataFrame:
+    """Return each photo's key, `unit`, `correct` and `loss`, sorted by key so that two models' rows line up."""
     targets = photos["label"].replace_strict(model.classes, range(len(model.classes))).to_numpy()
-    own = probabilities[np.arange(len(targets)), targets]
-    marks = {"right": probabilities.argmax(1) == targets, "loss": -np.log(own + 1e-9)}
-    return photos.select(*_KEY, "unit").hstack(pl.DataFrame(marks)).sort(_KEY)
+    loss = -np.log(probabilities[np.arange(len(targets)), targets] + 1e-9)
+    results = pl.DataFrame({"correct": probabilities.argmax(1) == targets, "loss": loss})
+    return photos.select(*_PHOTO_KEY, "unit").hstack(results).sort(_PHOTO_KEY)
 
 
-def _on_shared_validation(entries: Sequence[ComparedModel]) -> list[tuple[float | None, float]]:
-    """Accuracy and loss, on the validation photos that all the models have."""
-    marked = [
-        _marked(entry.dataset.validation(), entry.model.held_out.probabilities, entry.model)
-        for entry in entries
+def _rank_on_validation(models: Sequence[ComparedModel]) -> dict[int, float | None]:
+    """Map each model's index to its accuracy on the validation photos that all the models share, with the best first.
+
+    The lower loss breaks a tie. If no photo is shared, the models keep their order and every accuracy is None.
+    """
+    results = [
+        _photo_results(entry.dataset.validation(), entry.model.held_out.probabilities, entry.model)
+        for entry in models
         if entry.model.held_out
     ]
-    for other in list(marked):
-        marked = [own.join(other, on=_KEY, how="semi") for own in marked]
-    if len(marked) < len(entries) or marked[0].is_empty():
-        return [(None, 0)] * len(entries)
-    return [own.select(pl.col("right", "loss").mean()).row(0) for own in marked]
+    for other in list(results):
+        results = [result.join(other, on=_PHOTO_KEY, how="semi") for result in results]
+    if len(results) < len(models) or results[0].is_empty():
+        return dict.fromkeys(range(len(models)))
+    means = pl.concat(result.select(pl.col("correct", "loss").mean()) for result in results).with_row_index()
+    ranked = means.sort("correct", "loss", descending=[True, False], maintain_order=True)
+    return dict(ranked.select("index", "correct").iter_rows())
 
 
-def _speed(entry: ComparedModel) -> float:
-    """Of `predict`, from files, once the model is loaded."""
+def _measure_throughput(model: Model, photos: pl.DataFrame) -> float:
+    """Return the photos a second that `predict` classifies from files, once the model is loaded."""
 
-    def rate(number: int) -> float:
-        photos, started = entry.test.photos.sample(number, with_replacement=True, seed=0), time.perf_counter()
-        list(
-            stream_predictions(
-                entry.model, [photos.select("path", "status", "reason", "cropped")], Answers(), None, SILENT
-            )
-        )
-        return number / (time.perf_counter() - started)
+    def time_prediction(count: int) -> float:
+        sample = photos.sample(count, with_replacement=True, seed=0).select("path", "status", "reason", "cropped")
+        started = time.perf_counter()
+        list(stream_predictions(model, [sample], Answers(), None, SILENT))
+        return count / (time.perf_counter() - started)
 
-    rate(1)
-    return rate(int(np.clip(_SECONDS_TIMED * rate(16), 16, 4000)))
+    time_prediction(1)  # The first call loads the networks.
+    rough_rate = time_prediction(_MIN_TIMED_PHOTOS)
+    return time_prediction(int(np.clip(_TIMED_SECONDS * rough_rate, _MIN_TIMED_PHOTOS, _MAX_TIMED_PHOTOS)))

@@ -1,19 +1,48 @@
-"""What confidence is worth: reliability, accuracy against coverage, and a threshold for a wanted precision."""
+"""Measures how well confidence predicts correctness: reliability, coverage and precision thresholds."""
+
+import math
+from dataclasses import dataclass
 
 import numpy as np
 
-_BINS = 10
+from curbside.evaluation.scoring import Evaluation
+from curbside.inference.prediction_table import is_unsure
+from curbside.inference.thresholds import threshold_for_precision
+from curbside.models.model import Model
+
+_BINS, _MIN_PHOTOS_PER_BIN = 10, 5
+_COVERAGE_POINTS = 200
 
 
-def reliability(confidence: np.ndarray, right: np.ndarray) -> tuple[list[float], list[float]]:
-    """Mean confidence and accuracy in each bin that has a few photos."""
+@dataclass(frozen=True)
+class ThresholdScore:
+    """The confidence threshold for a target precision, and its effect on the test set. The fields are JSON keys."""
+
+    precision: float
+    threshold: float | None  # This is None if no threshold reaches the precision on the validation photos.
+    answered: float  # This is the share of test photos that aren't marked unsure.
+    right: float  # This is the share of the answered photos that are classified correctly.
+
+
+def score_threshold(model: Model, test: Evaluation, precision: float) -> ThresholdScore:
+    """Choose the threshold for `precision` on the model's validation photos, and apply it to the test photos."""
+    threshold = threshold_for_precision(model, precision)
+    answered = ~is_unsure(test.photos, test.probabilities, math.inf if threshold is None else threshold)
+    accuracy = test.correct[answered].sum() / max(answered.sum(), 1)
+    return ThresholdScore(precision, threshold, float(answered.mean()), float(accuracy))
+
+
+def reliability_curve(test: Evaluation) -> tuple[list[float], list[float]]:
+    """Return the mean confidence and the accuracy of each confidence bin, leaving out bins that are nearly empty."""
+    confidence, correct = test.confidence, test.correct
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
-    filled = [own for own in (bins == at for at in range(_BINS)) if own.sum() >= min(5, len(bins))]
-    return [float(confidence[own].mean()) for own in filled], [float(right[own].mean()) for own in filled]
+    masks = [bins == index for index in np.flatnonzero(np.bincount(bins) >= min(_MIN_PHOTOS_PER_BIN, len(bins)))]
+    return [float(confidence[mask].mean()) for mask in masks], [float(correct[mask].mean()) for mask in masks]
 
 
-def coverage_curve(confidence: np.ndarray, right: np.ndarray) -> tuple[list[float], list[float]]:
-    """The share answered, the surest first, and the accuracy on those."""
-    answered = np.unique(np.linspace(max(len(right) // 10, 1), len(right), 200).astype(int))
-    hits = np.cumsum(right[np.argsort(-confidence, kind="stable")])[answered - 1]
-    return (answered / len(right)).tolist(), (hits / answered).tolist()
+def coverage_curve(test: Evaluation) -> tuple[list[float], list[float]]:
+    """Return coverages from 10% to 100%, and the accuracy on the most confident photos that make up each coverage."""
+    total = len(test.photos)
+    answered = np.unique(np.linspace(max(total // 10, 1), total, _COVERAGE_POINTS).astype(int))
+    hits = np.cumsum(test.correct[np.argsort(-test.confidence, kind="stable")])[answered - 1]
+    return (answered / total).tolist(), (hits / answered).tolist()

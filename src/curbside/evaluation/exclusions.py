@@ -1,4 +1,4 @@
-"""The photos that a score leaves out, which are stated beside it."""
+"""Counts the photos that were excluded from scoring or from training, so that a score can state them."""
 
 from collections.abc import Mapping
 
@@ -15,7 +15,8 @@ from curbside.sources.join import ROW_WITHOUT_PHOTO
 from curbside.sources.photo_table import IS_USED
 from curbside.sources.scan import MOVED
 
-# These reasons apply to what is no photo, or to a photo that is on the training side or is counted under another path.
+# A file that is excluded for one of these reasons could never have been a test photo: it isn't a photo, it belongs to
+# the training split, or it is counted under another path.
 _NEVER_SCORABLE = (
     *NO_PHOTO_REASONS,
     ROW_WITHOUT_PHOTO,
@@ -28,22 +29,32 @@ _NEVER_SCORABLE = (
 
 
 def count_unscored_photos(dataset: Dataset, cross_validated: bool = False) -> Mapping[str, int]:
-    """How many photos might have been scored and weren't, for each reason, the commonest first.
+    """Count the photos that could have been scored but weren't, by reason, with the commonest reason first.
 
-    Where the user chose the test set, these are its photos. Otherwise they include all that were left out before
-    the split, since any of those could have been dealt to the test side.
+    If the user chose the test set, only its photos count. Otherwise every photo that was excluded before the split
+    counts, because any of them could have been assigned to the test split.
     """
-    files, test = dataset.files, dataset.photos("test")
-    if not cross_validated and len(dataset.photos("train")) and test["given_split"].eq("test").any():
-        files = files.filter(given_split="test")
-    elif len(dataset.photos("train")):  # A photo with no label was never offered for the split.
-        files = files.filter(~pl.col("reason").str.starts_with(NO_VALUE).fill_null(False))
-    kind = pl.col("reason").str.split(": ").list.first()
-    unscored = ~IS_USED & ~kind.is_in(_NEVER_SCORABLE) & (~IS_TRAINING_ONLY | (kind == NOT_SCORED))
-    reasons = files.filter(unscored).select(kind)
+    files = dataset.files
+    if len(dataset.photos("train")):
+        if not cross_validated and dataset.photos("test")["given_split"].eq("test").any():
+            files = files.filter(given_split="test")
+        else:  # A photo with no label was never a candidate for any split.
+            files = files.filter(~pl.col("reason").str.starts_with(NO_VALUE).fill_null(False))
+    reason = pl.col("reason").str.split(": ").list.first()  # Any detail follows a colon.
+    is_unscored = ~IS_USED & ~reason.is_in(_NEVER_SCORABLE) & (~IS_TRAINING_ONLY | (reason == NOT_SCORED))
+    reasons = files.filter(is_unscored).select(reason)["reason"]
     if cross_validated:
-        in_no_fold = dataset.photos().filter(~IS_TRAINING_ONLY, pl.col("fold").is_null())
-        reasons = pl.concat(
-            [reasons, pl.DataFrame({"reason": ["no value for --folds"] * len(in_no_fold)}, reasons.schema)]
-        )
-    return dict(reasons["reason"].value_counts().sort("count", "reason", descending=[True, False]).iter_rows())
+        without_fold = dataset.photos().filter(~IS_TRAINING_ONLY, pl.col("fold").is_null())
+        reasons = reasons.extend_constant("no value for --folds", len(without_fold))
+    return _count_values(reasons)
+
+
+def count_removed_by_triage(dataset: Dataset) -> dict[str, int]:
+    """Count the photos that triage kept out of training, by class, with the largest count first."""
+    return _count_values(
+        dataset.files.filter(pl.col("reason").str.starts_with(REMOVED_BY_TRIAGE))["label"].drop_nulls()
+    )
+
+
+def _count_values(values: pl.Series) -> dict[str, int]:
+    return dict(values.value_counts().sort("count", values.name, descending=[True, False]).iter_rows())

@@ -1,4 +1,7 @@
-"""What a careful reader would conclude from a dataset and its scores, in plain words."""
+"""Turns a dataset and its scores into findings: short statements of what a careful reader should notice.
+
+Each `*_findings` function yields the findings on one subject. `RunEvaluation.findings` collects them.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,18 +13,25 @@ from curbside.datasets import groups, split
 from curbside.datasets.build import UNLEARNED_CLASS
 from curbside.datasets.dataset import Dataset
 from curbside.datasets.model_labels import IS_TRAINING_ONLY, TEACHER_GIVEN, is_model_labelled
+from curbside.evaluation.exclusions import count_removed_by_triage
 from curbside.evaluation.scoring import LEARNED, Evaluation
 from curbside.formatting import abbreviate_list, pluralise
-from curbside.listings.training_filter import REMOVED_BY_TRIAGE
-from curbside.metrics import proportion_score
+from curbside.metrics import Measure, Scores, proportion_score
 from curbside.models.model import Model
 from curbside.models.training_record import CurvePoint
 from curbside.settings import Settings
 from curbside.sources.photo_table import IS_USED
 
+_MAX_INTERVAL_WIDTH = 0.1
+_WEAK_CLASS_MARGIN = 0.05
+_MIN_REPEATED_MISTAKES = 3
+_OVERFITTING_GAP = 0.1
+
 
 @dataclass(frozen=True)
 class Finding:
+    """A statement about a dataset or a model. A serious finding needs the user's attention; the others only inform."""
+
     title: str
     text: str
     serious: bool = True
@@ -30,208 +40,217 @@ class Finding:
         return f"{self.title}. {self.text}"
 
 
-def conflicting_copies(dataset: Dataset, settings: Settings) -> pl.DataFrame:
-    """Photos whose copies have another label, unless the mirror map explains it."""
+def find_conflicting_duplicates(dataset: Dataset, settings: Settings) -> pl.DataFrame:
+    """Return the photos whose duplicates have another label, sorted so that each set of duplicates is together.
+
+    A mirror image that has the mirrored label, as the mirror map gives it, is not a conflict.
+    """
     photos = dataset.files.filter(
         pl.col("picture").is_not_null(),
         pl.col("label").is_in(dataset.classes),
         pl.col("reason").ne_missing(groups.PLACEHOLDER),
     )
-    partners = [
-        min(own, other) if other >= 0 else own
-        for own, other in enumerate(replace(settings, mirroring=0.5).mirror_map(dataset.classes))
-    ]
-    either_way = pl.col("label").replace_strict(dataset.classes, partners, return_dtype=pl.Int64)
-    conflict = (either_way.n_unique().over("picture") > 1) | (pl.col("label").n_unique().over("content") > 1)
-    return photos.join(photos.filter(conflict), on="picture", how="semi").sort("picture", "path")
+    # The mirror map explains a duplicate's label even if training doesn't mirror, so mirroring is turned on to read it.
+    mirror_map = replace(settings, mirroring=0.5).mirror_map(dataset.classes)
+    pair_ids = [min(index, mirrored) if mirrored >= 0 else index for index, mirrored in enumerate(mirror_map)]
+    pair_id = pl.col("label").replace_strict(dataset.classes, pair_ids, return_dtype=pl.Int64)
+    conflicts = (pair_id.n_unique().over("picture") > 1) | (pl.col("label").n_unique().over("content") > 1)
+    return photos.join(photos.filter(conflicts), on="picture", how="semi").sort("picture", "path")
 
 
 def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
+    """Yield the findings that need no model: unreadable files, leaks, duplicates, bad boxes and doubtful groups."""
     files, photos = dataset.files, dataset.photos()
-    reasons = dict(files.filter(~IS_USED)["reason"].value_counts().iter_rows())
+    excluded = dict(files.filter(~IS_USED)["reason"].value_counts().iter_rows())
     if failed := len(files.filter(status="failed")):
         yield Finding(
-            "Unreadable files", f"{pluralise(failed, 'file')} could not be read. Each is listed with its cause."
+            "Some files are unreadable",
+            f"{pluralise(failed, 'file')} could not be read. The report lists each one with the cause.",
         )
-    copies, grouped = reasons.get(split.COPIES_HELD_OUT, 0), reasons.get(split.GROUPED_WITH_HELD_OUT, 0)
-    if copies or grouped:
+    duplicates, grouped = excluded.get(split.COPIES_HELD_OUT, 0), excluded.get(split.GROUPED_WITH_HELD_OUT, 0)
+    if duplicates or grouped:
         yield Finding(
             "A leak was removed",
-            f"Left out, so that the score is fair: {pluralise(copies, 'plain or altered copy')} of a held-out photo, and "
-            f"{pluralise(grouped, 'photo')} in one group with a held-out photo or its copy.",
-            False,
+            f"To keep the score fair, training excludes {pluralise(duplicates, 'exact or altered duplicate')} of "
+            f"held-out photos, and {pluralise(grouped, 'photo')} from the group of a held-out photo or its duplicate.",
+            serious=False,
         )
-    if learned := reasons.get(LEARNED):
+    if learned := excluded.get(LEARNED):
         yield Finding(
-            "Photos that the model has seen",
-            f"It learned from {pluralise(learned, 'photo')} here. They and their groups aren't scored.",
-            False,
+            "The model has seen some of these photos",
+            f"It learned from {pluralise(learned, 'photo')} given here. Such photos and their groups aren't scored.",
+            serious=False,
         )
-    if crossing := photos.filter(pl.col("split").n_unique().over("unit") > 1)["unit"].n_unique():
+    if leaking := photos.filter(pl.col("split").n_unique().over("unit") > 1)["unit"].n_unique():
         yield Finding(
             "Your split leaks",
-            f"It has {pluralise(crossing, 'group')} on more than one side, so the scores are too high. "
+            f"The photos of {pluralise(leaking, 'group')} are in more than one split, so the scores are too high. "
             "Give the photos without their split, and Curbside will keep each group together.",
         )
-    if placeholders := reasons.get(groups.PLACEHOLDER):
+    if placeholders := excluded.get(groups.PLACEHOLDER):
         yield Finding(
-            "Placeholders",
-            f"A picture that recurs in unrelated places was left out: {pluralise(placeholders, 'photo')}.",
-            False,
+            "Placeholders were excluded",
+            f"The dataset excludes {pluralise(placeholders, 'photo')} whose image recurs in unrelated places.",
+            serious=False,
         )
-    if len(conflicts := conflicting_copies(dataset, settings)):
-        example = conflicts.filter(picture=conflicts["picture"][0]).unique("label", maintain_order=True)
+    if len(conflicts := find_conflicting_duplicates(dataset, settings)):
+        example = conflicts.filter(picture=conflicts["picture"][0]).unique("label", maintain_order=True).head(2)
+        pair = " and ".join(f"{path} ({label})" for path, label in example.select("path", "label").iter_rows())
         yield Finding(
-            "Copies with conflicting labels",
-            f"Found {pluralise(conflicts['picture'].n_unique(), 'picture')} with more than one label, such as "
-            + " and ".join(f"{path} ({label})" for path, label in example.select("path", "label").head(2).iter_rows())
-            + ".",
+            "Some duplicates have conflicting labels",
+            f"The dataset has {pluralise(conflicts['picture'].n_unique(), 'image')} with more than one label. "
+            f"For example, {pair} are duplicates.",
         )
     if repeats := len(photos) - photos["picture"].n_unique():
         yield Finding(
-            "Copies",
-            f"Found {pluralise(repeats, 'repeat')} of a picture: "
-            "exact, re-saved, resized, mirrored or the next frame. "
-            "Each duplicate is kept in the same split as its original.",
-            False,
+            "Some photos are duplicates",
+            f"The dataset has {pluralise(repeats, 'duplicate')}, counting exact, re-saved, resized and mirrored copies "
+            "and consecutive frames. Each duplicate is kept in the same split as its original.",
+            serious=False,
         )
-    if bad_boxes := files["bad_box"].sum():
+    if bad_boxes := int(files["bad_box"].sum()):
         yield Finding(
-            "Unusable boxes",
-            f"Ignored {pluralise(int(bad_boxes), 'box')}: incomplete, empty or outside the photo.",
-            False,
+            "Some boxes are unusable",
+            f"Curbside ignored {pluralise(bad_boxes, 'box')} for being incomplete, empty or outside the photo.",
+            serious=False,
         )
     if len(unlearned := files.filter(reason=UNLEARNED_CLASS)):
         yield Finding(
-            "Classes that can't be learned",
-            f"Left out {pluralise(len(unlearned), 'held-out photo')} of classes with no training photo: "
-            f"{abbreviate_list(unlearned['label'].unique().sort().to_list())}.",
+            "Some classes can't be learned",
+            f"These classes have no training photo: {abbreviate_list(unlearned['label'].unique().sort().to_list())}. "
+            f"The score excludes their {pluralise(len(unlearned), 'held-out photo')}.",
         )
-    looks_alone = dataset.grouping.startswith("near-identical")
-    if looks_alone and photos["group"].n_unique() < 0.75 * len(photos):
+    is_grouped_by_appearance = dataset.grouping.startswith("near-identical")
+    if is_grouped_by_appearance and photos["group"].n_unique() < 0.75 * len(photos):
         yield Finding(
-            "Groups are a guess",
-            "Many photos look like frames of recordings, and nothing else says which belong together. "
-            "Some may be on two sides, which would raise the score. Name the recording with --group.",
+            "The groups are a guess",
+            "Many photos look like video frames, and nothing but their appearance says which belong together. Frames "
+            "of one recording may be in two splits, which would raise the score. Name the recording with --group.",
         )
-
-
-def removed_by_triage(dataset: Dataset) -> dict[str, int]:
-    """For each class that lost photos, the most first."""
-    removed = dataset.files.filter(pl.col("reason").str.starts_with(REMOVED_BY_TRIAGE))["label"].drop_nulls()
-    return dict(removed.value_counts().sort("count", "label", descending=[True, False]).iter_rows())
 
 
 def triage_findings(dataset: Dataset) -> Iterator[Finding]:
-    if removed := removed_by_triage(dataset):
-        by_class = abbreviate_list([f"{label} {photos:,}" for label, photos in removed.items()])
+    """Yield a finding that counts the photos that triage kept out of training, if there are any."""
+    if removed := count_removed_by_triage(dataset):
+        by_class = abbreviate_list([f"{label} ({count:,})" for label, count in removed.items()])
         yield Finding(
-            "Triage",
-            f"It kept {pluralise(sum(removed.values()), 'unusable photo')} out of training: {by_class}.",
-            False,
+            "Triage removed unusable photos",
+            f"It kept {pluralise(sum(removed.values()), 'photo')} out of training, from these classes: {by_class}.",
+            serious=False,
         )
 
 
-def model_label_findings(dataset: Dataset, evaluation: Evaluation) -> Iterator[Finding]:
-    if evaluation.scores.measure == "agreement":
+def model_label_findings(dataset: Dataset, measure: Measure) -> Iterator[Finding]:
+    """Yield the findings on photos that a model labelled, whether they were scored or trained on."""
+    if measure == "agreement":
         yield Finding(
-            "No trusted labels to score on",
+            "There are no trusted labels to score on",
             "The scored photos are model-labelled, so the scores only measure agreement with that model. To learn "
             f"how often it is right, label photos from at least {split.MIN_GROUPS_PER_CLASS} groups of each class. "
-            "Corrections to triage don't serve, since they are its mistakes. If you have checked every row of a table "
-            "that Curbside wrote, give it a column label_source that says person.",
+            "Corrections to triage can't be used for this, because they are only the photos that it got wrong. If you "
+            "have checked every row of a table that Curbside wrote, give it a column label_source that says person.",
         )
-    training = dataset.photos("train")
-    # A dataset that an earlier release stored has model labels that no teacher gave.
-    training = training.filter(
-        is_model_labelled(training), IS_TRAINING_ONLY | (evaluation.scores.measure == "accuracy")
-    )
-    as_stored = training.filter(pl.col("teacher").fill_null(TEACHER_GIVEN) == TEACHER_GIVEN)
-    if len(as_stored):
+    train = dataset.photos("train")
+    model_labelled = train.filter(is_model_labelled(train), IS_TRAINING_ONLY | (measure == "accuracy"))
+    # In a dataset that an earlier release stored, model labels have no teacher.
+    as_stored = len(model_labelled.filter(pl.col("teacher").fill_null(TEACHER_GIVEN) == TEACHER_GIVEN))
+    if as_stored:
         yield Finding(
             "Model labels were kept as stored",
-            f"Training has {pluralise(len(as_stored), 'model-labelled photo')}. None of those is scored. "
-            "If their model learned from test photos, as that of `apply` does, the score is too high.",
+            f"Training uses {pluralise(as_stored, 'model-labelled photo')}. None of those is scored. If the model that "
+            "labelled them learned from test photos, as the model behind `apply` does, the score is too high.",
         )
     if offered := len(dataset.files.filter(pl.col("teacher") != TEACHER_GIVEN)):
         yield Finding(
-            "Model labels",
-            f"Training has {pluralise(len(training) - len(as_stored), 'model-labelled photo')}, of {offered:,} offered. "
-            "Their labels come from a teacher that saw only the training side. None of those is scored.",
-            False,
+            "Training uses model labels",
+            f"It uses {pluralise(len(model_labelled) - as_stored, 'model-labelled photo')}, of {offered:,} offered. "
+            "Their labels come from a teacher model that saw only the training split. None of those is scored.",
+            serious=False,
         )
 
 
-def parent_findings(model: Model, evaluation: Evaluation) -> Iterator[Finding]:
+def parent_findings(model: Model, test: Evaluation) -> Iterator[Finding]:
+    """For a two-level label such as `brand:model`, yield a finding with the score of the first level alone."""
     if model.parents:
-        parents, name = np.array(model.parents), model.label.partition(":")[0].strip()
-        right = parents[evaluation.probabilities.argmax(1)] == parents[evaluation.targets]
-        accuracy = proportion_score(right, evaluation.photos["unit"].to_numpy())
-        yield Finding(f"The {name} alone", f"It is right on {accuracy}.", False)
+        parents, field = np.array(model.parents), model.label.partition(":")[0].strip()
+        score = proportion_score(parents[test.predictions] == parents[test.targets], test.groups)
+        yield Finding(
+            f"The {field} is also scored alone", f"The predicted {field} is right for {score} of photos.", False
+        )
 
 
-def score_findings(
-    dataset: Dataset, evaluation: Evaluation, names: Sequence[str], curve: Sequence[CurvePoint]
-) -> Iterator[Finding]:
-    scores = evaluation.scores
-    accuracy = scores.accuracy
-    trained_on = (
-        evaluation.photos["unit"].is_in(dataset.photos("train")["unit"].implode()) & evaluation.photos["fold"].is_null()
-    )
-    if trained_on.any():
-        right = (evaluation.probabilities.argmax(1) == evaluation.targets)[~trained_on.to_numpy()]
-        text = (
-            f"On the {pluralise(len(right), 'test photo')} whose group is not in training, "
-            f"{scores.measure} is {right.mean():.1%}."
-            if len(right)
-            else "Every test photo has its group in training."
-        )
-        yield Finding("The score without the leak", text)
-    if unscored := [name for name, own in zip(names, scores.per_class, strict=True) if not own.recall]:
+def score_findings(dataset: Dataset, test: Evaluation) -> Iterator[Finding]:
+    """Yield the reasons to doubt the overall score: a leak, no gain on guessing, or a wide interval."""
+    scores, accuracy = test.scores, test.scores.accuracy
+    has_fold = test.photos["fold"].is_not_null()
+    leaked = (test.photos["unit"].is_in(dataset.photos("train")["unit"].implode()) & ~has_fold).to_numpy()
+    if leaked.all():
+        yield Finding("The leak affects every test photo", "Each test photo's group also has photos in training.")
+    elif leaked.any():
+        correct = test.correct[~leaked]
         yield Finding(
-            "Classes not scored",
-            f"No test photo shows {abbreviate_list(unscored)}. A class with under {split.MIN_GROUPS_PER_CLASS} groups stays in training.",
+            "The model was also scored without the leak",
+            f"On the {pluralise(len(correct), 'test photo')} whose group is not in training, "
+            f"{scores.measure} is {correct.mean():.1%}.",
         )
-    commonest = max(own.recall.n for own in scores.per_class if own.recall) / accuracy.n
-    if accuracy.low <= commonest < 1:
+    majority_share = np.bincount(test.targets).max() / accuracy.n
+    if accuracy.low <= majority_share < 1:
         yield Finding(
-            "No clear gain on guessing",
-            f"Always answering the commonest class would score {commonest:.1%}, and the interval reaches that low.",
+            "The model is not clearly better than guessing",
+            f"Always predicting the commonest class would score {majority_share:.1%}, and the 95% interval of the "
+            "model's score reaches that low.",
         )
-    if accuracy.high - accuracy.low > 0.1:
+    if accuracy.high - accuracy.low > _MAX_INTERVAL_WIDTH:
+        advice = "Add more groups." if has_fold.any() else "Add photos, or cross-validate with --folds 5."
         yield Finding(
-            "The score is rough",
+            "The score is imprecise",
             f"With {pluralise(scores.groups, 'group')} to score, {scores.measure} could be anywhere "
-            f"from {accuracy.low:.0%} to {accuracy.high:.0%}. "
-            + (
-                "Add more groups."
-                if evaluation.photos["fold"].is_not_null().any()
-                else "Add photos, or cross-validate with --folds 5."
-            ),
+            f"from {accuracy.low:.0%} to {accuracy.high:.0%}. {advice}",
         )
-    recalls = sorted(
-        (own.recall.value, name)
-        for name, own in zip(names, scores.per_class, strict=True)
-        if own.recall and own.recall.high < accuracy.value and own.recall.value < accuracy.value - 0.05
-    )
-    if recalls:
+
+
+def class_findings(scores: Scores, class_names: Sequence[str]) -> Iterator[Finding]:
+    """Yield the findings on single classes: those with no test photo or low recall, and the worst confusion."""
+    recalls = list(zip(class_names, (class_scores.recall for class_scores in scores.per_class), strict=True))
+    if unscored := [name for name, recall in recalls if not recall]:
         yield Finding(
-            "Weak classes",
-            "Recognised clearly less often than the rest: "
-            f"{abbreviate_list([f'{name} ({recall:.0%})' for recall, name in recalls], 5)}. "
+            "Some classes are not scored",
+            f"No test photo shows {abbreviate_list(unscored)}. "
+            f"A class with fewer than {split.MIN_GROUPS_PER_CLASS} groups is used only for training.",
+        )
+    overall = scores.accuracy.value
+    weak = sorted(
+        (recall.value, name)
+        for name, recall in recalls
+        if recall and recall.high < overall and recall.value < overall - _WEAK_CLASS_MARGIN
+    )
+    if weak:
+        listed = abbreviate_list([f"{name} ({recall:.0%})" for recall, name in weak], 5)
+        yield Finding(
+            "Some classes are weak",
+            f"The model recognises these classes clearly less often than the rest: {listed}. "
             "More varied photos of them would help most.",
         )
-    mistakes = [(times, true, guess) for true, guess, times in scores.confusion if true != guess]
-    if mistakes and (worst := max(mistakes))[0] >= 3:
+    mistakes = [(count, label, prediction) for label, prediction, count in scores.confusion if label != prediction]
+    count, label, prediction = max(mistakes, default=(0, 0, 0))
+    if count >= _MIN_REPEATED_MISTAKES:
         yield Finding(
-            "The commonest mistake", f"{names[worst[1]]} was taken for {names[worst[2]]} {worst[0]:,} times.", False
+            "Two classes are confused most often",
+            f"The model predicted {class_names[prediction]} for {count:,} photos of {class_names[label]}.",
+            serious=False,
         )
-    if curve and (last := curve[-1]).validation_accuracy is None:
-        yield Finding("No validation photos", "There were too few groups to set any aside, so confidence may be off.")
-    elif curve and last.validation_accuracy is not None and last.train_accuracy - last.validation_accuracy > 0.1:
+
+
+def learning_curve_findings(last: CurvePoint) -> Iterator[Finding]:
+    """Yield a finding if the last point of the learning curve shows overfitting, or has no validation score."""
+    if last.validation_accuracy is None:
         yield Finding(
-            "Overfitting",
-            f"The model gets {last.train_accuracy:.0%} of its training photos right but "
-            f"{last.validation_accuracy:.0%} of the validation photos. "
-            "It needs more groups; more photos of the same ones will help little.",
+            "There are no validation photos",
+            "There were too few groups to hold any out, so the model's confidence may be poorly calibrated.",
+        )
+    elif last.train_accuracy - last.validation_accuracy > _OVERFITTING_GAP:
+        yield Finding(
+            "The model is overfitting",
+            f"It gets {last.train_accuracy:.0%} of its training photos right but {last.validation_accuracy:.0%} of the "
+            "validation photos. It needs more groups; more photos of the same groups will help little.",
         )

@@ -1,6 +1,5 @@
-"""Everything that a report tells, gathered in one place."""
+"""Gathers every score and finding of one run or one `evaluate`, for the report and the command's result."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,126 +7,138 @@ from functools import cached_property
 import polars as pl
 
 from curbside.datasets.dataset import Dataset
+from curbside.evaluation.confidence import ThresholdScore, score_threshold
 from curbside.evaluation.exclusions import count_unscored_photos
 from curbside.evaluation.findings import (
     Finding,
+    class_findings,
     data_findings,
+    learning_curve_findings,
     model_label_findings,
     parent_findings,
     score_findings,
     triage_findings,
 )
 from curbside.evaluation.scoring import Evaluation, score_predictions
-from curbside.evaluation.slices import Slice, background_findings, score_slices, shortcut_findings, slice_findings
+from curbside.evaluation.shortcuts import background_findings, shortcut_findings
+from curbside.evaluation.slices import Slice, score_slices, slice_findings
 from curbside.images.decode import FULL_BOX
 from curbside.inference.feature_cache import FeatureCache
-from curbside.inference.prediction_table import is_unsure, pool_by_group
+from curbside.inference.prediction_table import pool_by_group
 from curbside.inference.predictor import Predictor
-from curbside.inference.thresholds import threshold_for_precision
 from curbside.metrics import BackgroundScore, Score, proportion_score
 from curbside.models.model import Model
 from curbside.models.training_record import TrainingResult
 from curbside.settings import Settings
 from curbside.summary import ScoreSummary
 
-_PRECISIONS = (0.9, 0.95, 0.99, 0.999)
-_SHARE_OF_ONE_CLASS = 0.9  # Below this, the label belongs to the photo, as a view does, and not to the listing.
-
-
-@dataclass(frozen=True)
-class Threshold:
-    """For a wanted precision, and what it gives on the test set."""
-
-    precision: float
-    threshold: float | None
-    answered: float
-    right: float
+_TARGET_PRECISIONS = (0.9, 0.95, 0.99, 0.999)
+# If fewer photos than this are in listings with a single label, the label describes each photo, as a view does, and a
+# score for each listing would mean nothing.
+_MIN_SINGLE_LABEL_SHARE = 0.9
 
 
 @dataclass(frozen=True)
 class RunEvaluation:
+    """A model, its dataset and its test predictions. The properties derive the other scores and the findings.
+
+    - `test` is the evaluation on the test split, or on the pooled folds if the dataset has no test split.
+    - `background` scores a classifier that sees only the background. It is None if too few photos have boxes.
+    - `folds` is the evaluation on the pooled folds, if the run was cross-validated.
+    - `trained` is the record of training. It is None when a saved model is scored.
+    - `by_members` is the result of `ensemble_size_curve`.
+    """
+
     model: Model
     dataset: Dataset
     settings: Settings
-    test: Evaluation  # the test set, or the pooled folds where there is none
-    background: BackgroundScore | None  # None where the photos have too few boxes to test
+    test: Evaluation
+    background: BackgroundScore | None
     folds: Evaluation | None = None
-    trained: TrainingResult | None = None  # None when a saved model is scored
+    trained: TrainingResult | None = None
     by_members: Sequence[Score] = ()
 
     @property
     def cross_validated(self) -> bool:
+        """Whether the main score comes from the folds, and not from a test split."""
         return self.test is self.folds
 
     @cached_property
     def usable(self) -> Evaluation | None:
-        """The score on those of the photos that triage finds usable."""
-        if not self.model.triages or not (kept := self.test.photos["usable"]).any():
+        """The evaluation on the test photos that triage finds usable, or None if there is no such selection."""
+        if not self.model.triages or not self.test.photos["usable"].any():
             return None
-        return score_predictions(self.test.photos.filter(kept), self.test.probabilities[kept.to_numpy()], self.dataset)
+        is_usable = self.test.photos["usable"].to_numpy()
+        return score_predictions(self.test.photos.filter(is_usable), self.test.probabilities[is_usable], self.dataset)
 
     @property
     def headline(self) -> Evaluation:
+        """The evaluation that the report leads with: on the usable photos with triage, and otherwise on all."""
         return self.usable or self.test
 
     @cached_property
     def by_group(self) -> Evaluation | None:
-        """The score with one answer for each listing, where the photos are of cars and come in listings."""
+        """The evaluation with one prediction for each listing, or None unless the photos are of cars in listings."""
         photos = self.test.photos
         if not self.model.triages or not photos["group"].is_duplicated().any():
             return None
-        of_one_class = photos.select(pl.col("label").n_unique().over("group") == 1).to_series()
-        if of_one_class.to_numpy().mean() < _SHARE_OF_ONE_CLASS:
+        has_single_label = pl.col("label").n_unique().over("group") == 1
+        if photos.select(has_single_label.mean()).item() < _MIN_SINGLE_LABEL_SHARE:
             return None
-        # A listing whose photos have several labels is scored against that of its first usable photo.
+        # A listing whose photos have several labels is scored against the label of its first usable photo.
         photos = photos.with_columns(pl.col("group").cast(pl.String), error=pl.lit(None, pl.String))
         return score_predictions(*pool_by_group(photos, self.test.probabilities), self.dataset)
 
     @cached_property
     def summary(self) -> ScoreSummary:
-        usable, by_group = (part.scores if part else None for part in (self.usable, self.by_group))
+        """The scores that a command prints, with the photos that they leave out."""
+        usable, by_group = (subset.scores if subset else None for subset in (self.usable, self.by_group))
         left_out = count_unscored_photos(self.dataset, self.cross_validated)
         return ScoreSummary(self.test.scores, usable, by_group, left_out, self.cross_validated)
 
     @cached_property
     def slices(self) -> list[Slice]:
+        """The accuracy on each slice of all the test photos."""
         return score_slices(self.test)
 
     @cached_property
-    def thresholds(self) -> list[Threshold]:
+    def thresholds(self) -> list[ThresholdScore]:
+        """The confidence threshold for each target precision. It takes both validation photos and a test split."""
         if not self.model.held_out or self.cross_validated:
             return []
-        right = self.test.probabilities.argmax(1) == self.test.targets
-        found = []
-        for precision in _PRECISIONS:
-            threshold = threshold_for_precision(self.model, precision)
-            kept = ~is_unsure(self.test.photos, self.test.probabilities, math.inf if threshold is None else threshold)
-            found.append(
-                Threshold(precision, threshold, float(kept.mean()), float(right[kept].sum() / max(kept.sum(), 1)))
-            )
-        return found
+        return [score_threshold(self.model, self.test, precision) for precision in _TARGET_PRECISIONS]
 
     @cached_property
     def findings(self) -> list[Finding]:
-        curve = self.trained.curve if self.trained else []
-        found = [
+        """Every finding on the dataset and the model, with the serious ones first."""
+        class_names, scores = self.model.display_names, self.headline.scores
+        findings = [
             *data_findings(self.dataset, self.settings),
-            *model_label_findings(self.dataset, self.test),
+            *model_label_findings(self.dataset, self.test.scores.measure),
             *triage_findings(self.dataset),
-            *shortcut_findings(self.dataset, self.model.display_names),
+            *shortcut_findings(self.dataset, class_names),
             *background_findings(self.background),
-            *slice_findings(score_slices(self.usable) if self.usable else self.slices, self.headline.scores),
+            *slice_findings(score_slices(self.usable) if self.usable else self.slices, scores),
             *parent_findings(self.model, self.headline),
-            *score_findings(self.dataset, self.headline, self.model.display_names, curve),
+            *score_findings(self.dataset, self.headline),
+            *class_findings(scores, class_names),
         ]
-        return sorted(found, key=lambda finding: not finding.serious)
+        if self.trained and self.trained.curve:
+            findings += learning_curve_findings(self.trained.curve[-1])
+        return sorted(findings, key=lambda finding: not finding.serious)
 
 
 def ensemble_size_curve(model: Model, test: Evaluation, feature_cache: FeatureCache) -> list[Score]:
-    """Test accuracy with the first network, the first two, and so on."""
-    starts = [at for at, member in enumerate(model.members) if tuple(member.box) == FULL_BOX]
+    """Return the test accuracy of an ensemble's first network, of its first two, and so on.
+
+    The list is empty for a single network, for a model with a network for each view, and for cross-validated photos.
+    """
+    # Each network's first member sees the whole crop. Its later members are test-time augmentations.
+    starts = [index for index, member in enumerate(model.members) if tuple(member.box) == FULL_BOX]
     if len(starts) < 2 or any(member.view for member in model.members) or test.photos["fold"].is_not_null().any():
         return []
-    smaller = (replace(model, members=model.members[:end]) for end in [*starts[1:], len(model.members)])
-    guesses = (Predictor(own, feature_cache).classify(test.photos).probabilities.argmax(1) for own in smaller)
-    return [proportion_score(own == test.targets, test.photos["unit"].to_numpy()) for own in guesses]
+    curve = []
+    for end in [*starts[1:], len(model.members)]:
+        output = Predictor(replace(model, members=model.members[:end]), feature_cache).classify(test.photos)
+        curve.append(proportion_score(output.probabilities.argmax(1) == test.targets, test.groups))
+    return curve

@@ -1,4 +1,4 @@
-"""A model's answers for the same photos under every kind and severity of corruption."""
+"""Scores a model on the same photos under every kind and severity of corruption."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -20,22 +20,31 @@ from curbside.parallel import chunked, map_in_threads
 from curbside.progress import Progress
 from curbside.summary import describe_score_basis
 
-_LONGEST_SIDE, _SHORTEST_SIDE = 448, 32
-_PIXELS_IN_A_BATCH = 2**19  # which keeps a batch in the processor's cache
+_MIN_SIDE, _MAX_SIDE = 32, 448
+_PIXELS_PER_BATCH = 2**19  # A batch of this size stays in the processor's cache.
 _SAMPLE_FOR_SMALL_NETWORKS, _SAMPLE_FOR_BACKBONES = 3000, 64
 
 
 @dataclass(frozen=True)
 class Robustness:
+    """A model's results on clean and corrupted photos. The four dictionaries have a key for each kind of corruption.
+
+    - `correct` says whether each prediction matches its label, as [severity, photo].
+    - `confidence` is the mean confidence at each severity.
+    - `unsure_share` is the share of photos that are flagged as out-of-distribution at each severity.
+    - `examples` is one photo's image, first clean and then at each severity.
+    - `left_out` counts the test photos that can't be scored, by reason. It doesn't count those outside the sample.
+    """
+
     photos: pl.DataFrame
     targets: np.ndarray
-    clean_right: np.ndarray
+    clean_correct: np.ndarray
     clean_confidence: float
-    right: dict[str, np.ndarray]  # [severity, photo] for each kind
-    confidence: dict[str, np.ndarray]  # its mean at each severity
-    unsure: dict[str, np.ndarray]  # the share that is marked unlike the training set
-    examples: dict[str, list[np.ndarray]]  # one photo, clean and at each severity
-    left_out: Mapping[str, int] = field(default_factory=dict)  # test photos for each reason, apart from sampling
+    correct: dict[str, np.ndarray]
+    confidence: dict[str, np.ndarray]
+    unsure_share: dict[str, np.ndarray]
+    examples: dict[str, list[np.ndarray]]
+    left_out: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def measure(self) -> Measure:
@@ -43,23 +52,38 @@ class Robustness:
 
     @property
     def basis(self) -> str:
+        """The sentences that say which photos the scores leave out, and whether the scores are only agreement."""
         return describe_score_basis(self.measure, self.left_out)
 
     @property
+    def groups(self) -> np.ndarray:
+        """Each photo's group, as in `Evaluation.groups`."""
+        return self.photos["unit"].to_numpy()
+
+    @property
     def clean(self) -> Score:
-        return proportion_score(self.clean_right, self.photos["unit"].to_numpy())
+        """The accuracy without corruption."""
+        return proportion_score(self.clean_correct, self.groups)
 
     @property
     def accuracy(self) -> dict[str, list[float]]:
-        return {kind: right.mean(1).tolist() for kind, right in self.right.items()}
+        """The accuracy at each severity, for each kind of corruption."""
+        return {kind: correct.mean(1).tolist() for kind, correct in self.correct.items()}
 
     def mean_error(self, kinds: Iterable[str]) -> float:
-        """Over these kinds and all severities. It is not mCE, which divides by AlexNet's errors."""
-        return float(1 - np.mean([self.right[kind] for kind in kinds]))
+        """Return the error over these kinds and all severities. It isn't mCE, which divides by AlexNet's errors."""
+        return float(1 - np.mean([self.correct[kind] for kind in kinds]))
+
+    def mean_accuracy(self, kinds: Iterable[str]) -> float:
+        """Return the accuracy over these kinds and all severities."""
+        return 1 - self.mean_error(kinds)
 
 
 def sample_test_photos(dataset: Dataset, model: Model, size: int | None, seed: int) -> pl.DataFrame:
-    """Each photo is classified 96 times, so by default only as many are taken as a few minutes allow."""
+    """Return a seeded random sample of the test photos.
+
+    Each photo will be classified 96 times, so the default size is what the model can do in a few minutes.
+    """
     photos = dataset.photos("test").sort("content")
     size = size or (_SAMPLE_FOR_SMALL_NETWORKS if model.is_small else _SAMPLE_FOR_BACKBONES)
     return photos[np.sort(np.random.default_rng(seed).permutation(len(photos))[:size])]
@@ -68,40 +92,55 @@ def sample_test_photos(dataset: Dataset, model: Model, size: int | None, seed: i
 def score_under_corruption(
     model: Model, photos: pl.DataFrame, targets: np.ndarray, seed: int, progress: Progress
 ) -> Robustness:
-    """The corrupted pixels depend on the photos and the seed alone, so any two models meet the very same."""
-    typical = np.array(photos.select(pl.col("width", "height").median()).row(0))
-    scale = np.clip(1, _SHORTEST_SIDE / typical.min(), _LONGEST_SIDE / typical.max())
-    width, height = (max(round(side * scale), 16) for side in typical)
-    pictures = np.stack(
-        [np.asarray(own) for own in map_in_threads(partial(crop_and_resize, size=(width, height)), photos["path"])]
-    )
+    """Classify the photos clean, and with each kind of corruption at each severity.
+
+    The corrupted pixels depend only on the photos and the seed, so any two models are tested on identical images.
+    """
+    images = _load_at_median_size(photos)
     rows = photos.select("cropped", error=pl.lit(None, pl.String))
-    size, shard = max(1, _PIXELS_IN_A_BATCH // (width * height)), model.shard_size
-    shown = int(
-        np.argsort(pictures.std((1, 2, 3)) * (photos["width"] >= typical[0]).to_numpy())[int(0.9 * (len(photos) - 1))]
-    )
-    examples: dict[str, list[np.ndarray]] = {kind: [pictures[shown]] for kind in CORRUPTIONS}
+    batch_size = max(1, _PIXELS_PER_BATCH // (images.shape[1] * images.shape[2]))
+    # Corruptions are easiest to see on a photo that is at least as wide as the median and has high contrast.
+    contrast = images.std((1, 2, 3)) * (photos["width"] >= photos["width"].median()).to_numpy()
+    example_index = int(np.argsort(contrast)[int(0.9 * (len(photos) - 1))])
+    examples = {kind: [images[example_index]] for kind in CORRUPTIONS}
 
-    def shards(kind: str | None, severity: int) -> Iterator[tuple[pl.DataFrame, list[np.ndarray]]]:
-        for at in chunked(range(len(pictures)), size):
-            pixels = pictures[at.start : at.stop]
+    def corrupt_shards(kind: str | None, severity: int) -> Iterator[tuple[pl.DataFrame, list[np.ndarray]]]:
+        """Yield rows and their corrupted images in shards for the predictor, and keep the example's image."""
+        for start in range(0, len(images), batch_size):
+            batch, batch_rows = images[start : start + batch_size], rows[start : start + batch_size]
             if kind:
-                changed = corrupt(torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous(), kind, severity)
-                pixels = changed.byte().permute(0, 2, 3, 1).contiguous().numpy()
-                examples[kind] += [pixels[shown - at.start]] if shown in at else []
-            yield from zip(chunked(rows[at.start : at.stop], shard), map(list, chunked(pixels, shard)), strict=True)
+                corrupted = corrupt(torch.from_numpy(batch).permute(0, 3, 1, 2).contiguous(), kind, severity)
+                batch = corrupted.byte().permute(0, 2, 3, 1).contiguous().numpy()
+                if start <= example_index < start + batch_size:
+                    examples[kind].append(batch[example_index - start])
+            yield from zip(
+                chunked(batch_rows, model.shard_size), map(list, chunked(batch, model.shard_size)), strict=True
+            )
 
-    def measured(kind: str | None, severity: int) -> tuple[np.ndarray, float, float]:
+    def score(kind: str | None, severity: int) -> tuple[np.ndarray, float, float]:
+        """Return which predictions are correct, the mean confidence, and the out-of-distribution share."""
         with seeded(seed * 100 + severity, torch.device("cpu")):
-            parts = list(map_in_threads(lambda part: Predictor(model).predict(*part), shards(kind, severity)))
-        probabilities = np.concatenate([part.probabilities for part in parts])
-        unsure = np.concatenate([part.photos["out_of_distribution"] for part in parts]).mean()
-        return probabilities.argmax(1) == targets, float(probabilities.max(1).mean()), float(unsure)
+            shards = list(
+                map_in_threads(lambda shard: Predictor(model).predict(*shard), corrupt_shards(kind, severity))
+            )
+        probabilities = np.concatenate([shard.probabilities for shard in shards])
+        flagged = np.concatenate([shard.photos["out_of_distribution"] for shard in shards])
+        return probabilities.argmax(1) == targets, float(probabilities.max(1).mean()), float(flagged.mean())
 
-    right, confidence, unsure = {}, {}, {}
+    correct, confidence, unsure_share = {}, {}, {}
     for done, kind in enumerate(CORRUPTIONS):
         progress.advance("Corrupting", done, len(CORRUPTIONS))
-        severities = [measured(kind, severity) for severity in range(1, SEVERITIES + 1)]
-        right[kind], confidence[kind], unsure[kind] = map(np.array, zip(*severities, strict=True))
+        by_severity = [score(kind, severity) for severity in range(1, SEVERITIES + 1)]
+        correct[kind], confidence[kind], unsure_share[kind] = map(np.array, zip(*by_severity, strict=True))
     progress.advance("Corrupting", len(CORRUPTIONS), len(CORRUPTIONS))
-    return Robustness(photos, targets, *measured(None, 0)[:2], right, confidence, unsure, examples)
+    clean_correct, clean_confidence, _ = score(None, 0)
+    return Robustness(photos, targets, clean_correct, clean_confidence, correct, confidence, unsure_share, examples)
+
+
+def _load_at_median_size(photos: pl.DataFrame) -> np.ndarray:
+    """Decode the photos at their median size, kept between the side limits, as [photo, height, width, RGB]."""
+    median_size = np.array(photos.select(pl.col("width", "height").median()).row(0))
+    scale = np.clip(1, _MIN_SIDE / median_size.min(), _MAX_SIDE / median_size.max())
+    width, height = (max(round(side * scale), 16) for side in median_size)
+    images = map_in_threads(partial(crop_and_resize, size=(width, height)), photos["path"])
+    return np.stack([np.asarray(image) for image in images])

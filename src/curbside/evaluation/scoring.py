@@ -1,4 +1,4 @@
-"""Scoring a model on labelled photos, by the very steps that `predict` takes on plain files."""
+"""Scores a model on labelled photos, using the same predictor as `predict`, and selects the photos to score."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -23,76 +23,102 @@ from curbside.sources.duplicates import with_duplicate_ids
 from curbside.sources.photo_table import IS_USED, concat_photo_tables, exclude
 
 LEARNED = "the model learned from this photo or a copy of it"
-UNKNOWN_CLASS = "the model doesn't know its class"
+_GROUPED_WITH_LEARNED = "in one group with a photo that the model learned from"
+_UNKNOWN_CLASS = "the model doesn't know its class"
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A model's probabilities for some labelled photos, as [photo, class], with the true classes and the scores."""
+
     photos: pl.DataFrame
     probabilities: np.ndarray
     targets: np.ndarray
     scores: Scores
 
+    @property
+    def predictions(self) -> np.ndarray:
+        """The index of each photo's most probable class."""
+        return np.asarray(self.probabilities.argmax(1))
+
+    @property
+    def confidence(self) -> np.ndarray:
+        """The probability of each photo's most probable class."""
+        return np.asarray(self.probabilities.max(1))
+
+    @property
+    def correct(self) -> np.ndarray:
+        """Whether each photo's prediction matches its label."""
+        return np.asarray(self.predictions == self.targets)
+
+    @property
+    def groups(self) -> np.ndarray:
+        """Each photo's group, with groups that share a duplicate merged. Intervals and tests resample whole groups."""
+        return self.photos["unit"].to_numpy()
+
 
 def score_predictions(photos: pl.DataFrame, probabilities: np.ndarray, dataset: Dataset) -> Evaluation:
+    """Score probabilities, as [photo, class] in the order of the dataset's classes, against the photos' labels."""
     targets = dataset.targets(photos)
     scores = compute_scores(probabilities, targets, photos["unit"].to_numpy())
     return Evaluation(photos, probabilities, targets, replace(scores, measure=measure_name(photos)))
 
 
 def measure_name(photos: pl.DataFrame) -> Measure:
-    """A score on these photos is an accuracy only if no model gave any of their labels."""
+    """Return what a score on these photos is called: "agreement" if a model gave any label, or else "accuracy"."""
     return "agreement" if photos.select(is_unscorable(photos).any()).item() else "accuracy"
 
 
 def evaluate_test(model: Model, dataset: Dataset, feature_cache: FeatureCache) -> Evaluation:
+    """Run the model on the dataset's test split, and score its predictions."""
     predictions = Predictor(model, feature_cache).predict(dataset.photos("test"))
     return score_predictions(predictions.photos, predictions.probabilities, dataset)
 
 
 def stored_test_split(folder: Path, dataset: Dataset, scan: Callable[[pl.DataFrame], pl.DataFrame]) -> Dataset:
-    """The model's dataset, less the test photos that have changed or gone since."""
-    if dataset.photos("test").is_empty():
+    """Scan a saved model's test photos again, and return its dataset with those that have changed or gone excluded.
+
+    `folder` names the model in the `DatasetError` that is raised if no test photo is left.
+    """
+    test_photos = dataset.photos("test")
+    if test_photos.is_empty():
         raise DatasetError(f"{folder} was cross-validated, and has no test split. Give labelled photos to score it on.")
-    if (now := dataset.rescan(scan, "test")).photos("test").is_empty():
+    rescanned = dataset.rescan(scan, "test")
+    if rescanned.photos("test").is_empty():
         raise DatasetError(
-            f"The test photos of {folder} have moved or changed, such as {dataset.photos('test')['path'][0]}. "
-            "`add` their new place."
+            f"The test photos of {folder} have moved or changed, such as {test_photos['path'][0]}. "
+            "If they have moved, `add` their new place."
         )
-    return now
+    return rescanned
 
 
 def dataset_of_unseen_photos(model: Model, scanned: pl.DataFrame, notes: list[str], settings: Settings) -> Dataset:
-    """A dataset that is all test: those of the scanned photos that the model can fairly be scored on."""
+    """Build a dataset with only a test split, from the scanned photos that the model can fairly be scored on.
+
+    It excludes classes that the model doesn't know, and photos that it learned from, with their duplicates and groups.
+    It also excludes model-labelled photos, unless no others are left.
+    """
     files = labels.with_known_labels(labels.apply_where(scanned, settings), model.label, settings.label, model.classes)
     unknown = files.filter(IS_USED, ~pl.col("label").is_in(model.classes))["label"].unique().sort().to_list()
     if unknown:
-        notes = [
-            *notes,
-            f"The model doesn't know {pluralise(len(unknown), 'class')}, left out here: {abbreviate_list(unknown)}.",
-        ]
-    files = with_duplicate_ids(exclude(files, pl.col("label").is_in(unknown), UNKNOWN_CLASS)).with_columns(
-        external=False
-    )
+        note = f"The model doesn't know {pluralise(len(unknown), 'class')}, whose photos are excluded"
+        notes = [*notes, f"{note}: {abbreviate_list(unknown)}."]
+    files = exclude(files, pl.col("label").is_in(unknown), _UNKNOWN_CLASS)
+    files = with_duplicate_ids(files).with_columns(external=False)
     photos = files.filter(IS_USED)
     grouping = groups.choose_grouping(photos, settings.group)
     photos = groups.with_split_units(photos, grouping)
-    seen = matches_known_hashes(perceptual_hashes(stack_signatures(photos["signature"].to_list())), model.learned)
-    photos = exclude(photos, pl.lit(pl.Series(seen)), LEARNED)
-    photos = exclude(
-        photos,
-        (pl.col("reason") == LEARNED).any().over("unit"),
-        "in one group with a photo that the model learned from",
-    )
+    learned = matches_known_hashes(perceptual_hashes(stack_signatures(photos["signature"].to_list())), model.learned)
+    photos = exclude(photos, pl.lit(pl.Series(learned)), LEARNED)
+    photos = exclude(photos, (pl.col("reason") == LEARNED).any().over("unit"), _GROUPED_WITH_LEARNED)
     if len(photos.filter(IS_USED, ~is_unscorable(photos))):
         photos = exclude(photos, is_unscorable(photos), NOT_SCORED)
     if photos.filter(IS_USED).is_empty():
         raise DatasetError(
-            f"Nothing is left to score: the model learned from these photos ({seen.sum():,} of {len(seen):,}) or "
+            f"Nothing is left to score: the model learned from these photos ({learned.sum():,} of {len(learned):,}) or "
             "from others of their groups. Give photos that it hasn't seen."
         )
     null = pl.lit(None, pl.String)
     photos = photos.with_columns(split=pl.when(IS_USED).then(pl.lit("test")), fold=null, teacher=null)
-    return Dataset(
-        concat_photo_tables(photos, files.filter(~IS_USED)), model.classes, model.label, grouping.description, notes
-    )
+    files = concat_photo_tables(photos, files.filter(~IS_USED))
+    return Dataset(files, model.classes, model.label, grouping.description, notes)

@@ -1,4 +1,4 @@
-"""The page that explains predictions."""
+"""Builds the page that `explain` writes: heat maps, similar training photos, and a look inside the network."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,17 +13,25 @@ from PIL import Image
 
 from curbside.formatting import pluralise
 from curbside.images.kernels import convolution_steps
-from curbside.report.sheet import ColourScale, Section, Strip, picture, sheet, thumbnail
+from curbside.report.components import ColourScale, ImageRow, Section, image_url, render_page, thumbnail_url
 
-_KERNELS, _MAPS = 64, 16
-_COLOURS = colormaps["inferno"]
+_MAX_KERNELS, _MAX_FEATURE_MAPS = 64, 16
+_COLOUR_MAP = colormaps["inferno"]
 _REGIONS = ("top left", "top", "top right", "left", "centre", "right", "bottom left", "bottom", "bottom right")
 
 
 @dataclass(frozen=True)
 class ExplainedPhoto:
+    """One photo's prediction and the evidence for it.
+
+    - `answer` is the display name of the predicted class.
+    - `unsure` says whether the photo is out-of-distribution.
+    - `crop` is the RGB image that the model was given, and `heat` is its heat map.
+    - `neighbours` has the most similar training photos. It is None if the training photos aren't available.
+    """
+
     path: str
-    answer: str  # the class's display name
+    answer: str
     confidence: float
     unsure: bool
     crop: np.ndarray
@@ -31,111 +39,121 @@ class ExplainedPhoto:
     neighbours: pl.DataFrame | None
 
     @property
-    def region(self) -> str | None:
-        """The ninth of the picture with the most heat, or None if no part of it supports the answer."""
-        ninths = np.asarray(Image.fromarray(self.heat).resize((3, 3), Image.Resampling.BOX))
-        return _REGIONS[ninths.argmax()] if ninths.any() else None
+    def hottest_region(self) -> str | None:
+        """The name of the cell of a 3×3 grid that has the most heat, or None if the heat map is empty."""
+        grid = np.asarray(Image.fromarray(self.heat).resize((3, 3), Image.Resampling.BOX))
+        return _REGIONS[grid.argmax()] if grid.any() else None
 
 
 def explanation_page(
-    name: str,
-    cases: Sequence[ExplainedPhoto],
-    names: dict[str, str],
-    kernels: np.ndarray | None,
-    maps: Sequence[np.ndarray],
-    kernel: np.ndarray,
+    model_name: str,
+    photos: Sequence[ExplainedPhoto],
+    display_names: dict[str, str],
+    first_layer_kernels: np.ndarray | None,
+    feature_maps: Sequence[np.ndarray],
+    example_kernel: np.ndarray,
 ) -> str:
-    sections = [
-        _cases_section(cases, names),
-        *([_network_section(kernels, maps)] if kernels is not None else []),
-        _kernel_section(cases[0].crop, kernel),
-    ]
-    return sheet(f"Why {name} answers as it does", explanation_answer(name, cases), sections)
+    """Return the HTML of the explanation page.
+
+    `display_names` maps each label to its display name. `feature_maps` has a [channel, height, width] array for each
+    block of the network, for the first photo. `example_kernel` is applied to that photo step by step.
+    """
+    sections = [_predictions_section(photos, display_names)]
+    if first_layer_kernels is not None:
+        sections.append(_network_section(first_layer_kernels, feature_maps))
+    sections.append(_convolution_section(photos[0].crop, example_kernel))
+    return render_page(f"Why {model_name} answers as it does", summarise_explanations(model_name, photos), sections)
 
 
-def explanation_answer(name: str, cases: Sequence[ExplainedPhoto]) -> str:
-    if len(cases) == 1:
-        return _case_answer(f"For {PurePath(cases[0].path).name}, the model {name}", cases[0])
-    regions = Counter(case.region for case in cases if case.region).most_common()
-    if not regions:
-        return f"No single part of the picture decides the answer of {name} for any of these {len(cases)} photos."
-    if len(regions) > 1 and regions[0][1] == 1:
-        return (
-            f"For each of these {len(cases)} photos, the model {name} relies most on a different part of the picture."
-        )
-    (commonest, photo_count), *rest = regions
-    share = "each" if photo_count == len(cases) else photo_count
-    listed = ", ".join(f"the {region} for {pluralise(photos, 'photo')}" for region, photos in rest)
+def summarise_explanations(model_name: str, photos: Sequence[ExplainedPhoto]) -> str:
+    """Say which regions of the photos the model relies on most."""
+    if len(photos) == 1:
+        return _describe_prediction(f"For {PurePath(photos[0].path).name}, the model {model_name}", photos[0])
+    counts = Counter(photo.hottest_region for photo in photos if photo.hottest_region).most_common()
+    if not counts:
+        return f"No single part of the image decides the answer of {model_name} for any of these {len(photos)} photos."
+    (commonest, count), *others = counts
+    claim = f"of these {len(photos)} photos, the model {model_name} relies most on"
+    if others and count == 1:
+        return f"For each {claim} a different part of the image."
+    summary = f"For {'each' if count == len(photos) else count} {claim} the {commonest} of the image."
+    if others:
+        listed = ", ".join(f"the {region} for {pluralise(count, 'photo')}" for region, count in others)
+        summary += f" It relies most on {listed}."
+    return summary
+
+
+def _describe_prediction(subject: str, photo: ExplainedPhoto) -> str:
+    """Return a sentence that starts with `subject` and gives the prediction, its confidence and its hottest region."""
+    reliance = f"most on the {photo.hottest_region}" if photo.hottest_region else "on no single part"
+    warning = " It marks the answer as unsure, because the photo is unlike its training photos." if photo.unsure else ""
     return (
-        f"For {share} of these {len(cases)} photos, the model {name} relies most on the {commonest} of the picture."
-        + (f" It relies most on {listed}." if listed else "")
+        f"{subject} answers “{photo.answer}” with {photo.confidence:.1%} confidence, and relies {reliance} of the "
+        f"image.{warning}"
     )
 
 
-def _case_answer(subject: str, case: ExplainedPhoto) -> str:
-    cause = f"relies most on the {case.region} of the picture" if case.region else "relies on no single part of it"
-    warning = " It marks the answer as unsure, because the photo is unlike its training photos." if case.unsure else ""
-    return f"{subject} answers “{case.answer}” with {case.confidence:.1%} confidence, and {cause}.{warning}"
-
-
-def _cases_section(cases: Sequence[ExplainedPhoto], names: dict[str, str]) -> Section:
-    similar = "A training photo that the model finds most like this one, with its label."
-    if cases[0].neighbours is None:
+def _predictions_section(photos: Sequence[ExplainedPhoto], display_names: dict[str, str]) -> Section:
+    similar = "These are the training photos that the model finds most like this one, with their labels."
+    if photos[0].neighbours is None:
         similar = "Similar training photos are shown only in the workspace that trained the model, with its photos."
     return Section(
         "What decided each answer",
         terms={
-            "Confidence": "The probability that the model gives to its own answer.",
-            "Model input": "The part of the photo that the model is shown, after any crop.",
+            "Confidence": "This is the probability that the model gives to its answer.",
+            "Model input": "This is the part of the photo that the model is given, after any crop.",
             "Heat map": "Parts of the input are hidden at random. A part is bright yellow if hiding it lowers the "
             "confidence a lot, and dark if it doesn't. Heat on the background suggests that the model has learned a "
             "shortcut. Each map has its own scale, so colours don't compare between photos.",
             "Similar": similar,
         },
-        scale=ColourScale("No effect", [to_hex(_COLOURS(share)) for share in np.linspace(0, 1, 7)], "Most effect"),
-        strips=[_case_strip(case, names) for case in cases],
+        scale=ColourScale("No effect", [to_hex(_COLOUR_MAP(share)) for share in np.linspace(0, 1, 7)], "Most effect"),
+        image_rows=[_prediction_row(photo, display_names) for photo in photos],
     )
 
 
-def _case_strip(case: ExplainedPhoto, names: dict[str, str]) -> Strip:
-    overlay = (0.45 * _scaled(case.crop) + 0.55 * _coloured(case.heat)).astype(np.uint8)
-    pictures, text = (
-        [(picture(case.crop), "model input"), (picture(overlay), "heat map")],
-        _case_answer("The model", case),
-    )
-    if case.neighbours is not None:
-        labels = [names[label] for label in case.neighbours["label"]]
-        for path, label in zip(case.neighbours["path"], labels, strict=True):
-            pictures.append((thumbnail(path) or "", f"similar: {label}"))
-        similar = pluralise(len(labels), "similar training photo")
-        text += f" Of the {similar}, {labels.count(case.answer)} had this label."
-    return Strip(PurePath(case.path).name, pictures, text=text)
-
-
-def _network_section(kernels: np.ndarray, maps: Sequence[np.ndarray]) -> Section:
-    title = f"First-layer kernels: {min(len(kernels), _KERNELS)} of {len(kernels)}"
-    strips = [Strip(title, [(picture(_scaled(kernel)), "") for kernel in kernels[:_KERNELS]], small=True)]
-    for number, block in enumerate(maps, 1):
-        shown = block[np.argsort(-block.std((1, 2)))[:_MAPS]]
-        title = (
-            f"Block {number}: the {len(shown)} most varied of {len(block)} feature maps, "
-            f"each {block.shape[1]}×{block.shape[2]}"
+def _prediction_row(photo: ExplainedPhoto, display_names: dict[str, str]) -> ImageRow:
+    overlay = (0.45 * _stretch_contrast(photo.crop) + 0.55 * _apply_colour_map(photo.heat)).astype(np.uint8)
+    images = [(image_url(photo.crop), "model input"), (image_url(overlay), "heat map")]
+    text = _describe_prediction("The model", photo)
+    if photo.neighbours is not None:
+        labels = [display_names[label] for label in photo.neighbours["label"]]
+        for path, label in zip(photo.neighbours["path"], labels, strict=True):
+            images.append((thumbnail_url(path) or "", f"similar: {label}"))
+        text += (
+            f" Of the {pluralise(len(labels), 'similar training photo')}, {labels.count(photo.answer)} had this label."
         )
-        strips.append(Strip(title, [(picture(_coloured(feature_map)), "") for feature_map in shown], small=True))
+    return ImageRow(PurePath(photo.path).name, images, text=text)
+
+
+def _network_section(kernels: np.ndarray, feature_maps: Sequence[np.ndarray]) -> Section:
+    """Show the first layer's kernels, and the feature maps of each block that vary most across the photo."""
+    images = [(image_url(_stretch_contrast(kernel)), "") for kernel in kernels[:_MAX_KERNELS]]
+    image_rows = [ImageRow(f"First-layer kernels: {len(images)} of {len(kernels)}", images, small=True)]
+    for number, block in enumerate(feature_maps, 1):
+        channels, height, width = block.shape
+        most_varied = block[np.argsort(-block.std((1, 2)))[:_MAX_FEATURE_MAPS]]
+        images = [(image_url(_apply_colour_map(feature_map)), "") for feature_map in most_varied]
+        title = f"Block {number}: the {len(images)} most varied of {channels} feature maps, each {height}×{width}"
+        image_rows.append(ImageRow(title, images, small=True))
     return Section(
         "Inside the network",
-        "These pictures come from the model's first network, as it reads the first photo.",
+        "These images come from the model's first network, as it processes the first photo.",
         terms={
-            "Kernel": "A small pattern that the network has learned to look for, drawn in the colours that it prefers.",
-            "Block": "A stage of the network. Later blocks respond to larger and more complex patterns.",
-            "Feature map": "Where the photo shows one pattern: yellow is a strong response, and black a weak one.",
+            "Kernel": "A kernel is a small pattern that the network has learned to look for. It is drawn in the "
+            "colours that it responds to most.",
+            "Block": "A block is a stage of the network. Later blocks respond to larger and more complex patterns.",
+            "Feature map": "This shows where the photo has one pattern. Yellow is a strong response, and black a "
+            "weak one.",
         },
-        strips=strips,
+        image_rows=image_rows,
     )
 
 
-def _kernel_section(crop: np.ndarray, kernel: np.ndarray) -> Section:
-    rows = "; ".join(", ".join(f"{value:g}" for value in row) for row in kernel)
+def _convolution_section(crop: np.ndarray, kernel: np.ndarray) -> Section:
+    """Show the crop after filtering with `kernel`, after ReLU and after max pooling."""
+    weights = "; ".join(", ".join(f"{weight:g}" for weight in row) for row in kernel)
+    images = [(image_url(_stretch_contrast(values)), step) for step, values in convolution_steps(crop, kernel).items()]
     return Section(
         "One kernel, step by step",
         "A convolutional network repeats these three steps with kernels that it learns. This example uses a fixed "
@@ -145,19 +163,16 @@ def _kernel_section(crop: np.ndarray, kernel: np.ndarray) -> Section:
             "ReLU": "Negative values are set to zero.",
             "Max pooling": "Only the largest value of each 2×2 square is kept, which halves the width and height.",
         },
-        strips=[
-            Strip(
-                f"Kernel: {rows}",
-                [(picture(_scaled(values)), step) for step, values in convolution_steps(crop, kernel).items()],
-            )
-        ],
+        image_rows=[ImageRow(f"Kernel: {weights}", images)],
     )
 
 
-def _scaled(values: np.ndarray) -> np.ndarray:
+def _stretch_contrast(values: np.ndarray) -> np.ndarray:
+    """Scale the values to bytes from 0 to 255, clipping the lowest and highest 0.5%."""
     low, high = np.quantile(values, [0.005, 0.995])
     return np.asarray(((values - low) / (high - low + 1e-12)).clip(0, 1) * 255, np.uint8)
 
 
-def _coloured(values: np.ndarray) -> np.ndarray:
-    return np.asarray(_COLOURS(_scaled(values), bytes=True))[..., :3]
+def _apply_colour_map(values: np.ndarray) -> np.ndarray:
+    """Turn [height, width] values into an RGB image, from black for the lowest to yellow for the highest."""
+    return np.asarray(_COLOUR_MAP(_stretch_contrast(values), bytes=True))[..., :3]

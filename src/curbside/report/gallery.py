@@ -1,4 +1,7 @@
-"""The triage gallery: pages by verdict and view. Each page embeds its thumbnails, so a copy shows them anywhere."""
+"""Writes the triage gallery: an index page, and pages of photos for each verdict and view.
+
+Each page embeds its thumbnails, so a copy of the gallery shows them on any computer.
+"""
 
 import os
 import shlex
@@ -14,12 +17,12 @@ import polars as pl
 
 from curbside.models.triage_classes import VIEWS
 from curbside.parallel import chunked
-from curbside.report.templating import data_url, template
+from curbside.report.templating import data_url, render_template
 from curbside.sources.photo_table import BOX_COLUMNS
 
 PAGE = "gallery.html"
 MAX_SHOWN = 10_000  # Every run writes a new gallery, and this many listing photos take about 90 MB.
-_PREVIEWED, _PER_PAGE, _FAILURES_LISTED = 10, 250, 200
+_PHOTOS_PER_PREVIEW, _PHOTOS_PER_PAGE, _MAX_FAILURES_LISTED = 10, 250, 200
 _CARD_COLUMNS = (
     *("path", "content", "width", "height", *BOX_COLUMNS),
     *("usable", "usable_probability", "why", "view", "view_confidence", "flags", "duplicate_of", "copies"),
@@ -28,42 +31,40 @@ _CARD_COLUMNS = (
 
 @dataclass(frozen=True)
 class GallerySection:
+    """The photos with one verdict, view or flag. Of its `total` photos, the gallery has the rows in `shown`."""
+
     title: str
     total: int
     shown: pl.DataFrame
-    order: str  # how the photos are listed, in words for the page
+    order: str  # This phrase completes "The photos are listed…" on the page.
 
 
-def gallery_sections(judged: pl.DataFrame) -> list[GallerySection]:
-    """Choose the photos to show, from verdicts with `duplicate_of`. Up to `MAX_SHOWN` photos, that is all of them."""
-    if judged.is_empty():
+def gallery_sections(verdicts: pl.DataFrame) -> list[GallerySection]:
+    """Sort triage's verdicts, which must have `duplicate_of`, into the gallery's sections.
+
+    Every photo is shown if there are at most `MAX_SHOWN`. Otherwise the largest sections are cut short.
+    """
+    if verdicts.is_empty():
         return []
-    photos = judged.with_columns(copies=pl.len().over("picture") - 1).select(_CARD_COLUMNS)
-    copies = photos.filter(pl.col("copies") > 0).sort(pl.coalesce("duplicate_of", "path"), maintain_order=True)
+    photos = verdicts.with_columns(copies=pl.len().over("picture") - 1).select(_CARD_COLUMNS)
+    duplicates = photos.filter(pl.col("copies") > 0).sort(pl.coalesce("duplicate_of", "path"), maintain_order=True)
     photos = photos.sort((pl.col("usable_probability") - 0.5).abs(), maintain_order=True)
     reasons = photos["why"].drop_nulls().value_counts().sort("count", "why", descending=[True, False])["why"]
-    parts = {
+    by_title = {
         f"Usable: {view or 'view unknown'}": photos.filter("usable", pl.col("view").eq_missing(view))
         for view in (*VIEWS, None)
     }
-    parts |= {f"Not usable: {reason}": photos.filter(why=reason) for reason in reasons}
-    parts |= {"Flagged": photos.drop_nulls("flags"), "Copies": copies}
-    limit = MAX_SHOWN if len(photos) <= MAX_SHOWN else _limit_per_section([len(part) for part in parts.values()])
-    return [
-        GallerySection(
-            title,
-            len(part),
-            part.head(limit),
-            "with each picture's copies together" if part is copies else "with the least certain verdicts first",
+    by_title |= {f"Not usable: {reason}": photos.filter(why=reason) for reason in reasons}
+    by_title |= {"Flagged": photos.drop_nulls("flags"), "Duplicates": duplicates}
+    limit = MAX_SHOWN if len(photos) <= MAX_SHOWN else _limit_per_section([len(rows) for rows in by_title.values()])
+    sections = []
+    for title, rows in by_title.items():
+        order = (
+            "with each image's duplicates together" if rows is duplicates else "with the least certain verdicts first"
         )
-        for title, part in parts.items()
-        if len(part)
-    ]
-
-
-def _limit_per_section(sizes: Sequence[int]) -> int:
-    """Return the largest limit that fits `MAX_SHOWN`, so that only the largest sections are cut."""
-    return bisect_right(range(1, MAX_SHOWN + 1), MAX_SHOWN, key=lambda limit: sum(min(size, limit) for size in sizes))
+        if len(rows):
+            sections.append(GallerySection(title, len(rows), rows.head(limit), order))
+    return sections
 
 
 def write_gallery(
@@ -74,47 +75,55 @@ def write_gallery(
     csv: Path,
     workspace: Path,
 ) -> None:
-    """Write the pages into `folder`. `table` has triage's rows, and `csv` is the place where the user will find it."""
+    """Write the gallery's pages into `folder`.
 
-    def cards(photos: pl.DataFrame) -> list[dict[str, Any]]:
-        return [
-            photo
-            | {
-                "thumbnail": data_url(jpeg, "image/jpeg") if (jpeg := thumbnails.get(photo["content"])) else None,
-                "original": _link_to(photo["path"], csv.parent, workspace),
-            }
-            for photo in photos.iter_rows(named=True)
-        ]
+    `thumbnails` maps each photo's content hash to a JPEG. `table` has the rows of `triage.csv`, and `csv` is the path
+    where the user will find that file once the folder is in its final place.
+    """
 
-    help_texts = {"csv": csv, "views": VIEWS, **_correction_commands(csv, workspace)}
-    section_page, previews = template("gallery_section.html"), []
+    def build_cards(photos: pl.DataFrame) -> list[dict[str, Any]]:
+        cards = photos.to_dicts()
+        for card in cards:
+            jpeg = thumbnails.get(card["content"])
+            card["thumbnail"] = data_url(jpeg, "image/jpeg") if jpeg else None
+            card["link"] = _photo_link(card["path"], csv.parent, workspace)
+        return cards
+
+    def write_page(file_name: str, template: str, **context: object) -> None:
+        html = render_template(template, csv=csv, views=VIEWS, **_correction_commands(csv, workspace), **context)
+        (folder / file_name).write_text(html, encoding="utf-8")
+
+    previews = []
     for number, section in enumerate(sections, 1):
-        parts = {
-            f"section-{number}-{page}.html": part for page, part in enumerate(chunked(section.shown, _PER_PAGE), 1)
-        }
-        for name, part in parts.items():
-            html = section_page.render(
-                title=section.title, section=section, cards=cards(part), pages=list(parts), here=name, **help_texts
+        chunks = enumerate(chunked(section.shown, _PHOTOS_PER_PAGE), 1)
+        pages = {f"section-{number}-{page}.html": photos for page, photos in chunks}
+        for name, photos in pages.items():
+            write_page(
+                name, "gallery_section.html", section=section, cards=build_cards(photos), pages=pages, current=name
             )
-            (folder / name).write_text(html, encoding="utf-8")
-        previews.append((section, next(iter(parts)), cards(section.shown.head(_PREVIEWED))))
-    failed = table.drop_nulls("error")
-    html = template("gallery.html").render(
-        title="Triage",
-        total=len(table) - len(failed),
-        usable=len(table.filter(usable="yes")),
-        copies=table["duplicate_of"].count(),
-        is_cut=any(len(section.shown) < section.total for section in sections),
+        previews.append((section, next(iter(pages)), build_cards(section.shown.head(_PHOTOS_PER_PREVIEW))))
+    failures = table.drop_nulls("error")
+    write_page(
+        PAGE,
+        "gallery.html",
+        photo_count=len(table) - len(failures),
+        usable_count=len(table.filter(usable="yes")),
+        duplicate_count=table["duplicate_of"].count(),
+        failure_count=len(failures),
+        failures=failures.select("path", "error").head(_MAX_FAILURES_LISTED).rows(),
+        is_truncated=any(len(section.shown) < section.total for section in sections),
         max_shown=MAX_SHOWN,
         previews=previews,
-        failed=failed.select("path", "error").head(_FAILURES_LISTED).rows(),
-        failures=len(failed),
-        **help_texts,
     )
-    (folder / PAGE).write_text(html, encoding="utf-8")
+
+
+def _limit_per_section(sizes: Sequence[int]) -> int:
+    """Return the largest limit on a section's photos at which sections of these sizes fit in `MAX_SHOWN`."""
+    return bisect_right(range(1, MAX_SHOWN + 1), MAX_SHOWN, key=lambda limit: sum(min(size, limit) for size in sizes))
 
 
 def _correction_commands(csv: Path, workspace: Path) -> dict[str, list[str]]:
+    """Return the shell commands for correcting verdicts in the CSV and in the labelling app, quoted for this system."""
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
 
     def command(*words: str) -> str:
@@ -127,7 +136,8 @@ def _correction_commands(csv: Path, workspace: Path) -> dict[str, list[str]]:
     }
 
 
-def _link_to(path: str, folder: Path, workspace: Path) -> str:
+def _photo_link(path: str, folder: Path, workspace: Path) -> str:
+    """Return the URL of a photo's file, for a page in `folder`."""
     # Downloads move with the workspace, so their links are relative. The user's own photos stay where they are.
     photo = Path(path)
     return quote(Path(os.path.relpath(photo, folder)).as_posix()) if photo.is_relative_to(workspace) else photo.as_uri()

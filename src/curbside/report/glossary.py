@@ -1,15 +1,16 @@
-"""Definitions that several pages give, so that each can be read without the docs."""
+"""Defines the terms that several pages use, so that each page can be read without the docs."""
 
 from curbside.metrics import Measure
 
 _MEASURES = {
-    "accuracy": "The share of photos for which the model's answer is the true label.",
-    "agreement": "The share of photos for which the model's answer is the label that another model gave.",
+    "accuracy": "This is the share of photos for which the model predicts the true label.",
+    "agreement": "This is the share of photos for which the model predicts the label that another model gave.",
 }
 
 
 def score_terms(measure: Measure) -> dict[str, str]:
+    """Return the definitions of the measure and of its interval, for `Section.terms`."""
     return {
         measure.capitalize(): _MEASURES[measure],
-        "95% interval": "The range in which a figure would likely fall on other photos like these.",
+        "95% interval": "This is the range in which a figure would likely fall on other photos like these.",
     }

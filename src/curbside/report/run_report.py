@@ -1,4 +1,4 @@
-"""A report's folder: the page for people, and its figures and lists for programs."""
+"""Writes the report folder of a run: `report.html` for people, and a JSON file and two CSV files for programs."""
 
 import json
 from dataclasses import asdict
@@ -8,80 +8,89 @@ from typing import Any
 import polars as pl
 
 from curbside.datasets.model_labels import label_source_column
-from curbside.evaluation.findings import removed_by_triage
+from curbside.evaluation.exclusions import count_removed_by_triage
 from curbside.evaluation.outcome import RunEvaluation
 from curbside.evaluation.scoring import Evaluation
-from curbside.report.page import render
+from curbside.report.run_page import render_run_page
 from curbside.sources.photo_table import IS_USED
 from curbside.storage import escape_for_spreadsheets
 
 PAGE = "report.html"
 
 
-def write_report(outcome: RunEvaluation, name: str, folder: Path) -> None:
+def write_report(run: RunEvaluation, name: str, folder: Path) -> None:
+    """Create `folder`, and write `report.html`, `metrics.json`, `split.csv` and `files.csv` in it."""
     folder.mkdir()
-    (folder / PAGE).write_text(render(outcome, name), encoding="utf-8")
-    (folder / "metrics.json").write_text(json.dumps(_metrics(outcome), indent=2, ensure_ascii=False), encoding="utf-8")
-    files = outcome.dataset.files.sort("path", maintain_order=True)
-    split = files.filter(IS_USED).select(
-        "path", "split", "label", pl.col("unit").alias("group"), "fold", *label_source_column(files)
-    )
-    escape_for_spreadsheets(split).write_csv(folder / "split.csv")
-    original = pl.col("path").first().over("picture")
-    copy_of = pl.when(pl.col("picture").is_not_null() & (original != pl.col("path"))).then(original)
-    fates = files.select(
-        "path",
-        "status",
-        pl.when(~IS_USED).then("reason"),
-        "label",
-        "split",
-        copy_of.alias("duplicate_of"),
-        *label_source_column(files),
-    )
-    escape_for_spreadsheets(fates).write_csv(folder / "files.csv")
+    (folder / PAGE).write_text(render_run_page(run, name), encoding="utf-8")
+    (folder / "metrics.json").write_text(json.dumps(_metrics_json(run), indent=2, ensure_ascii=False), encoding="utf-8")
+    files = run.dataset.files.sort("path", maintain_order=True)
+    escape_for_spreadsheets(_split_table(files)).write_csv(folder / "split.csv")
+    escape_for_spreadsheets(_files_table(files)).write_csv(folder / "files.csv")
 
 
-def _metrics(outcome: RunEvaluation) -> dict[str, Any]:
-    classes, files = outcome.dataset.classes, outcome.dataset.files
+def _split_table(files: pl.DataFrame) -> pl.DataFrame:
+    """Return the rows of `split.csv`: each used photo, with its split, label, group and fold."""
+    group = pl.col("unit").alias("group")
+    return files.filter(IS_USED).select("path", "split", "label", group, "fold", *label_source_column(files))
+
+
+def _files_table(files: pl.DataFrame) -> pl.DataFrame:
+    """Return the rows of `files.csv`: every file, with any reason for excluding it and the first file it duplicates."""
+    reason, original = pl.when(~IS_USED).then("reason"), pl.col("path").first().over("picture")
+    is_duplicate = pl.col("picture").is_not_null() & (original != pl.col("path"))
+    duplicate_of = pl.when(is_duplicate).then(original).alias("duplicate_of")
+    return files.select("path", "status", reason, "label", "split", duplicate_of, *label_source_column(files))
+
+
+def _metrics_json(run: RunEvaluation) -> dict[str, Any]:
+    """Return the content of `metrics.json`. Users' programs read it, so its keys must stay as they are."""
+    classes = run.dataset.classes
     metrics: dict[str, Any] = {
-        "test": _figures(outcome.test, classes)
-        | {"cross_validated": outcome.cross_validated, "left_out": outcome.summary.left_out},
-        "test_usable": _figures(outcome.usable, classes) if outcome.usable else None,
-        "test_by_group": _figures(outcome.by_group, classes) if outcome.by_group else None,
-        "removed_by_triage": removed_by_triage(outcome.dataset),
-        "folds": _figures(outcome.folds, classes) if outcome.folds else None,
-        "curve": [asdict(point) for point in outcome.trained.curve] if outcome.trained else None,
-        "files": dict(files["status"].value_counts().sort("status").iter_rows()),
-        "slices": [asdict(own) for own in outcome.slices],
-        "thresholds": [asdict(own) for own in outcome.thresholds],
-        "by_members": [asdict(own) for own in outcome.by_members],
-        "groups_from": outcome.dataset.grouping,
-        "findings": [asdict(finding) for finding in outcome.findings],
+        "test": _scores_json(run.test, classes)
+        | {"cross_validated": run.cross_validated, "left_out": run.summary.left_out},
+        "test_usable": _scores_json(run.usable, classes) if run.usable else None,
+        "test_by_group": _scores_json(run.by_group, classes) if run.by_group else None,
+        "removed_by_triage": count_removed_by_triage(run.dataset),
+        "folds": _scores_json(run.folds, classes) if run.folds else None,
+        "curve": [asdict(point) for point in run.trained.curve] if run.trained else None,
+        "files": dict(run.dataset.files["status"].value_counts().sort("status").iter_rows()),
+        "slices": [asdict(row) for row in run.slices],
+        "thresholds": [asdict(row) for row in run.thresholds],
+        "by_members": [asdict(score) for score in run.by_members],
+        "groups_from": run.dataset.grouping,
+        "findings": [asdict(finding) for finding in run.findings],
     }
-    if outcome.test.scores.measure == "agreement":
-        metrics |= {name: [_as_agreement(row) for row in metrics[name] or []] for name in ("curve", "slices")}
+    if run.test.scores.measure == "agreement":
+        metrics |= {key: [_relabel_as_agreement(row) for row in metrics[key] or []] for key in ("curve", "slices")}
     return metrics
 
 
-def _as_agreement(figures: dict[str, Any]) -> dict[str, Any]:
-    """Move each figure to a key that says `agreement`, so that no program takes it for an accuracy."""
+def _scores_json(evaluation: Evaluation, classes: list[str]) -> dict[str, Any]:
+    """Return one evaluation's entry in `metrics.json`."""
+    scores = evaluation.scores
+    overall = {"accuracy": scores.accuracy, "balanced_accuracy": scores.balanced_accuracy, "top5": scores.top5}
+    values = {key: score.value for key, score in overall.items()}
+    intervals = {key: [score.low, score.high] for key, score in overall.items()}
+    if scores.measure == "agreement":
+        values, intervals = _relabel_as_agreement(values), _relabel_as_agreement(intervals)
+    return {
+        "measure": scores.measure,
+        **values,
+        "n": scores.accuracy.n,
+        "groups": scores.groups,
+        "intervals": intervals,
+        "calibration_error": scores.calibration_error,
+        "classes": dict(zip(classes, map(asdict, scores.per_class), strict=True)),
+        "confusion": [[classes[label], classes[prediction], count] for label, prediction, count in scores.confusion],
+    }
+
+
+def _relabel_as_agreement(figures: dict[str, Any]) -> dict[str, Any]:
+    """Move each value from its `accuracy` key to an `agreement` key, so that no program takes it for an accuracy.
+
+    The `accuracy` keys stay, with None.
+    """
     moved = {key: value for key, value in figures.items() if "accuracy" in key}
     return (
         figures | dict.fromkeys(moved) | {key.replace("accuracy", "agreement"): value for key, value in moved.items()}
     )
-
-
-def _figures(evaluation: Evaluation, classes: list[str]) -> dict[str, Any]:
-    scores = evaluation.scores
-    headline = {"accuracy": scores.accuracy, "balanced_accuracy": scores.balanced_accuracy, "top5": scores.top5}
-    named = _as_agreement if scores.measure == "agreement" else dict
-    return {
-        "measure": scores.measure,
-        **named({name: score.value for name, score in headline.items()}),
-        "n": scores.accuracy.n,
-        "groups": scores.groups,
-        "intervals": named({name: [score.low, score.high] for name, score in headline.items()}),
-        "calibration_error": scores.calibration_error,
-        "classes": {name: asdict(own) for name, own in zip(classes, scores.per_class, strict=True)},
-        "confusion": [[classes[true], classes[guess], times] for true, guess, times in scores.confusion],
-    }

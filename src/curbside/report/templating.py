@@ -1,17 +1,23 @@
-"""What the report and the gallery share: the templates' environment, and data URLs."""
+"""Renders the Jinja templates in `templates/`, and embeds files in them as data URLs."""
 
 import base64
 import re
 from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from curbside.formatting import pluralise
-from curbside.report.confusion import lay_out_matrix
+from curbside.report.confusion_matrix import lay_out_matrix
 
 
-def template(name: str) -> Template:
-    return _environment().get_template(name)
+def render_template(name: str, /, **context: object) -> str:
+    """Render a template to HTML, escaping every value in `context`."""
+    return _environment().get_template(name).render(context)
+
+
+def data_url(data: bytes, media_type: str) -> str:
+    """Return a URL that contains the data, so that a page needs no other file."""
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
 
 
 @cache  # The environment keeps its compiled templates, which take longer to compile than a small gallery to write.
@@ -24,15 +30,11 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "count": pluralise,
+        "pluralise": pluralise,
         "percent": "{:.1%}".format,
-        "fine": "{:.2%}".format,
+        "precise_percent": "{:.2%}".format,
         "number": "{:,}".format,
+        "folder_and_name": lambda path: "/".join(re.split(r"[/\\]", path)[-2:]),
     }
-    environment.filters["tail"] = lambda path: "/".join(re.split(r"[/\\]", path)[-2:])
     environment.globals["lay_out_matrix"] = lay_out_matrix
     return environment
-
-
-def data_url(data: bytes, kind: str) -> str:
-    return f"data:{kind};base64,{base64.b64encode(data).decode()}"
