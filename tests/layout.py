@@ -1,11 +1,11 @@
-"""Checks that a page can be read on a phone."""
+"""Checks that an HTML page works offline and can be read on a phone."""
 
 import os
 
 PHONE_WIDTHS = (360, 390)
 
-# Text that is cut off, or that only sideways scrolling would reach, and text that is drawn too small to read.
-_FAULTS = """() => {
+# This script lists text that is cut off, that only sideways scrolling would reach, or that is too small to read.
+_FIND_LAYOUT_FAULTS = """() => {
   const faults = [], width = document.documentElement.clientWidth;
   for (const element of document.querySelectorAll("html, body, body *")) {
     if (!element.checkVisibility()) continue;
@@ -24,15 +24,16 @@ _FAULTS = """() => {
 
 
 def assert_fits_phones(page, name):
+    """Check a Playwright page at phone widths. If CURBSIDE_SCREENSHOTS names a folder, save a screenshot there."""
     for width in PHONE_WIDTHS:
         page.set_viewport_size({"width": width, "height": 800})
-        assert page.evaluate(_FAULTS) == []
+        assert page.evaluate(_FIND_LAYOUT_FAULTS) == []
     if folder := os.environ.get("CURBSIDE_SCREENSHOTS"):
         page.screenshot(path=f"{folder}/{name}-phone.png", full_page=True)
 
 
 def open_offline(browser, file):
-    """Open a report, and check that it has no script and shows every picture without any other file."""
+    """Open a report and return its page, after checking that it has no script and needs no other file."""
     page, requests = browser.new_page(viewport={"width": 1200, "height": 900}), []
     page.on("request", lambda request: requests.append(request.url))
     page.goto(file.as_uri())

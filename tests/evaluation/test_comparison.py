@@ -1,3 +1,5 @@
+"""Tests comparisons, and the ensembles, students and studies that are compared."""
+
 import json
 
 import numpy as np
@@ -9,7 +11,7 @@ from curbside import CurbsideError, Workspace
 from curbside.models.model import ModelOutput, combine_outputs
 from curbside.models.saved_model import load_model
 from curbside.pipelines import experiments
-from curbside.report.experiments import comparison_lead
+from curbside.report.experiments import describe_winner
 from curbside.significance import holm_correction, paired_difference
 
 from pictures import tinted
@@ -45,28 +47,26 @@ def test_a_sweep_is_ranked_on_validation_and_leaves_ordinary_models(swept):
 def test_an_ensemble_is_the_mean_of_its_members_and_predicts_as_it_scores(swept, signs):
     workspace, comparison = swept
     names = comparison.table["model"][:2].to_list()
-    joined = workspace.ensemble(*names)
-    whole, *parts = (
-        workspace.predict(name, signs / "Stop", probabilities=True)["p_Stop"] for name in (joined.model, *names)
+    ensemble = workspace.ensemble(*names)
+    combined, *members = (
+        workspace.predict(name, signs / "Stop", probabilities=True)["p_Stop"] for name in (ensemble.model, *names)
     )
-    assert np.allclose(whole, (parts[0] + parts[1]) / 2, atol=1e-5)
-    assert len(json.loads(joined.report.with_name("metrics.json").read_text())["by_members"]) == 2
+    assert np.allclose(combined, (members[0] + members[1]) / 2, atol=1e-5)
+    assert len(json.loads(ensemble.report.with_name("metrics.json").read_text())["by_members"]) == 2
     voted = workspace.ensemble(*names, combine="vote", tta=True)
-    framed = load_model(workspace.ensemble(names[0], tta=True).model).held_out.probabilities
-    assert not np.allclose(framed, load_model(workspace.root / "models" / names[0]).held_out.probabilities)
+    with_tta = load_model(workspace.ensemble(names[0], tta=True).model).held_out.probabilities
+    assert not np.allclose(with_tta, load_model(workspace.root / "models" / names[0]).held_out.probabilities)
     test = pl.read_csv(voted.report.with_name("split.csv")).filter(split="test")
-    assert (
-        workspace.predict(voted.model, test["path"].to_list())["label"] == test["label"]
-    ).mean() == voted.scores.accuracy.value
+    predicted = workspace.predict(voted.model, test["path"].to_list())["label"]
+    assert (predicted == test["label"]).mean() == voted.scores.accuracy.value
     assert len(load_model(voted.model).members) == 8 and len(list(voted.model.glob("*.onnx"))) == 2
 
 
 def test_votes_beat_confidence_which_only_settles_ties():
-    answers = [ModelOutput(np.array([row]), np.zeros(1)) for row in ([0.51, 0.49], [0.51, 0.49], [0.0, 1.0])]
-    assert [
-        combine_outputs(own, how).probabilities.argmax()
-        for own, how in ((answers, "vote"), (answers, "mean"), (answers[1:], "vote"))
-    ] == [0, 1, 1]
+    outputs = [ModelOutput(np.array([row]), np.zeros(1)) for row in ([0.51, 0.49], [0.51, 0.49], [0.0, 1.0])]
+    assert combine_outputs(outputs, "vote").probabilities.argmax() == 0
+    assert combine_outputs(outputs, "mean").probabilities.argmax() == 1
+    assert combine_outputs(outputs[1:], "vote").probabilities.argmax() == 1
 
 
 def test_best_is_an_ensemble_whose_later_networks_learn_validation_too(signs, tmp_path):
@@ -83,32 +83,34 @@ def test_a_student_learns_from_its_teacher(swept):
 def test_held_out_photos_their_copies_and_groups_are_never_pseudo_labelled(tmp_path, backbone):
     workspace, table = Workspace(tmp_path / "w"), tinted(tmp_path / "photos").with_columns(listing=pl.row_index() // 2)
     before = pl.read_csv(workspace.run(table, label="truth", backbone=backbone).report.with_name("split.csv"))
-    held = table.join(before.filter(pl.col("split") != "train"), on="path", how="semi")
-    Image.open(held["path"][0]).save(tmp_path / "copy.jpg", quality=98)
+    held_out = table.join(before.filter(pl.col("split") != "train"), on="path", how="semi")
+    Image.open(held_out["path"][0]).save(tmp_path / "copy.jpg", quality=98)
     fresh = tinted(tmp_path / "more", each=5, first_seed=500).with_columns(
         listing=pl.row_index() + 500, truth=pl.lit("red")
     )
-    fresh[0, "listing"] = held["listing"][0]
-    pile = pl.concat([fresh, held, pl.DataFrame({"path": [str(tmp_path / "copy.jpg")]})], how="diagonal")
-    result = workspace.run(table, label="truth", backbone=backbone, pseudo=pile, pseudo_above=0.5)
+    fresh[0, "listing"] = held_out["listing"][0]
+    unlabelled = pl.concat([fresh, held_out, pl.DataFrame({"path": [str(tmp_path / "copy.jpg")]})], how="diagonal")
+    result = workspace.run(table, label="truth", backbone=backbone, pseudo=unlabelled, pseudo_above=0.5)
     added = pl.read_csv(result.report.with_name("split.csv")).join(before, on="path", how="anti")
     assert set(added["split"]) == {"train"} and set(added["path"]) <= set(fresh["path"][1:]) and len(added) >= 10
     assert added["label"].n_unique() == 3 and any("model-labelled" in finding.text for finding in result.findings)
 
 
-def test_a_model_within_its_brand_gives_answers_that_agree(tmp_path, backbone):
+def test_a_two_level_label_predicts_the_parent_of_the_predicted_class(tmp_path, backbone):
     table = tinted(tmp_path / "photos").with_columns(
         tone=pl.when(truth="red").then(pl.lit("warm")).otherwise(pl.lit("cold"))
     )
     workspace = Workspace(tmp_path / "w")
     result = workspace.run(table, label="tone:truth", backbone=backbone)
-    answers = workspace.predict(result.model, table)
-    assert (answers["parent"] == table["tone"]).all() and (answers["parent_confidence"] >= answers["confidence"]).all()
+    predictions = workspace.predict(result.model, table)
+    assert (predictions["parent"] == table["tone"]).all() and (
+        predictions["parent_confidence"] >= predictions["confidence"]
+    ).all()
     fresh = tinted(tmp_path / "more", each=2, first_seed=900).with_columns(table["tone"][:6])
     assert workspace.evaluate(result.model, fresh).scores.accuracy.n == 6
 
 
-def test_the_architecture_and_views_studies(scrape, backbone, tmp_path, monkeypatch):
+def test_the_architecture_and_views_studies_train_their_two_models(scrape, backbone, tmp_path, monkeypatch):
     monkeypatch.setattr(experiments, "CNN", "timm/mobilenetv3_large_100.ra_in1k")
     monkeypatch.setattr(experiments, "VIT", backbone)
     workspace = Workspace(tmp_path / "w")
@@ -118,11 +120,11 @@ def test_the_architecture_and_views_studies(scrape, backbone, tmp_path, monkeypa
     workspace.compare(table, study="views", backbone=backbone, **options)
     covered = {member.view for member in load_model(workspace.root / "models/half-one-per-view").members} - {None}
     routed, general = (workspace.predict(name, table)["confidence"] for name in ("half-one-per-view", "half-one-model"))
-    own = workspace.triage(table).table["view"].is_in(list(covered)).fill_null(False)
-    assert covered and ((routed != general) == own).all()
+    is_covered = workspace.triage(table).table["view"].is_in(list(covered)).fill_null(False)
+    assert covered and ((routed != general) == is_covered).all()
 
 
-def test_what_cannot_be_compared_is_named(swept, signs, tmp_path):
+def test_an_impossible_comparison_gives_an_error_that_names_the_cause(swept, signs, tmp_path):
     workspace, _ = swept
     workspace.run(signs, name="other", shares=[50, 40, 10], **SMALL | {"epochs": 1})
     for mistake, cause in [
@@ -149,4 +151,4 @@ def test_what_cannot_be_compared_is_named(swept, signs, tmp_path):
 )
 def test_a_winner_is_named_only_if_there_is_one(verdicts, opening):
     table = pl.DataFrame({"model": list("abc"), "validation": [0.9] * 3, "verdict": ["first", *verdicts]})
-    assert comparison_lead(table).startswith(opening)
+    assert describe_winner(table).startswith(opening)

@@ -1,3 +1,5 @@
+"""Tests which photos are scored, and the findings on a dataset and its scores."""
+
 import json
 import shutil
 
@@ -8,7 +10,7 @@ from PIL import Image, ImageOps
 
 from curbside import Settings, Workspace
 from curbside.errors import DatasetError
-from curbside.evaluation.findings import data_findings, score_findings
+from curbside.evaluation.findings import class_findings, data_findings, learning_curve_findings, score_findings
 from curbside.evaluation.scoring import score_predictions
 from curbside.models.training_record import CurvePoint
 
@@ -40,7 +42,7 @@ def test_new_photos_are_matched_by_class_name_and_copies_of_learned_ones_are_cou
     new = class_folders(tmp_path / "new", ("7", "bmw", "Fiat"), 4, 500)
     ImageOps.mirror(Image.open(learned)).resize((150, 100)).save(new / "7/copy.jpg", quality=90)
     result = Workspace(tmp_path / "elsewhere").evaluate(shutil.copytree(model, tmp_path / "moved"), new)
-    assert [own.recall and own.recall.n for own in result.scores.per_class] == [4, None, 4]
+    assert [scores.recall and scores.recall.n for scores in result.scores.per_class] == [4, None, 4]
     assert any("learned from 1 photo" in finding.text for finding in result.findings)
     assert "know 1 class" in result.report.read_text()
 
@@ -51,23 +53,32 @@ def test_findings_name_conflicts_weak_classes_and_overfitting(tmp_path):
     assert "twin.jpg (b)" in next(data_findings(dataset, Settings())).text
     photos = dataset.photos("test")
     evaluation = score_predictions(photos, np.eye(3)[np.minimum(dataset.targets(photos), 1)], dataset)
-    found = {
-        finding.title: finding.text
-        for finding in score_findings(dataset, evaluation, ["A", "B", "C"], [CurvePoint(1, 1, 0, 0.6, 1)])
-    }
-    assert (
-        "C (0%)" in found["Weak classes"]
-        and "C was taken for B" in found["The commonest mistake"]
-        and "Overfitting" in found
-    )
+    texts = {finding.title: finding.text for finding in class_findings(evaluation.scores, ["A", "B", "C"])}
+    assert "C (0%)" in texts["Some classes are weak"]
+    assert f"predicted B for {(~evaluation.correct).sum()} photos of C" in texts["Two classes are confused most often"]
+    assert next(learning_curve_findings(CurvePoint(1, 1, 0, 0.6, 1))).title == "The model is overfitting"
+    assert not list(learning_curve_findings(CurvePoint(1, 1, 0, 0.95, 1)))
 
 
-def test_the_reports_share_of_answered_photos_is_predicts(signs, tmp_path):
-    workspace, odd = Workspace(tmp_path / "w"), class_folders(tmp_path / "odd", ["Stop", "Danger"], 15)
-    result = workspace.run(signs, effort="quick", epochs=40, shares=[55, 15, 30], test=odd)
+def test_a_model_that_always_predicts_one_class_is_no_better_than_guessing(tmp_path):
+    dataset = dataset_of(class_folders(tmp_path, ("a", "b"), 30))
+    photos = dataset.photos("test")
+    evaluation = score_predictions(photos, np.tile([0.75, 0.25], (len(photos), 1)), dataset)
+    assert evaluation.correct.tolist() == (photos["label"] == "a").to_list()
+    assert set(evaluation.confidence) == {0.75}
+    assert next(score_findings(dataset, evaluation)).title == "The model is not clearly better than guessing"
+
+
+def test_the_report_and_predict_answer_the_same_share_of_photos(signs, tmp_path):
+    workspace, unfamiliar = Workspace(tmp_path / "w"), class_folders(tmp_path / "unfamiliar", ["Stop", "Danger"], 15)
+    result = workspace.run(signs, effort="quick", epochs=40, shares=[55, 15, 30], test=unfamiliar)
     row = json.loads(result.report.with_name("metrics.json").read_text())["thresholds"][0]
-    answers = workspace.predict(result, odd, precision=row["precision"])
-    assert row["answered"] == (answers["unsure"] == "no").mean() < (answers["confidence"] >= row["threshold"]).mean()
+    predictions = workspace.predict(result, unfamiliar, precision=row["precision"])
+    assert (
+        row["answered"]
+        == (predictions["unsure"] == "no").mean()
+        < (predictions["confidence"] >= row["threshold"]).mean()
+    )
 
 
 def test_a_removed_leak_is_not_serious(tmp_path):
@@ -78,7 +89,7 @@ def test_a_removed_leak_is_not_serious(tmp_path):
     ]
 
 
-def test_a_dataset_that_is_cut_short_is_named(backbone, tmp_path):
+def test_a_truncated_dataset_file_gives_a_clear_error(backbone, tmp_path):
     workspace = Workspace(tmp_path / "w")
     workspace.add(class_folders(tmp_path / "photos"))
     result = workspace.train(backbone=backbone)

@@ -1,4 +1,4 @@
-"""The robustness, bias, comparison, preview and explanation pages."""
+"""Tests the robustness, bias, comparison, preview and explanation pages."""
 
 from types import SimpleNamespace
 
@@ -15,7 +15,7 @@ from curbside.pipelines.store import Store
 from curbside.progress import SILENT
 from curbside.report.bias import BiasExperiment, SliceScores, bias_summary
 from curbside.report.experiments import comparison_summary
-from curbside.report.explanation import ExplainedPhoto, explanation_answer
+from curbside.report.explanation import ExplainedPhoto, summarise_explanations
 from curbside.report.robustness import robustness_summary
 
 from layout import assert_fits_phones, open_offline
@@ -26,7 +26,7 @@ PHOTOS = 40
 
 @pytest.fixture(scope="module")
 def table(tmp_path_factory):
-    """Photos in two slices, with long class names."""
+    """Return photos in two slices, with long class names."""
     table = tinted(tmp_path_factory.mktemp("photos"))
     return table.with_columns(
         truth="Mercedes-Benz_Sprinter_Extended_High_Roof_Cargo_Van_" + pl.col("truth"),
@@ -42,7 +42,7 @@ def workspace(table, tmp_path_factory):
 
 
 def study_of_two_small_models(workspace):
-    """A study's page, without the minutes that training its real models would take."""
+    """Run a study without the minutes that training its real models would take."""
     store, names = Store(workspace.root, SILENT), workspace.compare("m", sweep={"width": [4, 8]}).table["model"]
     return compare(store, [saved_entry(store, store.model_folder(name)) for name in names], "architecture")
 
@@ -79,16 +79,17 @@ def test_each_page_opens_with_its_answer_defines_its_terms_and_fits_a_phone(kind
 
 
 def scores_with(matches):
-    """Scores of a model that answers the first `matches` photos as they are labelled."""
+    """Return the scores of a model that gets only the first `matches` photos right."""
     return compute_scores(
         np.eye(2)[(np.arange(PHOTOS) >= matches).astype(int)], np.zeros(PHOTOS, int), np.arange(PHOTOS)
     )
 
 
 def robustness_with(clean, corrupted, **by_kind):
+    """Return results with this many photos right when clean, when corrupted, and under any kinds that differ."""
     photos = pl.DataFrame({"unit": range(PHOTOS)})
-    right = {kind: np.tile(np.arange(PHOTOS) < by_kind.get(kind, corrupted), (5, 1)) for kind in CORRUPTIONS}
-    return Robustness(photos, np.zeros(PHOTOS, int), np.arange(PHOTOS) < clean, 1, right, {}, {}, {})
+    correct = {kind: np.tile(np.arange(PHOTOS) < by_kind.get(kind, corrupted), (5, 1)) for kind in CORRUPTIONS}
+    return Robustness(photos, np.zeros(PHOTOS, int), np.arange(PHOTOS) < clean, 1, correct, {}, {}, {})
 
 
 def test_the_robustness_answer_follows_the_scores():
@@ -118,19 +119,21 @@ def test_robust_training_is_said_to_help_only_if_the_data_shows_it(matches, verd
     ],
 )
 def test_a_study_answers_in_the_words_of_its_question(verdict, opening):
-    entries = [SimpleNamespace(name=name, test=SimpleNamespace(scores=scores_with(20))) for name in ("crop", "whole")]
+    models = [SimpleNamespace(name=name, test=SimpleNamespace(scores=scores_with(20))) for name in ("crop", "whole")]
     ranking = pl.DataFrame({"model": ["whole", "crop"], "validation": 0.9, "test": 0.5, "verdict": ["first", verdict]})
-    assert comparison_summary(entries, ranking, "crop", "")[0].startswith(opening)
+    assert comparison_summary(models, ranking, "crop", "")[0].startswith(opening)
 
 
-def test_the_explanation_names_the_part_with_the_most_heat():
-    def case(row, column, strength=1):
+def test_the_explanation_names_the_region_with_the_most_heat():
+    def explained(row, column, strength=1):
         heat = np.zeros((30, 60), np.float32)
         heat[row, column] = strength
         return ExplainedPhoto("a.jpg", "Stop", 0.9, False, heat, heat, None)
 
-    assert "“Stop” with 90.0% confidence, and relies most on the top right" in explanation_answer("m", [case(2, 55)])
-    assert "no single part" in explanation_answer("m", [case(0, 0, strength=0)])
-    several = explanation_answer("m", [case(28, 2), case(15, 30), case(15, 30)])
+    assert "“Stop” with 90.0% confidence, and relies most on the top right" in summarise_explanations(
+        "m", [explained(2, 55)]
+    )
+    assert "no single part" in summarise_explanations("m", [explained(0, 0, strength=0)])
+    several = summarise_explanations("m", [explained(28, 2), explained(15, 30), explained(15, 30)])
     assert several.startswith("For 2 of these 3 photos, the model m relies most on the centre")
     assert "bottom left for 1 photo" in several

@@ -1,3 +1,5 @@
+"""Tests the triage gallery."""
+
 import base64
 import io
 import os
@@ -21,7 +23,7 @@ from layout import assert_fits_phones, open_offline
 from pictures import picture, put
 
 
-def names(count):
+def file_names(count):
     return [f"{number}.png" for number in range(count)]
 
 
@@ -37,7 +39,7 @@ def photos_shown(folder):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    """Gains an entry for each photo that is decoded."""
+    """Return a list that gains an entry for each photo that is decoded."""
     calls, original = [], decode._decode
     monkeypatch.setattr(decode, "_decode", lambda *arguments: calls.append(1) or original(*arguments))
     return calls
@@ -62,10 +64,10 @@ def test_a_copy_of_the_gallery_shows_every_photo_and_its_box_and_names_stay_text
     page = open_offline(browser, sent / written.name)
     assert page.locator("#x").count() == 0 and "<b id=x>" in page.inner_text("main")
     assert "broken.jpg" in page.inner_text("#failed")
-    framed = page.locator("figure", has_text="b.ppm").first
-    assert abs(framed.locator("i").bounding_box()["width"] - framed.locator("img").bounding_box()["width"] / 2) < 2
+    boxed = page.locator("figure", has_text="b.ppm").first
+    assert abs(boxed.locator("i").bounding_box()["width"] - boxed.locator("img").bounding_box()["width"] / 2) < 2
     page.click("text=see all")
-    assert "Not usable" in page.inner_text("h1")
+    assert "Not usable" in page.inner_text("h1") and page.title().startswith("Not usable")
 
 
 def test_thumbnails_are_small_upright_and_without_metadata(tmp_path):
@@ -79,13 +81,13 @@ def test_thumbnails_are_small_upright_and_without_metadata(tmp_path):
     assert np.abs(np.asarray(thumbnail, float) - np.asarray(upright)).mean() < 5
 
 
-def test_copies_are_marked_and_shown_together(browser, tmp_path):
+def test_duplicates_are_marked_and_shown_together(browser, tmp_path):
     photos = put(tmp_path / "photos", "a.png", "b.png")
     Image.open(photos / "a.png").save(photos / "c.jpg", quality=90)
     page = open_offline(browser, Workspace(tmp_path / "w").triage(photos).gallery)
-    marks = page.locator("section", has=page.locator("h2", has_text="Copies")).locator(".copy")
-    assert marks.all_inner_texts() == ["Has 1 copy", "Copy of photos/a.png"]
-    assert page.locator("figure", has_text="b.png").locator(".copy").count() == 0
+    marks = page.locator("section", has=page.locator("h2", has_text="Duplicates")).locator(".duplicate")
+    assert marks.all_inner_texts() == ["Has 1 duplicate", "Duplicate of photos/a.png"]
+    assert page.locator("figure", has_text="b.png").locator(".duplicate").count() == 0
 
 
 @pytest.mark.skipif(os.name == "nt", reason="pastes the commands into a POSIX shell")
@@ -103,7 +105,7 @@ def test_the_commands_for_a_correction_work_as_pasted_in_any_folder(browser, tmp
 
 @pytest.mark.parametrize("added_first", [False, True])
 def test_triage_decodes_each_photo_once_and_a_second_run_none(added_first, decoded, tmp_path):
-    photos, workspace = put(tmp_path / "photos", *names(12)), Workspace(tmp_path / "w")
+    photos, workspace = put(tmp_path / "photos", *file_names(12)), Workspace(tmp_path / "w")
     if added_first:
         workspace.add(photos)
         decoded.clear()
@@ -113,7 +115,7 @@ def test_triage_decodes_each_photo_once_and_a_second_run_none(added_first, decod
 
 
 def test_damaged_cached_thumbnails_are_made_again(tmp_path):
-    photos, workspace = put(tmp_path / "photos", *names(3)), Workspace(tmp_path / "w")
+    photos, workspace = put(tmp_path / "photos", *file_names(3)), Workspace(tmp_path / "w")
     before = embedded_jpegs(workspace.triage(photos).gallery)
     shards = list(workspace.root.glob("cache/thumbnails-*/*"))
     for size, shard in zip((0, 10, 500), shards, strict=True):
@@ -124,9 +126,9 @@ def test_damaged_cached_thumbnails_are_made_again(tmp_path):
 @pytest.mark.parametrize("photo_count", [12, 40])
 def test_only_a_huge_gallery_is_cut_and_it_says_so(photo_count, decoded, tmp_path, monkeypatch):
     monkeypatch.setattr(gallery, "MAX_SHOWN", 12)
-    monkeypatch.setattr(gallery, "_PER_PAGE", 5)
+    monkeypatch.setattr(gallery, "_PHOTOS_PER_PAGE", 5)
     monkeypatch.setattr(triage, "_THUMBNAILS_UP_TO", 30)
-    triaged = Workspace(tmp_path / "w").triage(put(tmp_path / "photos", *names(photo_count)))
+    triaged = Workspace(tmp_path / "w").triage(put(tmp_path / "photos", *file_names(photo_count)))
     shown, is_huge = photos_shown(triaged.gallery.parent), photo_count > 12
     assert ("doesn't show every photo" in triaged.gallery.read_text()) == is_huge
     assert len(triaged.table) == photo_count and (0 < len(shown) <= 12 if is_huge else len(shown) == 12)

@@ -48,28 +48,27 @@ def comparison_table(models: Sequence[ComparedModel]) -> pl.DataFrame:
                 f"{models[0].name} and {entry.name} have different test photos or labels, so they can't be compared. "
                 "Train both on the same source, label and split."
             )
-    first, *others = ranking = _rank_on_validation(models)
+    ranking = _rank_on_validation(models)
+    first, *others = ranking
     baseline, groups = tests[first]["correct"].to_numpy(), tests[first]["unit"].to_numpy()
     differences = [paired_difference(tests[index]["correct"].to_numpy(), baseline, groups) for index in others]
     p_values = holm_correction([difference.p for difference in differences])
-    against_first = [(None, None, None, None, "first")] + [
-        (difference.value, difference.low, difference.high, p, _verdict(difference.value, p))
-        for difference, p in zip(differences, p_values, strict=True)
-    ]
     rows = []
-    for (index, validation_accuracy), comparison in zip(ranking.items(), against_first, strict=True):
+    for index, difference, p in zip(ranking, [None, *differences], [None, *p_values], strict=True):
         entry, scores = models[index], models[index].test.scores
         rows.append(
             {
                 "model": entry.name,
-                "validation": validation_accuracy,
+                "validation": ranking[index],
                 "test": scores.accuracy.value,
                 "test_low": scores.accuracy.low,
                 "test_high": scores.accuracy.high,
                 "balanced": scores.balanced_accuracy.value,
-                **dict(
-                    zip(("difference", "difference_low", "difference_high", "p", "verdict"), comparison, strict=True)
-                ),
+                "difference": difference.value if difference else None,
+                "difference_low": difference.low if difference else None,
+                "difference_high": difference.high if difference else None,
+                "p": p,
+                "verdict": "first" if difference is None or p is None else _verdict(difference.value, p),
                 "training_seconds": entry.model.about["seconds"],
                 "megabytes": sum(file.stat().st_size for file in entry.folder.iterdir()) / 1e6,
                 "photos_per_second": _measure_throughput(entry.model, entry.test.photos),

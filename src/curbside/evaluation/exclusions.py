@@ -51,9 +51,8 @@ def count_unscored_photos(dataset: Dataset, cross_validated: bool = False) -> Ma
 
 def count_removed_by_triage(dataset: Dataset) -> dict[str, int]:
     """Count the photos that triage kept out of training, by class, with the largest count first."""
-    return _count_values(
-        dataset.files.filter(pl.col("reason").str.starts_with(REMOVED_BY_TRIAGE))["label"].drop_nulls()
-    )
+    removed = dataset.files.filter(pl.col("reason").str.starts_with(REMOVED_BY_TRIAGE))
+    return _count_values(removed["label"].drop_nulls())
 
 
 def _count_values(values: pl.Series) -> dict[str, int]:

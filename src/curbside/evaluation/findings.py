@@ -63,10 +63,8 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
     files, photos = dataset.files, dataset.photos()
     excluded = dict(files.filter(~IS_USED)["reason"].value_counts().iter_rows())
     if failed := len(files.filter(status="failed")):
-        yield Finding(
-            "Some files are unreadable",
-            f"{pluralise(failed, 'file')} could not be read. The report lists each one with the cause.",
-        )
+        text = f"{pluralise(failed, 'file')} could not be read. The report lists each one with the cause."
+        yield Finding("Some files are unreadable", text)
     duplicates, grouped = excluded.get(split.COPIES_HELD_OUT, 0), excluded.get(split.GROUPED_WITH_HELD_OUT, 0)
     if duplicates or grouped:
         yield Finding(
@@ -76,11 +74,8 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
             serious=False,
         )
     if learned := excluded.get(LEARNED):
-        yield Finding(
-            "The model has seen some of these photos",
-            f"It learned from {pluralise(learned, 'photo')} given here. Such photos and their groups aren't scored.",
-            serious=False,
-        )
+        text = f"It learned from {pluralise(learned, 'photo')} given here. Such photos and their groups aren't scored."
+        yield Finding("The model has seen some of these photos", text, serious=False)
     if leaking := photos.filter(pl.col("split").n_unique().over("unit") > 1)["unit"].n_unique():
         yield Finding(
             "Your split leaks",
@@ -88,11 +83,8 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
             "Give the photos without their split, and Curbside will keep each group together.",
         )
     if placeholders := excluded.get(groups.PLACEHOLDER):
-        yield Finding(
-            "Placeholders were excluded",
-            f"The dataset excludes {pluralise(placeholders, 'photo')} whose image recurs in unrelated places.",
-            serious=False,
-        )
+        text = f"The dataset excludes {pluralise(placeholders, 'photo')} whose image recurs in unrelated places."
+        yield Finding("Placeholders were excluded", text, serious=False)
     if len(conflicts := find_conflicting_duplicates(dataset, settings)):
         example = conflicts.filter(picture=conflicts["picture"][0]).unique("label", maintain_order=True).head(2)
         pair = " and ".join(f"{path} ({label})" for path, label in example.select("path", "label").iter_rows())
@@ -109,11 +101,8 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
             serious=False,
         )
     if bad_boxes := int(files["bad_box"].sum()):
-        yield Finding(
-            "Some boxes are unusable",
-            f"Curbside ignored {pluralise(bad_boxes, 'box')} for being incomplete, empty or outside the photo.",
-            serious=False,
-        )
+        text = f"Curbside ignored {pluralise(bad_boxes, 'box')} for being incomplete, empty or outside the photo."
+        yield Finding("Some boxes are unusable", text, serious=False)
     if len(unlearned := files.filter(reason=UNLEARNED_CLASS)):
         yield Finding(
             "Some classes can't be learned",
@@ -133,11 +122,8 @@ def triage_findings(dataset: Dataset) -> Iterator[Finding]:
     """Yield a finding that counts the photos that triage kept out of training, if there are any."""
     if removed := count_removed_by_triage(dataset):
         by_class = abbreviate_list([f"{label} ({count:,})" for label, count in removed.items()])
-        yield Finding(
-            "Triage removed unusable photos",
-            f"It kept {pluralise(sum(removed.values()), 'photo')} out of training, from these classes: {by_class}.",
-            serious=False,
-        )
+        text = f"It kept {pluralise(sum(removed.values()), 'photo')} out of training, from these classes: {by_class}."
+        yield Finding("Triage removed unusable photos", text, serious=False)
 
 
 def model_label_findings(dataset: Dataset, measure: Measure) -> Iterator[Finding]:
@@ -174,9 +160,8 @@ def parent_findings(model: Model, test: Evaluation) -> Iterator[Finding]:
     if model.parents:
         parents, field = np.array(model.parents), model.label.partition(":")[0].strip()
         score = proportion_score(parents[test.predictions] == parents[test.targets], test.groups)
-        yield Finding(
-            f"The {field} is also scored alone", f"The predicted {field} is right for {score} of photos.", False
-        )
+        text = f"The predicted {field} is right for {score} of photos."
+        yield Finding(f"The {field} is also scored alone", text, serious=False)
 
 
 def score_findings(dataset: Dataset, test: Evaluation) -> Iterator[Finding]:
@@ -234,20 +219,15 @@ def class_findings(scores: Scores, class_names: Sequence[str]) -> Iterator[Findi
     mistakes = [(count, label, prediction) for label, prediction, count in scores.confusion if label != prediction]
     count, label, prediction = max(mistakes, default=(0, 0, 0))
     if count >= _MIN_REPEATED_MISTAKES:
-        yield Finding(
-            "Two classes are confused most often",
-            f"The model predicted {class_names[prediction]} for {count:,} photos of {class_names[label]}.",
-            serious=False,
-        )
+        text = f"The model predicted {class_names[prediction]} for {count:,} photos of {class_names[label]}."
+        yield Finding("Two classes are confused most often", text, serious=False)
 
 
 def learning_curve_findings(last: CurvePoint) -> Iterator[Finding]:
     """Yield a finding if the last point of the learning curve shows overfitting, or has no validation score."""
     if last.validation_accuracy is None:
-        yield Finding(
-            "There are no validation photos",
-            "There were too few groups to hold any out, so the model's confidence may be poorly calibrated.",
-        )
+        text = "There were too few groups to hold any out, so the model's confidence may be poorly calibrated."
+        yield Finding("There are no validation photos", text)
     elif last.train_accuracy - last.validation_accuracy > _OVERFITTING_GAP:
         yield Finding(
             "The model is overfitting",

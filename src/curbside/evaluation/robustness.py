@@ -96,7 +96,7 @@ def score_under_corruption(
 
     The corrupted pixels depend only on the photos and the seed, so any two models are tested on identical images.
     """
-    images = _load_at_median_size(photos)
+    predictor, images = Predictor(model), _load_at_median_size(photos)
     rows = photos.select("cropped", error=pl.lit(None, pl.String))
     batch_size = max(1, _PIXELS_PER_BATCH // (images.shape[1] * images.shape[2]))
     # Corruptions are easiest to see on a photo that is at least as wide as the median and has high contrast.
@@ -113,16 +113,13 @@ def score_under_corruption(
                 batch = corrupted.byte().permute(0, 2, 3, 1).contiguous().numpy()
                 if start <= example_index < start + batch_size:
                     examples[kind].append(batch[example_index - start])
-            yield from zip(
-                chunked(batch_rows, model.shard_size), map(list, chunked(batch, model.shard_size)), strict=True
-            )
+            image_shards = map(list, chunked(batch, model.shard_size))
+            yield from zip(chunked(batch_rows, model.shard_size), image_shards, strict=True)
 
     def score(kind: str | None, severity: int) -> tuple[np.ndarray, float, float]:
         """Return which predictions are correct, the mean confidence, and the out-of-distribution share."""
         with seeded(seed * 100 + severity, torch.device("cpu")):
-            shards = list(
-                map_in_threads(lambda shard: Predictor(model).predict(*shard), corrupt_shards(kind, severity))
-            )
+            shards = list(map_in_threads(lambda shard: predictor.predict(*shard), corrupt_shards(kind, severity)))
         probabilities = np.concatenate([shard.probabilities for shard in shards])
         flagged = np.concatenate([shard.photos["out_of_distribution"] for shard in shards])
         return probabilities.argmax(1) == targets, float(probabilities.max(1).mean()), float(flagged.mean())

@@ -71,11 +71,8 @@ def background_findings(background: BackgroundScore | None) -> Iterator[Finding]
         f"{background.accuracy.value:.0%} of photos, and guessing gives {guessing:.0%}."
     )
     if background.accuracy.low > guessing + _MIN_BACKGROUND_GAIN * (1 - guessing):
-        yield Finding(
-            "The background predicts the label",
-            f"{figures} A showroom or a watermark may go with a class. "
-            "Crop with --triage or --crop box, and add photos from other places.",
-        )
+        advice = "A showroom or a watermark may go with a class. Crop with --triage or --crop box, and vary the places."
+        yield Finding("The background predicts the label", f"{figures} {advice}")
     else:
         yield Finding("No background shortcut was found", figures, serious=False)
 
@@ -90,9 +87,8 @@ def _find_association(values: pl.Series, targets: np.ndarray, groups: np.ndarray
 
     def correlate(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the phi coefficient and the class's share with and without the value, each as [category, class]."""
-        counts = np.bincount(codes * class_count + labels, minlength=len(categories) * class_count).reshape(
-            -1, class_count
-        )
+        cells = codes * class_count + labels
+        counts = np.bincount(cells, minlength=len(categories) * class_count).reshape(-1, class_count)
         share_with, share_without = counts / category_sizes, (counts.sum(0) - counts) / (total - category_sizes)
         class_share, category_share = counts.sum(0) / total, category_sizes / total
         variance_ratio = category_share * (1 - category_share) / (class_share * (1 - class_share) + 1e-9)

@@ -85,8 +85,7 @@ def categorical_fields(photos: pl.DataFrame) -> Iterator[tuple[str, pl.Series]]:
         values = photos[FIELD_PREFIX + name].fill_null("(none)")
         if name == LABEL_SOURCE_FIELD or not 1 < values.n_unique() <= _MAX_VALUES_PER_FIELD:
             continue
-        restates_label = (
-            photos.n_unique([FIELD_PREFIX + name, "label"]) == values.n_unique() == photos["label"].n_unique()
-        )
+        pairs = photos.n_unique([FIELD_PREFIX + name, "label"])
+        restates_label = pairs == values.n_unique() == photos["label"].n_unique()
         if not restates_label or name.lower() in CONDITION_FIELDS:
             yield name, values

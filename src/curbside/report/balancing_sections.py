@@ -14,10 +14,8 @@ _ORIGINALS, _SAMPLES_PER_ORIGINAL, _IMAGE_SIDE = 8, 6, 200
 def cell_sizes_section(plan: BalancingPlan) -> Section:
     """Return a section with the number of samples in each cell, before and after balancing."""
     cells = plan.cells.with_columns(after=pl.sum_horizontal("kept", "mirrored", "warped"))
-    totals = ("All", *cells.drop("cell").sum().row(0))
-    rows = [
-        [cell, *(f"{size:,}" for size in sizes)] for cell, *sizes in (totals, *cells.head(_MAX_CELLS_LISTED).rows())
-    ]
+    counts = [("All", *cells.drop("cell").sum().row(0)), *cells.head(_MAX_CELLS_LISTED).rows()]
+    rows = [[cell, *(f"{size:,}" for size in sizes)] for cell, *sizes in counts]
     return Section(
         "Balancing",
         "Balancing applies to the training photos only. A cell is a set of photos that is brought to the target size, "
@@ -36,10 +34,8 @@ def added_samples_section(plan: BalancingPlan, train: pl.DataFrame) -> Section:
         photo = train.filter(content=content).head(1)
         path, label, width, height = photo.select("path", "label", "width", "height").row(0)
         samples = plan.applied(photo, added.filter(content=content).head(_SAMPLES_PER_ORIGINAL))
-        captions = ["original"] + [
-            f"{'mirrored' if mirrored else 'warped'}: {cell}"
-            for mirrored, cell in samples.select("mirrored", "cell").rows()
-        ]
+        kinds = ["mirrored" if mirrored else "warped" for mirrored in samples["mirrored"]]
+        captions = ["original", *(f"{kind}: {cell}" for kind, cell in zip(kinds, samples["cell"], strict=True))]
         boxes = [*crop_boxes(photo), *crop_boxes(samples)]
         urls = [image_url(crop_keeping_aspect(path, (width, height), box, _IMAGE_SIDE)) for box in boxes]
         image_rows.append(ImageRow(label, list(zip(urls, captions, strict=True))))

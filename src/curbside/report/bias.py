@@ -63,25 +63,16 @@ def bias_page(experiment: BiasExperiment) -> str:
     }
     if experiment.other_slices:
         terms["Slice"] = "A slice is the photos that share one value of a field, as in light=day."
-    curves = [
-        plot_lines(
-            title, SEVERITY_LABEL, {model: severity_curve(result, kinds) for model, result in robustness.items()}
-        )
-        for title, kinds in _CORRUPTION_SETS.items()
-    ]
+    curves = []
+    for title, kinds in _CORRUPTION_SETS.items():
+        lines = {model: severity_curve(result, kinds) for model, result in robustness.items()}
+        curves.append(plot_lines(title, SEVERITY_LABEL, lines))
+    clean_text = f"The table gives each model's {measure}, with its 95% interval in brackets."
+    corrupted_text = f"The table gives each model's mean {measure} over the severities. The plots give it at each one."
     sections = [
         Section("Terms and colours on this page", terms=terms),
-        Section(
-            "Photos without corruption",
-            f"The table gives each model's {measure}, with its 95% interval in brackets.",
-            table=[header, *slice_rows(experiment)],
-        ),
-        Section(
-            "Corrupted photos",
-            f"The table gives each model's {measure}, averaged over the severities. The plots give it at each one.",
-            table=[header, *corruption_rows(experiment)],
-            plots=curves,
-        ),
+        Section("Photos without corruption", clean_text, table=[header, *slice_rows(experiment)]),
+        Section("Corrupted photos", corrupted_text, table=[header, *corruption_rows(experiment)], plots=curves),
     ]
     answer, details = bias_summary(experiment)
     return render_page("The bias experiment", answer, sections, details)
@@ -114,27 +105,18 @@ def bias_summary(experiment: BiasExperiment) -> tuple[str, str]:
 
 def slice_rows(experiment: BiasExperiment) -> list[list[str]]:
     """Return a row of text for each slice: its name, the plain model's scores and the robust model's scores."""
-    slices = {experiment.trained_slice.name: experiment.trained_slice}
-    slices |= {
-        f"{other.name} ({pluralise(other.plain.accuracy.n, 'photo')})": other for other in experiment.other_slices
-    }
-    return [
-        [
-            title,
-            *(
-                f"{scores.accuracy}, balanced {scores.balanced_accuracy.value:.1%}"
-                for scores in (row.plain, row.robust)
-            ),
-        ]
-        for title, row in slices.items()
-    ]
+    rows = []
+    for row in (experiment.trained_slice, *experiment.other_slices):
+        size = "" if row is experiment.trained_slice else f" ({pluralise(row.plain.accuracy.n, 'photo')})"
+        cells = [f"{model.accuracy}, balanced {model.balanced_accuracy.value:.1%}" for model in (row.plain, row.robust)]
+        rows.append([row.name + size, *cells])
+    return rows
 
 
 def corruption_rows(experiment: BiasExperiment) -> list[list[str]]:
     """Return rows of text with both models' mean scores: for the used kinds, the held-out kinds, and then each kind."""
-    single_kinds = {
-        corruption_name(kind) + (" (used)" if kind in TRAINING_CORRUPTIONS else ""): [kind] for kind in CORRUPTIONS
-    }
+    suffixes = dict.fromkeys(TRAINING_CORRUPTIONS, " (used)")
+    single_kinds = {corruption_name(kind) + suffixes.get(kind, ""): [kind] for kind in CORRUPTIONS}
     return [
         [title, *(f"{result.mean_accuracy(kinds):.2%}" for result in experiment.robustness.values())]
         for title, kinds in (_CORRUPTION_SETS | single_kinds).items()

@@ -95,7 +95,6 @@ def _summarise_rows(scores: Scores, names: Sequence[str]) -> list[RowSummary]:
     rows = []
     for label, counts in enumerate(counts_by_label):
         mistakes = [(names[prediction], count) for prediction, count in counts.items() if prediction != label]
-        rows.append(
-            RowSummary(names[label], sum(counts.values()), counts.get(label, 0), mistakes[:_MAX_MISTAKES_LISTED])
-        )
+        total, correct = sum(counts.values()), counts.get(label, 0)
+        rows.append(RowSummary(names[label], total, correct, mistakes[:_MAX_MISTAKES_LISTED]))
     return rows

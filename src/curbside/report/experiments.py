@@ -60,11 +60,8 @@ def comparison_rows(table: pl.DataFrame) -> list[list[str]]:
         if row["p"] is not None:
             value, low, high = (100 * row[column] for column in ("difference", "difference_low", "difference_high"))
             against_first = [f"{value:+.2f} ({low:+.2f} to {high:+.2f})", f"{max(row['p'], 0.001):.3f}", row["verdict"]]
-        costs = [
-            format_duration(row["training_seconds"]),
-            f"{row['megabytes']:,.1f}",
-            f"{row['photos_per_second']:,.0f}",
-        ]
+        seconds, megabytes, speed = (row[column] for column in _COST_LABELS)
+        costs = [format_duration(seconds), f"{megabytes:,.1f}", f"{speed:,.0f}"]
         rows.append([f"{rank}. {row['model']}", validation, f"{row['test']:.2%}", *against_first, *costs])
     return rows
 
@@ -74,7 +71,8 @@ def comparison_summary(
 ) -> tuple[str, str]:
     """Return two texts: which model is better, if the data can tell, and the scores that this rests on."""
     scores = models[0].test.scores
-    listed = _list_models([f"{test:.1%} for {name}" for name, test in table.select("model", "test").iter_rows()])
+    results = [f"{test:.1%} for {name}" for name, test in table.select("model", "test").iter_rows()]
+    listed = abbreviate_list(results, _MAX_MODELS_NAMED)
     details = f"On the same {pluralise(scores.accuracy.n, 'photo')}, {scores.measure} is {listed}. {basis}"
     if study is None or len(models) > 2:
         return describe_winner(table), details
@@ -92,9 +90,8 @@ def comparison_summary(
 def describe_winner(table: pl.DataFrame) -> str:
     """Say which model in a `comparison_table` is best. It names one only if that one clearly beats all the others."""
     first = table["model"][0]
-    tied, worse, better = (
-        _list_models(table.filter(verdict=verdict)["model"].to_list()) for verdict in (TIED, WORSE, BETTER)
-    )
+    names = (table.filter(verdict=verdict)["model"].to_list() for verdict in (TIED, WORSE, BETTER))
+    tied, worse, better = (abbreviate_list(models, _MAX_MODELS_NAMED) for models in names)
     if not worse and not better:
         return f"The data can't tell these {len(table)} models apart: their differences on the test set may be chance."
     if better:
@@ -103,10 +100,6 @@ def describe_winner(table: pl.DataFrame) -> str:
     if tied:
         return f"The data can't tell {first} apart from {tied}. It is clearly better than {worse}."
     return f"{first} is the best: on the test set it is clearly better than {worse}."
-
-
-def _list_models(names: list[str]) -> str:
-    return abbreviate_list(names, _MAX_MODELS_NAMED)
 
 
 def _ranking_section(table: pl.DataFrame, measure: Measure) -> Section:

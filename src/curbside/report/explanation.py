@@ -87,10 +87,8 @@ def _describe_prediction(subject: str, photo: ExplainedPhoto) -> str:
     """Return a sentence that starts with `subject` and gives the prediction, its confidence and its hottest region."""
     reliance = f"most on the {photo.hottest_region}" if photo.hottest_region else "on no single part"
     warning = " It marks the answer as unsure, because the photo is unlike its training photos." if photo.unsure else ""
-    return (
-        f"{subject} answers “{photo.answer}” with {photo.confidence:.1%} confidence, and relies {reliance} of the "
-        f"image.{warning}"
-    )
+    answer = f"“{photo.answer}” with {photo.confidence:.1%} confidence"
+    return f"{subject} answers {answer}, and relies {reliance} of the image.{warning}"
 
 
 def _predictions_section(photos: Sequence[ExplainedPhoto], display_names: dict[str, str]) -> Section:
@@ -120,9 +118,8 @@ def _prediction_row(photo: ExplainedPhoto, display_names: dict[str, str]) -> Ima
         labels = [display_names[label] for label in photo.neighbours["label"]]
         for path, label in zip(photo.neighbours["path"], labels, strict=True):
             images.append((thumbnail_url(path) or "", f"similar: {label}"))
-        text += (
-            f" Of the {pluralise(len(labels), 'similar training photo')}, {labels.count(photo.answer)} had this label."
-        )
+        similar = pluralise(len(labels), "similar training photo")
+        text += f" Of the {similar}, {labels.count(photo.answer)} had this label."
     return ImageRow(PurePath(photo.path).name, images, text=text)
 
 

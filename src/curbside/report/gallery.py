@@ -36,7 +36,6 @@ class GallerySection:
     title: str
     total: int
     shown: pl.DataFrame
-    order: str  # This phrase completes "The photos are listed…" on the page.
 
 
 def gallery_sections(verdicts: pl.DataFrame) -> list[GallerySection]:
@@ -57,14 +56,7 @@ def gallery_sections(verdicts: pl.DataFrame) -> list[GallerySection]:
     by_title |= {f"Not usable: {reason}": photos.filter(why=reason) for reason in reasons}
     by_title |= {"Flagged": photos.drop_nulls("flags"), "Duplicates": duplicates}
     limit = MAX_SHOWN if len(photos) <= MAX_SHOWN else _limit_per_section([len(rows) for rows in by_title.values()])
-    sections = []
-    for title, rows in by_title.items():
-        order = (
-            "with each image's duplicates together" if rows is duplicates else "with the least certain verdicts first"
-        )
-        if len(rows):
-            sections.append(GallerySection(title, len(rows), rows.head(limit), order))
-    return sections
+    return [GallerySection(title, len(rows), rows.head(limit)) for title, rows in by_title.items() if len(rows)]
 
 
 def write_gallery(
@@ -81,6 +73,14 @@ def write_gallery(
     where the user will find that file once the folder is in its final place.
     """
 
+    commands = {
+        # The table's paths may be relative to the folder that triage was run in.
+        "change_folder": _shell_command("cd", Path.cwd()),
+        "read_corrections": _shell_command("curbside", "triage", "--corrections", csv, "-w", workspace),
+        "label": _shell_command("curbside", "label", "view", "-w", workspace),
+        "triage": _shell_command("curbside", "triage", "-w", workspace),
+    }
+
     def build_cards(photos: pl.DataFrame) -> list[dict[str, Any]]:
         cards = photos.to_dicts()
         for card in cards:
@@ -90,7 +90,7 @@ def write_gallery(
         return cards
 
     def write_page(file_name: str, template: str, **context: object) -> None:
-        html = render_template(template, csv=csv, views=VIEWS, **_correction_commands(csv, workspace), **context)
+        html = render_template(template, views=VIEWS, commands=commands, csv=csv, **context)
         (folder / file_name).write_text(html, encoding="utf-8")
 
     previews = []
@@ -98,9 +98,8 @@ def write_gallery(
         chunks = enumerate(chunked(section.shown, _PHOTOS_PER_PAGE), 1)
         pages = {f"section-{number}-{page}.html": photos for page, photos in chunks}
         for name, photos in pages.items():
-            write_page(
-                name, "gallery_section.html", section=section, cards=build_cards(photos), pages=pages, current=name
-            )
+            cards = build_cards(photos)
+            write_page(name, "gallery_section.html", section=section, cards=cards, pages=pages, current=name)
         previews.append((section, next(iter(pages)), build_cards(section.shown.head(_PHOTOS_PER_PREVIEW))))
     failures = table.drop_nulls("error")
     write_page(
@@ -122,18 +121,10 @@ def _limit_per_section(sizes: Sequence[int]) -> int:
     return bisect_right(range(1, MAX_SHOWN + 1), MAX_SHOWN, key=lambda limit: sum(min(size, limit) for size in sizes))
 
 
-def _correction_commands(csv: Path, workspace: Path) -> dict[str, list[str]]:
-    """Return the shell commands for correcting verdicts in the CSV and in the labelling app, quoted for this system."""
+def _shell_command(*words: object) -> str:
+    """Join the words into a command that can be pasted into this system's shell."""
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-
-    def command(*words: str) -> str:
-        return join(["curbside", *words, "-w", str(workspace)])
-
-    return {
-        # The table's paths may be relative to the folder that triage was run in.
-        "csv_commands": [join(["cd", str(Path.cwd())]), command("triage", "--corrections", str(csv))],
-        "app_commands": [command("label", "view"), command("triage")],
-    }
+    return join([str(word) for word in words])
 
 
 def _photo_link(path: str, folder: Path, workspace: Path) -> str:

@@ -48,11 +48,9 @@ def plot_learning_curves(curve: Sequence[CurvePoint], measure: str, step_name: s
     """Return two plots against the training step: the score, which is titled `measure`, and the loss."""
 
     def lines(metric: str) -> dict[str, Line]:
-        by_split = {
-            split: [getattr(point, f"{split}_{metric}") for point in curve] for split in ("train", "validation")
-        }
         steps = [point.step for point in curve]
-        return {split: (steps, values) for split, values in by_split.items() if values[0] is not None}
+        splits = ("train",) if curve[0].validation_loss is None else ("train", "validation")
+        return {split: (steps, [getattr(point, f"{split}_{metric}") for point in curve]) for split in splits}
 
     loss_axes = _create_axes("Loss", step_name)
     _draw_lines(loss_axes, lines("loss"))
@@ -72,8 +70,9 @@ def plot_score_against_cost(title: str, x_label: str, costs: Sequence[float], sc
     axes = _create_axes(title, x_label)
     _draw_scores(axes, costs, scores, "o")
     axes.set_xscale("log")
-    axes.set_xlim(min(costs) / 1.6, max(costs) * 1.6)
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    # These margins always include two ticks, and a wide range has fewer ticks so that their labels don't collide.
+    axes.set_xlim(min(costs) / 2.3, max(costs) * 2.3)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(costs) < 10 * min(costs) else (1,), numticks=6))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
     _number_points(axes, [(cost, score.value) for cost, score in zip(costs, scores, strict=True)])
@@ -90,7 +89,7 @@ def _number_points(axes: Axes, points: Sequence[tuple[float, float]]) -> None:
 
     def is_covered(index: int, owner: int) -> bool:
         across, up = positions[index] - positions[owner]
-        return bool(abs(up) < _FONT_SIZE and across < _LABEL_OFFSET + _CHARACTER_WIDTH * len(text(owner)))
+        return bool(abs(up) < _FONT_SIZE and across < 2 * _LABEL_OFFSET + _CHARACTER_WIDTH * len(text(owner)))
 
     for index in positions[:, 0].argsort(kind="stable").tolist():
         owner = next((owner for owner in labels if is_covered(index, owner)), index)

@@ -78,9 +78,8 @@ def robustness_findings(result: Robustness) -> Iterator[Finding]:
     """Yield two findings: the most harmful corruptions, and whether confidence falls along with the score."""
     measure, worst_kinds = result.measure, _sort_by_harm(result)[:3]
     worst = ", ".join(f"{corruption_name(kind)} ({result.mean_accuracy([kind]):.0%})" for kind in worst_kinds)
-    yield Finding(
-        "Three corruptions do most harm", f"Averaged over the severities, {measure} is lowest with {worst}.", False
-    )
+    text = f"Averaged over the severities, {measure} is lowest with {worst}."
+    yield Finding("Three corruptions do most harm", text, serious=False)
     accuracy = {kind: by_severity[-1] for kind, by_severity in result.accuracy.items()}
     confidence = {kind: by_severity[-1] for kind, by_severity in result.confidence.items()}
     by_gap = sorted(CORRUPTIONS, key=lambda kind: accuracy[kind] - confidence[kind])
@@ -169,11 +168,9 @@ def _classes_section(result: Robustness, class_names: Sequence[str]) -> Section:
     if not changes_and_rows:
         return Section(title, f"No class has {enough_photos} in this sample, so classes can't be compared.")
     rows = [row for _, row in sorted(changes_and_rows)[:_MAX_CLASSES_LISTED]]
-    return Section(
-        title,
-        f"Of the classes with {enough_photos}, these lose the most {result.measure} at severities 1 and 2.",
-        table=[["Class", "Photos", "Clean", "Severities 1–2", "All severities", "Worst kind"], *rows],
-    )
+    header = ["Class", "Photos", "Clean", "Severities 1–2", "All severities", "Worst kind"]
+    text = f"Of the classes with {enough_photos}, these lose the most {result.measure} at severities 1 and 2."
+    return Section(title, text, table=[header, *rows])
 
 
 def _examples_section(result: Robustness) -> Section:

@@ -45,9 +45,9 @@ def _files_table(files: pl.DataFrame) -> pl.DataFrame:
 def _metrics_json(run: RunEvaluation) -> dict[str, Any]:
     """Return the content of `metrics.json`. Users' programs read it, so its keys must stay as they are."""
     classes = run.dataset.classes
+    test_basis = {"cross_validated": run.cross_validated, "left_out": run.summary.left_out}
     metrics: dict[str, Any] = {
-        "test": _scores_json(run.test, classes)
-        | {"cross_validated": run.cross_validated, "left_out": run.summary.left_out},
+        "test": _scores_json(run.test, classes) | test_basis,
         "test_usable": _scores_json(run.usable, classes) if run.usable else None,
         "test_by_group": _scores_json(run.by_group, classes) if run.by_group else None,
         "removed_by_triage": count_removed_by_triage(run.dataset),
@@ -90,7 +90,5 @@ def _relabel_as_agreement(figures: dict[str, Any]) -> dict[str, Any]:
 
     The `accuracy` keys stay, with None.
     """
-    moved = {key: value for key, value in figures.items() if "accuracy" in key}
-    return (
-        figures | dict.fromkeys(moved) | {key.replace("accuracy", "agreement"): value for key, value in moved.items()}
-    )
+    keys = [key for key in figures if "accuracy" in key]
+    return figures | dict.fromkeys(keys) | {key.replace("accuracy", "agreement"): figures[key] for key in keys}

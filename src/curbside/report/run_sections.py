@@ -3,6 +3,7 @@
 Each public function takes the `RunEvaluation` and returns a `Section`, or None if the section doesn't apply.
 """
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -65,19 +66,15 @@ def cross_validation(run: RunEvaluation) -> Section | None:
     scores, results = run.folds.scores, run.folds.photos.select("fold", correct=pl.Series(run.folds.correct))
     by_fold = results.group_by("fold", maintain_order=True).agg(pl.len(), pl.col("correct").mean())
     rows = [[fold, f"{count:,}", f"{accuracy:.1%}"] for fold, count, accuracy in by_fold.iter_rows()]
-    return Section(
-        "Cross-validation",
-        f"Each fold is scored by a model that was trained without it. Over all folds, {scores.measure} is "
-        f"{scores.accuracy}.",
-        table=[["Fold", "Photos", scores.measure.capitalize()], *rows],
-    )
+    text = f"Each fold is scored by a model trained without it. Over all folds, {scores.measure} is {scores.accuracy}."
+    return Section("Cross-validation", text, table=[["Fold", "Photos", scores.measure.capitalize()], *rows])
 
 
 def training(run: RunEvaluation) -> Section:
     """Describe how the model was trained, and plot its learning curves if this run trained it."""
     text, curves = run.model.about["description"], []
     if run.trained:
-        curves = plots.plot_learning_curves(run.trained.curve, _measure(run), run.trained.step_name)
+        curves = plots.plot_learning_curves(run.trained.curve, run.headline.scores.measure, run.trained.step_name)
         text += (
             " Loss measures how wrong the model is, so lower is better. A validation line that stays much worse than "
             "the training line means overfitting. "
@@ -104,7 +101,8 @@ def ensemble(run: RunEvaluation) -> Section | None:
     if not run.by_members:
         return None
     text = "The plot gives the score of the first network, the first two, and so on. Grey lines are 95% intervals."
-    return Section("The ensemble", text, plots=[plots.plot_ensemble_sizes(f"Test {_measure(run)}", run.by_members)])
+    plot = plots.plot_ensemble_sizes(f"Test {run.headline.scores.measure}", run.by_members)
+    return Section("The ensemble", text, plots=[plot])
 
 
 def classes(run: RunEvaluation) -> Section:
@@ -112,9 +110,7 @@ def classes(run: RunEvaluation) -> Section:
     html = render_template(
         "run_classes.html",
         classes=list(zip(run.dataset.classes, run.model.display_names, run.headline.scores.per_class, strict=True)),
-        sizes={
-            name: dict(photos["label"].value_counts().iter_rows()) for name, photos in _photos_by_split(run).items()
-        },
+        sizes={name: Counter(photos["label"]) for name, photos in _photos_by_split(run).items()},
         largest_class=run.dataset.photos()["label"].value_counts()["count"].max(),
         removed=count_removed_by_triage(run.dataset),
     )
@@ -123,9 +119,8 @@ def classes(run: RunEvaluation) -> Section:
 
 def confusion_matrix(run: RunEvaluation) -> Section:
     """Draw the confusion matrix."""
-    return Section(
-        "Confusion matrix", matrices=[("", run.headline.scores, run.model.display_names)], anchor="confusion"
-    )
+    matrix = "", run.headline.scores, run.model.display_names
+    return Section("Confusion matrix", matrices=[matrix], anchor="confusion")
 
 
 def commonest_mistakes(run: RunEvaluation) -> Section | None:
@@ -160,12 +155,11 @@ def confidence(run: RunEvaluation) -> Section:
     """Give the threshold for each target precision, and plot the reliability and coverage curves."""
     rows = []
     for row in run.thresholds:
-        if row.threshold is None:
-            rows.append([f"{row.precision:.1%} precision", "not reached on validation", "", ""])
-        else:
-            rows.append(
-                [f"{row.precision:.1%} precision", f"{row.threshold:.4f}", f"{row.answered:.1%}", f"{row.right:.2%}"]
-            )
+        cells = ["not reached on validation", "", ""]
+        if row.threshold is not None:
+            cells = [f"{row.threshold:.4f}", f"{row.answered:.1%}", f"{row.right:.2%}"]
+        rows.append([f"{row.precision:.1%} precision", *cells])
+    reliability, coverage = reliability_curve(run.test), coverage_curve(run.test)
     measure, flagged = run.test.scores.measure.capitalize(), run.test.photos["out_of_distribution"].to_numpy().mean()
     return Section(
         "Confidence",
@@ -176,12 +170,8 @@ def confidence(run: RunEvaluation) -> Section:
         f"{flagged:.1%} of test photos are marked unsure because they are unlike the training photos.",
         table=[["Target", "Unsure below", "Photos answered", "Right among those"], *rows] if rows else (),
         plots=[
-            plots.plot_shares(
-                f"{measure} at each confidence", "confidence", reliability_curve(run.test), diagonal=True
-            ),
-            plots.plot_shares(
-                f"{measure} against coverage", "photos answered, most confident first", coverage_curve(run.test)
-            ),
+            plots.plot_shares(f"{measure} at each confidence", "confidence", reliability, diagonal=True),
+            plots.plot_shares(f"{measure} against coverage", "photos answered, most confident first", coverage),
         ],
         anchor="confidence",
     )
@@ -214,11 +204,6 @@ def layers(run: RunEvaluation) -> Section | None:
         return None
     rows = [[f"{name} {kind}", shape, f"{size:,}" if size else ""] for name, kind, shape, size in run.trained.layers]
     return Section("Layers", table=[["Layer", "Output", "Parameters"], *rows])
-
-
-def _measure(run: RunEvaluation) -> str:
-    """Return what the report calls its headline score: "accuracy" or "agreement"."""
-    return run.headline.scores.measure
 
 
 def _photos_by_split(run: RunEvaluation) -> dict[str, pl.DataFrame]:

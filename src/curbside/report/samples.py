@@ -84,13 +84,11 @@ def _augmentation_section(dataset: Dataset, settings: Settings, from_scratch: bo
 
 def _write_sample_list(samples: pl.DataFrame, file: Path) -> None:
     """Write a CSV row for each sample, with its photo, label, split, group, crop and affine warp."""
-    crops = np.array(
-        [box if len(box) == len(_CROP_COLUMNS) else (*box, *_IDENTITY_WARP) for box in crop_boxes(samples)]
-    )
-    table = samples.select("path", "label", "split", group="unit").hstack(
-        pl.DataFrame(crops, _CROP_COLUMNS, orient="row")
-    )
-    table = table.with_columns(samples.select(label_source_column(samples)))
+    # A box has its four edges, followed by the six numbers of its warp if it has one.
+    boxes = np.array([(*box, *_IDENTITY_WARP)[: len(_CROP_COLUMNS)] for box in crop_boxes(samples)])
+    crops = pl.DataFrame(boxes, _CROP_COLUMNS, orient="row")
+    group = pl.col("unit").alias("group")
+    table = samples.select("path", "label", "split", group, *crops, *label_source_column(samples))
     escape_for_spreadsheets(table, relative=False).write_csv(file, float_precision=5)
 
 
