@@ -38,7 +38,7 @@ def test_a_network_learns_and_a_resumed_run_gives_the_same_weights(options, sign
     )
 
 
-def test_gpu_features_match_the_cpus_are_cached_apart_and_ignore_the_batch(backbone, tmp_path):
+def test_gpu_features_match_the_cpus_are_cached_separately_and_ignore_the_batch(backbone, tmp_path):
     gpu, cpu = (Backbone(backbone, tmp_path, SILENT, device=device).network for device in ("cuda", "cpu"))
     frames = np.stack([crop_to_square(np.asarray(picture(seed)), 32) for seed in range(40)])
     assert (gpu.run(frames) * cpu.run(frames)).sum(1).min() > 0.995
@@ -49,13 +49,13 @@ def test_gpu_features_match_the_cpus_are_cached_apart_and_ignore_the_batch(backb
 @pytest.mark.parametrize(
     "options", [{}, {"regions": True}, {"robust": True}, {"unfreeze": "all", "epochs": 2}], ids=str
 )
-def test_the_report_scores_what_predict_answers(options, backbone, tmp_path):
+def test_the_report_scores_what_predict_returns(options, backbone, tmp_path):
     workspace, table = Workspace(tmp_path / "w"), tinted(tmp_path / "photos")
     result = workspace.run(table, label="truth", backbone=backbone, device="cuda", **options)
     test = pl.read_csv(result.report.with_name("split.csv")).filter(split="test")
-    answers = workspace.predict(result, test)
-    right = answers["label"] == test["label"]
-    assert result.scores.accuracy.value == pytest.approx(right.mean()) and right.mean() > 0.9
+    predictions = workspace.predict(result, test)
+    is_correct = predictions["label"] == test["label"]
+    assert result.scores.accuracy.value == pytest.approx(is_correct.mean()) and is_correct.mean() > 0.9
     assert workspace.evaluate(result).scores == result.scores
 
 

@@ -63,15 +63,16 @@ def fetch(name=NAME, progress=SILENT):
 
 
 @pytest.mark.parametrize(
-    "lost", ["config.json", "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+    "missing_file",
+    ["config.json", "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"],
 )
-def test_a_partial_cache_is_completed_and_never_taken_for_a_whole_one(lost, remote):
-    (remote.snapshot_download(NAME) / lost).unlink()
+def test_a_partial_cache_is_completed_and_never_taken_for_a_complete_one(missing_file, remote):
+    (remote.snapshot_download(NAME) / missing_file).unlink()
     remote.online = False
     with pytest.raises(ModelError, match="hf download maker/model --revision main"):
         fetch()
     remote.online = True
-    assert (fetch() / lost).is_file()
+    assert (fetch() / missing_file).is_file()
 
 
 def test_sharded_weights_load_offline_once_every_shard_is_there(remote, model, tmp_path):
@@ -135,11 +136,11 @@ def test_preprocessing_is_found_where_transformers_5_saves_a_processor(model):
     assert Checkpoint(NAME, model).side == 32 and not Checkpoint(NAME, model).missing_files()
 
 
-@pytest.mark.parametrize("remembered", [False, True])
-def test_the_id_follows_the_content_of_every_file_and_nothing_else(remembered, model, tmp_path, monkeypatch):
+@pytest.mark.parametrize("cache_checksums", [False, True])
+def test_the_id_follows_the_content_of_every_file_and_nothing_else(cache_checksums, model, tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "assets"))
-    if remembered:
-        monkeypatch.setattr(checksums, "_BYTES_WORTH_REMEMBERING", 0)
+    if cache_checksums:
+        monkeypatch.setattr(checksums, "_MIN_BYTES_TO_CACHE", 0)
     copy = shutil.copytree(model, tmp_path / "copy", copy_function=shutil.copyfile)
     ids = [Checkpoint(NAME, model).id]
     assert Checkpoint("other", copy).id == ids[0]
@@ -155,7 +156,7 @@ def test_the_id_follows_the_content_of_every_file_and_nothing_else(remembered, m
 
 def test_a_large_file_is_read_once_and_one_in_the_hubs_cache_never(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "assets"))
-    monkeypatch.setattr(checksums, "_BYTES_WORTH_REMEMBERING", 0)
+    monkeypatch.setattr(checksums, "_MIN_BYTES_TO_CACHE", 0)
     digest = hashlib.sha256(b"weights").hexdigest()
     (tmp_path / "blobs").mkdir()
     for name in ("local", f"blobs/{digest}"):

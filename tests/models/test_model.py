@@ -31,7 +31,7 @@ def test_a_moved_model_predicts_alike_without_torch_or_telemetry(trained, signs,
     assert [path.name for path in tmp_path.iterdir()] == ["moved"]
 
 
-def test_an_answer_does_not_depend_on_the_batch(trained):
+def test_a_photos_output_does_not_depend_on_the_batch(trained):
     network = load_model(trained[1].model).members[0].network
     frames = np.random.default_rng(0).integers(256, size=(70, 48, 48, 3), dtype=np.uint8)
     assert (network.run(frames)[41] == network.run(frames[41:42])[0]).all()

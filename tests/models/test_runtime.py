@@ -8,21 +8,21 @@ from curbside.errors import ModelError
 from curbside.inference.triage_network import triage_network
 from curbside.models import runtime
 from curbside.models.device import choose_device
-from curbside.models.runtime import GpuForm
+from curbside.models.runtime import GpuRunner
 
 
 def test_an_error_of_the_runtime_is_not_blamed_on_the_file(monkeypatch):
     def fail(_):
         raise RuntimeError("Exception from src/plugin.cpp:1:\nFailed to allocate memory\n")
 
-    monkeypatch.setattr(runtime, "compiled", fail)
+    monkeypatch.setattr(runtime, "compile_graph", fail)
     with pytest.raises(ModelError, match="can't run it on this machine: Failed to allocate memory"):
         replace(triage_network()).compile()
 
 
 def test_each_kind_of_arithmetic_has_its_own_cache_key(monkeypatch):
     network = triage_network()
-    keys = {replace(network, gpu=GpuForm(name, print)).cache_key for name in ("cuda-bfloat16", "mps-float32")}
+    keys = {replace(network, gpu=GpuRunner(name, print)).cache_key for name in ("cuda-bfloat16", "mps-float32")}
     for precision in ("bf16", "f32"):
         monkeypatch.setattr(runtime, "_cpu_precision", lambda precision=precision: precision)
         keys.add(network.cache_key)

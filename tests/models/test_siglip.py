@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,8 @@ from curbside import CurbsideError, Settings
 from curbside.images.decode import FULL_BOX
 from curbside.images.framing import crop_to_square
 from curbside.models.backbone import Backbone
-from curbside.models.pretrained import text_reader
+from curbside.models.backbone_families import BackboneFamily, SiglipFamily
+from curbside.models.pretrained import load_text_encoder
 from curbside.progress import SILENT
 
 from pictures import picture, tinted
@@ -18,40 +20,59 @@ from pictures import picture, tinted
 TEXTS = ["a photo of a red car.", "Blue", "a photo of a Škoda " * 30]
 
 
-def likeness(backbone, frames):
-    """Of the built graph's features to transformers', for the picture and each cell, and of the texts'."""
+def similarity_to_transformers(backbone, frames):
+    """Return the cosine similarities of the int8 image embeddings (at the worst cell) and text embeddings."""
     with torch.inference_mode():
-        wanted = backbone._in_torch()(torch.from_numpy(frames)).numpy()
+        expected = backbone.spec.torch_module()(torch.from_numpy(frames)).numpy()
     shape = len(frames), 1 + backbone.grid**2, -1
     images = torch.cosine_similarity(
-        *(torch.tensor(own).view(shape) for own in (backbone.network.run(frames), wanted)), 2
+        *(torch.tensor(rows).view(shape) for rows in (backbone.network.run(frames), expected)), 2
     )
-    read = text_reader(backbone.checkpoint.folder)([text.lower() for text in TEXTS])
-    assert backbone._is_built
-    return images.mean(0).min().item(), (backbone.describe(TEXTS) * read).sum(1).mean()
+    expected_texts = load_text_encoder(backbone.checkpoint.folder)([text.lower() for text in TEXTS])
+    assert isinstance(backbone.family, SiglipFamily) and backbone.spec.has_native_preprocessing
+    return images.mean(0).min().item(), (backbone.describe(TEXTS) * expected_texts).sum(1).mean()
 
 
 @pytest.mark.parametrize("grid", [0, 3])
 def test_the_built_graphs_give_what_transformers_does(grid, backbone, tmp_path):
     frames = np.stack([crop_to_square(np.asarray(picture(n)), 32) for n in range(4)])
-    assert min(likeness(Backbone(backbone, tmp_path, SILENT, grid=grid), frames)) > 0.999
+    assert min(similarity_to_transformers(Backbone(backbone, tmp_path, SILENT, grid=grid), frames)) > 0.999
 
 
 @pytest.mark.parametrize(("lean", "side"), [(False, 224), (True, 192)])
-def test_the_default_backbone_loses_little_to_int8_and_ignores_a_photos_company(lean, side, scrape, tmp_path):
+def test_the_default_backbone_loses_little_to_int8_and_ignores_the_rest_of_the_batch(lean, side, scrape, tmp_path):
     backbone = Backbone(Settings().backbone_name, tmp_path, SILENT, lean=lean)
     frames = np.stack([crop_to_square(path, side) for path in scrape["path"][::40]])
-    assert min(likeness(backbone, frames)) > 0.995
+    assert min(similarity_to_transformers(backbone, frames)) > 0.995
     assert np.array_equal(backbone.network.run(frames[2:3])[0], backbone.network.run(frames)[2])
 
 
-def test_the_lean_form_sees_nearly_what_the_whole_does(scrape, backbone, tmp_path):
-    pictures = [(path, FULL_BOX) for path in scrape["path"][::40]]
-    whole, lean = (
-        Backbone(Settings().backbone_name, tmp_path, SILENT, lean=own).network.run_shard(pictures)[0] for own in (0, 1)
+def test_the_lean_form_gives_nearly_the_embeddings_of_the_full_form(scrape, backbone, tmp_path):
+    crops = [(path, FULL_BOX) for path in scrape["path"][::40]]
+    full, lean = (
+        Backbone(Settings().backbone_name, tmp_path, SILENT, lean=is_lean).network.run_shard(crops)[0]
+        for is_lean in (False, True)
     )
-    assert (whole * lean).sum(1).mean() > 0.9
-    assert Backbone(backbone, tmp_path, SILENT, lean=True).side == 32  # no other weights are taken to have that form
+    assert (full * lean).sum(1).mean() > 0.9
+    assert Backbone(backbone, tmp_path, SILENT, lean=True).spec.side == 32  # Unprofiled weights have no lean form.
+
+
+def test_a_checkpoint_that_siglips_family_rejects_runs_through_transformers(backbone, tmp_path):
+    folder = shutil.copytree(backbone, tmp_path / "copy")
+    config = json.loads((folder / "config.json").read_text())
+    config["text_config"]["hidden_act"] = "gelu"
+    (folder / "config.json").write_text(json.dumps(config))
+    general, siglip = (Backbone(str(name), tmp_path, SILENT, device="cpu") for name in (folder, backbone))
+    frames = crop_to_square(np.asarray(picture(0)), 32)[None]
+    assert type(general.family) is BackboneFamily
+    assert (general.network.run(frames) * siglip.network.run(frames)).sum() > 0.999
+
+
+def test_the_text_encoder_is_loaded_once_for_cached_and_uncached_texts(backbone, tmp_path, monkeypatch):
+    model = Backbone(backbone, tmp_path, SILENT)
+    red = model.describe(["Red"])
+    monkeypatch.setattr(SiglipFamily, "load_text_encoder", None)
+    assert np.array_equal(model.reader()(["red"]), red) and not np.array_equal(model.describe(["blue"]), red)
 
 
 def test_weights_that_are_cut_short_are_named(backbone, tmp_path):

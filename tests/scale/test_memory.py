@@ -6,11 +6,10 @@ import pytest
 import torch
 
 from curbside import CurbsideError, Workspace
-from curbside.images.preprocess import PreprocessedNetwork
 from curbside.inference.feature_cache import FeatureCache
 from curbside.models.backbone import Backbone
 from curbside.models.saved_model import load_model
-from curbside.models.torch_export import runner_on
+from curbside.models.torch_export import torch_runner
 from curbside.progress import SILENT
 from curbside.training import linear_head, probe
 
@@ -19,12 +18,12 @@ from pictures import picture, tinted
 
 def test_a_head_streams_features_that_it_cannot_hold(backbone, tmp_path, monkeypatch):
     table, workspace = tinted(tmp_path / "photos"), Workspace(tmp_path / "w")
-    table = table.with_columns(table["truth"].rank("dense"))  # numbers, so that neither head starts from class names
-    whole = workspace.run(table, label="truth", backbone=backbone, penalty=0.5)
-    monkeypatch.setattr(probe, "_MOST_IN_MEMORY", 30)
-    monkeypatch.setattr(linear_head, "_ROWS_AT_ONCE", 25)
+    table = table.with_columns(table["truth"].rank("dense"))  # With numbers, no head starts from class names.
+    in_memory = workspace.run(table, label="truth", backbone=backbone, penalty=0.5)
+    monkeypatch.setattr(probe, "_MAX_PHOTOS_IN_MEMORY", 30)
+    monkeypatch.setattr(linear_head, "_CHUNK_ROWS", 25)
     streamed = workspace.run(table, label="truth", backbone=backbone, penalty=0.5)
-    first, second = (load_model(result.model).members[0].head.weight.ravel() for result in (whole, streamed))
+    first, second = (load_model(result.model).members[0].head.weight.ravel() for result in (in_memory, streamed))
     assert "72 samples" in load_model(streamed.model).about["description"] and np.corrcoef(first, second)[0, 1] > 0.98
 
 
@@ -46,10 +45,8 @@ def test_a_job_that_will_not_fit_on_the_disk_is_refused_at_its_start(backbone, t
         Workspace(tmp_path / "other").add(table)
 
 
-def test_the_path_for_a_gpu_gives_the_graphs_features(backbone, tmp_path):
-    own, frames = (
-        Backbone(backbone, tmp_path, SILENT, device="cpu"),
-        np.stack([picture(seed, (32, 32)) for seed in range(11)]),
-    )
-    runner = runner_on(torch.device("cpu"), PreprocessedNetwork(own.features(), own.preprocessor(), 32))
-    assert (runner(frames) * own.network.run(frames)).sum(1).min() > 0.99
+def test_the_torch_runner_gives_the_embeddings_of_the_onnx_graph(backbone, tmp_path):
+    model = Backbone(backbone, tmp_path, SILENT, device="cpu")
+    frames = np.stack([picture(seed, (32, 32)) for seed in range(11)])
+    runner = torch_runner(model.spec.torch_module(), torch.device("cpu"))
+    assert (runner(frames) * model.network.run(frames)).sum(1).min() > 0.99

@@ -11,7 +11,7 @@ from curbside.models.saved_model import load_model
 
 from pictures import picture, tinted
 
-OWN = """
+CUSTOM_NETWORK = """
 from torch import nn
 
 class Net(nn.Module):
@@ -53,7 +53,7 @@ def test_each_network_learns(settings, run):
 
 
 def test_your_own_network_as_a_file_or_a_module(run, tmp_path):
-    (tmp_path / "net.py").write_text(OWN)
+    (tmp_path / "net.py").write_text(CUSTOM_NETWORK)
     result = run(network=f"{tmp_path}/net.py:Net", epochs=25)
     assert result.scores.accuracy.value > 0.85 and "net.py" not in (result.model / "model.json").read_text()
     module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(768, 3))
@@ -87,11 +87,11 @@ def test_fine_tuning_changes_only_the_unfrozen_part(run, backbone):
     import onnx
     from safetensors.numpy import load_file
 
-    graphs = [run(backbone=backbone, unfreeze=blocks, epochs=2, image_size=None) for blocks in (1, "all")]
-    assert min(result.scores.accuracy.value for result in graphs) > 0.85
+    results = [run(backbone=backbone, unfreeze=blocks, epochs=2, image_size=None) for blocks in (1, "all")]
+    assert min(result.scores.accuracy.value for result in results) > 0.85
     last, whole = (
-        {own.name: own.raw_data for own in onnx.load(result.model / "network.onnx").graph.initializer}
-        for result in graphs
+        {tensor.name: tensor.raw_data for tensor in onnx.load(result.model / "network.onnx").graph.initializer}
+        for result in results
     )
     patches = load_file(f"{backbone}/model.safetensors")["vision_model.embeddings.patch_embedding.weight"].tobytes()
     assert patches in last.values() and patches not in whole.values()
@@ -99,8 +99,8 @@ def test_fine_tuning_changes_only_the_unfrozen_part(run, backbone):
 
 def test_a_timm_network_frozen_and_fine_tuned(run, real_data):
     frozen, tuned = (
-        run(backbone="timm/mobilenetv3_large_100.ra_in1k", image_size=64, epochs=2, **own)
-        for own in ({"regions": True}, {"unfreeze": 2})
+        run(backbone="timm/mobilenetv3_large_100.ra_in1k", image_size=64, epochs=2, **settings)
+        for settings in ({"regions": True}, {"unfreeze": 2})
     )
     assert frozen.scores.accuracy.value > 0.85 and tuned.scores.accuracy.value > 0.85
 
@@ -119,8 +119,8 @@ def test_a_localiser_learns_to_cut_the_subject_out(tmp_path):
     study = workspace.compare(table, study="crop", network="linear", epochs=5, image_size=16, group="none")
     assert len(study.cases) == 4 and study.cases["Trained cropped, given cropped"].accuracy.value > 0.95
     network = load_model(workspace.root / "models/label-cropped").locator.network
-    found = network.run_shard([(path, (0, 0, 1, 1)) for path in table["path"]])[0]
-    assert np.abs(96 * found - table[:, 2:].to_numpy()).mean() < 6
+    boxes = network.run_shard([(path, (0, 0, 1, 1)) for path in table["path"]])[0]
+    assert np.abs(96 * boxes - table[:, 2:].to_numpy()).mean() < 6
     assert (workspace.predict("label-cropped", table)["label"] == table["label"]).mean() > 0.95
 
 

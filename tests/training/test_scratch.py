@@ -7,7 +7,7 @@ from curbside.metrics import softmax
 from curbside.pipelines.label import backbones_of
 from curbside.pipelines.store import Store
 from curbside.settings import DEFAULT_BACKBONE
-from curbside.training.job import fit_temperature
+from curbside.training.calibration import fit_temperature
 from curbside.training.recipe import choose_method
 
 

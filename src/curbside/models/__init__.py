@@ -1,1 +1,1 @@
-"""Networks, stored models and the runtime that runs them."""
+"""Network architectures, pretrained backbones, the saved model and the runtime that runs its networks."""

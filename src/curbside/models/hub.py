@@ -1,11 +1,11 @@
-"""Finding a pretrained model on disk, or downloading it once."""
+"""Finds a pretrained model on disk, or downloads it from the Hugging Face hub once."""
 
 import os
 import warnings
 from pathlib import Path
 
 from curbside.errors import ModelError
-from curbside.models.checkpoint import DESCRIPTION_FILES, Checkpoint
+from curbside.models.checkpoint import METADATA_PATTERNS, Checkpoint
 from curbside.progress import Progress
 
 # The commit of each model that Curbside or its manual names, so that every machine gets the same weights.
@@ -17,26 +17,27 @@ PINNED_REVISIONS = {
     "timm/mobilenetv3_large_100.ra_in1k": "96f46a1c52932f27492dff66c72378eb99b443a7",
     "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
 }
-_SECONDS_TO_ANSWER = 8
+_TIMEOUT_SECONDS = 8
 
 
 def download_model(name: str, option: str, progress: Progress) -> Path:
-    """Return the folder of a Hugging Face model. A model that is whole on disk opens no connection.
+    """Return the folder of a Hugging Face model. A model that is complete on disk opens no connection.
 
-    `name` is a folder, a repository, or `repository@revision` with a commit, tag or branch.
+    `name` is a folder, a repository, or `repository@revision` with a commit, tag or branch. `option` is the
+    command-line option that error messages tell the user to set.
     """
     if Path(name).expanduser().is_dir():
         return Path(name).expanduser()
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     repository, _, requested = name.partition("@")
     revision = requested or PINNED_REVISIONS.get(repository, "main")
-    if folder := _whole_snapshot(repository, revision):
+    if folder := _complete_snapshot(repository, revision):
         return folder
     try:
         folder = _download(repository, revision, progress)
-    except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
+    except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
         # Other programs cache the main branch, which may be at another commit than the pinned one.
-        if not requested and (folder := _whole_snapshot(repository, "main")):
+        if not requested and (folder := _complete_snapshot(repository, "main")):
             progress.note(f"Can't download {name} at its pinned revision, so the cached {folder.name[:7]} is used.")
             return folder
         cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
@@ -49,14 +50,14 @@ def download_model(name: str, option: str, progress: Progress) -> Path:
     return folder
 
 
-def _whole_snapshot(repository: str, revision: str) -> Path | None:
+def _complete_snapshot(repository: str, revision: str) -> Path | None:
     """Return the revision's folder in the cache, unless it lacks a file that the model needs."""
-    with warnings.catch_warnings(action="ignore"):  # in a notebook, its progress bars ask for widgets
+    with warnings.catch_warnings(action="ignore"):  # In a notebook, the import warns about missing widgets.
         from huggingface_hub import try_to_load_from_cache
 
     try:
         config = try_to_load_from_cache(repository, "config.json", revision=revision)
-    except ValueError:  # an invalid name, which the download reports
+    except ValueError:  # The name is invalid, which the download then reports.
         return None
     if isinstance(config, str) and not Checkpoint(repository, Path(config).parent).missing_files():
         return Path(config).parent
@@ -64,16 +65,16 @@ def _whole_snapshot(repository: str, revision: str) -> Path | None:
 
 
 def _download(repository: str, revision: str, progress: Progress) -> Path:
+    """Download the revision's metadata and safetensors weights into the hub's cache, and return their folder."""
     with warnings.catch_warnings(action="ignore"):
         from huggingface_hub import get_hf_file_metadata, hf_hub_url, snapshot_download
 
-    # Asked first, since the download itself would wait without end on a network that drops packets.
-    get_hf_file_metadata(hf_hub_url(repository, "config.json", revision=revision), timeout=_SECONDS_TO_ANSWER)
+    # This request has a timeout, whereas the download itself would wait forever on a network that drops packets.
+    get_hf_file_metadata(hf_hub_url(repository, "config.json", revision=revision), timeout=_TIMEOUT_SECONDS)
     progress.note(f"Downloading {repository}, once.")
-    folder = Path(
-        snapshot_download(repository, revision=revision, allow_patterns=DESCRIPTION_FILES, ignore_patterns="*/*")
-    )
-    # The weights go last, so that an interrupted download never looks whole. The folder is named for its commit.
+    patterns = list(METADATA_PATTERNS)
+    folder = Path(snapshot_download(repository, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"))
+    # The weights go last, so that an interrupted download never looks complete. The folder is named for its commit.
     weights = [file.name for file in Checkpoint(repository, folder).weight_files()]
     snapshot_download(repository, revision=folder.name, allow_patterns=weights)
     return folder

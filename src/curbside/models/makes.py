@@ -1,4 +1,4 @@
-"""The names of car makes, and finding them in class names."""
+"""The names of car makes, and a search for them in class names."""
 
 import re
 import unicodedata
@@ -25,15 +25,16 @@ _NICKNAMES = {
 }
 
 
-def _words(text: str) -> list[str]:
+def _ascii_words(text: str) -> list[str]:
     return re.findall("[a-z]+", unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode().lower())
 
 
-_BY_SPELLING = {"".join(_words(name)): make for name, make in ({make: make for make in MAKES} | _NICKNAMES).items()}
+_MAKE_BY_NAME = {make: make for make in MAKES} | _NICKNAMES
+_MAKE_BY_SPELLING = {"".join(_ascii_words(name)): make for name, make in _MAKE_BY_NAME.items()}
 
 
 def makes_in(name: str) -> set[str]:
-    """The makes that a name such as `2016 land_rover Defender` mentions, ignoring case, accents and separators."""
-    words = _words(name)
+    """Return the makes in a name such as `2016 land_rover Defender`, ignoring case, accents and separators."""
+    words = _ascii_words(name)
     spellings = [*words, *map("".join, pairwise(words))]
-    return {_BY_SPELLING[spelling] for spelling in spellings if spelling in _BY_SPELLING}
+    return {_MAKE_BY_SPELLING[spelling] for spelling in spellings if spelling in _MAKE_BY_SPELLING}

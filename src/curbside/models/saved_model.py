@@ -1,10 +1,13 @@
-"""A model's folder: JSON, safetensors and ONNX, with no photos, pickles or absolute paths."""
+"""Saves and loads a model as a folder, which holds no photos, pickles or absolute paths.
+
+The folder has `model.json` (the manifest), an ONNX file for each network, and `tensors.safetensors`. A tensor's key is
+`GROUP.NAME`. The groups are `learned`, `held_out`, `refit-TASK`, and `weights-N`, `head-N` and `makes-N` for member N.
+"""
 
 import json
 import os
 import shutil
 from collections import defaultdict
-from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,121 +22,136 @@ from curbside.models.runtime import Network
 
 FORMAT = 1
 MANIFEST = "model.json"
-_MODELS_KEPT = 3
-_PLAIN = ("classes", "display_names", "label", "combine", "about")
+_TENSORS_FILE = "tensors.safetensors"
+# These fields are stored in the manifest as they are, under their own names.
+_MODEL_FIELDS = ("classes", "display_names", "label", "combine", "about")
+_MEMBER_FIELDS = ("temperature", "box", "order", "view")
+_NETWORK_FIELDS = ("side", "batch", "detail")
 
 
 def save_model(model: Model, folder: Path) -> None:
+    """Write a model into a folder that doesn't exist yet."""
     folder.mkdir()
     networks: dict[str, dict[str, Any]] = {}
-    parts: dict[str, dict[str, Any]] = {
-        "learned": dict(model.learned),
-    }
-    if held_out := model.held_out:
-        parts["held_out"] = {
-            "probabilities": held_out.probabilities,
-            "familiarity": held_out.ood_score,
-            "targets": model.validation_targets,
-        }
 
-    def stored(network: Network, name: str) -> str:
+    def save_network(network: Network, stem: str) -> str:
         if network.id not in networks:
+            file = folder / f"{stem}.onnx"
             try:
-                os.link(network.file, folder / f"{name}.onnx")  # models on one backbone share its bytes
+                os.link(network.file, file)  # With a hard link, the models on one backbone share its disk space.
             except OSError:
-                shutil.copyfile(network.file, folder / f"{name}.onnx")
-            networks[network.id] = {
-                "file": f"{name}.onnx",
-                "side": network.side,
-                "batch": network.batch,
-                "detail": network.detail,
-            }
+                shutil.copyfile(network.file, file)
+            networks[network.id] = {"file": file.name} | _get_fields(network, _NETWORK_FIELDS)
         return network.id
 
     members, locator = [], None
-    for number, member in enumerate(model.members, 1):
-        network = stored(member.network, f"network-{len(networks) + 1}" if networks else "network")
-        members.append(
-            {"network": network} | {name: getattr(member, name) for name in ("temperature", "box", "order", "view")}
-        )
-        parts[f"weights-{number}"] = dict(member.weights)
-        if member.head:
-            parts[f"head-{number}"] = vars(member.head) | {"centres": member.centres}
-        if member.make_check and member is model.make_check_member:
-            parts[f"makes-{number}"] = vars(member.make_check)
-    if own := model.locator:
-        locator = {"network": stored(own.network, "locator"), "triages": own.triages, "crops": own.crops}
-        parts |= {f"refit-{task}": vars(head) for task, head in own.refits.items()}
-    manifest = {"format": FORMAT, "networks": networks, "members": members, "locator": locator}
-    manifest |= {name: getattr(model, name) for name in _PLAIN}
-    manifest["least_familiar"] = model.ood_threshold
-    manifest["least_familiar_car"] = model.ood_threshold_for_cars
-    manifest["subtracts_mean_logit"] = [member.subtracts_mean_logit for member in model.members]
-    manifest["about"] = {
-        **model.about,
-        "versions": {name: version(name) for name in ("curbside", "torch", "openvino", "pillow")},
+    for member in model.members:
+        network_id = save_network(member.network, f"network-{len(networks) + 1}" if networks else "network")
+        members.append({"network": network_id} | _get_fields(member, _MEMBER_FIELDS))
+    if model.locator:
+        network_id = save_network(model.locator.network, "locator")
+        locator = {"network": network_id, "triages": model.locator.triages, "crops": model.locator.crops}
+    versions = {package: version(package) for package in ("curbside", "torch", "openvino", "pillow")}
+    manifest = {
+        "format": FORMAT,
+        "networks": networks,
+        "members": members,
+        "locator": locator,
+        **_get_fields(model, _MODEL_FIELDS),
+        "about": {**model.about, "versions": versions},
+        "least_familiar": model.ood_threshold,
+        "least_familiar_car": model.ood_threshold_for_cars,
+        "subtracts_mean_logit": [member.subtracts_mean_logit for member in model.members],
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2, ensure_ascii=False), encoding="utf-8")
-    tensors = {
-        f"{part}.{name}": np.ascontiguousarray(array)
-        for part, arrays in parts.items()
-        for name, array in arrays.items()
-    }
-    (folder / "tensors.safetensors").write_bytes(save(tensors))  # `save_file` would let only its owner read it
+    # `save_file` would make a file that only its owner can read.
+    (folder / _TENSORS_FILE).write_bytes(save(_collect_tensors(model)))
 
 
 def load_model(folder: Path) -> Model:
-    """The last few are kept with their networks compiled, so that calling `predict` in a loop costs only the photos."""
-    state = frozenset((own.st_ino, own.st_size, own.st_mtime_ns) for own in map(os.lstat, folder.iterdir()))
-    return _loaded(folder, state)
-
-
-@lru_cache(maxsize=_MODELS_KEPT)
-def _loaded(folder: Path, _state: object) -> Model:
+    """Read a model that this or an earlier release saved. Its networks are compiled when they first run."""
     try:
         manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
         if manifest["format"] > FORMAT:
             raise ModelError(f"{folder} was saved by a newer Curbside. Upgrade to use it.")
-        parts: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-        for key, array in load_file(folder / "tensors.safetensors").items():
-            part, _, name = key.partition(".")
-            parts[part][name] = array
-        networks = {
-            id: Network(folder / Path(own.pop("file")).name, id, **own) for id, own in manifest["networks"].items()
-        }
-        if not all(id.isalnum() for id in networks):
-            raise ValueError("a network's id is not a hash")  # it names a folder of the cache
-        members = []
-        subtracts_mean_logit = manifest.get("subtracts_mean_logit", [True] * len(manifest["members"]))
-        for number, own in enumerate(manifest["members"], 1):
-            centres = (head := parts[f"head-{number}"]).pop("centres", None)
-            own |= {"network": networks[own["network"]], "head": LinearHead(**head) if head else None}
-            own["make_check"] = MakeCheck(**makes) if (makes := parts[f"makes-{number}"]) else None
-            own["subtracts_mean_logit"] = subtracts_mean_logit[number - 1]
-            members.append(Member(**own, centres=centres, weights=parts[f"weights-{number}"]))
-        if locator := manifest["locator"]:
-            refits = {
-                name.removeprefix("refit-"): LinearHead(**head)
-                for name, head in parts.items()
-                if name.startswith("refit-")
-            }
-            locator = Locator(**locator | {"network": networks[locator["network"]]}, refits=refits)
-        return Model(
-            members=members,
-            locator=locator,
-            learned=parts["learned"],
-            validation_targets=parts["held_out"].pop("targets", None),
-            held_out=ModelOutput(held["probabilities"], held["familiarity"]) if (held := parts["held_out"]) else None,
-            ood_threshold=manifest["least_familiar"],
-            ood_threshold_for_cars=manifest.get("least_familiar_car"),
-            **{name: manifest[name] for name in _PLAIN},
-        )
+        return _parse_model(folder, manifest)
     except (OSError, ValueError, LookupError, TypeError, SafetensorError) as error:
         raise ModelError(f"{folder} is not a whole Curbside model ({error}). Copy it again, or retrain it.") from error
 
 
 def read_description(folder: Path) -> str:
+    """Return a saved model's description without loading the model, or "damaged" if its manifest has none."""
     try:
         return str(json.loads((folder / MANIFEST).read_bytes())["about"]["description"])
     except (ValueError, KeyError, TypeError):
         return "damaged"
+
+
+def _get_fields(source: object, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names}
+
+
+def _collect_tensors(model: Model) -> dict[str, np.ndarray]:
+    """Return every array in a model, under its key in the tensors file."""
+    groups: dict[str, dict[str, Any]] = {"learned": dict(model.learned)}
+    if model.held_out:
+        groups["held_out"] = {
+            "probabilities": model.held_out.probabilities,
+            "familiarity": model.held_out.ood_score,
+            "targets": model.validation_targets,
+        }
+    for number, member in enumerate(model.members, 1):
+        groups[f"weights-{number}"] = dict(member.weights)
+        if member.head:
+            groups[f"head-{number}"] = vars(member.head) | {"centres": member.centres}
+        if member.make_check and member is model.make_check_member:
+            groups[f"makes-{number}"] = vars(member.make_check)
+    if model.locator:
+        groups |= {f"refit-{task}": vars(head) for task, head in model.locator.refits.items()}
+    return {
+        f"{group}.{name}": np.ascontiguousarray(array)
+        for group, arrays in groups.items()
+        for name, array in arrays.items()
+    }
+
+
+def _parse_model(folder: Path, manifest: dict[str, Any]) -> Model:
+    groups: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    for key, array in load_file(folder / _TENSORS_FILE).items():
+        group, _, name = key.partition(".")
+        groups[group][name] = array
+    networks = {}
+    for network_id, entry in manifest["networks"].items():
+        if not network_id.isalnum():  # The id becomes part of a path in the cache.
+            raise ValueError("a network's id is not a hash")
+        networks[network_id] = Network(folder / Path(entry.pop("file")).name, network_id, **entry)
+    members = []
+    subtracts_mean_logit = manifest.get("subtracts_mean_logit", [True] * len(manifest["members"]))
+    for number, entry in enumerate(manifest["members"], 1):
+        head, makes = groups[f"head-{number}"], groups[f"makes-{number}"]
+        member = Member(
+            networks[entry.pop("network")],
+            head=LinearHead(head["weight"], head["bias"]) if head else None,
+            centres=head.get("centres"),
+            weights=groups[f"weights-{number}"],
+            make_check=MakeCheck(**makes) if makes else None,
+            subtracts_mean_logit=subtracts_mean_logit[number - 1],
+            **entry,
+        )
+        members.append(member)
+    locator = None
+    if entry := manifest["locator"]:
+        refit_groups = [group for group in groups if group.startswith("refit-")]
+        refits = {group.removeprefix("refit-"): LinearHead(**groups[group]) for group in refit_groups}
+        locator = Locator(networks[entry.pop("network")], refits, **entry)
+    held_out = groups["held_out"]
+    return Model(
+        members=members,
+        locator=locator,
+        learned=groups["learned"],
+        held_out=ModelOutput(held_out["probabilities"], held_out["familiarity"]) if held_out else None,
+        validation_targets=held_out.get("targets"),
+        ood_threshold=manifest["least_familiar"],
+        ood_threshold_for_cars=manifest.get("least_familiar_car"),
+        **{name: manifest[name] for name in _MODEL_FIELDS},
+    )

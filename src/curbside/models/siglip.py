@@ -1,7 +1,7 @@
-"""SigLIP's two halves as int8 graphs, built straight from its weights.
+"""Builds SigLIP's image and text encoders as int8 ONNX graphs, straight from its weights.
 
-Against tracing it in torch, this starts ten seconds sooner and runs nearly twice as fast. `tests/models/test_siglip.py`
-holds it to the features that transformers computes.
+Compared with tracing the model in torch, this starts ten seconds sooner and runs nearly twice as fast.
+`tests/models/test_siglip.py` checks the embeddings against those that transformers computes.
 """
 
 import math
@@ -15,162 +15,199 @@ from onnx import ModelProto, TensorProto
 from safetensors import safe_open
 from tokenizers import Tokenizer
 
-from curbside.models.cells import cell_block, cell_weights
-from curbside.models.checkpoint import Checkpoint
+from curbside.models.cells import cell_block_index, cell_weights
+from curbside.models.checkpoint import WEIGHTS_FILE, Checkpoint
 from curbside.models.onnx_builder import GraphBuilder
-from curbside.models.profile import Profile
-from curbside.models.runtime import compiled, openvino_core
+from curbside.models.runtime import compile_graph, openvino_core
+from curbside.models.siglip_profile import Lean, load_profile
 
-# Of a config.json, which leaves out what has its usual value.
-_USUAL = {"num_hidden_layers": 12, "num_attention_heads": 12, "layer_norm_eps": 1e-6}
-_PLACES = "embeddings.position_embedding.weight"
-# GELU never goes under -0.17, so a few levels below zero serve, as long as a level is no finer than this.
-_GELU_ZERO, _GELU_FINEST = 32, 0.17 / 32
+# A config.json leaves out the settings that have these values.
+_DEFAULT_CONFIG = {"num_hidden_layers": 12, "num_attention_heads": 12, "layer_norm_eps": 1e-6}
+_POSITION_EMBEDDINGS = "embeddings.position_embedding.weight"
+# GELU never goes below -0.17, so a few quantisation levels under zero suffice, provided that the scale is no smaller.
+_GELU_ZERO_POINT, _GELU_MIN_SCALE = 32, 0.17 / 32
 
 
-def image_graph(checkpoint: Checkpoint, grid: int, profile: Profile) -> ModelProto:
-    """What `pretrained.ImageFeatures` gives, from one uint8 frame."""
-    half, lean, (mean, spread) = _Half(checkpoint, "vision", profile.channels), profile.lean, checkpoint.scaling
-    g, kernels, side = half.g, half.weight("embeddings.patch_embedding.weight"), (lean or checkpoint).side
-    pixels = g.Transpose(g.Div(g.Sub(g.Cast("frames", to=TensorProto.FLOAT), mean), spread), perm=[0, 3, 1, 2])
+def build_image_graph(checkpoint: Checkpoint, grid: int, lean: Lean | None) -> ModelProto:
+    """Return a graph from one uint8 [1, side, side, 3] frame to the output of `pretrained.ImageEncoder`."""
+    graph = GraphBuilder()
+    tower = _Tower(graph, checkpoint, "vision", load_profile(checkpoint.folder).channel_statistics)
+    mean, std = checkpoint.mean_and_std
+    pixels = graph.Div(graph.Sub(graph.Cast("frames", to=TensorProto.FLOAT), mean), std)
+    pixels = graph.Transpose(pixels, perm=[0, 3, 1, 2])
     if lean:
-        pixels = g.Pad(pixels, [0, 0, lean.margin, lean.margin] * 2, mode="edge")
-    patches = g.Conv(pixels, kernels, half.weight("embeddings.patch_embedding.bias"), strides=kernels.shape[2:])
-    tokens = half.placed(g.Transpose(g.Reshape(patches, [1, half.width, -1]), perm=[0, 2, 1]))
-    states = half.encoded(g.Gather(tokens, lean.places, axis=1) if lean else tokens)
-    features = _unit(g, half.pooled(half.normed(states[-1], "post_layernorm")))
+        pixels = graph.Pad(pixels, [0, 0, lean.margin, lean.margin] * 2, mode="edge")
+    kernels, bias = tower.weight_and_bias("embeddings.patch_embedding")
+    patches = graph.Conv(pixels, kernels, bias, strides=kernels.shape[2:])
+    tokens = tower.add_positions(graph.Transpose(graph.Reshape(patches, [1, tower.width, -1]), perm=[0, 2, 1]))
+    hidden_states = tower.encode(graph.Gather(tokens, lean.places, axis=1) if lean else tokens)
+    features = _l2_normalise(graph, tower.attention_pool(tower.layer_norm(hidden_states[-1], "post_layernorm")))
     if grid:
-        cells = g.MatMul(cell_weights(math.isqrt(half.tokens), grid), _unit(g, states[cell_block(len(states))]))
-        features = g.Concat(features, cells, axis=1)
-    g.Reshape(features, [1, -1], name="features")
-    return g.model(
+        patch_embeddings = _l2_normalise(graph, hidden_states[cell_block_index(len(hidden_states))])
+        cells = graph.MatMul(cell_weights(math.isqrt(tower.num_tokens), grid), patch_embeddings)
+        features = graph.Concat(features, cells, axis=1)
+    graph.Reshape(features, [1, -1], name="features")
+    side = lean.side if lean else checkpoint.side
+    return graph.model(
         {"frames": (TensorProto.UINT8, [1, side, side, 3])},
-        {"features": (TensorProto.FLOAT, [1, (1 + grid**2) * half.width])},
+        {"features": (TensorProto.FLOAT, [1, (1 + grid**2) * tower.width])},
     )
 
 
-def text_reader(checkpoint: Checkpoint) -> Callable[[list[str]], np.ndarray]:
-    """What `pretrained.text_reader` gives. The vocabulary, half of SigLIP 2's size, stays on disk."""
-    half = _Half(checkpoint, "text", {})
-    last = half.g.Gather(half.normed(half.encoded(half.placed("words"))[-1], "final_layer_norm"), -1, axis=1)
-    half.g.Identity(_unit(half.g, half.linear(last, "head")), name="features")
-    graph = half.g.model(
-        {"words": (TensorProto.FLOAT, [1, half.tokens, half.width])}, {"features": (TensorProto.FLOAT, [1, None])}
+def load_text_encoder(checkpoint: Checkpoint) -> Callable[[list[str]], np.ndarray]:
+    """Return a thread-safe function from texts to unit-length [text, feature] embeddings.
+
+    The token embedding table is half of SigLIP 2's size, so it stays on disk and only the rows in use are read.
+    """
+    graph = GraphBuilder()
+    tower = _Tower(graph, checkpoint, "text", {})
+    hidden_state = tower.layer_norm(tower.encode(tower.add_positions("tokens"))[-1], "final_layer_norm")
+    last_token = graph.Gather(hidden_state, -1, axis=1)
+    graph.Identity(_l2_normalise(graph, tower.linear(last_token, "head")), name="features")
+    model = graph.model(
+        {"tokens": (TensorProto.FLOAT, [1, tower.num_tokens, tower.width])},
+        {"features": (TensorProto.FLOAT, [1, None])},
     )
-    with ThreadPoolExecutor(1) as pool:  # each of these takes a second, on one core
-        compiling = pool.submit(compiled, openvino_core().read_model(graph.SerializeToString()))
+    with ThreadPoolExecutor(1) as pool:  # Compiling and loading the tokenizer each take a second, on one core.
+        compilation = pool.submit(compile_graph, openvino_core().read_model(model.SerializeToString()))
         tokenizer = Tokenizer.from_file(str(checkpoint.folder / "tokenizer.json"))
-    request, turn = compiling.result().create_infer_request(), threading.Lock()
-    vocabulary = half.stored("embeddings.token_embedding.weight")
-    tokenizer.enable_truncation(half.tokens)
-    tokenizer.enable_padding(length=half.tokens, pad_id=tokenizer.token_to_id(checkpoint.padding))
+    request, lock = compilation.result().create_infer_request(), threading.Lock()
+    embedding_table = tower.lazy_tensor("embeddings.token_embedding.weight")
+    tokenizer.enable_truncation(tower.num_tokens)
+    tokenizer.enable_padding(length=tower.num_tokens, pad_id=tokenizer.token_to_id(checkpoint.pad_token))
 
-    def features(text: str) -> np.ndarray:
-        with turn:
-            words = np.concatenate([vocabulary[at : at + 1] for at in tokenizer.encode(text).ids])
-            return np.asarray(request.infer(words[None].astype(np.float32))[0])
+    def embed(text: str) -> np.ndarray:
+        with lock:
+            tokens = np.concatenate([embedding_table[index : index + 1] for index in tokenizer.encode(text).ids])
+            return np.asarray(request.infer(tokens[None].astype(np.float32))[0])
 
-    return lambda texts: np.concatenate([features(text) for text in texts])
+    return lambda texts: np.concatenate([embed(text) for text in texts])
 
 
-class _Half:
-    """The transformer that each half is, and the graph that it is written into."""
+class _Tower:
+    """Adds the layers of SigLIP's vision or text transformer to a graph.
 
-    def __init__(self, checkpoint: Checkpoint, name: str, channels: Mapping[str, np.ndarray]) -> None:
-        self.g, self.config = GraphBuilder(), _USUAL | checkpoint.config.get(f"{name}_config", {})
-        self._file, self._prefix = safe_open(checkpoint.folder / "model.safetensors", "numpy"), f"{name}_model."
-        self._channels = channels
-        self.tokens, self.width = self.stored(_PLACES).get_shape()
+    The methods take and return the names of values in the graph. Tokens are [1, token, width]. Layers are named as in
+    the checkpoint, without the tower's prefix.
+    """
 
-    def stored(self, name: str) -> Any:
+    def __init__(
+        self, graph: GraphBuilder, checkpoint: Checkpoint, name: str, channel_statistics: Mapping[str, np.ndarray]
+    ) -> None:
+        self._graph, self._channel_statistics = graph, channel_statistics
+        self._config = _DEFAULT_CONFIG | checkpoint.config.get(f"{name}_config", {})
+        self._file, self._prefix = safe_open(checkpoint.folder / WEIGHTS_FILE, "numpy"), f"{name}_model."
+        self.num_tokens, self.width = self.lazy_tensor(_POSITION_EMBEDDINGS).get_shape()
+
+    def lazy_tensor(self, name: str) -> Any:
+        """Return a tensor of the checkpoint that is read from disk only as it is sliced."""
         return self._file.get_slice(self._prefix + name)
 
-    def weight(self, name: str) -> np.ndarray:
-        return np.asarray(self._file.get_tensor(self._prefix + name), np.float32)
+    def weight_and_bias(self, layer: str) -> tuple[np.ndarray, np.ndarray]:
+        """Read a layer's parameters as float32."""
+        return self._tensor(f"{layer}.weight"), self._tensor(f"{layer}.bias")
 
-    def placed(self, tokens: str) -> str:
-        return self.g.Add(tokens, self.weight(_PLACES))
+    def add_positions(self, tokens: str) -> str:
+        """Add the position embeddings to the tokens."""
+        return self._graph.Add(tokens, self._tensor(_POSITION_EMBEDDINGS))
 
-    def encoded(self, tokens: str) -> list[str]:
-        """The tokens after each block."""
-        g, states = self.g, []
-        for block in (f"encoder.layers.{at}" for at in range(self.config["num_hidden_layers"])):
-            attention, mlp = (f"{block}.self_attn.{part}_proj" for part in "qkv"), f"{block}.mlp"
-            mixed = self._attended(*self._normed_into(tokens, f"{block}.layer_norm1", *attention))
-            mixed = self._int8_linear(self._in_bytes(mixed), *self._layer(f"{block}.self_attn.out_proj"))
-            tokens = g.Add(tokens, mixed)
-            (hidden,) = self._normed_into(tokens, f"{block}.layer_norm2", f"{mlp}.fc1")
-            hidden = self._int8_linear(self._in_bytes(_gelu(g, hidden), after_gelu=True), *self._layer(f"{mlp}.fc2"))
-            states.append(tokens := g.Add(tokens, hidden))
-        return states
+    def encode(self, tokens: str) -> list[str]:
+        """Apply the transformer blocks in int8, and return the tokens after each block."""
+        graph, hidden_states = self._graph, []
+        for index in range(self._config["num_hidden_layers"]):
+            block = f"encoder.layers.{index}"
+            projections = [f"{block}.self_attn.{letter}_proj" for letter in "qkv"]
+            attended = self._self_attention(*self._norm_and_project(tokens, f"{block}.layer_norm1", projections))
+            update = self._int8_linear(self._quantise(attended), *self.weight_and_bias(f"{block}.self_attn.out_proj"))
+            tokens = graph.Add(tokens, update)
+            (hidden,) = self._norm_and_project(tokens, f"{block}.layer_norm2", [f"{block}.mlp.fc1"])
+            quantised = self._quantise(_gelu(graph, hidden), after_gelu=True)
+            tokens = graph.Add(tokens, self._int8_linear(quantised, *self.weight_and_bias(f"{block}.mlp.fc2")))
+            hidden_states.append(tokens)
+        return hidden_states
 
-    def pooled(self, tokens: str) -> str:
-        """Attention with one fixed query. That is folded into the keys, and the values are projected once pooled."""
-        g, heads = self.g, self.config["num_attention_heads"]
-        queries, keys, values = self.weight("head.attention.in_proj_weight").reshape(3, heads, -1, self.width)
-        query_bias, _, value_bias = self.weight("head.attention.in_proj_bias").reshape(3, heads, -1)
-        query = (queries @ self.weight("head.probe").ravel() + query_bias) / math.sqrt(keys.shape[1])
-        scores = g.Transpose(g.MatMul(tokens, np.einsum("hd,hdw->wh", query, keys)), perm=[0, 2, 1])
-        means = g.Reshape(g.MatMul(g.Softmax(scores), tokens), [heads, 1, -1])
-        joined = g.Add(g.Reshape(g.MatMul(means, values.transpose(0, 2, 1)), [1, 1, -1]), value_bias.ravel())
-        summary = self.linear(joined, "head.attention.out_proj")
-        hidden = _gelu(g, self.linear(self.normed(summary, "head.layernorm"), "head.mlp.fc1"))
-        return g.Add(summary, self.linear(hidden, "head.mlp.fc2"))
+    def attention_pool(self, tokens: str) -> str:
+        """Pool the tokens into one with the vision tower's attention head.
 
-    def normed(self, tokens: str, layer: str, centre: Any = 0, scale: Any = 1) -> str:
-        (gain, bias), epsilon = self._layer(layer), self.config["layer_norm_eps"]
-        return self.g.LayerNormalization(tokens, gain / scale, (bias - centre) / scale, epsilon=epsilon)
+        The head's only query is fixed, so it is folded into the key weights, and values are projected after pooling.
+        """
+        graph, heads = self._graph, self._config["num_attention_heads"]
+        weights = self._tensor("head.attention.in_proj_weight")
+        query_weight, key_weight, value_weight = weights.reshape(3, heads, -1, self.width)
+        query_bias, _, value_bias = self._tensor("head.attention.in_proj_bias").reshape(3, heads, -1)
+        query = (query_weight @ self._tensor("head.probe").ravel() + query_bias) / math.sqrt(key_weight.shape[1])
+        scores = graph.Transpose(graph.MatMul(tokens, np.einsum("hd,hdw->wh", query, key_weight)), perm=[0, 2, 1])
+        means = graph.Reshape(graph.MatMul(graph.Softmax(scores), tokens), [heads, 1, -1])
+        values = graph.Reshape(graph.MatMul(means, value_weight.transpose(0, 2, 1)), [1, 1, -1])
+        pooled = self.linear(graph.Add(values, value_bias.ravel()), "head.attention.out_proj")
+        hidden = _gelu(graph, self.linear(self.layer_norm(pooled, "head.layernorm"), "head.mlp.fc1"))
+        return graph.Add(pooled, self.linear(hidden, "head.mlp.fc2"))
+
+    def layer_norm(self, tokens: str, layer: str, centre: Any = 0, scale: Any = 1) -> str:
+        """Apply a layer norm, then subtract `centre` from each channel and divide it by `scale`."""
+        gain, bias = self.weight_and_bias(layer)
+        epsilon = self._config["layer_norm_eps"]
+        return self._graph.LayerNormalization(tokens, gain / scale, (bias - centre) / scale, epsilon=epsilon)
 
     def linear(self, inputs: str, layer: str) -> str:
-        weight, bias = self._layer(layer)
-        return self.g.Add(self.g.MatMul(inputs, weight.T), bias)
+        """Apply a linear layer in floating point."""
+        weight, bias = self.weight_and_bias(layer)
+        return self._graph.Add(self._graph.MatMul(inputs, weight.T), bias)
 
-    def _layer(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        return self.weight(f"{name}.weight"), self.weight(f"{name}.bias")
+    def _tensor(self, name: str) -> np.ndarray:
+        return np.asarray(self._file.get_tensor(self._prefix + name), np.float32)
 
-    def _normed_into(self, tokens: str, norm: str, *names: str) -> list[str]:
-        """A layer norm and the layers that read it. Channels are evened out, and the weights make up for it."""
-        layers, centre, scale = list(map(self._layer, names)), np.zeros(self.width, np.float32), 1
-        if norm in self._channels:  # halfway, so that tokens and weights share the unevenness
-            centre, spread = self._channels[norm]
-            scale = np.sqrt(spread / np.sqrt(sum(np.einsum("oi,oi->i", weight, weight) for weight, _ in layers)))
-        rounded = self._in_bytes(self.normed(tokens, norm, centre, scale))
-        return [self._int8_linear(rounded, weight * scale, bias + weight @ centre) for weight, bias in layers]
+    def _norm_and_project(self, tokens: str, norm: str, linear_layers: list[str]) -> list[str]:
+        """Apply a layer norm, and return the output of each int8 linear layer that reads it.
 
-    def _attended(self, queries: str, keys: str, values: str) -> str:
-        g, heads = self.g, self.config["num_attention_heads"]
-
-        def by_head(tokens: str, order: list[int]) -> str:
-            return g.Transpose(g.Reshape(tokens, [1, -1, heads, self.width // heads]), perm=order)
-
-        scores = g.MatMul(by_head(queries, [0, 2, 1, 3]), by_head(keys, [0, 2, 3, 1]))
-        shares = g.Softmax(g.Mul(scores, math.sqrt(heads / self.width)))
-        mixed = g.Transpose(g.MatMul(shares, by_head(values, [0, 2, 1, 3])), perm=[0, 2, 1, 3])
-        return g.Reshape(mixed, [1, -1, self.width])
-
-    def _in_bytes(self, tokens: str, after_gelu: bool = False) -> tuple[str, str]:
-        """Tokens rounded to 256 levels, and the size of each token's level.
-
-        A few tokens are a thousand times the rest, so one range for all would lose them. A range for each also can't
-        be exceeded, or depend on a photo's company.
+        If the profile has the norm's statistics, its channels are evened out before quantisation, and the linear
+        layers' weights undo that. The square root shares the unevenness equally between activations and weights.
         """
-        g, zero = self.g, np.uint8(_GELU_ZERO if after_gelu else 128)
-        largest = g.ReduceMax(tokens if after_gelu else g.Abs(tokens), [-1])
-        level = g.Max(g.Mul(largest, 1 / (255 - int(zero))), _GELU_FINEST if after_gelu else 1e-6)
-        return g.DequantizeLinear(g.QuantizeLinear(g.Div(tokens, level), 1.0, zero), 1.0, zero), level
+        layers = [self.weight_and_bias(layer) for layer in linear_layers]
+        centre, scale = np.zeros(self.width, np.float32), 1
+        if norm in self._channel_statistics:
+            centre, spread = self._channel_statistics[norm]
+            scale = np.sqrt(spread / np.sqrt(sum(np.einsum("oi,oi->i", weight, weight) for weight, _ in layers)))
+        quantised = self._quantise(self.layer_norm(tokens, norm, centre, scale))
+        return [self._int8_linear(quantised, weight * scale, bias + weight @ centre) for weight, bias in layers]
 
-    def _int8_linear(self, inputs: tuple[str, str], weight: np.ndarray, bias: np.ndarray) -> str:
-        g, levels = self.g, np.maximum(weight.max(1), -weight.min(1)) / 127 + 1e-12
-        whole = np.rint(weight / levels[:, None]).astype(np.int8).T
-        product = g.MatMul(inputs[0], g.DequantizeLinear(whole, levels, np.zeros(len(levels), np.int8)))
-        return g.Add(g.Mul(product, inputs[1]), bias)
+    def _self_attention(self, queries: str, keys: str, values: str) -> str:
+        graph, heads = self._graph, self._config["num_attention_heads"]
+
+        def split_heads(tokens: str, axes: list[int]) -> str:
+            return graph.Transpose(graph.Reshape(tokens, [1, -1, heads, self.width // heads]), perm=axes)
+
+        scores = graph.MatMul(split_heads(queries, [0, 2, 1, 3]), split_heads(keys, [0, 2, 3, 1]))
+        attention = graph.Softmax(graph.Mul(scores, math.sqrt(heads / self.width)))
+        attended = graph.Transpose(graph.MatMul(attention, split_heads(values, [0, 2, 1, 3])), perm=[0, 2, 1, 3])
+        return graph.Reshape(attended, [1, -1, self.width])
+
+    def _quantise(self, tokens: str, after_gelu: bool = False) -> tuple[str, str]:
+        """Quantise each token to 8 bits with its own scale, and return the quantised tokens and their scales.
+
+        A few tokens are a thousand times larger than the rest, so one scale for all would lose the rest. A scale for
+        each token also never clips, and doesn't depend on the other photos in a batch.
+        """
+        graph, zero_point = self._graph, np.uint8(_GELU_ZERO_POINT if after_gelu else 128)
+        largest = graph.ReduceMax(tokens if after_gelu else graph.Abs(tokens), [-1])
+        scales = graph.Max(graph.Mul(largest, 1 / (255 - int(zero_point))), _GELU_MIN_SCALE if after_gelu else 1e-6)
+        quantised = graph.QuantizeLinear(graph.Div(tokens, scales), 1.0, zero_point)
+        return graph.DequantizeLinear(quantised, 1.0, zero_point), scales
+
+    def _int8_linear(self, quantised: tuple[str, str], weight: np.ndarray, bias: np.ndarray) -> str:
+        """Apply a linear layer to the result of `_quantise`, with int8 weights that have a scale for each output."""
+        graph, (tokens, token_scales) = self._graph, quantised
+        weight_scales = np.maximum(weight.max(1), -weight.min(1)) / 127 + 1e-12
+        int8_weight = np.rint(weight / weight_scales[:, None]).astype(np.int8).T
+        dequantised = graph.DequantizeLinear(int8_weight, weight_scales, np.zeros(len(weight_scales), np.int8))
+        return graph.Add(graph.Mul(graph.MatMul(tokens, dequantised), token_scales), bias)
 
 
-def _gelu(g: GraphBuilder, x: str) -> str:
-    """Spelled as the runtimes recognise it, since ONNX has the operation only from opset 20."""
-    inner = g.Mul(g.Add(x, g.Mul(g.Pow(x, 3.0), 0.044715)), math.sqrt(2 / math.pi))
-    return g.Mul(x, g.Mul(g.Add(g.Tanh(inner), 1.0), 0.5))
+def _gelu(graph: GraphBuilder, x: str) -> str:
+    """Apply GELU's tanh approximation, in the pattern that runtimes fuse. ONNX has the operator only from opset 20."""
+    inner = graph.Mul(graph.Add(x, graph.Mul(graph.Pow(x, 3.0), 0.044715)), math.sqrt(2 / math.pi))
+    return graph.Mul(x, graph.Mul(graph.Add(graph.Tanh(inner), 1.0), 0.5))
 
 
-def _unit(g: GraphBuilder, rows: str) -> str:
-    return g.Div(rows, g.ReduceL2(rows, [-1]))
+def _l2_normalise(graph: GraphBuilder, rows: str) -> str:
+    return graph.Div(rows, graph.ReduceL2(rows, [-1]))

@@ -8,7 +8,7 @@ from curbside.models.model import Member
 
 @dataclass(frozen=True)
 class CurvePoint:
-    """One point of the learning curves."""
+    """One point of the learning curves. The validation figures are None if there are no validation photos."""
 
     step: int
     train_accuracy: float
@@ -19,9 +19,12 @@ class CurvePoint:
 
 @dataclass(frozen=True)
 class TrainingResult:
+    """One trained member, with the record of its training."""
+
     description: str
     member: Member
-    member_before_refit: Member | None  # the same before it learned the validation photos, if there was such a time
+    # The member as fitted to the training split alone. It is None if every fit included the validation photos.
+    member_before_refit: Member | None
     curve: list[CurvePoint]
-    step_name: str
-    layers: Sequence[tuple[str, str, str, int]] = ()
+    step_name: str  # What `CurvePoint.step` counts, such as "epoch".
+    layers: Sequence[tuple[str, str, str, int]] = ()  # The rows of `architectures.layer_summary`.

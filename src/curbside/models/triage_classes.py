@@ -1,4 +1,4 @@
-"""The verdicts and views of triage, in the order of the network's outputs."""
+"""The usability classes and views of triage, in the order of its network's outputs, and the tasks that label them."""
 
 from curbside.names import normalise_name
 
@@ -14,16 +14,17 @@ USABILITY_CLASSES = (
     "no car",
 )
 PLACEHOLDER = USABILITY_CLASSES[5]
-# By the car's own sides: with its nose toward the picture's left, a car shows its left side.
+# Views are named for the car's own sides: a car whose nose points to the image's left shows its left side.
 VIEWS = ("front", "rear", "left", "right", "front-left", "front-right", "rear-left", "rear-right")
-MIRRORED_VIEWS = (0, 1, 3, 2, 5, 4, 7, 6)
+MIRRORED_VIEWS = (0, 1, 3, 2, 5, 4, 7, 6)  # The index of the view that each view becomes in a mirror image.
 
+# For each triage task, this maps the accepted spellings of a label, after `normalise_name`, to the stored label.
 SPELLINGS = {
     "usable": dict.fromkeys(["yes", "y", "true", "1", "usable"], "yes")
     | dict.fromkeys(["no", "n", "false", "0", "unusable"], "no"),
     "view": {normalise_name(view): view for view in VIEWS},
 }
 TASKS = tuple(SPELLINGS)
-# Labels that a person may give beside those of the two tasks.
+# A person can also correct the reason why a photo is unusable, and the car's box.
 REASON_TASK, BOX_TASK = "unusable:reason", "car:box"
 CORRECTED_TASKS = (*TASKS, REASON_TASK, BOX_TASK)

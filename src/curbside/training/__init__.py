@@ -1,1 +1,1 @@
-"""From a dataset to a calibrated model."""
+"""Trains a calibrated model on a dataset. `train.train_model` is the entry point."""

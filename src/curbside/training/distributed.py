@@ -1,4 +1,4 @@
-"""The processes that train one network together under `torchrun`. Alone, every step of it does nothing."""
+"""Helpers for data-parallel training under `torchrun`. In a single process they are no-ops."""
 
 import atexit
 from collections.abc import Iterable
@@ -10,26 +10,32 @@ from curbside.parallel import process_rank, world_size
 
 
 class DistributedContext:
+    """This process's place among those that train one network. Creating the first one joins the process group."""
+
     def __init__(self, device: torch.device) -> None:
-        self.rank, self.size, self._device = process_rank(), world_size(), device
-        if self.size > 1 and not distributed.is_initialized():
+        self.rank, self.world_size = process_rank(), world_size()
+        if self.world_size > 1 and not distributed.is_initialized():
             if device.type == "cuda":
                 torch.cuda.set_device(device)
             distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
             atexit.register(distributed.destroy_process_group)
 
-    def merge_sources(self, network: nn.Module) -> nn.Module:
-        """The network, with its gradients averaged over the team."""
-        return nn.parallel.DistributedDataParallel(network, find_unused_parameters=True) if self.size > 1 else network
+    def wrap(self, network: nn.Module) -> nn.Module:
+        """Return the network wrapped so that its gradients are averaged over all processes."""
+        if self.world_size == 1:
+            return network
+        return nn.parallel.DistributedDataParallel(network, find_unused_parameters=True)
 
-    def follow(self, tensors: Iterable[Tensor]) -> None:
-        """Take the first process's values."""
-        for tensor in tensors if self.size > 1 else ():
-            distributed.broadcast(tensor, 0)
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
+        """Overwrite the tensors with their values in the first process."""
+        if self.world_size > 1:
+            for tensor in tensors:
+                distributed.broadcast(tensor, 0)
 
-    def gathered(self, tensor: Tensor) -> Tensor:
-        if self.size == 1:
+    def all_gather(self, tensor: Tensor) -> Tensor:
+        """Return every process's tensor, concatenated along the first axis."""
+        if self.world_size == 1:
             return tensor
-        parts = [torch.empty_like(tensor) for _ in range(self.size)]
-        distributed.all_gather(parts, tensor.contiguous())
-        return torch.cat(parts)
+        tensors = [torch.empty_like(tensor) for _ in range(self.world_size)]
+        distributed.all_gather(tensors, tensor.contiguous())
+        return torch.cat(tensors)

@@ -1,37 +1,40 @@
-"""What every method of training is given, and gives back."""
+"""The inputs that every training method is given."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from scipy.optimize import minimize_scalar
 
 from curbside.datasets.dataset import Dataset
 from curbside.inference.feature_cache import FeatureCache
-from curbside.metrics import log_loss
 from curbside.progress import Progress
 from curbside.settings import Settings
 
 
 @dataclass(frozen=True)
 class SoftTargets:
-    """Another model's probabilities for some photos, by content."""
+    """A teacher model's [photo, class] probabilities, for distillation. `contents` holds the photos' sorted hashes."""
 
-    contents: pl.Series  # sorted
+    contents: pl.Series
     probabilities: np.ndarray
 
-    def probabilities_for(self, photos: pl.DataFrame, mirrored: list[int]) -> np.ndarray:
-        """Softened, since what it takes a photo's runners-up to be is what a label can't tell."""
+    def probabilities_for(self, photos: pl.DataFrame, mirror_map: list[int]) -> np.ndarray:
+        """Return the photos' probabilities at temperature 2, with the classes swapped in rows marked `mirrored`.
+
+        The temperature brings out the teacher's runner-up classes, which a hard label can't convey.
+        """
         soft = np.sqrt(self.probabilities[self.contents.search_sorted(photos["content"]).to_numpy()])
         if "mirrored" in photos.columns:
-            turned = soft[:, [at if other < 0 else other for at, other in enumerate(mirrored)]]
-            soft = np.where(photos["mirrored"].fill_null(False).to_numpy()[:, None], turned, soft)
+            swapped = soft[:, [index if partner < 0 else partner for index, partner in enumerate(mirror_map)]]
+            soft = np.where(photos["mirrored"].fill_null(False).to_numpy()[:, None], swapped, soft)
         return np.asarray(soft / soft.sum(1, keepdims=True), np.float32)
 
 
 @dataclass(frozen=True)
 class TrainingJob:
+    """A dataset to train on, with the settings, the workspace's cache folder and a teacher's targets, if any."""
+
     dataset: Dataset
     settings: Settings
     cache: Path
@@ -40,33 +43,14 @@ class TrainingJob:
 
     @property
     def feature_cache(self) -> FeatureCache:
+        """The cache of frames and network outputs in this job's workspace."""
         return FeatureCache(self.cache, self.progress)
 
+    @property
+    def mirror_map(self) -> list[int]:
+        """For each class, the index of the class that its mirror image has, or -1 if it must not be mirrored."""
+        return self.settings.mirror_map(self.dataset.classes)
+
     def with_balancing_plan(self) -> "TrainingJob":
+        """Return the job with the balancing plan that its settings ask for, in place of any earlier plan."""
         return replace(self, dataset=self.dataset.with_balancing_plan(self.settings))
-
-
-def accuracy_and_loss(logits: np.ndarray, targets: np.ndarray) -> tuple[float, float] | tuple[None, None]:
-    """Accuracy and loss."""
-    return (float((logits.argmax(1) == targets).mean()), log_loss(logits, targets)) if len(targets) else (None, None)
-
-
-def fit_temperature(logits: np.ndarray, targets: np.ndarray) -> tuple[float, float]:
-    """The temperature under which held-out photos are likeliest, and their loss under it."""
-    if not len(targets):
-        return 1.0, 0.0
-    # Half a mistake is added, as if the runner-up were right that often: a faultless sample isn't certainty.
-    doubt, runners_up = 0.5 / (len(targets) + 1), np.argsort(logits, axis=1)[:, -2]
-
-    def loss(log_temperature: float) -> float:
-        scaled = logits.astype(float) / np.exp(log_temperature)
-        return (1 - doubt) * log_loss(scaled, targets) + doubt * log_loss(scaled, runners_up)
-
-    best = minimize_scalar(loss, bounds=(-3, 3), method="bounded", options={"xatol": 1e-3})
-    return float(np.exp(best.x)), float(best.fun)
-
-
-def class_weights(targets: np.ndarray, balance: float) -> np.ndarray:
-    """A weight for each photo, 1 on average: all equal at `balance` 0, and equal in sum for each class at 1."""
-    weights = np.bincount(targets)[targets] ** -float(balance)
-    return np.asarray(weights / weights.mean(), np.float32)

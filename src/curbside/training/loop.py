@@ -1,4 +1,4 @@
-"""The one training loop. It saves itself as it goes, and a resumed run ends exactly as an unbroken one would."""
+"""The one training loop. It saves checkpoints as it goes, and a resumed run ends exactly as an unbroken one would."""
 
 import json
 import math
@@ -19,7 +19,7 @@ from curbside.formatting import format_duration
 from curbside.images.augment import Augmenter
 from curbside.images.preprocess import PreprocessedNetwork, Preprocessor
 from curbside.inference.feature_cache import MappedRows
-from curbside.models.device import choose_device, fastest_precision, seeded
+from curbside.models.device import autocast, choose_device, fastest_precision, seeded
 from curbside.models.training_record import CurvePoint
 from curbside.parallel import chunked
 from curbside.progress import Progress
@@ -30,14 +30,19 @@ from curbside.training.muon import Muon
 from curbside.training.objectives import Objective
 from curbside.training.recipe import Recipe
 
-_MOST_ROUNDS = 30  # of validation and saving; a small set's many epochs share them
+_MAX_ROUNDS = 30
 _WARM_UP_STEPS = 20
-_STEPS_PER_DRAW = 20
-_READOUT_RATE, _NORM_RATE = 0.01, 0.1  # AdamW's, as shares of Muon's
+_STEPS_PER_DRAW = 20  # The batches of this many steps are sampled at once.
+# With Muon, AdamW trains the last layer and the one-dimensional parameters at these multiples of its learning rate.
+_READOUT_RATE_FACTOR, _NORM_RATE_FACTOR = 0.01, 0.1
 
 
 class Trainer:
-    """`frames` and `boxes` are those of the goal's training photos, and then of its validation photos."""
+    """Trains a network on augmented frames, sampling the photos that it still gets wrong more often.
+
+    `frames` and the subjects' `boxes` have a row for each of the objective's training photos, and then for each of its
+    validation photos. Training runs in rounds of one or more epochs, each ending with validation and a checkpoint.
+    """
 
     def __init__(
         self,
@@ -45,130 +50,146 @@ class Trainer:
         preprocessor: Preprocessor,
         frames: MappedRows,
         boxes: np.ndarray,
-        goal: Objective,
+        objective: Objective,
         recipe: Recipe,
         settings: Settings,
     ) -> None:
         self.recipe, self.seed, self.patience = recipe, settings.seed, settings.patience
         self.device = choose_device(settings.device)
-        self.frames, self.goal = frames, goal
+        self.frames, self.objective, self.num_train = frames, objective, len(objective.weights)
         # Copies to the device block on purpose: on Apple GPUs a non-blocking one can read memory that is already freed.
-        self.boxes, self.mirrorable = torch.from_numpy(boxes).to(self.device), goal.mirrorable.to(self.device)
-        goal.move_to(self.device)
+        self.boxes, self.mirrorable = torch.from_numpy(boxes).to(self.device), objective.mirrorable.to(self.device)
+        objective.move_to(self.device)
         self.precision = fastest_precision(self.device)
-        # A user's own network may `view` its activations, which only the usual layout allows.
-        self.layout = torch.channels_last if recipe.muon else torch.contiguous_format
+        # A user's own network may `view` its activations, which only the contiguous layout allows.
+        self.layout = torch.channels_last if recipe.use_muon else torch.contiguous_format
         self.network: nn.Module = network.to(self.device, memory_format=self.layout)  # type: ignore[call-overload]
-        self.team = DistributedContext(self.device)
-        self.shared = self.team.merge_sources(self.network)
+        self.distributed = DistributedContext(self.device)
+        self.parallel_network = self.distributed.wrap(self.network)
         self.preprocessor = preprocessor.to(self.device)
         self.augment = Augmenter(self.preprocessor, settings)
-        self.recent_error = torch.ones(len(goal.weights), device=self.device)
-        self.optimisers = self._optimisers([p for p in network.parameters() if p.requires_grad])
-        self.rates = [(group, group["lr"]) for optimiser in self.optimisers for group in optimiser.param_groups]
-        self.steps = recipe.epochs * math.ceil(len(goal.weights) / recipe.batch)
+        self.recent_error = torch.ones(self.num_train, device=self.device)  # A moving average for each photo.
+        self.optimisers = self._build_optimisers()
+        self.peak_rates = [(group, group["lr"]) for optimiser in self.optimisers for group in optimiser.param_groups]
+        self.total_steps = recipe.epochs * math.ceil(self.num_train / recipe.batch)
         self.curve: list[CurvePoint] = []
-        self.best: dict[str, Tensor] = {}  # with `patience`: the weights that did best on validation
+        self.best_weights: dict[str, Tensor] = {}  # They are kept only for early stopping.
 
-    def fit(self, checkpoint: Path, progress: Progress, each_round: Callable[[CurvePoint], None] | None = None) -> None:
+    def fit(self, checkpoint: Path, progress: Progress, on_round: Callable[[CurvePoint], None] | None = None) -> None:
+        """Train the network in place, resuming from `checkpoint` if it exists, and call `on_round` after each round."""
         epochs = self.recipe.epochs
-        if self._restore(checkpoint):
+        if self._load_checkpoint(checkpoint):
             progress.note(f"Resuming after epoch {self.curve[-1].step}.")
-        rounds = epochs if self.patience else min(epochs, _MOST_ROUNDS)
-        ends = np.linspace(0, epochs, rounds + 1).round().astype(int).tolist()
-        for first, last in list(pairwise(ends))[len(self.curve) :]:
-            if self.best and self.patience and first - self._best_epoch() >= self.patience:
+        num_rounds = epochs if self.patience else min(epochs, _MAX_ROUNDS)
+        rounds = list(pairwise(np.linspace(0, epochs, num_rounds + 1).round().astype(int).tolist()))
+        for start_epoch, end_epoch in rounds[len(self.curve) :]:
+            if self.best_weights and self.patience and start_epoch - self._best_epoch() >= self.patience:
                 progress.note(f"Stopping early: epoch {self._best_epoch()} did best on validation, and is kept.")
                 break
             started = time.monotonic()
-            seed = int(np.random.SeedSequence([self.seed, last, self.team.rank]).generate_state(1)[0])
-            with seeded(seed, self.device):
-                accuracy, loss = self._train(range(first * self.steps // epochs, last * self.steps // epochs), progress)
-            self.team.follow(self.network.buffers())
-            if not math.isfinite(loss):
-                raise ModelError(f"Training diverged in epoch {last}. Lower --learning-rate from {self.recipe.rate:g}.")
-            self.curve.append(point := CurvePoint(last, accuracy, loss, *self.goal.validate(self.validation_outputs())))
-            if self.patience and point.validation_loss is not None and self._best_epoch() == last:
-                self.best = {name: value.clone() for name, value in self.network.state_dict().items()}
-            if not self.team.rank:
-                self._save(checkpoint)
-            if each_round:
-                each_round(point)
-            each = (time.monotonic() - started) / (last - first)
-            held = "" if point.validation_accuracy is None else f", validation {point.validation_accuracy:.2%}"
+            point = self._run_round(start_epoch, end_epoch, progress)
+            if self.distributed.rank == 0:
+                self._save_checkpoint(checkpoint)
+            if on_round:
+                on_round(point)
+            epoch_seconds = (time.monotonic() - started) / (end_epoch - start_epoch)
+            validation = "" if point.validation_accuracy is None else f", validation {point.validation_accuracy:.2%}"
             progress.note(
-                f"Epoch {last}/{epochs}: "
-                f"training {accuracy:.2%}{held}; {each:.1f} s an epoch, {format_duration(each * (epochs - last))} left"
+                f"Epoch {end_epoch}/{epochs}: training {point.train_accuracy:.2%}{validation}; "
+                f"{epoch_seconds:.1f} s an epoch, {format_duration(epoch_seconds * (epochs - end_epoch))} left"
             )
-        if self.best:
-            self.network.load_state_dict(self.best)
+        if self.best_weights:
+            self.network.load_state_dict(self.best_weights)
 
     @torch.inference_mode()
     def validation_outputs(self) -> np.ndarray:
-        whole = PreprocessedNetwork(self.network, self.preprocessor, self.recipe.frame).eval()
-        batches = chunked(np.arange(len(self.goal.weights), len(self.frames)), self.recipe.batch)
-        with self._autocast():
-            parts = [whole(torch.from_numpy(self.frames[rows]).to(self.device)) for rows in batches]
-        return torch.cat(parts).float().cpu().numpy() if parts else np.empty((0, 0))
+        """Return the network's [photo, output] outputs for the validation photos, without augmentation."""
+        module = PreprocessedNetwork(self.network, self.preprocessor, self.recipe.frame).eval()
+        batches = chunked(np.arange(self.num_train, len(self.frames)), self.recipe.batch)
+        with autocast(self.device, self.precision):
+            outputs = [module(torch.from_numpy(self.frames[rows]).to(self.device)) for rows in batches]
+        return torch.cat(outputs).float().cpu().numpy() if outputs else np.empty((0, 0))
 
-    def step(self, chosen: Tensor, pace: float) -> Tensor:
-        """Learn from the chosen photos at `pace` times the full rates. Returns the accuracy and loss on them."""
-        frames, chosen = torch.from_numpy(self.frames[chosen.numpy()]).to(self.device), chosen.to(self.device)
-        inputs, warps = self.augment(frames, self.boxes[chosen], self.mirrorable[chosen])
-        with self._autocast():
-            outputs = self.shared(inputs.to(self.precision, memory_format=self.layout, copy=True)).float()
-        loss, losses, error, right = self.goal.judge(outputs, chosen, warps)
-        loss.backward()
-        for group, rate in self.rates:
-            group["lr"] = rate * pace
+    def step(self, rows: Tensor, rate_factor: float) -> Tensor:
+        """Take one step on these photos at a multiple of the peak learning rates. Return their accuracy and loss."""
+        frames, rows = torch.from_numpy(self.frames[rows.numpy()]).to(self.device), rows.to(self.device)
+        inputs, warps = self.augment(frames, self.boxes[rows], self.mirrorable[rows])
+        with autocast(self.device, self.precision):
+            outputs = self.parallel_network(inputs.to(self.precision, memory_format=self.layout, copy=True)).float()
+        batch = self.objective.judge(outputs, rows, warps)
+        batch.loss.backward()
+        for group, peak_rate in self.peak_rates:
+            group["lr"] = peak_rate * rate_factor
         for optimiser in self.optimisers:
             optimiser.step()
             optimiser.zero_grad()
-        # A photo may be drawn twice; `amax` settles that the same way every time, as assignment wouldn't.
-        chosen, error = map(self.team.gathered, (chosen, error.nan_to_num(1)))
-        self.recent_error.scatter_reduce_(
-            0, chosen, (self.recent_error[chosen] + error) / 2, "amax", include_self=False
-        )
-        return torch.stack([right.float().mean(), losses.mean()])
+        rows, errors = self.distributed.all_gather(rows), self.distributed.all_gather(batch.errors.nan_to_num(1))
+        # A photo may be drawn twice. `amax` resolves that deterministically, which plain assignment wouldn't.
+        self.recent_error.scatter_reduce_(0, rows, (self.recent_error[rows] + errors) / 2, "amax", include_self=False)
+        return torch.stack([batch.is_correct.float().mean(), batch.photo_losses.mean()])
 
-    def _optimisers(self, parameters: list[nn.Parameter]) -> list[torch.optim.Optimizer]:
-        rate = self.recipe.rate
-        if not self.recipe.muon:
+    def _build_optimisers(self) -> list[torch.optim.Optimizer]:
+        rate = self.recipe.learning_rate
+        parameters = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        if not self.recipe.use_muon:
             return [torch.optim.AdamW(parameters, rate, fused=True)]
-        filters, readout, norms = ([p for p in parameters if p.ndim == ndim] for ndim in (4, 2, 1))
-        groups = [{"params": readout, "lr": _READOUT_RATE * rate}, {"params": norms, "lr": _NORM_RATE * rate}]
+        filters = [parameter for parameter in parameters if parameter.ndim == 4]
+        groups = [
+            {"params": [parameter for parameter in parameters if parameter.ndim == ndim], "lr": factor * rate}
+            for ndim, factor in ((2, _READOUT_RATE_FACTOR), (1, _NORM_RATE_FACTOR))
+        ]
         return [Muon(filters, rate, self.precision), torch.optim.AdamW(groups, fused=True)]
 
-    def _train(self, steps: range, progress: Progress) -> list[float]:
+    def _run_round(self, start_epoch: int, end_epoch: int, progress: Progress) -> CurvePoint:
+        """Train between two epochs and validate. Return the point that this adds to the learning curve."""
+        epochs = self.recipe.epochs
+        steps = range(start_epoch * self.total_steps // epochs, end_epoch * self.total_steps // epochs)
+        # Each round has its own seed, so that a checkpoint needn't hold the state of the random generators.
+        seed = int(np.random.SeedSequence([self.seed, end_epoch, self.distributed.rank]).generate_state(1)[0])
+        with seeded(seed, self.device):
+            accuracy, loss = self._train_steps(steps, progress)
+        self.distributed.broadcast(self.network.buffers())
+        if not math.isfinite(loss):
+            raise ModelError(
+                f"Training diverged in epoch {end_epoch}. Lower --learning-rate from {self.recipe.learning_rate:g}."
+            )
+        point = CurvePoint(end_epoch, accuracy, loss, *self.objective.validate(self.validation_outputs()))
+        self.curve.append(point)
+        if self.patience and point.validation_loss is not None and self._best_epoch() == end_epoch:
+            self.best_weights = {name: value.clone() for name, value in self.network.state_dict().items()}
+        return point
+
+    def _train_steps(self, steps: range, progress: Progress) -> list[float]:
+        """Take the steps, with a linear warm-up and decay of the learning rate. Return the mean accuracy and loss."""
         self.network.train()
         totals = torch.zeros(2, device=self.device)
-        for start in steps[::_STEPS_PER_DRAW]:
-            ladder = (self.goal.weights * (self.recent_error.cpu() + self.recipe.easy_weight)).double().cumsum(0)
-            chances = torch.rand(_STEPS_PER_DRAW, max(2, self.recipe.batch // self.team.size), dtype=torch.double)
-            draws = torch.searchsorted(ladder, chances * ladder[-1])
-            for step, chosen in zip(range(start, steps.stop), draws, strict=False):
-                totals += self.step(chosen, min(1, (step + 1) / _WARM_UP_STEPS) * (1 - step / self.steps))
-            progress.advance("Training", min(start + _STEPS_PER_DRAW, steps.stop), self.steps)
-        return self.team.gathered(totals[None] / len(steps)).mean(0).tolist()
+        batch_size = max(2, self.recipe.batch // self.distributed.world_size)
+        for first_step in steps[::_STEPS_PER_DRAW]:
+            weights = self.objective.weights * (self.recent_error.cpu() + self.recipe.easy_weight)
+            cumulative = weights.double().cumsum(0)
+            uniform = torch.rand(_STEPS_PER_DRAW, batch_size, dtype=torch.double)
+            batches = torch.searchsorted(cumulative, uniform * cumulative[-1])
+            for step, rows in zip(range(first_step, steps.stop), batches, strict=False):
+                totals += self.step(rows, min(1, (step + 1) / _WARM_UP_STEPS) * (1 - step / self.total_steps))
+            progress.advance("Training", min(first_step + _STEPS_PER_DRAW, steps.stop), self.total_steps)
+        return self.distributed.all_gather(totals[None] / len(steps)).mean(0).tolist()
 
     def _best_epoch(self) -> int:
         return max(self.curve, key=lambda point: (point.validation_accuracy, -(point.validation_loss or 0))).step
 
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16)
-
-    def _save(self, checkpoint: Path) -> None:
+    def _save_checkpoint(self, checkpoint: Path) -> None:
         tensors = {f"network/{name}": value for name, value in self.network.state_dict().items()}
-        tensors |= {f"best/{name}": value for name, value in self.best.items()}
-        for which, optimiser in enumerate(self.optimisers):
+        tensors |= {f"best/{name}": value for name, value in self.best_weights.items()}
+        for optimiser_index, optimiser in enumerate(self.optimisers):
             for index, state in optimiser.state_dict()["state"].items():
-                tensors |= {f"{which}/{index}/{name}": value for name, value in state.items()}
+                tensors |= {f"{optimiser_index}/{index}/{name}": value for name, value in state.items()}
         tensors["recent_error"] = self.recent_error
         curve = json.dumps([asdict(point) for point in self.curve])
         with atomic_write(checkpoint) as draft:
             save_file({name: value.contiguous().clone() for name, value in tensors.items()}, draft, {"curve": curve})
 
-    def _restore(self, checkpoint: Path) -> bool:
+    def _load_checkpoint(self, checkpoint: Path) -> bool:
+        """Restore the state of training, and return whether there was a readable checkpoint."""
         try:
             with safe_open(checkpoint, "pt") as saved:
                 curve = json.loads(saved.metadata()["curve"])
@@ -176,14 +197,14 @@ class Trainer:
         except (FileNotFoundError, SafetensorError):
             return False
 
-        def under(prefix: str) -> dict[str, Tensor]:
+        def with_prefix(prefix: str) -> dict[str, Tensor]:
             return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
 
-        self.network.load_state_dict(under("network/"))
-        for which, optimiser in enumerate(self.optimisers):
+        self.network.load_state_dict(with_prefix("network/"))
+        for optimiser_index, optimiser in enumerate(self.optimisers):
             parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
             for index, parameter in enumerate(parameters):
-                optimiser.state[parameter] = under(f"{which}/{index}/")
-        self.best, self.recent_error = under("best/"), tensors["recent_error"]
+                optimiser.state[parameter] = with_prefix(f"{optimiser_index}/{index}/")
+        self.best_weights, self.recent_error = with_prefix("best/"), tensors["recent_error"]
         self.curve = [CurvePoint(**point) for point in curve]
         return True

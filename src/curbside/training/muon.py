@@ -1,4 +1,4 @@
-"""Muon (Jordan et al., 2024) for convolutions: momentum whose every direction is given the same weight."""
+"""The Muon optimiser (Jordan et al., 2024) for convolution filters: Nesterov momentum with orthogonalised updates."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,10 @@ _MOMENTUM = 0.9
 
 
 class Muon(torch.optim.Optimizer):
-    """Batch norm makes a filter bank's size meaningless, so it is held fixed and `lr` is an angle."""
+    """Optimises convolution weights that are each followed by a batch norm, computing updates in `precision`.
+
+    The batch norm makes the norm of the weights irrelevant, so that is held fixed and `lr` acts as an angle.
+    """
 
     def __init__(self, filters: Iterable[Tensor], lr: float, precision: torch.dtype) -> None:
         super().__init__(filters, {"lr": lr})
@@ -22,13 +25,14 @@ class Muon(torch.optim.Optimizer):
             if not self.state[filters]:
                 self.state[filters]["momentum"] = torch.zeros_like(filters)
             momentum = self.state[filters]["momentum"].lerp_(filters.grad, 1 - _MOMENTUM)
-            ahead = filters.grad.lerp_(momentum, _MOMENTUM).permute(0, 2, 3, 1)  # as it lies in memory
-            update = _orthogonal(ahead.flatten(1).to(self._precision))
+            # The permutation matches the channels-last memory layout, so flattening needs no copy.
+            nesterov = filters.grad.lerp_(momentum, _MOMENTUM).permute(0, 2, 3, 1)
+            update = _orthogonalise(nesterov.flatten(1).to(self._precision))
             filters.mul_(min(update.shape) ** 0.5 / filters.norm())
-            filters.sub_(update.view(ahead.shape).permute(0, 3, 1, 2), alpha=group["lr"])
+            filters.sub_(update.view(nesterov.shape).permute(0, 3, 1, 2), alpha=group["lr"])
 
 
-def _orthogonal(matrix: Tensor) -> Tensor:
+def _orthogonalise(matrix: Tensor) -> Tensor:
     """Push every singular value toward 1 with three Newton-Schulz steps, using the paper's coefficients."""
     matrix = matrix / (matrix.norm() + 1e-7)
     for _ in range(3):

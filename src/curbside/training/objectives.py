@@ -1,91 +1,110 @@
-"""What the training loop can teach a network: a photo's class, or where its subject is."""
+"""The objectives that the training loop can optimise: classification, and regression of the subject's box."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from curbside.training.job import accuracy_and_loss, class_weights
+from curbside.training.calibration import accuracy_and_loss, sample_weights
 
-_TEACHERS_SHARE = 0.7
-_NEAR_ENOUGH = 0.05  # of the photo, on every edge of a box
+_SOFT_TARGET_WEIGHT = 0.7  # In distillation, the true label has the rest of the weight.
+_BOX_TOLERANCE = 0.05  # A box is correct if every edge is off by less than this fraction of the image.
+
+
+class BatchLoss(NamedTuple):
+    """The loss to minimise for a batch, and three figures for each of its photos."""
+
+    loss: Tensor
+    photo_losses: Tensor  # They are for the learning curve, so they have no label smoothing or soft targets.
+    errors: Tensor  # They run from 0 to 1, and a photo with a larger error is sampled more often.
+    is_correct: Tensor
 
 
 class Objective(Protocol):
-    """For training photos and, after them, validation photos."""
+    """The targets of the training and validation photos, and the loss that compares a network's outputs with them."""
 
-    weights: Tensor  # how often to draw each training photo
-    mirrorable: Tensor
+    weights: Tensor  # The sampling weight of each training photo.
+    mirrorable: Tensor  # Whether each training photo may be mirrored.
 
     def move_to(self, device: torch.device) -> None:
-        """Put the tensors that `judge` reads on the training device."""
+        """Move the training targets to the device."""
 
-    def judge(self, outputs: Tensor, chosen: Tensor, warps: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The loss to minimise; and for each photo its plain loss, its error from 0 to 1, and whether it was right."""
+    def judge(self, outputs: Tensor, rows: Tensor, warps: Tensor) -> BatchLoss:
+        """Compute the loss for the training photos at `rows`, which were augmented by [photo, 2, 3] affine `warps`."""
 
     def validate(self, outputs: np.ndarray) -> tuple[float, float] | tuple[None, None]:
-        """Accuracy and loss."""
+        """Return the accuracy and loss of the outputs for the validation photos, or two Nones if there are none."""
 
 
 class ClassificationObjective:
+    """Cross-entropy with label smoothing. A photo that augmentation mirrors takes its class's entry in `mirror_map`.
+
+    The first `num_train` targets are for training, and the rest for validation. `soft_targets` holds a teacher's
+    [photo, class] probabilities for the training photos.
+    """
+
     def __init__(
         self,
         targets: np.ndarray,
-        size: int,
-        mirrored: list[int],
+        num_train: int,
+        mirror_map: list[int],
         balance: float,
-        smoothing: float,
-        soft: np.ndarray | None = None,
+        label_smoothing: float,
+        soft_targets: np.ndarray | None = None,
     ) -> None:
-        """`size` photos are for training. `soft` holds a teacher's probabilities for them."""
-        self._targets, self._held, self._smoothing = torch.tensor(targets[:size]), targets[size:], smoothing
-        self._mirrored, self._soft = torch.tensor(mirrored), None if soft is None else torch.tensor(soft)
-        self.weights = torch.from_numpy(class_weights(targets[:size], balance))
-        self.mirrorable = self._mirrored[self._targets] >= 0
+        self._targets, self._validation_targets = torch.tensor(targets[:num_train]), targets[num_train:]
+        self._mirror_map, self._label_smoothing = torch.tensor(mirror_map), label_smoothing
+        self._soft_targets = None if soft_targets is None else torch.tensor(soft_targets)
+        self.weights = torch.from_numpy(sample_weights(targets[:num_train], balance))
+        self.mirrorable = self._mirror_map[self._targets] >= 0
 
     def move_to(self, device: torch.device) -> None:
-        self._targets, self._mirrored = self._targets.to(device), self._mirrored.to(device)
-        self._soft = None if self._soft is None else self._soft.to(device)
+        self._targets, self._mirror_map = self._targets.to(device), self._mirror_map.to(device)
+        self._soft_targets = None if self._soft_targets is None else self._soft_targets.to(device)
 
-    def judge(self, outputs: Tensor, chosen: Tensor, warps: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        own, partners = self._targets[chosen], self._mirrored
-        flipped = warps[:, 0, 0] * warps[:, 1, 1] < warps[:, 0, 1] * warps[:, 1, 0]
-        wanted = targets = torch.where(flipped, partners[own], own)
-        if self._soft is not None:
-            soft = self._soft[chosen]
-            turned = soft[:, torch.where(partners >= 0, partners, torch.arange(len(partners), device=outputs.device))]
-            hard = functional.one_hot(targets, len(partners)).float()
-            wanted = torch.lerp(hard, torch.where(flipped[:, None], turned, soft), _TEACHERS_SHARE)
-        losses = functional.cross_entropy(outputs.detach(), targets, reduction="none")
-        # Smoothing keeps even a learned photo's probability down, so the error is measured against that ceiling.
-        error = (1 - (-losses).exp() / (1 - self._smoothing)).clamp(min=0)
-        loss = functional.cross_entropy(outputs, wanted, label_smoothing=self._smoothing)
-        return loss, losses, error, outputs.argmax(1) == targets
+    def judge(self, outputs: Tensor, rows: Tensor, warps: Tensor) -> BatchLoss:
+        labels, mirror_map = self._targets[rows], self._mirror_map
+        is_mirrored = warps[:, 0, 0] * warps[:, 1, 1] < warps[:, 0, 1] * warps[:, 1, 0]  # The determinant is negative.
+        loss_targets = targets = torch.where(is_mirrored, mirror_map[labels], labels)
+        if self._soft_targets is not None:
+            soft, classes = self._soft_targets[rows], torch.arange(len(mirror_map), device=outputs.device)
+            soft = torch.where(is_mirrored[:, None], soft[:, torch.where(mirror_map >= 0, mirror_map, classes)], soft)
+            loss_targets = torch.lerp(functional.one_hot(targets, len(classes)).float(), soft, _SOFT_TARGET_WEIGHT)
+        photo_losses = functional.cross_entropy(outputs.detach(), targets, reduction="none")
+        # Smoothing caps the probability of even a well-learned photo, so the error is measured against that cap.
+        errors = (1 - (-photo_losses).exp() / (1 - self._label_smoothing)).clamp(min=0)
+        loss = functional.cross_entropy(outputs, loss_targets, label_smoothing=self._label_smoothing)
+        return BatchLoss(loss, photo_losses, errors, outputs.argmax(1) == targets)
 
     def validate(self, outputs: np.ndarray) -> tuple[float, float] | tuple[None, None]:
-        return accuracy_and_loss(outputs, self._held)
+        return accuracy_and_loss(outputs, self._validation_targets)
 
 
 class BoxObjective:
-    """Outputs are a box in shares of the picture. Warps must not turn or shear it."""
+    """L1 loss on a box's four edges, as fractions of the image. Augmentation must not rotate or shear the image.
 
-    def __init__(self, boxes: np.ndarray, size: int) -> None:
-        self._corners, self._held = torch.tensor(2 * boxes[:size] - 1).view(-1, 2, 2), boxes[size:]
-        self.weights, self.mirrorable = torch.ones(size), torch.ones(size, dtype=torch.bool)
+    The first `num_train` boxes are for training, and the rest for validation.
+    """
+
+    def __init__(self, boxes: np.ndarray, num_train: int) -> None:
+        self._corners = torch.tensor(2 * boxes[:num_train] - 1).view(-1, 2, 2)  # Warps use coordinates from -1 to 1.
+        self._validation_boxes = boxes[num_train:]
+        self.weights, self.mirrorable = torch.ones(num_train), torch.ones(num_train, dtype=torch.bool)
 
     def move_to(self, device: torch.device) -> None:
         self._corners = self._corners.to(device)
 
-    def judge(self, outputs: Tensor, chosen: Tensor, warps: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        corners = (self._corners[chosen] - warps[:, None, :, 2]) / warps.diagonal(0, 1, 2)[:, None]
-        gaps = (outputs - (torch.cat([corners.amin(1), corners.amax(1)], 1) + 1).clamp(0, 2) / 2).abs()
-        worst = gaps.detach().amax(1)
-        return gaps.mean(), gaps.detach().mean(1), (4 * worst).clamp(max=1), worst < _NEAR_ENOUGH
+    def judge(self, outputs: Tensor, rows: Tensor, warps: Tensor) -> BatchLoss:
+        corners = (self._corners[rows] - warps[:, None, :, 2]) / warps.diagonal(0, 1, 2)[:, None]
+        warped_boxes = (torch.cat([corners.amin(1), corners.amax(1)], 1) + 1).clamp(0, 2) / 2
+        distances = (outputs - warped_boxes).abs()
+        worst = distances.detach().amax(1)
+        return BatchLoss(distances.mean(), distances.detach().mean(1), (4 * worst).clamp(max=1), worst < _BOX_TOLERANCE)
 
     def validate(self, outputs: np.ndarray) -> tuple[float, float] | tuple[None, None]:
-        if not len(self._held):
+        if not len(self._validation_boxes):
             return None, None
-        gaps = np.abs(outputs - self._held)
-        return float((gaps.max(1) < _NEAR_ENOUGH).mean()), float(gaps.mean())
+        distances = np.abs(outputs - self._validation_boxes)
+        return float((distances.max(1) < _BOX_TOLERANCE).mean()), float(distances.mean())

@@ -1,260 +1,172 @@
-"""The method for photos: a frozen pretrained backbone, its features cached, and a head chosen on held-out groups."""
+"""Linear probing: a linear head on a frozen backbone's cached embeddings, selected on held-out groups."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from curbside.datasets.allocation import UNASSIGNED, allocate
-from curbside.datasets.dataset import Dataset
-from curbside.datasets.labels import is_fit_for_validation
 from curbside.formatting import pluralise
-from curbside.images.decode import MIRRORED_BOX, Box
-from curbside.images.framing import sub_box
-from curbside.inference.feature_cache import crop_boxes
 from curbside.models.backbone import Backbone
 from curbside.models.makes import MAKES
 from curbside.models.model import LinearHead, MakeCheck, Member
-from curbside.models.runtime import Network
 from curbside.models.training_record import CurvePoint, TrainingResult
-from curbside.parallel import chunked, map_in_threads
-from curbside.progress import Progress
-from curbside.settings import Settings
-from curbside.sources.photo_table import BOX_COLUMNS
-from curbside.training.job import TrainingJob, accuracy_and_loss, class_weights, fit_temperature
+from curbside.training.calibration import accuracy_and_loss, sample_weights
+from curbside.training.head_samples import HeadSamples, embed_samples, list_samples
+from curbside.training.head_selection import HeadCandidate, select_head, zero_weights
+from curbside.training.job import TrainingJob
 from curbside.training.linear_head import HeadRecipe, fit_head
 from curbside.training.make_check import classes_are_makes, make_check_for, stored_embeddings, widen_margins
-from curbside.training.regions import GRID, POOLED, Region, regions
+from curbside.training.regions import GRID_SIZE, Region, candidate_regions
 
-# By cross-validation on car brands, names at this weight cut the loss by a sixth; twice the weight did less.
-_NAME_WEIGHT = 50
+# In cross-validation on car brands, text embeddings at this scale cut the loss by a sixth. Twice the scale did less.
+_ZERO_SHOT_SCALE = 50
 _PENALTIES = (3, 0.6, 0.12, 0.024, 0.005, 0.001)
-_FOLDS = 4
-_ENOUGH_TO_CHOOSE_BY = 1000  # validation photos; with fewer, training photos take turns as well
-_BOX_MARGIN = 0.05
-_MOST_IN_MEMORY = 50_000
-_GOOD_WITHOUT_REGIONS, _MOST_FOR_REGIONS = 0.85, 5000
+_DEFAULT_PENALTY = 0.6  # It is used when no photo can be held out.
+_REGION_PENALTY = 0.12
+_REGION_HANDICAP = 1.1  # The whole image is the safer choice, so a region has to beat it clearly.
+_ACCURACY_TO_SKIP_REGIONS = 0.85
+_MAX_PHOTOS_FOR_REGIONS = 5000
+_MAX_PHOTOS_IN_MEMORY = 50_000
 
 
-@dataclass(frozen=True)
-class _Views:
-    """What a head learns from. Each photo's plain view comes first, in order."""
-
-    outputs: np.ndarray
-    targets: np.ndarray
-    validation: np.ndarray
-    plain: np.ndarray
-    turns: list[tuple[np.ndarray, np.ndarray]]  # the views to learn from, and those to score
-    stretches: np.ndarray  # which part of its group each view is from, by file name
-
-
-def train_probe(work: TrainingJob) -> TrainingResult:
-    settings, backbone = work.settings, Backbone.of(work.settings, work.cache, work.progress)
-    # A car that triage has cut out fills the picture, and can spare some pixels.
-    backbone = replace(backbone, lean=settings.triage and settings.effort != "best" and not settings.unfreeze)
-    photos = work.dataset.samples().sort("content", "label", maintain_order=True)
+def train_probe(job: TrainingJob) -> TrainingResult:
+    """Fit a linear head on the job's backbone, and try regions of the image if the whole image does badly."""
+    settings = job.settings
+    # A car that triage has cropped fills the image, so a slightly smaller input costs little accuracy.
+    lean = settings.triage and settings.effort != "best" and not settings.unfreeze
+    backbone = replace(Backbone.of(settings, job.cache, job.progress), lean=lean)
+    photos = job.dataset.samples().sort("content", "label", maintain_order=True)
     if not settings.regions:
-        trained, accuracy = _fitted(work, photos, backbone)
-        # Looking at regions costs a second pass, which is worth it only where the whole picture does badly.
-        if settings.regions is False or accuracy >= _GOOD_WITHOUT_REGIONS or len(photos) > _MOST_FOR_REGIONS:
-            return trained
-        work.progress.note(f"The whole picture gives {accuracy:.0%} on held-out photos. Trying its parts.")
-    return _fitted(work, photos, replace(backbone, grid=GRID))[0]
-
-
-def _fitted(work: TrainingJob, photos: pl.DataFrame, backbone: Backbone) -> tuple[TrainingResult, float]:
-    """The training, and its balanced accuracy on held-out photos."""
-    settings, names = work.settings, work.settings.display_names(work.dataset.classes)
-    described, make_check = _read_names(backbone, names, settings.prompt)
-    # A large set chooses its recipe on a share of its groups, and only the last fit streams through them all.
-    share = 1 if backbone.grid or settings.robust else -(-len(photos) // _MOST_IN_MEMORY)
-    views = _views(work, photos.filter(pl.col("unit").rank("dense") % share == 0), backbone.network)
-    targets, validation, plain = views.targets, views.validation, views.plain
-    curve: list[CurvePoint] = []
-
-    def trace(head: LinearHead) -> None:
-        train, held = (
-            accuracy_and_loss(head(features[plain & side]), targets[plain & side]) for side in (~validation, validation)
-        )
-        curve.append(CurvePoint(len(curve), *train, *held))
-
-    # NumPy's and SciPy's BLAS each keep a pool of spinning threads, and on small products they starve each other.
-    with threadpool_limits(1 if len(targets) < 20_000 else None):
-        region = _best_region(views, len(names), settings) if backbone.grid and views.turns else None
-        region = region or (next(regions()) if backbone.grid else POOLED)
-        features = region.of(views.outputs)
-        starts = [np.zeros((features.shape[1], len(names)), np.float32)]
-        if described is not None and not region.name and len(described) == features.shape[1]:
-            starts.insert(0, described)
-        recipe, temperature, accuracy = _choose(features, targets, views.turns, starts, settings, work.progress)
-        pilot = fit_head(features[~validation], targets[~validation], recipe, trace)
-        head, fitted = pilot if settings.refit is False else fit_head(features, targets, recipe), len(targets)
-    if share > 1:
-        photos = photos.filter((pl.col("split") == "train") | (settings.refit is not False))
-        origins, boxes, every_target = views_of(photos, work.dataset, settings)
-        rows = work.feature_cache.mapped_outputs(photos.select("content", "path")[origins], backbone.network, boxes)
-        head, fitted = fit_head(rows, every_target, recipe), len(rows)
-    whole = (next(regions()) if backbone.grid else POOLED).of(views.outputs[plain & ~validation])
-    centres = np.stack(
-        [whole[targets[plain & ~validation] == at].mean(0) for at in np.unique(targets[plain & ~validation])]
-    )
-    centres /= np.linalg.norm(centres, axis=1, keepdims=True)
-    make_check = make_check and widen_margins(make_check, whole, targets[plain & ~validation])
-    member, before = (
-        Member(backbone.network, temperature, region.on_all_outputs(fit), centres, make_check=make_check)
-        for fit in (head, pilot)
-    )
-    description = (
-        f"A linear head on {Path(backbone.name).name} at {backbone.side} pixels{region.name}"
-        f"{', started from the class names' if recipe.start.any() else ''}, with penalty {recipe.penalty:g}, fitted to "
-        + (
-            "the training photos."
-            if settings.refit is False
-            else f"{pluralise(fitted, 'sample')} of the training and validation photos."
-        )
-    )
-    return TrainingResult(description, member, before, curve, "fitting step"), accuracy
-
-
-def _read_names(backbone: Backbone, names: Sequence[str], prompt: str) -> tuple[np.ndarray | None, MakeCheck | None]:
-    """The head that the class names suggest, and the check for makes outside them."""
-    if not classes_are_makes(names):
-        return name_weights(backbone, names, prompt), None
-    if (stored := stored_embeddings(backbone)) is not None:
-        return name_weights(backbone, names, prompt), make_check_for(names, stored)
-    # Both lists go in one call, because each call loads the text encoder.
-    if (embeddings := backbone.describe([*_prompts(names, prompt), *MAKES])) is None:
-        return None, None
-    return _NAME_WEIGHT * embeddings[: len(names)].T, make_check_for(names, embeddings[len(names) :])
-
-
-def _views(work: TrainingJob, photos: pl.DataFrame, network: Network) -> _Views:
-    origins, boxes, targets = views_of(photos, work.dataset, work.settings)
-    outputs = work.feature_cache.outputs(photos[origins], network, boxes)
-    if work.settings.robust:
-        outputs = np.concatenate([outputs, corrupted_outputs(photos, network, work)])
-        origins, targets = [*origins, *range(len(photos))], np.concatenate([targets, targets[: len(photos)]])
-    validation, plain = (photos["split"] == "validation").to_numpy(), np.arange(len(origins)) < len(photos)
-    judged = plain & is_fit_for_validation(photos).to_numpy()[origins]
-    folds = [held[origins] for held in _held_out(photos, targets[plain], validation, work.settings)]
-    turns = [(~held, held & judged) for held in folds if (held & judged).any()]
-    stretches = photos.select(((pl.col("path").rank("ordinal") - 1) * _FOLDS // pl.len()).over("unit", "label"))
-    return _Views(outputs, targets, validation[origins], plain, turns, stretches.to_series().to_numpy()[origins])
-
-
-def corrupted_outputs(photos: pl.DataFrame, network: Network, work: TrainingJob) -> np.ndarray:
-    """Of one corrupted copy of each photo."""
-    import torch
-
-    from curbside.images.corruptions import corrupt_randomly
-    from curbside.models.device import seeded
-
-    frames = work.feature_cache.frames(photos, network.side, crop_boxes(photos))
-
-    def batches() -> Iterator[np.ndarray]:
-        for rows in chunked(np.arange(len(photos)), 8):
-            work.progress.advance("Corrupting", int(rows[-1]) + 1, len(photos))
-            pixels = corrupt_randomly(torch.from_numpy(frames[rows]).permute(0, 3, 1, 2))
-            yield pixels.permute(0, 2, 3, 1).byte().numpy()
-
-    with seeded(work.settings.seed, torch.device("cpu")):
-        return np.concatenate(list(map_in_threads(network.run, batches())))
-
-
-def _best_region(views: _Views, classes: int, settings: Settings) -> Region:
-    turns = views.turns
-    if 1 < len(turns) < _FOLDS and views.stretches.max() == _FOLDS - 1:
-        # Two or three drives are too few to choose among so many regions by, so stretches of each take turns instead.
-        turns = [(views.stretches != at, (views.stretches == at) & views.plain) for at in range(_FOLDS)]
-
-    def loss(region: Region) -> float:
-        features = region.of(views.outputs)
-        recipe = HeadRecipe(np.zeros((features.shape[1], classes), np.float32), _PENALTIES[2], settings.balance)
-        # The whole picture is the safer bet, and has to be clearly beaten.
-        return fit_temperature(*_held_out_logits(features, views.targets, turns, recipe))[1] * (
-            1.1 if region.name else 1
-        )
-
-    return min(regions(), key=loss)
-
-
-def _held_out_logits(
-    features: np.ndarray, targets: np.ndarray, turns: list[tuple[np.ndarray, np.ndarray]], recipe: HeadRecipe
-) -> tuple[np.ndarray, np.ndarray]:
-    logits = [fit_head(features[learn], targets[learn], recipe)(features[held]) for learn, held in turns]
-    return np.concatenate(logits), np.concatenate([targets[held] for _, held in turns])
+        result, accuracy = _fit_probe(job, photos, backbone)
+        # Regions cost a second backbone pass.
+        if settings.regions is False or accuracy >= _ACCURACY_TO_SKIP_REGIONS or len(photos) > _MAX_PHOTOS_FOR_REGIONS:
+            return result
+        job.progress.note(f"The whole image gives {accuracy:.0%} accuracy on held-out photos. Trying regions of it.")
+    return _fit_probe(job, photos, replace(backbone, grid=GRID_SIZE))[0]
 
 
 def name_weights(backbone: Backbone, names: Sequence[str], prompt: str) -> np.ndarray | None:
-    """The head that the classes' names alone suggest, if they are words and the backbone reads."""
+    """Return a zero-shot head's [feature, class] weights, from the text embeddings of the class names in `prompt`.
+
+    The result is None if the names have no letters or the backbone has no text encoder.
+    """
     if not any(letter.isalpha() for name in names for letter in name):
         return None
-    described = backbone.describe(_prompts(names, prompt))
-    return None if described is None else _NAME_WEIGHT * described.T
+    embeddings = backbone.describe([prompt.replace("{}", name.replace("_", " ")) for name in names])
+    return None if embeddings is None else _ZERO_SHOT_SCALE * embeddings.T
 
 
-def _prompts(names: Sequence[str], prompt: str) -> list[str]:
-    return [prompt.replace("{}", name.replace("_", " ")) for name in names]
+def _fit_probe(job: TrainingJob, photos: pl.DataFrame, backbone: Backbone) -> tuple[TrainingResult, float]:
+    """Select and fit a head on one form of the backbone. Return it with its balanced accuracy on held-out photos."""
+    settings, names = job.settings, job.settings.display_names(job.dataset.classes)
+    refit = settings.refit is not False
+    # A copy of the backbone embeds the names, so that its text encoder is freed before the photos are embedded.
+    zero_shot_weights, make_check = _embed_class_names(replace(backbone), names, settings.prompt)
+    # A large set selects its recipe on every nth group, and only the last fit streams through all of them.
+    stride = 1 if backbone.grid or settings.robust else math.ceil(len(photos) / _MAX_PHOTOS_IN_MEMORY)
+    samples = embed_samples(job, photos.filter(pl.col("unit").rank("dense") % stride == 0), backbone.network)
+    regions = candidate_regions(backbone.grid)
+    # NumPy's and SciPy's BLAS each keep a pool of spinning threads, and on small products they starve each other.
+    with threadpool_limits(1 if len(samples.targets) < 20_000 else None):
+        region = _select_region(regions, samples, len(names), settings.balance)
+        features = region.features(samples.outputs)
+        starts = [zero_weights(features, len(names))]
+        if zero_shot_weights is not None and region is regions[0] and len(zero_shot_weights) == features.shape[1]:
+            starts.insert(0, zero_shot_weights)
+        recipe, temperature, accuracy = _select_recipe(job, features, samples, starts)
+        head_before_refit, curve = _fit_to_training_split(features, samples, recipe)
+        head = fit_head(features, samples.targets, recipe) if refit else head_before_refit
+    num_samples = len(samples.targets)
+    if stride > 1:
+        photos = photos if refit else photos.filter(split="train")
+        photo_rows, boxes, targets = list_samples(photos, job.dataset, settings)
+        sample_photos = photos.select("content", "path")[photo_rows]
+        outputs = job.feature_cache.mapped_outputs(sample_photos, backbone.network, boxes)
+        head, num_samples = fit_head(outputs, targets, recipe), len(targets)
+
+    plain_training = samples.is_plain & ~samples.is_validation
+    embeddings, targets = regions[0].features(samples.outputs[plain_training]), samples.targets[plain_training]
+    centres = np.stack([embeddings[targets == target].mean(0) for target in np.unique(targets)])
+    centres /= np.linalg.norm(centres, axis=1, keepdims=True)
+    make_check = make_check and widen_margins(make_check, embeddings, targets)
+    member = Member(backbone.network, temperature, region.expand_head(head), centres, make_check=make_check)
+    member_before_refit = replace(member, head=region.expand_head(head_before_refit))
+    fitted_to = f"{pluralise(num_samples, 'sample')} of the training and validation" if refit else "the training"
+    description = (
+        f"A linear head on {Path(backbone.name).name} at {backbone.network.side} pixels{region.description}"
+        f"{', started from the class names' if recipe.start.any() else ''}, with penalty {recipe.penalty:g}, "
+        f"fitted to {fitted_to} photos."
+    )
+    return TrainingResult(description, member, member_before_refit, curve, "fitting step"), accuracy
 
 
-def views_of(photos: pl.DataFrame, dataset: Dataset, settings: Settings) -> tuple[list[int], list[Box], np.ndarray]:
-    """The photo, box and class of each view to learn from. Each photo's plain view comes first, in order."""
-    targets, mirrored = dataset.targets(photos).tolist(), settings.mirror_map(dataset.classes)
-    views: list[tuple[int, Box, int]] = list(zip(range(len(photos)), crop_boxes(photos), targets, strict=True))
-    if settings.effort != "quick":
-        for at, (x1, y1, x2, y2) in enumerate(photos.select(BOX_COLUMNS).iter_rows()):
-            if x1 is not None and "crop" not in photos.columns:
-                across, down = _BOX_MARGIN * (x2 - x1), _BOX_MARGIN * (y2 - y1)
-                views.append(
-                    (at, (max(x1 - across, 0), max(y1 - down, 0), min(x2 + across, 1), min(y2 + down, 1)), targets[at])
-                )
-        # Each view costs a backbone pass. Mirroring tells most where it changes the class, so the rest wait for `best`.
-        views += [
-            (at, sub_box(box, MIRRORED_BOX), mirrored[target])
-            for at, box, target in views
-            if dataset.plan is None
-            and mirrored[target] >= 0
-            and (settings.effort == "best" or mirrored[target] != target)
-        ]
-    return [view[0] for view in views], [view[1] for view in views], np.array([view[2] for view in views])
+def _select_region(regions: list[Region], samples: HeadSamples, num_classes: int, balance: float) -> Region:
+    """Return the region whose head has the lowest held-out loss. The first region is the whole image."""
+    if len(regions) == 1 or not samples.folds:
+        return regions[0]
+
+    def make_candidate(region: Region) -> HeadCandidate:
+        features, handicap = region.features(samples.outputs), 1 if region is regions[0] else _REGION_HANDICAP
+        return HeadCandidate(features, zero_weights(features, num_classes), balance, handicap=handicap)
+
+    return select_head(regions, make_candidate, [_REGION_PENALTY], samples.targets, samples.region_folds)[0]
 
 
-def _held_out(
-    photos: pl.DataFrame, targets: np.ndarray, validation: np.ndarray, settings: Settings
-) -> list[np.ndarray]:
-    if validation.sum() >= _ENOUGH_TO_CHOOSE_BY:
-        return [validation]
-    units = photos.select(pl.col("content").min().over("unit").rank("dense") - 1).to_series().to_numpy()
-    folds = allocate(units, targets, np.full(units.max() + 1, UNASSIGNED), [1] * _FOLDS, settings.seed)[units]
-    # A photo whose class the other folds lack could only be got wrong, and would distort the temperature.
-    return [(folds == fold) & np.isin(targets, targets[folds != fold]) for fold in range(_FOLDS)]
-
-
-def _choose(
-    features: np.ndarray,
-    targets: np.ndarray,
-    turns: list[tuple[np.ndarray, np.ndarray]],
-    starts: list[np.ndarray],
-    settings: Settings,
-    progress: Progress,
+def _select_recipe(
+    job: TrainingJob, features: np.ndarray, samples: HeadSamples, starts: list[np.ndarray]
 ) -> tuple[HeadRecipe, float, float]:
-    """The recipe with the least calibrated loss on held-out photos, with its temperature and balanced accuracy."""
-    penalties = (settings.penalty,) if settings.penalty else _PENALTIES
-    best = (np.inf, HeadRecipe(starts[0], settings.penalty or _PENALTIES[1], settings.balance), 1.0, 1.0)
-    for done, start in enumerate(starts if turns else []):
-        previous = np.inf
-        for penalty in penalties:
-            recipe = replace(best[1], start=start, penalty=penalty)
-            logits, truth = _held_out_logits(features, targets, turns, recipe)
-            temperature, loss = fit_temperature(logits, truth)
-            if loss < best[0]:
-                balanced = float(np.mean((logits.argmax(1) == truth) * class_weights(truth, 1)))
-                best = loss, recipe, temperature, balanced
-            if loss > previous:
-                break
-            previous = loss
-        progress.advance("Choosing the head", done + 1, len(starts))
-    return best[1:]
+    """Choose the starting weights and the penalty. Return the recipe, its temperature and its balanced accuracy."""
+    penalty, balance = job.settings.penalty, job.settings.balance
+    if not samples.folds:
+        return HeadRecipe(starts[0], penalty or _DEFAULT_PENALTY, balance), 1.0, 1.0
+
+    def starts_with_progress() -> Iterator[np.ndarray]:
+        for done, start in enumerate(starts, 1):
+            yield start
+            job.progress.advance("Choosing the head", done, len(starts))
+
+    start, result = select_head(
+        starts_with_progress(),
+        lambda start: HeadCandidate(features, start, balance),
+        [penalty] if penalty else _PENALTIES,
+        samples.targets,
+        samples.folds,
+    )
+    targets = samples.targets[result.rows]
+    balanced_accuracy = float(np.mean((result.logits.argmax(1) == targets) * sample_weights(targets, 1)))
+    return HeadRecipe(start, result.penalty, balance), result.temperature, balanced_accuracy
+
+
+def _fit_to_training_split(
+    features: np.ndarray, samples: HeadSamples, recipe: HeadRecipe
+) -> tuple[LinearHead, list[CurvePoint]]:
+    """Fit a head without the validation samples, and return it with its learning curve on the plain samples."""
+    curve: list[CurvePoint] = []
+    is_train = ~samples.is_validation
+
+    def score(head: LinearHead, is_in_split: np.ndarray) -> tuple[Any, Any]:
+        rows = samples.is_plain & is_in_split
+        return accuracy_and_loss(head(features[rows]), samples.targets[rows])
+
+    def record(head: LinearHead) -> None:
+        curve.append(CurvePoint(len(curve), *score(head, is_train), *score(head, samples.is_validation)))
+
+    return fit_head(features[is_train], samples.targets[is_train], recipe, record), curve
+
+
+def _embed_class_names(
+    backbone: Backbone, names: Sequence[str], prompt: str
+) -> tuple[np.ndarray | None, MakeCheck | None]:
+    """Return the zero-shot weights for the class names and, if the classes are makes, the check for other makes."""
+    weights = name_weights(backbone, names, prompt)
+    if not classes_are_makes(names):
+        return weights, None
+    make_embeddings = stored_embeddings(backbone)
+    if make_embeddings is None:
+        make_embeddings = backbone.describe(list(MAKES))
+    return weights, None if make_embeddings is None else make_check_for(names, make_embeddings)

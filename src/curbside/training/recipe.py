@@ -1,4 +1,4 @@
-"""Everything that `--effort` decides, and the choice between the methods."""
+"""Chooses the training method, and the hyperparameters and ensemble members that follow from `--effort`."""
 
 import math
 import time
@@ -11,75 +11,82 @@ from curbside.errors import SettingsError
 from curbside.images.signature import inspect_photo
 from curbside.settings import Settings
 
+_SCRATCH_SIDE_AND_EPOCHS = {"quick": (32, 7), "standard": (48, 28), "best": (48, 20)}
+_FINE_TUNING_EPOCHS = {"quick": 3, "standard": 8, "best": 20}
+_BEST_IMAGE_SIZES, _BEST_WIDTH = (32, 40, 48), 64
+_REFERENCE_SET_SIZE = 20_000  # A smaller set gets more epochs, since it needs nearly as many steps.
+_MAX_EPOCH_MULTIPLIER = 12
+_MAX_PIXELS_PER_BATCH = 2**22
+
 
 @dataclass(frozen=True)
 class Recipe:
-    """For the training loop. The defaults were chosen on held-out GTSRB tracks, never on its test set."""
+    """The training loop's hyperparameters. The defaults were chosen on held-out GTSRB tracks, never on its test set."""
 
-    side: int
+    side: int  # The network's input size, in pixels.
     epochs: int
     batch: int
-    rate: float = 0.06  # Muon's, for the filters; or AdamW's, for everything
-    muon: bool = True
-    smoothing: float = 0.3
-    # A photo is drawn in proportion to this plus its recent error, so time goes to those still unlearned.
+    learning_rate: float = 0.06  # It is Muon's rate for the filters or, without Muon, AdamW's rate for everything.
+    use_muon: bool = True
+    label_smoothing: float = 0.3
+    # A photo is sampled in proportion to this plus its recent error, so that most time goes to the hard photos.
     easy_weight: float = 0.3
 
     @property
     def frame(self) -> int:
-        """The side that photos are kept at. A small input is sampled from a larger frame, which keeps warps sharp."""
+        """The side that photos are cached at. A small input is sampled from a larger frame, which keeps warps sharp."""
         return max(self.side, min(48, round(1.5 * self.side)))
 
 
-_SIDES_AND_EPOCHS = {"quick": (32, 7), "standard": (48, 28), "best": (48, 20)}
-_FINE_TUNING_EPOCHS = {"quick": 3, "standard": 8, "best": 20}
-_BEST_SIZES, _BEST_WIDTH = (32, 40, 48), 64
-_EPOCH_SIZE = 20_000  # a smaller set gets more epochs, since it needs nearly as many steps
-_MOST_EXTRA_EPOCHS = 12
-_MOST_PIXELS_IN_A_BATCH = 2**22
-
-
-def recipe_for(photos: int, settings: Settings) -> Recipe:
-    side, epochs = _SIDES_AND_EPOCHS[settings.effort]
-    extra = min(max(_EPOCH_SIZE / photos, 1), _MOST_EXTRA_EPOCHS)
+def recipe_for(num_photos: int, settings: Settings) -> Recipe:
+    """Return the recipe for training from scratch on this many photos. Values that the user has set take priority."""
+    side, epochs = _SCRATCH_SIDE_AND_EPOCHS[settings.effort]
+    epoch_multiplier = min(max(_REFERENCE_SET_SIZE / num_photos, 1), _MAX_EPOCH_MULTIPLIER)
     side = settings.image_sizes()[0] or side
-    batch = settings.batch_size or min(256, max(32, photos // 8), _MOST_PIXELS_IN_A_BATCH // side**2)
-    recipe = Recipe(side, settings.epochs or math.ceil(epochs * extra), min(batch, max(32, photos)))
-    if settings.network not in (None, "compact", "vgg"):  # Muon needs batch norm after every convolution
-        recipe = replace(recipe, rate=2e-3, muon=False, smoothing=0.1)
-    return replace(recipe, rate=settings.learning_rate or recipe.rate)
+    batch_size = settings.batch_size or min(256, max(32, num_photos // 8), _MAX_PIXELS_PER_BATCH // side**2)
+    recipe = Recipe(side, settings.epochs or math.ceil(epochs * epoch_multiplier), min(batch_size, max(32, num_photos)))
+    if settings.network not in (None, "compact", "vgg"):  # Muon needs a batch norm after every convolution.
+        recipe = replace(recipe, learning_rate=2e-3, use_muon=False, label_smoothing=0.1)
+    return replace(recipe, learning_rate=settings.learning_rate or recipe.learning_rate)
 
 
-def fine_tuning_recipe(side: int, convolutional: bool, settings: Settings) -> Recipe:
-    epochs, rate = _FINE_TUNING_EPOCHS[settings.effort], 2e-4 if convolutional else 2e-5
-    return Recipe(
-        side, settings.epochs or epochs, settings.batch_size or 32, settings.learning_rate or rate, False, 0.1, 1
-    )
+def fine_tuning_recipe(side: int, is_convolutional: bool, settings: Settings) -> Recipe:
+    """Return the recipe for fine-tuning a CNN or a ViT. Values that the user has set take priority."""
+    epochs = settings.epochs or _FINE_TUNING_EPOCHS[settings.effort]
+    rate = settings.learning_rate or (2e-4 if is_convolutional else 2e-5)
+    return Recipe(side, epochs, settings.batch_size or 32, rate, use_muon=False, label_smoothing=0.1, easy_weight=1)
 
 
-def choose_method(sizes: pl.DataFrame, photos: int, settings: Settings) -> Literal["scratch", "backbone"]:
-    """From the `width` and `height` of the photos, or of a sample of them."""
+def uses_compact_network(settings: Settings) -> bool:
+    """Return whether training from scratch would use the default architecture."""
+    return settings.network in (None, "compact")
+
+
+def choose_method(sizes: pl.DataFrame, num_photos: int, settings: Settings) -> Literal["scratch", "backbone"]:
+    """Choose the training method. `sizes` has the `width` and `height` of the photos, or of a sample of them."""
     if settings.network is not None and (settings.unfreeze or settings.method == "backbone"):
         raise SettingsError("--network trains from scratch, so it can't go with --unfreeze or --method backbone.")
     if settings.method != "auto":
         return settings.method
     if settings.network is not None or settings.width or settings.depth or settings.unfreeze:
         return "backbone" if settings.unfreeze else "scratch"
-    typical = sizes.select(pl.max_horizontal("width", "height").median()).item()
+    median_side = sizes.select(pl.max_horizontal("width", "height").median()).item()
     # A backbone has little to work with in a thumbnail, and a network from scratch needs many examples.
-    small = (typical <= 96 and photos >= 200) or (typical <= 200 and photos >= 1500)
-    return "scratch" if small and settings.backbone is None else "backbone"
+    suits_scratch = (median_side <= 96 and num_photos >= 200) or (median_side <= 200 and num_photos >= 1500)
+    return "scratch" if suits_scratch and settings.backbone is None else "backbone"
 
 
 def surely_needs_backbone(photos: pl.DataFrame, settings: Settings) -> bool:
-    """From a few of the photos, before all are read. Halving their size leaves room for the luck of the sample."""
-    return choose_method(sampled_sizes(photos["path"], 9)[0].fill_null(0) / 2, len(photos), settings) == "backbone"
+    """Return whether a few sampled photos already show that training will use a backbone, before all are scanned."""
+    sizes, _ = sample_photo_sizes(photos["path"], 9)
+    # Halving the sizes allows for a sample that happens to have the larger photos.
+    return choose_method(sizes.fill_null(0) / 2, len(photos), settings) == "backbone"
 
 
-def sampled_sizes(paths: pl.Series, most: int) -> tuple[pl.DataFrame, float]:
-    """The `width` and `height` of as many as can be read in a second, and the seconds that each took."""
+def sample_photo_sizes(paths: pl.Series, max_photos: int) -> tuple[pl.DataFrame, float]:
+    """Read random photos for up to a second. Return their `width` and `height`, and the mean seconds for each."""
     sizes, started = [], time.monotonic()
-    for path in paths.sample(min(len(paths), most), seed=0, shuffle=True):
+    for path in paths.sample(min(len(paths), max_photos), seed=0, shuffle=True):
         sizes.append(inspect_photo(path)[0][1:3])
         if time.monotonic() - started > 1:
             break
@@ -88,29 +95,29 @@ def sampled_sizes(paths: pl.Series, most: int) -> tuple[pl.DataFrame, float]:
 
 
 def unused_settings(settings: Settings, method: str) -> list[str]:
-    """Those that the user has set, and that this method has no use for."""
+    """Return the names of the settings that the user has changed and that have no effect with this method."""
     names = ["backbone", "penalty"] if method == "scratch" else ["width", "depth", "input_range"]
     if method == "backbone" and not settings.unfreeze:
         names += ["epochs", "batch_size", "learning_rate", "patience", "tensorboard", "dropout"]
         names += [] if settings.per_cell else list(settings.augmentation_ranges())
-    return [name for name in names if getattr(settings, name) != getattr(Settings, name)]
+    defaults = Settings()
+    return [name for name in names if getattr(settings, name) != getattr(defaults, name)]
 
 
 def members_of(settings: Settings, method: str) -> list[Settings]:
-    """The settings of each network in the model. `best` turns on whatever the user has left open."""
-    if settings.robust is None:  # given time, it costs the compact network no clean accuracy
-        compact = method == "scratch" and settings.network in (None, "compact")
-        settings = replace(settings, robust=compact and settings.effort != "quick")
-    if best := settings.effort == "best":
+    """Return the settings of each network in the model, with the options that the user left unset filled in."""
+    is_compact = method == "scratch" and uses_compact_network(settings)
+    if settings.robust is None:  # With enough epochs, robust training costs the compact network no clean accuracy.
+        settings = replace(settings, robust=is_compact and settings.effort != "quick")
+    if settings.effort == "best":
         settings = replace(settings, tta=settings.tta is not False)
-    if best and method == "scratch":
-        settings = replace(settings, refit=settings.refit is not False)
-        if settings.network in (None, "compact"):
-            settings = replace(
-                settings, width=settings.width or _BEST_WIDTH, image_size=settings.image_size or _BEST_SIZES
-            )
+        if method == "scratch":
+            settings = replace(settings, refit=settings.refit is not False)
+        if is_compact:
+            width, image_size = settings.width or _BEST_WIDTH, settings.image_size or _BEST_IMAGE_SIZES
+            settings = replace(settings, width=width, image_size=image_size)
     sizes = settings.image_sizes()
     return [
-        replace(settings, seed=(settings.seed + number) % 2**32, image_size=sizes[number % len(sizes)])
-        for number in range(settings.members or len(sizes))
+        replace(settings, seed=(settings.seed + index) % 2**32, image_size=sizes[index % len(sizes)])
+        for index in range(settings.members or len(sizes))
     ]

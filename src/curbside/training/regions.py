@@ -1,38 +1,45 @@
-"""Which part of the picture a head should read. An obstacle is in the lane ahead, and a view is left against right."""
+"""The regions of an image that a linear head can read in place of the whole image.
 
-from collections.abc import Iterator
+Some labels depend on position: an obstacle matters only in the lane ahead, and a car's view is told by comparing the
+left of the image with the right.
+"""
+
 from dataclasses import dataclass
 
 import numpy as np
 
 from curbside.models.model import LinearHead
 
-GRID = 5
-_PARTS = 1 + GRID**2  # the whole picture, then each cell
-_SIDE_WEIGHT = 4  # by cross-validation on views
+GRID_SIZE = 5
+_LEFT_RIGHT_WEIGHT = 4  # It was chosen by cross-validation on car views.
 
 
 @dataclass(frozen=True)
 class Region:
-    name: str
-    mix: np.ndarray  # [blocks that the head reads, part]
+    """A fixed linear combination of a backbone's embeddings, which are the whole image's and then each cell's."""
 
-    def of(self, outputs: np.ndarray) -> np.ndarray:
+    description: str  # It is empty for the whole image.
+    mix: np.ndarray  # [embedding that the head reads, embedding that the backbone outputs]
+
+    def features(self, outputs: np.ndarray) -> np.ndarray:
+        """Return the [sample, feature] inputs of a head on this region, from the backbone's outputs."""
         return np.asarray(self.mix @ outputs.reshape(len(outputs), self.mix.shape[1], -1)).reshape(len(outputs), -1)
 
-    def on_all_outputs(self, head: LinearHead) -> LinearHead:
-        blocks = head.weight.reshape(len(self.mix), -1)
-        return LinearHead((self.mix.T @ blocks).reshape(-1, len(head.bias)), head.bias)
+    def expand_head(self, head: LinearHead) -> LinearHead:
+        """Convert a head on this region's features to the equivalent head on the backbone's outputs."""
+        weights = head.weight.reshape(len(self.mix), -1)
+        return LinearHead((self.mix.T @ weights).reshape(-1, len(head.bias)), head.bias)
 
 
-POOLED = Region("", np.ones((1, 1), np.float32))
-
-
-def regions() -> Iterator[Region]:
-    parts = np.eye(_PARTS, dtype=np.float32)
-    yield Region("", parts[:1])
-    sides = np.tile(np.linspace(-1, 1, GRID), GRID) @ parts[1:] * (2 * _SIDE_WEIGHT / GRID**2)
-    yield Region(", reading the picture's left against its right", np.stack([parts[0], sides]).astype(np.float32))
-    for cell in range(GRID**2):
-        name = f", reading row {cell // GRID + 1} and column {cell % GRID + 1} of a {GRID}×{GRID} grid"
-        yield Region(name, parts[[1 + cell]])
+def candidate_regions(grid: int) -> list[Region]:
+    """Return the whole image and then, if the backbone has a grid of cells, left against right and each cell."""
+    identity = np.eye(1 + grid**2, dtype=np.float32)
+    regions = [Region("", identity[:1])]
+    if grid:
+        contrast = np.tile(np.linspace(-1, 1, grid), grid) @ identity[1:] * (2 * _LEFT_RIGHT_WEIGHT / grid**2)
+        mix = np.stack([identity[0], contrast]).astype(np.float32)
+        regions.append(Region(", comparing the image's left with its right", mix))
+    for cell in range(grid**2):
+        description = f", reading row {cell // grid + 1} and column {cell % grid + 1} of a {grid}×{grid} grid"
+        regions.append(Region(description, identity[[1 + cell]]))
+    return regions

@@ -1,4 +1,4 @@
-"""TensorBoard logs: the curves, each layer's weights, and the first layer's filters."""
+"""Writes TensorBoard logs during training."""
 
 from pathlib import Path
 
@@ -9,15 +9,17 @@ from curbside.models.training_record import CurvePoint
 
 
 class TensorBoardLogger:
+    """A callback for `Trainer.fit` that logs the curves, each layer's weights and the first layer's filters."""
+
     def __init__(self, folder: Path, network: nn.Module) -> None:
         try:
             from torch.utils.tensorboard import SummaryWriter
         except ImportError as error:
             raise SettingsError('--tensorboard needs an extra: pip install ".[tensorboard]"') from error
-        self._open, self._network = lambda: SummaryWriter(str(folder)), network
+        self._open_writer, self._network = lambda: SummaryWriter(str(folder)), network
 
     def __call__(self, point: CurvePoint) -> None:
-        with self._open() as writer:
+        with self._open_writer() as writer:
             for name, value in vars(point).items():
                 if name != "step" and value is not None:
                     writer.add_scalar("/".join(reversed(name.split("_"))), value, point.step)

@@ -1,12 +1,14 @@
-"""From a dataset to a model, by whichever method suits the photos."""
+"""Trains a complete model on a dataset, by whichever method suits the photos."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
 import polars as pl
 
+from curbside.datasets.dataset import Dataset
 from curbside.errors import SettingsError
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.images.framing import add_box_margin
@@ -23,130 +25,136 @@ from curbside.training.job import TrainingJob
 from curbside.training.probe import train_probe
 from curbside.training.recipe import choose_method, members_of, unused_settings
 
-_FEWEST_FOR_A_VIEW = 20
+_MIN_PHOTOS_PER_VIEW = 20
 
 
-def train_model(work: TrainingJob, locator: Locator | None) -> tuple[Model, TrainingResult]:
-    """The model, and the training of its first member. The work is `planned` already."""
+def train_model(job: TrainingJob, locator: Locator | None) -> tuple[Model, TrainingResult]:
+    """Balance and crop the job's dataset, then train and calibrate a model on it.
+
+    `locator` is triage's, if the dataset was triaged. Return the model, and the training record of its first member.
+    """
     started = time.monotonic()
-    work, locator = _cropped(work, locator)
-    dataset, photos = work.dataset, work.dataset.photos("train", "validation")
-    method = choose_method(photos, len(photos), work.settings)
-    if unused := unused_settings(work.settings, method):
-        other = "--unfreeze or --method scratch" if method == "backbone" else "--method backbone"
-        work.progress.note(f"No effect with the {method} method: {', '.join(unused)}. See {other}.")
-    if work.settings.names and work.settings.display_names(dataset.classes) == dataset.classes:
-        work.progress.note(
-            f"The display names are for other classes than these: {abbreviate_list(dataset.classes, 5)}."
-        )
-    plans, on_cpu = members_of(work.settings, method), cache(Network.on_cpu)
-    parts = [part for own, view in _by_view(work) for part in _members(own, plans, method, view)]
+    job, locator = _apply_crop_setting(job.with_balancing_plan(), locator)
+    settings, dataset = job.settings, job.dataset
+    photos, display_names = dataset.photos("train", "validation"), settings.display_names(dataset.classes)
+    method = choose_method(photos, len(photos), settings)
+    if unused := unused_settings(settings, method):
+        alternative = "--unfreeze or --method scratch" if method == "backbone" else "--method backbone"
+        job.progress.note(f"No effect with the {method} method: {', '.join(unused)}. See {alternative}.")
+    if settings.names and display_names == dataset.classes:
+        job.progress.note(f"The display names are for other classes than these: {abbreviate_list(dataset.classes, 5)}.")
+    results = [
+        _restrict_to_view(result, view)
+        for view, view_job in _jobs_by_view(job).items()
+        for result in _train_members(view_job, method)
+    ]
+    use_tta = bool(members_of(settings, method)[0].tta)
+    on_cpu = cache(Network.on_cpu)  # The cache lets equal networks share one compiled model.
 
-    def assembled(members: list[Member]) -> Model:
-        # A head may be fitted to features from a GPU, but the model is scored in the runtime that `predict` uses.
+    def assemble(members: list[Member]) -> Model:
+        # A head may be fitted to embeddings from a GPU, but the model is scored in the runtime that `predict` uses.
         members = [replace(member, network=on_cpu(member.network)) for member in members]
-        members = (
-            with_test_time_augmentation(members, work.settings.mirror_map(dataset.classes)) if plans[0].tta else members
-        )
-        names = work.settings.display_names(dataset.classes)
-        return Model(dataset.classes, names, dataset.label, members, work.settings.combine, locator)
+        if use_tta:
+            members = with_test_time_augmentation(members, job.mirror_map)
+        return Model(dataset.classes, display_names, dataset.label, members, settings.combine, locator)
 
-    pilot, validation = (
-        assembled([part.member_before_refit for part in parts if part.member_before_refit]),
-        dataset.validation(),
-    )
-    held_out = Predictor(pilot, work.feature_cache).classify(validation) if len(validation) else None
-    model = with_ood_thresholds(assembled([part.member for part in parts]), held_out)
+    model_before_refit = assemble([result.member_before_refit for result in results if result.member_before_refit])
+    validation = dataset.validation()
+    held_out = Predictor(model_before_refit, job.feature_cache).classify(validation) if len(validation) else None
+    model = with_ood_thresholds(assemble([result.member for result in results]), held_out)
     about = {
         "method": method,
-        "description": _described(parts, plans[0], locator),
-        "refitted": any(
-            not part.member_before_refit
-            or part.member_before_refit.network != part.member.network
-            or part.member_before_refit.head is not part.member.head
-            for part in parts
-        ),
+        "description": _describe_model(results, settings, use_tta, locator),
+        "refitted": settings.refit is not False and any(map(_was_refitted, results)),
         "seconds": round(time.monotonic() - started, 1),
-        "settings": work.settings.stored(),
+        "settings": settings.stored(),
     }
-    # Validation photos count as learned too: they chose the temperature.
-    # So do photos that triage removed but that a person corrected, since the crop was refitted to them.
-    corrected = pl.any_horizontal(False, pl.selectors.starts_with(CORRECTION_PREFIX).is_not_null())
-    removed = dataset.files.filter(corrected & ~IS_USED & pl.col("signature").is_not_null())
-    known = perceptual_hashes(
-        stack_signatures(pl.concat([photos, removed]).unique("content").sort("content")["signature"].to_list())
-    )
-    return replace(model, about=about, learned=known, validation_targets=dataset.targets(validation)), parts[0]
+    hashes, validation_targets = _hash_influential_photos(dataset), dataset.targets(validation)
+    return replace(model, about=about, learned=hashes, validation_targets=validation_targets), results[0]
 
 
-def _cropped(work: TrainingJob, locator: Locator | None) -> tuple[TrainingJob, Locator | None]:
-    files = work.dataset.files
-    if work.settings.crop == "off":
+def _apply_crop_setting(job: TrainingJob, locator: Locator | None) -> tuple[TrainingJob, Locator | None]:
+    """Remove the crops for `--crop off`, or train a localiser and add its crops for `--crop box`."""
+    files = job.dataset.files
+    if job.settings.crop == "off":
         files, locator = files.drop("crop", strict=False), locator and replace(locator, crops=False)
-    elif work.settings.crop == "box" and not locator:
-        from curbside.training.networks import train_localiser
+    elif job.settings.crop == "box" and not locator:
+        from curbside.training.localiser import train_localiser
 
-        locator, photos = train_localiser(work), work.dataset.photos("train", "validation").unique("content")
-        crops = add_box_margin(work.feature_cache.outputs(photos, locator.network))
-        files = files.join(
-            photos.select("content", crop=pl.Series(crops.tolist())), on="content", how="left", maintain_order="left"
-        )
-    return replace(work, dataset=replace(work.dataset, files=files)), locator
+        locator = train_localiser(job)
+        photos = job.dataset.photos("train", "validation").unique("content")
+        boxes = add_box_margin(job.feature_cache.outputs(photos, locator.network))
+        crops = photos.select("content", crop=pl.Series(boxes.tolist()))
+        files = files.join(crops, on="content", how="left", maintain_order="left")
+    return replace(job, dataset=replace(job.dataset, files=files)), locator
 
 
-def _by_view(work: TrainingJob) -> list[tuple[TrainingJob, str | None]]:
-    """All the photos, which answer where no view's own network does; then those of each view that has enough."""
-    parts: list[tuple[TrainingJob, str | None]] = [(work, None)]
-    if not work.settings.per_view:
-        return parts
-    if "view" not in (files := work.dataset.files).columns:
+def _jobs_by_view(job: TrainingJob) -> dict[str | None, TrainingJob]:
+    """Return the whole job under None and, with `--per-view`, a job for each view that has enough photos."""
+    jobs: dict[str | None, TrainingJob] = {None: job}
+    if not job.settings.per_view:
+        return jobs
+    files = job.dataset.files
+    if "view" not in files.columns:
         raise SettingsError("--per-view routes each photo by triage's view. Add --triage, or --preset cars.")
+    # A mirror image shows another view, and regions for one view would cost every photo a second backbone pass.
+    settings = replace(job.settings, mirroring="off", regions=bool(job.settings.regions))
     for view in files["view"].drop_nulls().unique().sort():
-        own = replace(work.dataset, files=files.filter(IS_USED, view=view), plan=None).with_balancing_plan(
-            work.settings
-        )
-        if len(train := own.photos("train")) >= _FEWEST_FOR_A_VIEW and train["label"].n_unique() > 1:
-            # A mirror image is another view, and regions for one view would cost every photo a second pass.
-            settings = replace(work.settings, mirroring="off", regions=bool(work.settings.regions))
-            parts.append((replace(work, dataset=own, settings=settings), view))
-    return parts
+        dataset = replace(job.dataset, files=files.filter(IS_USED, view=view)).with_balancing_plan(job.settings)
+        train = dataset.photos("train")
+        if len(train) >= _MIN_PHOTOS_PER_VIEW and train["label"].n_unique() > 1:
+            jobs[view] = replace(job, dataset=dataset, settings=settings)
+    return jobs
 
 
-def _members(work: TrainingJob, plans: list[Settings], method: str, view: str | None) -> list[TrainingResult]:
-    plans = [replace(plan, mirroring=work.settings.mirroring, regions=work.settings.regions) for plan in plans]
-    if method == "backbone" and not work.settings.unfreeze:
-        parts = [train_probe(replace(work, settings=plan)) for plan in plans]
-    else:
-        # Imported here, because it loads torch and a head on cached features needn't.
-        from curbside.training.networks import fine_tune, train_from_scratch
+def _train_members(job: TrainingJob, method: str) -> list[TrainingResult]:
+    """Train each network of the ensemble that the job's settings ask for, which is usually one."""
+    first_job, *other_jobs = (replace(job, settings=settings) for settings in members_of(job.settings, method))
+    if method == "backbone" and not job.settings.unfreeze:
+        return [train_probe(member_job) for member_job in (first_job, *other_jobs)]
+    # This import loads torch, which a head on cached embeddings doesn't need.
+    from curbside.training.classifier import fine_tune, train_from_scratch
 
-        train: Callable[[TrainingJob, Member | None], TrainingResult] = (
-            fine_tune if method == "backbone" else train_from_scratch
-        )
-        parts = [train(replace(work, settings=plans[0]), None)]
-        # With `refit`, only the first network leaves validation out. It calibrates the rest.
-        pilot = parts[0].member if plans[0].refit else None
-        parts += [train(replace(work, settings=plan), pilot) for plan in plans[1:]]
-        if pilot and len(plans) == 1:
-            again = train(replace(work, settings=plans[0]), pilot)
-            parts = [replace(parts[0], member=again.member, description=again.description)]
-    return [
-        replace(
-            part,
-            member=replace(part.member, view=view),
-            member_before_refit=part.member_before_refit and replace(part.member_before_refit, view=view),
-        )
-        for part in parts
-    ]
+    train = fine_tune if method == "backbone" else train_from_scratch
+    first = train(first_job, None)
+    # With `refit`, only the first network holds the validation photos out, and the rest take its temperature.
+    calibrated = first.member if first_job.settings.refit else None
+    if calibrated and not other_jobs:
+        refitted = train(first_job, calibrated)
+        return [replace(first, member=refitted.member, description=refitted.description)]
+    return [first, *(train(member_job, calibrated) for member_job in other_jobs)]
 
 
-def _described(parts: list[TrainingResult], settings: Settings, locator: Locator | None) -> str:
-    sentences = list(dict.fromkeys(part.description for part in parts if not part.member.view))
-    if views := list(dict.fromkeys(part.member.view for part in parts if part.member.view)):
-        sentences.append(f"Photos of {pluralise(len(views), 'view')} ({', '.join(views)}) go to that view's own.")
-    elif len(parts) > 1:
-        sentences.insert(0, f"The {settings.combine} of {len(parts)} networks.")
-    if settings.tta:
+def _restrict_to_view(result: TrainingResult, view: str | None) -> TrainingResult:
+    before_refit = result.member_before_refit and replace(result.member_before_refit, view=view)
+    return replace(result, member=replace(result.member, view=view), member_before_refit=before_refit)
+
+
+def _was_refitted(result: TrainingResult) -> bool:
+    """Return whether the member is another fit than the one that held the validation photos out."""
+    before, after = result.member_before_refit, result.member
+    return before is None or before.network != after.network or before.head is not after.head
+
+
+def _hash_influential_photos(dataset: Dataset) -> Mapping[str, np.ndarray]:
+    """Return the perceptual hashes of every photo whose label influenced the model.
+
+    The validation photos count, because they chose the temperature. So do photos that triage excluded but that a person
+    corrected, because the locator was refitted to them.
+    """
+    is_corrected = pl.any_horizontal(False, pl.selectors.starts_with(CORRECTION_PREFIX).is_not_null())
+    corrected = dataset.files.filter(is_corrected & ~IS_USED & pl.col("signature").is_not_null())
+    photos = pl.concat([dataset.photos("train", "validation"), corrected]).unique("content").sort("content")
+    return perceptual_hashes(stack_signatures(photos["signature"].to_list()))
+
+
+def _describe_model(results: list[TrainingResult], settings: Settings, use_tta: bool, locator: Locator | None) -> str:
+    sentences = list(dict.fromkeys(result.description for result in results if not result.member.view))
+    if views := list(dict.fromkeys(result.member.view for result in results if result.member.view)):
+        sentences.append(f"Photos of {pluralise(len(views), 'view')} ({', '.join(views)}) go to that view's own model.")
+    elif len(results) > 1:
+        sentences.insert(0, f"The {settings.combine} of {len(results)} networks.")
+    if use_tta:
         sentences.append("Each photo is seen in several framings.")
     if locator and locator.crops:
         sentences.append(f"It finds the {'car' if locator.triages else 'subject'} first, and looks at that crop.")
