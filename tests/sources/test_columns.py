@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from curbside.sources.columns import paths_in
+from curbside.sources.columns import parse_path_cells
 
 
 @pytest.mark.parametrize(
@@ -16,4 +16,4 @@ from curbside.sources.columns import paths_in
     ],
 )
 def test_windows_paths_keep_their_meaning(cell, paths):
-    assert pl.DataFrame({"photos": [cell]}).select(paths_in(["photos"])).item().to_list() == paths
+    assert pl.DataFrame({"photos": [cell]}).select(parse_path_cells(["photos"])).item().to_list() == paths

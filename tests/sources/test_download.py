@@ -69,7 +69,7 @@ class Site(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def site(monkeypatch):
-    monkeypatch.setattr(download, "FIRST_PAUSE", 0.01)
+    monkeypatch.setattr(download, "FIRST_RETRY_SECONDS", 0.01)
     with ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
         server.requests, server.lock, server.open, server.most_open = [], threading.Lock(), 0, 0
         server.url, server.by_name = (f"http://{host}:{server.server_port}" for host in ("127.0.0.1", "localhost"))
@@ -127,7 +127,7 @@ def test_a_url_is_sent_as_typed_apart_from_what_must_be_escaped(typed, sent, sit
 @pytest.mark.parametrize("host", ["１０.０.０.１", "10。0。0。1", "public.example@10.0.0.1", "[FD00:0::1]"])
 def test_a_host_is_normalised_before_it_is_checked(host):
     with pytest.raises(PhotoError, match="private"):
-        addresses.check_url(addresses.request_url(f"HTTP://{host}/a%2F.jpg"), allow_private=False)
+        addresses.check_url(addresses.parse_url(f"HTTP://{host}/a%2F.jpg"), allow_private=False)
 
 
 @pytest.mark.parametrize("kind", ["busy", "dated"])
@@ -144,14 +144,14 @@ def test_a_host_gets_no_more_connections_than_allowed(site, tmp_path):
 def test_loopback_is_refused_by_default_however_it_is_written(site, tmp_path):
     hosts = ["127.0.0.1", "localhost", "127.1", "2130706433", "0x7f.0.0.1", "[::ffff:127.0.0.1]"]
     files = added(tmp_path, *(f"http://{host}:{site.server_port}/photo" for host in hosts), allow_private=False)
-    assert set(files["status"]) == {"failed"} and files["reason"][:3].to_list() == [addresses.REFUSED] * 3
+    assert set(files["status"]) == {"failed"} and files["reason"][:3].to_list() == [addresses.PRIVATE_ADDRESS] * 3
     assert not site.requests
 
 
 def test_a_redirect_is_checked_too(site, tmp_path, monkeypatch):
     answers = iter([True])  # only the first address counts as public
     monkeypatch.setattr(addresses, "is_public", lambda _: next(answers, False))
-    assert added(tmp_path, f"{site.url}/inside", allow_private=False)["reason"].item() == addresses.REFUSED
+    assert added(tmp_path, f"{site.url}/inside", allow_private=False)["reason"].item() == addresses.PRIVATE_ADDRESS
     assert [path for path, _ in site.requests] == ["/inside"]
 
 

@@ -34,11 +34,11 @@ def mirror(tmp_path, monkeypatch):
         },
         {"GT-final_test.csv": f"{HEADER};ClassId\n00000.ppm;96;64;5;5;90;60;1\n"},
     ]
-    for name, files in zip(list(gtsrb.ARCHIVES), contents, strict=True):
+    for name, files in zip(list(gtsrb.ARCHIVE_CHECKSUMS), contents, strict=True):
         with zipfile.ZipFile(folder / name, "w") as archive:
             for inner, data in files.items():
                 archive.writestr(inner, data)
-        monkeypatch.setitem(gtsrb.ARCHIVES, name, hashlib.md5((folder / name).read_bytes()).hexdigest())
+        monkeypatch.setitem(gtsrb.ARCHIVE_CHECKSUMS, name, hashlib.md5((folder / name).read_bytes()).hexdigest())
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -1,1 +1,1 @@
-"""The only SQL."""
+"""This package holds the catalog, which is a workspace's database. No other package uses SQL."""

@@ -3,15 +3,16 @@
 import polars as pl
 
 LABEL_KEY = ["task", "content", "source"]  # The latest row with these three in common is the one that counts.
-_CONFIDENCE_NOISE = 1e-4  # exported tables round a confidence to four decimals
+_CONFIDENCE_TOLERANCE = 1e-4  # Exported tables round a confidence to four decimals.
 
 
 def latest_labels(history: pl.DataFrame) -> pl.DataFrame:
+    """Return the last row for each task, photo and source in a history that is ordered from oldest to newest."""
     return history.unique(LABEL_KEY, keep="last", maintain_order=True)
 
 
 def label_changes(labels: pl.DataFrame, history: pl.DataFrame) -> pl.DataFrame:
-    """The labels that differ from the latest in `history`, with their `previous_value` and `previous_confidence`.
+    """Return the labels that differ from the latest in `history`, with `previous_value` and `previous_confidence`.
 
     Confidences are compared only if `labels` has that column.
     """
@@ -20,5 +21,5 @@ def label_changes(labels: pl.DataFrame, history: pl.DataFrame) -> pl.DataFrame:
     changed = pl.col("id").is_null() | pl.col("value").ne_missing(pl.col("previous_value"))
     if "confidence" in labels.columns:
         new, old = (pl.col(name).cast(pl.Float64).fill_nan(None) for name in ("confidence", "previous_confidence"))
-        changed |= ((new - old).abs() > _CONFIDENCE_NOISE).fill_null(new.is_null() != old.is_null())
+        changed |= ((new - old).abs() > _CONFIDENCE_TOLERANCE).fill_null(new.is_null() != old.is_null())
     return compared.filter(changed).drop("id")

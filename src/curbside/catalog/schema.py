@@ -1,4 +1,7 @@
-"""The catalog's tables as they are now. Each change to them needs a migration."""
+"""The current tables of the catalog. Each change to them needs a migration in `migrations/versions`.
+
+Paths are absolute, except that those inside the workspace are relative to it, so that the workspace can be moved.
+"""
 
 from sqlalchemy import (
     BigInteger,
@@ -15,14 +18,13 @@ from sqlalchemy import (
     insert,
 )
 
-from curbside.catalog.kinds import ID, KEY, TEXT
+from curbside.catalog.column_types import ID, KEY, TEXT
 
-VERSION = "0003"  # the latest migration
+VERSION = "0003"  # This is the latest migration.
 
 metadata = MetaData()
 
-# Paths are absolute, or relative to the workspace for files inside it, so that it can be moved.
-
+# This caches the scan of each file, which is valid while its size in `bytes` and its `modified` time are unchanged.
 files = Table(
     "files",
     metadata,
@@ -36,6 +38,7 @@ files = Table(
     Column("sharpness", Double, nullable=False),
 )
 
+# This lists the added sources. `digest` is a hash of a source's photo table, which shows whether it has changed.
 sources = Table(
     "sources",
     metadata,
@@ -47,6 +50,7 @@ sources = Table(
     Column("notes", TEXT, nullable=False),
 )
 
+# This holds each source's photo table. `sources.photo_table` describes the columns, and `fields` is a JSON object.
 photos = Table(
     "photos",
     metadata,
@@ -65,7 +69,7 @@ photos = Table(
     Column("fields", TEXT),
 )
 
-# A scheme is one way of splitting: a label, shares, and any chosen groups and strata.
+# This records each photo's split. A scheme is a hash of the choices that define a split: see `split_scheme_id`.
 placements = Table(
     "placements",
     metadata,
@@ -74,7 +78,7 @@ placements = Table(
     Column("split", String(10), nullable=False),
 )
 
-# Only ever added to, so it is also the history. The latest row of each source counts.
+# Rows are only ever appended here, so this is also the label history. The latest row from each source counts.
 labels = Table(
     "labels",
     metadata,
@@ -82,15 +86,15 @@ labels = Table(
     Column("task", TEXT, nullable=False),
     Column("content", String(32), nullable=False),
     Column("value", TEXT),
-    Column("source", String(8), nullable=False),  # person, imported or model
+    Column("source", String(8), nullable=False),  # This is `person`, `imported` or `model`.
     Column("confidence", Double),
-    Column("screen", String(8)),  # where in the labelling app a person gave it
-    Column("action", BigInteger),  # the action that wrote it, or whose undoing did
-    Column("previous_value", TEXT),  # what the action replaced from the same source
+    Column("screen", String(8)),  # This is the screen of the labelling app on which a person gave the label.
+    Column("action", BigInteger),  # This is the action that wrote the row, or whose undoing did.
+    Column("previous_value", TEXT),  # This is the label from the same source that the action replaced.
     Column("previous_confidence", Double),
 )
 
-# The steps that can be undone. `catalog.actions.Action` describes the columns.
+# This logs the steps that can be undone. `catalog.actions.Action` describes the columns.
 actions = Table(
     "actions",
     metadata,
@@ -101,6 +105,7 @@ actions = Table(
     Column("after_label", BigInteger, nullable=False),
 )
 
+# This holds each labelling task's definition as JSON.
 tasks = Table(
     "tasks",
     metadata,
@@ -108,14 +113,14 @@ tasks = Table(
     Column("definition", TEXT, nullable=False),
 )
 
-# One row, which counts the changes to files and sources.
+# This has one row, which counts the changes to files and sources.
 revision = Table("revision", metadata, Column("number", BigInteger, primary_key=True, autoincrement=False))
 
 version = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))
 
 
 def create(connection: Connection) -> None:
-    """A new catalog needs no migrations, and so starts without loading Alembic."""
+    """Create the current tables in an empty database. This runs no migrations, because Alembic is slow to import."""
     metadata.create_all(connection)
     version.create(connection, checkfirst=True)
     connection.execute(insert(revision), {"number": 0})
@@ -123,7 +128,7 @@ def create(connection: Connection) -> None:
 
 
 def upgrade(connection: Connection) -> bool:
-    """False if the catalog is at a version that no migration here knows."""
+    """Run the pending migrations. Return False if the catalog is at a version that this release doesn't know."""
     from alembic import command
     from alembic.config import Config
     from alembic.util import CommandError

@@ -1,4 +1,4 @@
-"""Dealing whole units of photos onto sides, so that every stratum is shared out as evenly as it can be."""
+"""Stratified assignment of whole units of samples to splits or folds."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -14,67 +14,76 @@ UNASSIGNED = -1
 def allocate(
     units: np.ndarray,
     strata: np.ndarray,
-    sides: np.ndarray,
+    assignments: np.ndarray,
     shares: Sequence[float],
     seed: int,
     classes: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Give a side to each unit whose entry in `sides` is FREE.
+    """Assign each unit to a split, so that every stratum is divided as nearly as possible in the ratio of `shares`.
 
-    `units`, `strata` and `classes` number each photo from 0. With `classes`, each class is first sure of side 0,
-    and later of the next open side, if it has the units to spare.
+    `units`, `strata` and `classes` have an id from 0 for each sample. `assignments` has an entry for each unit: the
+    index of a split that it must stay in, or `UNASSIGNED`. The result is a copy of it with every entry filled in.
+
+    With `classes`, each class gets a unit in split 0, and then in each later split while it has units to spare.
     """
-    sides = sides.copy()
-    open_sides = np.flatnonzero(np.asarray(shares) > 0)
-    weights = np.asarray(shares, float)[open_sides] / sum(shares)
-    counts = _tally(units, strata)
-    totals = counts.sum(0)
-    held = np.stack([counts[sides == side].sum(0) for side in open_sides]).astype(float)
-    guard = None if classes is None else _ClassGuard(_tally(units, classes), sides, open_sides)
-    for unit in _dealing_order(counts, seed):
-        if sides[unit] != UNASSIGNED:
+    assignments = assignments.copy()
+    open_splits = np.flatnonzero(np.asarray(shares) > 0)
+    weights = np.asarray(shares, float)[open_splits] / sum(shares)
+    counts = _count_samples(units, strata)
+    stratum_sizes = counts.sum(0)
+    assigned_counts = np.stack([counts[assignments == split].sum(0) for split in open_splits]).astype(float)
+    coverage = None if classes is None else _ClassCoverage(_count_samples(units, classes), assignments, open_splits)
+    for unit in _assignment_order(counts, seed):
+        if assignments[unit] != UNASSIGNED:
             continue
         row = slice(*counts.indptr[unit : unit + 2])
-        own, sizes = counts.indices[row], counts.data[row]
-        # Sainte-Laguë's rule for seats, summed over the unit's strata: the least growth in squared error.
-        choice = int((((held[:, own] + sizes / 2) * sizes / totals[own] ** 2).sum(1) / weights).argmin())
-        if guard:
-            choice = guard.settle(unit, choice)
-        held[choice, own] += sizes
-        sides[unit] = open_sides[choice]
-    return sides
+        unit_strata, sizes = counts.indices[row], counts.data[row]
+        # This is Sainte-Laguë's rule for apportioning seats, summed over the unit's strata. It chooses the split
+        # in which the unit adds least to the squared error of the shares.
+        costs = ((assigned_counts[:, unit_strata] + sizes / 2) * sizes / stratum_sizes[unit_strata] ** 2).sum(1)
+        choice = int((costs / weights).argmin())
+        if coverage:
+            choice = coverage.assign(unit, choice)
+        assigned_counts[choice, unit_strata] += sizes
+        assignments[unit] = open_splits[choice]
+    return assignments
 
 
-def _tally(units: np.ndarray, kinds: np.ndarray) -> "csr_array":
+def _count_samples(units: np.ndarray, categories: np.ndarray) -> "csr_array":
+    """Return the number of samples as a sparse [unit, category] matrix."""
     from scipy.sparse import csr_array
 
-    return csr_array((np.ones(len(units), np.int64), (units, kinds)))
+    return csr_array((np.ones(len(units), np.int64), (units, categories)))
 
 
-def _dealing_order(counts: "csr_array", seed: int) -> list[int]:
-    """Units that weigh most in some stratum go first, while there is still room to even them out."""
-    weight = (counts / counts.sum(0).clip(min=1)).max(axis=1).toarray().ravel()
-    # Below a twentieth of a stratum the order is left to chance, so that no side gets all the large listings.
-    heaviness = np.floor(np.log2(np.maximum(weight * 20, 1)))
-    order: list[int] = np.lexsort((np.random.default_rng(seed).random(len(weight)), -heaviness)).tolist()
+def _assignment_order(counts: "csr_array", seed: int) -> list[int]:
+    """Return the units in order. Those that are much of a stratum go first, while smaller ones can still compensate."""
+    largest_share = (counts / counts.sum(0).clip(min=1)).max(axis=1).toarray().ravel()
+    # Shares count only in powers of two above a twentieth, and the order is otherwise random, so that no split gets
+    # all the large listings.
+    size_rank = np.floor(np.log2(np.maximum(largest_share * 20, 1)))
+    order: list[int] = np.lexsort((np.random.default_rng(seed).random(len(size_rank)), -size_rank)).tolist()
     return order
 
 
-class _ClassGuard:
-    """Overrules the even deal where a class would go unlearned or unscored."""
+class _ClassCoverage:
+    """Overrules the proportional choice where it would leave a class out of a split."""
 
-    def __init__(self, counts: "csr_array", sides: np.ndarray, open_sides: np.ndarray) -> None:
-        self._present = (counts > 0).astype(np.int64)
-        self._placed = np.stack([self._present[sides == side].sum(0) for side in open_sides])
-        self._left = self._present[sides == UNASSIGNED].sum(0)
+    def __init__(self, counts: "csr_array", assignments: np.ndarray, open_splits: np.ndarray) -> None:
+        self._has_class = (counts > 0).astype(np.int64)
+        self._assigned_units = np.stack([self._has_class[assignments == split].sum(0) for split in open_splits])
+        self._remaining_units = self._has_class[assignments == UNASSIGNED].sum(0)
 
-    def settle(self, unit: int, choice: int) -> int:
-        own = self._present.indices[slice(*self._present.indptr[unit : unit + 2])]
-        lacking = self._placed[:, own] == 0
-        # A side is owed a unit once a class has only as many left as it has sides to fill.
-        owed = (lacking & (self._left[own] <= lacking.sum(0))).any(1)
-        if owed.any() and not (owed[choice] and (self._left[own] > lacking[:choice].sum(0)).all()):
-            choice = int(owed.argmax())
-        self._placed[choice, own] += 1
-        self._left[own] -= 1
+    def assign(self, unit: int, preferred: int) -> int:
+        """Record and return the unit's index among the open splits: `preferred`, unless another split needs it."""
+        classes = self._has_class.indices[slice(*self._has_class.indptr[unit : unit + 2])]
+        remaining = self._remaining_units[classes]
+        lacks_class = self._assigned_units[:, classes] == 0
+        # A split needs this unit if it lacks a class that has no more units left than it has splits to fill.
+        needs_unit = (lacks_class & (remaining <= lacks_class.sum(0))).any(1)
+        choice = preferred
+        if needs_unit.any() and not (needs_unit[preferred] and (remaining > lacks_class[:preferred].sum(0)).all()):
+            choice = int(needs_unit.argmax())
+        self._assigned_units[choice, classes] += 1
+        self._remaining_units[classes] -= 1
         return choice

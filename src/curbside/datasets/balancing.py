@@ -1,4 +1,8 @@
-"""A plan that brings every cell of some fields to one size: by leaving out, then by mirroring, then by warping."""
+"""Balancing of the training split, which brings every cell to the same number of samples.
+
+A cell is one combination of the `--balance-by` fields, such as one brand seen from one direction. A cell that is too
+large is subsampled. One that is too small is filled with mirror images, and then with randomly warped repeats.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,94 +17,109 @@ from curbside.settings import Settings
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, LABEL_SOURCE_FIELD, field_column, field_names
 
 MAX_SAMPLES = 20_000_000
-_SURE_OF_VIEW = 0.9
-_OTHER_SIDE = {"left": "right", "right": "left", "Left": "Right", "Right": "Left", "LEFT": "RIGHT", "RIGHT": "LEFT"}
+_MIN_VIEW_CONFIDENCE = 0.9  # Below this, triage's view is too uncertain to tell the view of the mirror image.
+_MIRRORED_WORDS = {"left": "right", "right": "left", "Left": "Right", "Right": "Left", "LEFT": "RIGHT", "RIGHT": "LEFT"}
 
 
 @dataclass(frozen=True)
 class BalancingPlan:
-    samples: pl.DataFrame  # `content` of the source, `label`, `cell`, `mirrored`, and `seed` where it is warped
-    cells: pl.DataFrame  # `cell`, and how many it had `before`, and now has `kept`, `mirrored` and `warped`
+    """The samples that a balanced training split consists of.
+
+    `samples` has a row for each sample: the `content` of its photo, its `label` and `cell`, whether it is `mirrored`,
+    and a `seed` if it is warped. `cells` has a row for each `cell`: the number of photos that it had `before`, and the
+    numbers of samples that are `kept`, `mirrored` and `warped`. `augmentation_ranges` limits the warps.
+    """
+
+    samples: pl.DataFrame
+    cells: pl.DataFrame
     augmentation_ranges: dict[str, tuple[float, float]]
 
     def applied(self, photos: pl.DataFrame, samples: pl.DataFrame | None = None) -> pl.DataFrame:
-        """A row of `photos` for each sample, with the `mirrored` and `warp` that make it."""
+        """Return the row of `photos` for each of `samples` (by default all of the plan's), with `BALANCING_COLUMNS`."""
         samples = self.samples if samples is None else samples
         seeds = samples["seed"].drop_nulls().unique().sort()
-        drawn = affine_matrices(
-            np.array([np.random.default_rng(seed).random(DRAWS_PER_WARP) for seed in seeds]).reshape(
-                -1, DRAWS_PER_WARP
-            ),
-            self.augmentation_ranges,
+        draws = np.array([np.random.default_rng(seed).random(DRAWS_PER_WARP) for seed in seeds])
+        matrices = affine_matrices(draws.reshape(-1, DRAWS_PER_WARP), self.augmentation_ranges)
+        warps = seeds.to_frame().with_columns(
+            warp=pl.Series(matrices.reshape(-1, 6).round(5), dtype=pl.Array(pl.Float64, 6))
         )
-        table = seeds.to_frame().with_columns(
-            warp=pl.Series(drawn.reshape(-1, 6).round(5), dtype=pl.Array(pl.Float64, 6))
-        )
-        samples = samples.join(table, on="seed", how="left", maintain_order="left")
-        samples = samples.join(
-            photos.unique("content", keep="first").drop("label"), on="content", maintain_order="left"
-        )
+        samples = samples.join(warps, on="seed", how="left", maintain_order="left")
+        photos = photos.unique("content", keep="first").drop("label")
+        samples = samples.join(photos, on="content", maintain_order="left")
+        # A photo's box doesn't fit its mirrored or warped versions.
         return samples.with_columns(pl.when(~pl.col("mirrored") & pl.col("seed").is_null()).then(pl.col(BOX_COLUMNS)))
 
 
 def balancing_plan(train: pl.DataFrame, label: str, classes: Sequence[str], settings: Settings) -> BalancingPlan | None:
-    """It follows from the photos' contents alone, so that every model on a dataset sees the same samples."""
-    if settings.per_cell is None:
+    """Plan `settings.per_cell` samples in each cell of the training photos, or return None if that isn't set.
+
+    `label` names the label's field. The plan doesn't depend on the seed or on the order of the photos, so that every
+    model on a dataset sees the same samples.
+    """
+    if (per_cell := settings.per_cell) is None:
         return None
-    target, (cell, sure) = settings.per_cell, _cells(train, label, settings)
-    mirrored = {name: classes[at] for name, at in zip(classes, settings.mirror_map(classes), strict=True) if at >= 0}
-    own = train.select("content", "label", *cell, sure=sure).sort("content").with_columns(mirrored=False)
-    names = [name for name in own.columns if name not in ("content", "sure", "mirrored")]
-    if settings.balance_by and not any(match_field(name, [label, "label"]) for name in settings.balance_by):
-        names.remove("label")
-    images = own.filter("sure", pl.col("label").is_in(list(mirrored))).with_columns(
-        pl.col("label").replace(mirrored), pl.col("^view$").str.replace_many(_OTHER_SIDE), mirrored=True
-    )
-    # Hashes are as good as a shuffle, and within a cell the photos come before the mirror images.
-    pool = pl.concat([own, images]).with_columns(cell=pl.concat_str(pl.col(names).fill_null("(none)"), separator=" · "))
-    pool = pool.select(
-        "content", "label", "cell", "mirrored", place=pl.int_range(pl.len()).over("cell"), size=pl.len().over("cell")
-    )
-    if (total := pool["cell"].n_unique() * target) > MAX_SAMPLES:
-        raise SettingsError(f"--per-cell {target} asks for {total:,} samples, and the limit is {MAX_SAMPLES:,}.")
-    kept = pool.filter(pl.col("place") < target)
-    seed = pl.lit(None, pl.UInt32)
-    extra = kept.clear().with_columns(seed=seed)
-    if any(any(span) for span in settings.augmentation_ranges().values()):
-        again = pl.int_ranges(pl.col("place") + pl.col("size"), target, pl.col("size"))
-        extra = (
-            kept.filter(pl.col("place") + pl.col("size") < target)
-            .with_columns(place=again)
-            .explode("place")
-            .with_row_index("seed")
-        )
-    samples = pl.concat([kept.with_columns(seed=seed), extra], how="diagonal").drop("place", "size")
-    plain = pl.col("seed").is_null()
+    candidates = _list_candidates(train, label, classes, settings)
+    if (total := candidates["cell"].n_unique() * per_cell) > MAX_SAMPLES:
+        raise SettingsError(f"--per-cell {per_cell} asks for {total:,} samples, and the limit is {MAX_SAMPLES:,}.")
+    position, cell_size = pl.col("position"), pl.col("cell_size")
+    kept = candidates.filter(position < per_cell)
+    samples = kept.with_columns(seed=pl.lit(None, pl.UInt32))
+    ranges = settings.augmentation_ranges()
+    if any(any(limits) for limits in ranges.values()):
+        # The candidates of a small cell are repeated in turn until it is full, and each repeat gets a different seed.
+        repeats = kept.filter(position + cell_size < per_cell)
+        repeats = repeats.with_columns(position=pl.int_ranges(position + cell_size, per_cell, cell_size))
+        samples = pl.concat([samples, repeats.explode("position").with_row_index("seed")], how="diagonal")
+    samples = samples.drop("position", "cell_size")
+    mirrored, warped = pl.col("mirrored"), pl.col("seed").is_not_null()
+    before = candidates.group_by("cell").agg(before=(~mirrored).sum())
     after = samples.group_by("cell").agg(
-        kept=(plain & ~pl.col("mirrored")).sum(), mirrored=(plain & pl.col("mirrored")).sum(), warped=(~plain).sum()
+        kept=(~warped & ~mirrored).sum(), mirrored=(~warped & mirrored).sum(), warped=warped.sum()
     )
-    before = pool.group_by("cell").agg(before=(~pl.col("mirrored")).sum())
-    return BalancingPlan(samples, before.join(after, on="cell").sort("cell"), settings.augmentation_ranges())
+    return BalancingPlan(samples, before.join(after, on="cell").sort("cell"), ranges)
 
 
-def _cells(train: pl.DataFrame, label: str, settings: Settings) -> tuple[list[pl.Expr], pl.Expr]:
-    """The fields that make a cell besides the label, and whether a photo's view is sure enough to mirror."""
-    cell, sure = [], pl.lit(True)
-    for name in settings.balance_by:
-        if match_field(name, [label, "label"]):
-            continue
+def _list_candidates(train: pl.DataFrame, label: str, classes: Sequence[str], settings: Settings) -> pl.DataFrame:
+    """Return a row for each photo and for each mirror image whose label is known.
+
+    The columns are `content`, `label`, `cell`, `mirrored`, the row's `position` in its cell, and the `cell_size`.
+    """
+    fields = [name for name in settings.balance_by if not match_field(name, [label, "label"])]
+    columns, is_view_known = _cell_columns(train, label, fields)
+    includes_label = not settings.balance_by or len(fields) < len(settings.balance_by)
+    cell_names = ["label", *columns] if includes_label else list(columns)
+    mirror_map = zip(classes, settings.mirror_map(classes), strict=True)
+    mirrored_labels = {name: classes[index] for name, index in mirror_map if index >= 0}
+    # Sorting by hash is as good as a shuffle.
+    photos = train.select("content", "label", **columns, is_view_known=is_view_known).sort("content")
+    mirror_images = photos.filter("is_view_known", pl.col("label").is_in(list(mirrored_labels))).with_columns(
+        pl.col("label").replace(mirrored_labels),
+        pl.col("^view$").str.replace_many(_MIRRORED_WORDS),  # As a pattern, the name may match no column.
+        mirrored=True,
+    )
+    # The photos come before the mirror images, so a cell that has enough photos uses no mirror image.
+    candidates = pl.concat([photos.with_columns(mirrored=False), mirror_images])
+    candidates = candidates.with_columns(cell=pl.concat_str(pl.col(cell_names).fill_null("(none)"), separator=" · "))
+    position, cell_size = pl.int_range(pl.len()).over("cell"), pl.len().over("cell")
+    return candidates.select("content", "label", "cell", "mirrored", position=position, cell_size=cell_size)
+
+
+def _cell_columns(train: pl.DataFrame, label: str, fields: list[str]) -> tuple[dict[str, pl.Expr], pl.Expr]:
+    """Return an expression for each of the fields by name, and one for whether a photo's view allows mirroring it."""
+    columns, is_view_known = {}, pl.lit(True)
+    is_confident = pl.col("view_confidence") >= _MIN_VIEW_CONFIDENCE
+    for name in fields:
         if normalise_name(name) != "view":
-            cell.append(pl.col(field_column(train, name, "--balance-by")))
-        elif own := match_field(name, field_names(train)):
-            cell.append(pl.col(FIELD_PREFIX + own).alias("view"))
-            sure = pl.col(FIELD_PREFIX + own).is_not_null()
+            column = field_column(train, name, "--balance-by")
+            columns[column] = pl.col(column)
+        elif view_field := match_field(name, field_names(train)):
+            columns["view"] = pl.col(FIELD_PREFIX + view_field)
+            is_view_known = columns["view"].is_not_null()
         elif "view" in train.columns:
-            cell.append(pl.col("view"))
-            sure = (pl.col("view_confidence") >= _SURE_OF_VIEW).fill_null(False)
+            columns["view"] = pl.col("view")
+            is_view_known = is_confident.fill_null(False)
         else:
             raise SettingsError("--balance-by view needs a field `view`, or --triage to find it.")
     if label == "view" and {"view_confidence", FIELD_PREFIX + LABEL_SOURCE_FIELD} <= set(train.columns):
-        sure = pl.col(FIELD_PREFIX + LABEL_SOURCE_FIELD).ne_missing("model") | (
-            pl.col("view_confidence") >= _SURE_OF_VIEW
-        )
-    return list({column.meta.output_name(): column for column in cell}.values()), sure
+        is_view_known = pl.col(FIELD_PREFIX + LABEL_SOURCE_FIELD).ne_missing("model") | is_confident
+    return columns, is_view_known

@@ -1,4 +1,9 @@
-"""From listed files to a dataset, in two steps: what their names tell, and what their pictures tell."""
+"""The steps from a listed source to a dataset.
+
+1. `draft_dataset` chooses the labels and the grouping from paths and fields, before any photo is opened.
+2. The caller scans the photos, and `find_draft_duplicates` compares them.
+3. `split_dataset` finds the units and assigns them to splits.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -18,13 +23,16 @@ from curbside.datasets.model_labels import (
 from curbside.datasets.split import MIN_GROUPS_PER_CLASS, NEEDS_SPLIT, split_photos, with_folds
 from curbside.errors import DatasetError
 from curbside.formatting import abbreviate_list, pluralise
-from curbside.names import match_field, natural_sort_key
+from curbside.names import natural_sort_key
 from curbside.settings import Settings
 from curbside.sources.duplicates import with_duplicate_ids
 from curbside.sources.photo_table import (
-    FIELD_PREFIX,
     IS_USED,
+    LABELLED_COLUMNS,
+    LISTED_COLUMNS,
     Source,
+    align_field_names,
+    check_columns,
     concat_photo_tables,
     exclude,
     field_column,
@@ -33,99 +41,122 @@ from curbside.sources.photo_table import (
 )
 from curbside.storage import fingerprint
 
+# These are values of `reason`.
 UNLEARNED_CLASS = "its class has no training photos"
 ALSO_IN_TRAINING = "the same photo as in the training set"
 REPLACED_BY_TEST = "replaced by --test"
-_SHARE_INSIDE_TEST = 0.95  # A test source with this much of the training set is taken to hold all of it.
-_MOST_DISAGREEMENT = 0.2
+_MIN_SHARE_INSIDE_TEST = 0.95  # A test source with this much of the training set is taken to hold all of it.
+_MAX_CONFLICTING_SHARE = 0.2  # A test source may give another label to this share of the training photos that it names.
 
 
 @dataclass(frozen=True)
 class DatasetDraft:
-    """Labelled photos and the way to group them, known before any is opened."""
+    """Labelled photos that haven't been split yet, and the rule for grouping them.
+
+    `files` is a photo table with `LISTED_COLUMNS` and `LABELLED_COLUMNS`. `label` says where the labels came from.
+    """
 
     files: pl.DataFrame
     label: str
     grouping: groups.Grouping
     notes: list[str]
 
+    def __post_init__(self) -> None:
+        check_columns(self.files, LISTED_COLUMNS | LABELLED_COLUMNS)
+
     def class_sizes(self) -> dict[str, int]:
+        """Return the number of samples in each class of the training source, in natural order."""
         sizes = dict(self.files.filter(IS_USED, external=False)["label"].value_counts().iter_rows())
         return {name: sizes[name] for name in sorted(sizes, key=natural_sort_key)}
 
     def named_groups(self) -> int | None:
+        """Return the number of groups in the training source, or None if only the photos' pixels can tell."""
         if not self.grouping.keys:
             return None
-        return int(
-            self.files.filter(IS_USED, external=False).select(self.grouping.keys[0].drop_nulls().n_unique()).item()
-        )
+        photos = self.files.filter(IS_USED, external=False)
+        return int(photos.select(self.grouping.keys[0].drop_nulls().n_unique()).item())
 
     def choices(self) -> list[str]:
+        """Return the sentences that tell the user where the labels and the groups come from."""
         sizes = self.class_sizes()
         return [
-            f"Labels come from {labels.describe(self.label)}: "
-            f"{pluralise(sum(sizes.values()), 'photo')} in {pluralise(len(sizes), 'class')} ({abbreviate_list(list(sizes), 5)}).",
+            f"Labels come from {labels.describe_label_field(self.label)}: {pluralise(sum(sizes.values()), 'photo')} "
+            f"in {pluralise(len(sizes), 'class')} ({abbreviate_list(list(sizes), 5)}).",
             f"Groups come from {self.grouping.description}.",
         ]
 
 
 def draft_dataset(source: Source, test: Source | None, settings: Settings) -> DatasetDraft:
-    label = labels.label_field(source.files, settings.label)
+    """Filter and label a source's photos, choose their grouping, and add those of a separate `test` source, if any."""
+    field = labels.label_field(source.files, settings.label)
     for name in settings.stratify:
-        field_column(source.files, name, "--stratify")
+        field_column(source.files, name, "--stratify")  # This reports a mistyped field before any photo is read.
     require_photos(source.files)
-    files, notes = labels.with_labels(labels.apply_where(source.files, settings), label)
-    files = labels.without_rare_classes(files, settings.min_class_size).with_columns(external=False)
-    classes = labels.classes_of(files.filter(IS_USED), label)
-    grouping = groups.choose_grouping(files.filter(IS_USED), settings.group)
-    notes = [*source.notes, *notes]
-    if sides := files.filter(IS_USED)["given_split"].drop_nulls().unique().sort().to_list():
-        notes.append(f"Your own split ({', '.join(sides)}) is kept.")
+    files, label_notes = labels.with_labels(labels.apply_where(source.files, settings), field)
+    files = labels.exclude_rare_classes(files, settings.min_class_size).with_columns(external=False)
+    photos = files.filter(IS_USED)
+    classes = labels.require_classes(photos, field)
+    grouping = groups.choose_grouping(photos, settings.group)
+    notes = [*source.notes, *label_notes]
+    if given_splits := _given_splits(photos):
+        notes.append(f"Your own split ({', '.join(given_splits)}) is kept.")
     if test:
-        held = labels.with_known_labels(labels.apply_where(test.files, settings, lenient=True), label, None, classes)
-        spelled_alike = {
-            FIELD_PREFIX + name: FIELD_PREFIX + own
-            for name in field_names(held)
-            if (own := match_field(name, field_names(files)))
-        }
-        if held["given_split"].eq("test").any():  # The source has a split of its own, and only its test side counts.
-            held = held.filter(pl.col("given_split").fill_null("test") == "test")
-        held = held.rename(spelled_alike).with_columns(external=True, given_split=pl.lit("test"))
-        files = exclude(files, pl.col("given_split") == "test", REPLACED_BY_TEST)
-        _check_shared_files(files.filter(IS_USED), held.filter(IS_USED), test.location)
-        files = concat_photo_tables(files, held)
+        test_files = labels.apply_where(test.files, settings, skip_missing_fields=True)
+        files = _append_test_files(files, labels.with_known_labels(test_files, field, None, classes), test.location)
         notes += test.notes
-    return DatasetDraft(files, label, grouping, notes)
+    return DatasetDraft(files, field, grouping, notes)
 
 
-def _check_shared_files(training: pl.DataFrame, test: pl.DataFrame, origin: str) -> None:
+def _given_splits(photos: pl.DataFrame) -> list[str]:
+    """Return the sorted names of the splits that the user has put any of the photos in."""
+    return sorted(photos["given_split"].drop_nulls().unique())
+
+
+def _append_test_files(files: pl.DataFrame, test_files: pl.DataFrame, test_location: str) -> pl.DataFrame:
+    """Append the labelled files of `--test` as the test split, in place of any that the training source has."""
+    if test_files["given_split"].eq("test").any():  # The test source has splits itself, and only its test split counts.
+        test_files = test_files.filter(pl.col("given_split").fill_null("test") == "test")
+    test_files = align_field_names(test_files, files).with_columns(external=True, given_split=pl.lit("test"))
+    files = exclude(files, pl.col("given_split") == "test", REPLACED_BY_TEST)
+    _check_shared_files(files.filter(IS_USED), test_files.filter(IS_USED), test_location)
+    return concat_photo_tables(files, test_files)
+
+
+def _check_shared_files(training: pl.DataFrame, test: pl.DataFrame, test_location: str) -> None:
     """Refuse a test table whose rows were matched to training photos that merely have the same names."""
-    shared = test.select("path", "label").join(training.select("path", training_label="label"), on="path")
-    if len(differing := shared.filter(pl.col("label") != pl.col("training_label"))) > _MOST_DISAGREEMENT * len(shared):
-        path, test_label, training_label = differing.sort("path").row(0)
+    shared = test.select("path", "label").join(training.group_by("path").agg(training_labels="label"), on="path")
+    conflicting = shared.filter(~pl.col("label").is_in(pl.col("training_labels")))
+    if len(conflicting) > _MAX_CONFLICTING_SHARE * len(shared):
+        path, test_label, training_labels = conflicting.sort("path").row(0)
         raise DatasetError(
-            f"{origin} gives other labels to {pluralise(len(differing), 'training photo')}: {path} is {training_label!r} "
-            f"in training and {test_label!r} there. "
+            f"{test_location} gives other labels to {pluralise(len(conflicting), 'training photo')}: "
+            f"{path} is {training_labels[0]!r} in training and {test_label!r} there. "
             "If the test photos are in another folder, give it with --test-photos."
         )
 
 
 def split_scheme_id(draft: DatasetDraft, settings: Settings) -> str:
-    """Names a way of splitting. Runs that share one keep every photo where it was first placed, whatever the seed."""
-    sides = sorted(draft.files.filter(IS_USED)["given_split"].drop_nulls().unique())
+    """Return a hash of the choices that define a split, which don't include the seed.
+
+    Runs that have the same id keep every photo in the split that it was first assigned to.
+    """
+    given_splits = _given_splits(draft.files.filter(IS_USED))
     shares = [share / sum(settings.shares) for share in settings.shares]
-    return fingerprint(draft.label, settings.group, list(settings.stratify), shares, sides, bool(settings.folds))
+    return fingerprint(draft.label, settings.group, list(settings.stratify), shares, given_splits, bool(settings.folds))
 
 
 def find_draft_duplicates(draft: DatasetDraft, scanned: pl.DataFrame) -> DatasetDraft:
-    """Find the copies among scanned files, and notice a test source that holds the training set."""
-    files = with_duplicate_ids(scanned)
-    training, test = (files.filter(IS_USED, external=side)["picture"].unique() for side in (False, True))
-    if test.is_empty() or training.is_in(test.implode()).sum() < _SHARE_INSIDE_TEST * len(training):
+    """Return the draft with `scanned`, which is its table after the scan, and with the duplicate id `picture`.
+
+    If the test source turns out to contain the training set, those photos are removed from the test split.
+    """
+    files, external = with_duplicate_ids(scanned), pl.col("external")
+    training_ids = files.filter(IS_USED, ~external)["picture"].unique()
+    test_ids = files.filter(IS_USED, external)["picture"].unique()
+    if test_ids.is_empty() or training_ids.is_in(test_ids.implode()).sum() < _MIN_SHARE_INSIDE_TEST * len(training_ids):
         return replace(draft, files=files)
-    external, training_paths = pl.col("external"), files.filter(external=False)["path"]
-    files = files.filter(~(external & pl.col("path").is_in(training_paths.implode())))
-    files = exclude(files, external & pl.col("picture").is_in(training.implode()), ALSO_IN_TRAINING)
+    files = files.filter(~(external & pl.col("path").is_in(files.filter(~external)["path"].implode())))
+    files = exclude(files, external & pl.col("picture").is_in(training_ids.implode()), ALSO_IN_TRAINING)
     if files.filter(IS_USED, external).is_empty():
         files = files.with_columns(given_split=pl.when(~external).then("given_split"), external=False)
         note = "The test set is the same as the training set, so the photos are split once instead."
@@ -137,85 +168,99 @@ def find_draft_duplicates(draft: DatasetDraft, scanned: pl.DataFrame) -> Dataset
 def split_dataset(
     draft: DatasetDraft, placements: pl.DataFrame, settings: Settings, triage_task: bool = False
 ) -> Dataset:
-    """Split the photos. `triage_task` says that the classes are ones that triage's network can give."""
+    """Split a draft that has been through `find_draft_duplicates`, and return the dataset.
+
+    `placements` has the `content` and `split` of photos that earlier runs assigned, and those stay where they are.
+    `triage_task` says that triage's network can predict these classes, and so can relabel model-labelled photos.
+    """
     files = exclude(draft.files, pl.lit(groups.find_placeholders(draft.files, draft.grouping)), groups.PLACEHOLDER)
     require_photos(files)
-    photos = _with_units_and_placements(files.filter(IS_USED), draft.grouping, placements)
-    if (trusted := _split_trusted(photos, settings)) is None:
-        photos, model_labelled = split_photos(photos, settings), photos.clear()
+    candidates = _prepare_for_split(files, draft.grouping, placements)
+    photos = _split_trusted_photos(candidates, settings)
+    if photos is None:
+        photos, training_only = split_photos(candidates, settings), candidates.clear()
     else:
-        teacher = TEACHER_GIVEN if settings.keep_model_labels else TEACHER_TRIAGE if triage_task else TEACHER_RUN
-        teachers = pl.when(is_model_labelled(photos)).then(pl.lit(teacher)).otherwise(pl.lit(TEACHER_GIVEN))
-        photos, model_labelled = trusted, photos.filter(is_unscorable(photos)).with_columns(teacher=teachers)
-        model_labelled = exclude(model_labelled, ~NEEDS_SPLIT, NOT_SCORED)
-    classes = _classes(photos, model_labelled, draft.label)
+        training_only = _select_training_only(candidates, settings, triage_task)
+    classes = _training_classes(photos, training_only, draft.label)
     photos = exclude(photos, ~pl.col("label").is_in(classes), UNLEARNED_CLASS)
     photos = with_folds(photos.with_columns(split=pl.when(IS_USED).then("split")), settings)
     if not settings.folds and photos.filter(IS_USED, split="test").is_empty():
         raise DatasetError(
-            f"No photo can be scored. Each class needs {MIN_GROUPS_PER_CLASS} groups, and {len(classes):,} classes share "
-            f"{pluralise(photos['unit'].n_unique(), 'group')}, which come from {draft.grouping.description}. "
+            f"No photo can be scored. Each class needs {MIN_GROUPS_PER_CLASS} groups, and {len(classes):,} classes "
+            f"share {pluralise(photos['unit'].n_unique(), 'group')}, which come from {draft.grouping.description}. "
             "Add photos, cross-validate with --folds, or choose other groups with --group FIELD or --group none."
         )
-    files = concat_photo_tables(photos, assign_to_training(model_labelled, photos), files.filter(~IS_USED)).drop(
-        "fresh", "placed"
-    )
-    return Dataset(files, classes, draft.label, draft.grouping.description, list(draft.notes))
+    files = concat_photo_tables(photos, assign_to_training(training_only, photos), files.filter(~IS_USED))
+    return Dataset(files.drop("fresh", "placed"), classes, draft.label, draft.grouping.description, list(draft.notes))
 
 
-def _split_trusted(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame | None:
-    """Split the trusted photos alone, or return None if all the photos are to be split together.
+def _prepare_for_split(files: pl.DataFrame, grouping: groups.Grouping, placements: pl.DataFrame) -> pl.DataFrame:
+    """Return the used rows with their units, with `placed` (their split in earlier runs), and with no `teacher`."""
+    placed = placements.rename({"split": "placed"})
+    photos = files.filter(IS_USED).join(placed, on="content", how="left", maintain_order="left")
+    return groups.with_split_units(photos, grouping).with_columns(teacher=pl.lit(None, pl.String))
 
-    That is so when every label is trusted, and when the trusted ones would leave nothing to score.
+
+def _split_trusted_photos(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame | None:
+    """Split only the photos with trusted labels, or return None if all the photos are to be split together.
+
+    They are split together when every label is trusted, and when the trusted ones would leave nothing to score.
     """
     trusted = photos.filter(~is_unscorable(photos))
     if len(trusted) == len(photos):
         return None
+    all_held_out = trusted.filter(NEEDS_SPLIT).is_empty()
     if photos["given_split"].eq("test").any():
         if not trusted["given_split"].eq("test").any():
             return None
-        nothing_to_deal = trusted.filter(NEEDS_SPLIT).is_empty()
-        return trusted.with_columns(split="given_split") if nothing_to_deal else split_photos(trusted, settings)
-    if trusted["label"].n_unique() < 2 or trusted.filter(NEEDS_SPLIT).is_empty():
+        return trusted.with_columns(split="given_split") if all_held_out else split_photos(trusted, settings)
+    if trusted["label"].n_unique() < 2 or all_held_out:
         return None
-    split = split_photos(trusted, settings)
-    return split if settings.folds or split["split"].eq("test").any() else None
+    trusted = split_photos(trusted, settings)
+    return trusted if settings.folds or trusted["split"].eq("test").any() else None
 
 
-def _classes(split: pl.DataFrame, model_labelled: pl.DataFrame, label: str) -> list[str]:
-    """Those of the training side. A teacher of the run's own can give no class that it didn't learn."""
-    trusted, model_labelled = split.filter(IS_USED, split="train"), model_labelled.filter(IS_USED)
-    if TEACHER_RUN not in model_labelled["teacher"]:
-        return labels.classes_of(concat_photo_tables(trusted, model_labelled), label)
+def _select_training_only(photos: pl.DataFrame, settings: Settings, triage_task: bool) -> pl.DataFrame:
+    """Return the photos with unscorable labels, each with its `teacher`. Any that the user held out is excluded."""
+    teacher = TEACHER_TRIAGE if triage_task else TEACHER_RUN
+    if settings.keep_model_labels:
+        teacher = TEACHER_GIVEN
+    teachers = pl.when(is_model_labelled(photos)).then(pl.lit(teacher)).otherwise(pl.lit(TEACHER_GIVEN))
+    return exclude(photos.filter(is_unscorable(photos)).with_columns(teacher=teachers), ~NEEDS_SPLIT, NOT_SCORED)
+
+
+def _training_classes(photos: pl.DataFrame, training_only: pl.DataFrame, field: str) -> list[str]:
+    """Return the classes of the training split, given the split `photos` and the training-only ones."""
+    trusted, training_only = photos.filter(IS_USED, split="train"), training_only.filter(IS_USED)
+    if TEACHER_RUN not in training_only["teacher"]:
+        return labels.require_classes(concat_photo_tables(trusted, training_only), field)
+    # This run's teacher learns from the trusted labels alone, so it can give no other class.
     if trusted["label"].n_unique() < 2:
         raise DatasetError(
             "The training photos have only model labels, and their model may have learned from the test photos. "
             "If you know that it didn't, add --keep-model-labels. "
             "Otherwise give trusted labels to some training photos."
         )
-    return labels.classes_of(trusted, label)
+    return labels.require_classes(trusted, field)
 
 
 def draft_without_required_labels(source: Source, settings: Settings) -> DatasetDraft:
-    """For photos that needn't have labels: any that they do have guide the groups and the split."""
+    """Draft a dataset in which a photo without a label is kept, with the label "".
+
+    Triage and labelling use this. Any labels that the photos do have guide the grouping and the split.
+    """
     field = labels.label_field(source.files, settings.label)
     files = labels.apply_where(source.files, settings)
     require_photos(files)
-    # With a table, the label will be one of its fields, and the folders may well be listings.
-    undecided = settings.label is None and field == labels.FROM_FOLDERS and field_names(files)
-    label = pl.lit("") if undecided else labels.with_labels(files, field)[0]["label"].fill_null("")
-    files = files.with_columns(label=label, external=False)
+    if settings.label is None and field == labels.FROM_FOLDERS and field_names(files):
+        # The user will choose one of the table's fields as the label, and the folders may well be listings.
+        files = files.with_columns(label=pl.lit(""), external=False)
+    else:
+        labelled, _ = labels.with_labels(files, field)
+        files = files.with_columns(label=labelled["label"].fill_null(""), external=False)
     return DatasetDraft(files, field, groups.choose_grouping(files.filter(IS_USED), settings.group), list(source.notes))
 
 
 def split_without_required_labels(draft: DatasetDraft, placements: pl.DataFrame, settings: Settings) -> pl.DataFrame:
-    """The used photos of a `draft_without_required_labels` with their `unit` and `split`."""
-    photos = _with_units_and_placements(draft.files.filter(IS_USED), draft.grouping, placements)
-    return split_photos(photos, settings).filter(IS_USED)
-
-
-def _with_units_and_placements(
-    photos: pl.DataFrame, grouping: groups.Grouping, placements: pl.DataFrame
-) -> pl.DataFrame:
-    photos = photos.join(placements.rename({"split": "placed"}), on="content", how="left", maintain_order="left")
-    return groups.with_split_units(photos, grouping).with_columns(teacher=pl.lit(None, pl.String))
+    """Return the used photos of a scanned `draft_without_required_labels`, with their `unit` and `split`."""
+    return split_photos(_prepare_for_split(draft.files, draft.grouping, placements), settings).filter(IS_USED)

@@ -1,7 +1,7 @@
-"""A frozen choice of photos, labels and split."""
+"""The dataset: a fixed set of photos with their labels and split, and its storage in a workspace."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,117 +13,149 @@ from curbside.datasets.balancing import BalancingPlan, balancing_plan
 from curbside.errors import DatasetError
 from curbside.formatting import pluralise
 from curbside.settings import Settings
-from curbside.sources.photo_table import IS_USED, concat_photo_tables, exclude
+from curbside.sources.photo_table import (
+    DATASET_COLUMNS,
+    IS_USED,
+    check_columns,
+    column_types,
+    concat_photo_tables,
+    exclude,
+)
 from curbside.storage import atomic_write, fingerprint, relative_to, resolve_against
 
-CHANGED = "changed or gone since the split"
-_MOST_VALIDATED = 20_000
-_UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, KeyError, ValueError)
+CHANGED = "changed or gone since the split"  # This is a value of `reason`.
+_MAX_STORED_VALIDATION_PHOTOS = 20_000
+_METADATA_FIELDS = ("classes", "label", "grouping", "notes")
+_READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, KeyError, ValueError)
 
 
 @dataclass(frozen=True)
 class Dataset:
-    files: pl.DataFrame  # every file offered; the used ones have a label, unit and split
+    """Photos with their labels and split.
+
+    `files` is a photo table with `DATASET_COLUMNS`, which includes the excluded files. `label` is the field that the
+    labels came from, or "folder". `grouping` describes where the groups came from, and `notes` are for the user.
+    """
+
+    files: pl.DataFrame
     classes: list[str]
-    label: str  # the field, or "folder"
+    label: str
     grouping: str
     notes: list[str]
     plan: BalancingPlan | None = None
 
+    def __post_init__(self) -> None:
+        check_columns(self.files, DATASET_COLUMNS)
+
     def photos(self, *splits: str) -> pl.DataFrame:
+        """Return the used rows of the named splits, or of every split if none is named."""
         return self.files.filter(IS_USED, pl.col("split").is_in(splits) if splits else True)
 
     def with_balancing_plan(self, settings: Settings) -> "Dataset":
-        """With the balancing plan that the settings ask for, if any."""
+        """Return the dataset with the balancing plan that the settings ask for, or with none."""
         return replace(self, plan=balancing_plan(self.photos("train"), self.label, self.classes, settings))
 
     def samples(self) -> pl.DataFrame:
-        """What training sees: the training photos as the plan has them, and the validation photos as they are."""
+        """Return the rows that training sees: the training split, balanced if there is a plan, and validation."""
         if self.plan is None:
             return self.photos("train", "validation")
         return pl.concat([self.plan.applied(self.photos("train")), self.photos("validation")], how="diagonal")
 
     def rescan(self, scan: Callable[[pl.DataFrame], pl.DataFrame], *splits: str) -> "Dataset":
-        """With the signatures of these splits' photos, which aren't stored. One that has changed or gone fails."""
-        now = scan(concat_photo_tables(self.photos(*splits).select("path"))).select("path", "signature", now="content")
-        files = self.files.join(now.unique("path"), on="path", how="left", maintain_order="left")
-        changed = pl.col("path").is_in(now["path"].implode()) & pl.col("now").ne_missing(pl.col("content"))
-        return replace(self, files=exclude(files, changed, CHANGED, "failed").drop("now"))
+        """Scan the photos of the named splits again, to restore the `signature` that a stored dataset lacks.
+
+        A photo that has changed or gone is marked as failed, with the reason `CHANGED`.
+        """
+        scanned = scan(concat_photo_tables(self.photos(*splits).select("path")))
+        scanned = scanned.select("path", "signature", current_content="content").unique("path")
+        files = self.files.join(scanned, on="path", how="left", maintain_order="left")
+        was_scanned = pl.col("path").is_in(scanned["path"].implode())
+        files = exclude(files, was_scanned & pl.col("current_content").ne_missing(pl.col("content")), CHANGED, "failed")
+        return replace(self, files=files.drop("current_content"))
 
     def validation(self) -> pl.DataFrame:
-        """The validation photos that a model keeps its answers for, in their order."""
-        return self.photos("validation").sort("content", "label").head(_MOST_VALIDATED)
+        """Return the validation photos for which a saved model stores its outputs, in the stored order."""
+        return self.photos("validation").sort("content", "label").head(_MAX_STORED_VALIDATION_PHOTOS)
 
     def signature_sample(self, size: int = 6000) -> pl.DataFrame:
         """Return a repeatable random sample of the used photos that have a signature."""
         return self.photos().drop_nulls("signature").sort("content").head(size)
 
     def targets(self, photos: pl.DataFrame) -> np.ndarray:
+        """Return the index in `classes` of each row's label."""
         return photos["label"].replace_strict(self.classes, range(len(self.classes)), return_dtype=pl.Int64).to_numpy()
 
     def summary(self) -> str:
-        sides = [(side, self.photos(side)) for side in ("train", "validation", "test")]
-        parts = [
-            f"{side} {len(photos):,} in {pluralise(photos['unit'].n_unique(), 'group')}"
-            for side, photos in sides
+        """Return a line of text that gives the size of each split and the number of excluded files."""
+        by_split = {split: self.photos(split) for split in ("train", "validation", "test")}
+        sizes = [
+            f"{split} {len(photos):,} in {pluralise(photos['unit'].n_unique(), 'group')}"
+            for split, photos in by_split.items()
             if len(photos)
         ]
-        return f"Split: {', '.join(parts)}. Not used: {pluralise(len(self.files.filter(~IS_USED)), 'file')}."
+        return f"Split: {', '.join(sizes)}. Not used: {pluralise(len(self.files.filter(~IS_USED)), 'file')}."
 
     def has_same_split_as(self, other: "Dataset") -> bool:
-        """Whether both datasets have the same photos on the same sides, under the same labels."""
+        """Return whether both datasets have the same photos in the same splits, with the same labels."""
         columns = ["content", "label", "split"]
         first, second = (dataset.photos().select(columns).sort(columns) for dataset in (self, other))
         return self.classes == other.classes and first.equals(second)
 
     def save(self, workspace: Path) -> str:
-        """Store the dataset and its balancing plan, and return its id.
+        """Store the dataset and its balancing plan in a workspace's folder, and return the dataset's id.
 
         The id is a hash of everything that is stored, so no run can replace an earlier model's dataset with another.
         """
-        facts = {
-            "format": 1,
-            "classes": self.classes,
-            "label": self.label,
-            "grouping": self.grouping,
-            "notes": self.notes,
-        }
+        metadata = {"format": 1} | {name: getattr(self, name) for name in _METADATA_FIELDS}
         files = self.files.drop("signature").with_columns(relative_to(workspace, pl.col("path")))
-        id = fingerprint(facts, files.schema, files.hash_rows().to_numpy().tobytes())
-        with atomic_write(_file(workspace, id)) as draft:
-            files.write_parquet(draft, metadata={"curbside": json.dumps(facts)})
-        if plan := self.plan:
-            name = fingerprint(plan.samples.write_csv(), plan.augmentation_ranges)
-            with atomic_write(workspace / "datasets" / "plans" / f"{id}-{name}.parquet") as draft:
-                plan.samples.write_parquet(
-                    draft, metadata={"curbside": json.dumps({"format": 1, "spans": plan.augmentation_ranges})}
-                )
-        return id
+        dataset_id = fingerprint(metadata, files.schema, files.hash_rows().to_numpy().tobytes())
+        _write_parquet(files, metadata, dataset_file(workspace, dataset_id))
+        if self.plan:
+            samples, ranges = self.plan.samples, self.plan.augmentation_ranges
+            name = f"{dataset_id}-{fingerprint(samples.write_csv(), ranges)}.parquet"
+            _write_parquet(samples, {"format": 1, "spans": ranges}, workspace / "datasets" / "plans" / name)
+        return dataset_id
 
     @classmethod
-    def load(cls, workspace: Path, id: str) -> "Dataset | None":
-        if not (file := _file(workspace, id)).is_file():
+    def load(cls, workspace: Path, dataset_id: str) -> "Dataset | None":
+        """Read a stored dataset, without its signatures or its plan. Return None if the workspace doesn't have it."""
+        file = dataset_file(workspace, dataset_id)
+        if not file.is_file():
             return None
-        data = file.read_bytes()  # Polars would take brackets in a path for a glob
         try:
-            facts, files = json.loads(pl.read_parquet_metadata(data)["curbside"]), pl.read_parquet(data)
-        except _UNREADABLE as error:
+            with file.open("rb") as stream:  # Given a path, this function would take any brackets in it for a glob.
+                metadata = json.loads(pl.read_parquet_metadata(stream)["curbside"])
+            files = scan_dataset(workspace, dataset_id).collect()
+            return cls(files, **{name: metadata[name] for name in _METADATA_FIELDS})
+        except _READ_ERRORS as error:
             raise DatasetError(
                 f"{file} is damaged or cut short. Restore it from a backup, or train the model again."
             ) from error
-        del facts["format"]
-        if "teacher" not in files.columns:  # Release 0.1.0 stored neither of these columns.
-            files = files.with_columns(teacher=pl.lit(None, pl.String), original="picture")
-        return cls(files.with_columns(resolve_against(workspace, pl.col("path"))), **facts)
+
+
+def dataset_file(workspace: Path, dataset_id: str) -> Path:
+    """Return the path of the Parquet file that stores a dataset."""
+    return workspace / "datasets" / f"{dataset_id}.parquet"
+
+
+def scan_dataset(workspace: Path, dataset_id: str) -> pl.LazyFrame:
+    """Return the photo table of a stored dataset as a LazyFrame, so that a query reads only what it needs."""
+    files = pl.scan_parquet(dataset_file(workspace, dataset_id), glob=False)
+    if "teacher" not in files.collect_schema():  # Release 0.1.0 stored neither of these columns.
+        files = files.with_columns(teacher=pl.lit(None, pl.String), original="picture")
+    check_columns(files, DATASET_COLUMNS)
+    return files.with_columns(resolve_against(workspace, pl.col("path")))
 
 
 def latest_split(workspace: Path) -> pl.DataFrame:
-    """The `content` and `split` of the photos in the newest dataset that can be read."""
+    """Return the `content` and `split` of the photos in the workspace's newest readable dataset, or an empty table."""
+    columns = ["content", "split"]
     for file in sorted(workspace.glob("datasets/*.parquet"), key=lambda file: -file.stat().st_mtime):
-        with suppress(*_UNREADABLE):
-            return pl.read_parquet(file, columns=["content", "split"], glob=False).drop_nulls().unique("content")
-    return pl.DataFrame(schema={"content": pl.String, "split": pl.String})
+        with suppress(*_READ_ERRORS):
+            return scan_dataset(workspace, file.stem).select(columns).drop_nulls().unique("content").collect()
+    return pl.DataFrame(schema=column_types(columns))
 
 
-def _file(workspace: Path, id: str) -> Path:
-    return workspace / "datasets" / f"{id}.parquet"
+def _write_parquet(table: pl.DataFrame, metadata: Mapping[str, object], file: Path) -> None:
+    with atomic_write(file) as draft:
+        table.write_parquet(draft, metadata={"curbside": json.dumps(metadata)})

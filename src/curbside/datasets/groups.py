@@ -1,4 +1,7 @@
-"""Which photos show one physical thing, and so must stay on one side of a split."""
+"""Groups and units, which say which photos must stay in the same split.
+
+A group is the photos of one physical thing, such as a listing's car. A unit is a set of groups that duplicates connect.
+"""
 
 import re
 from dataclasses import dataclass, replace
@@ -6,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from curbside.datasets.source_names import describe_source_names, source_keys, source_stem
+from curbside.datasets.roboflow_names import describe_source_names, find_version_keys, stem_before_export
 from curbside.images.altered_copies import altered_pairs
 from curbside.images.near_duplicates import connected_components, video_frame_pairs
 from curbside.images.signature import stack_signatures
@@ -14,184 +17,210 @@ from curbside.names import natural_sort_key, normalise_name
 from curbside.sources.folders import LISTING_ID, folder_of
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, SEVERAL_OBJECTS, field_column, field_names
 
-_SUFFIX = r"(id|no|nr|number|name|key|url|uuid)?"
+PLACEHOLDER = "a placeholder: the same picture in unrelated places"  # This is a value of `reason`.
+
+_ID_SUFFIX = r"(id|no|nr|number|name|key|url|uuid)?"
+# This matches the normalised name of a field that identifies one physical thing.
 GROUP_FIELD_NAMES = (
-    rf"(listing|advert|advertisement|ad|adv|offer|lot|vin|track|tracklet){_SUFFIX}"
+    rf"(listing|advert|advertisement|ad|adv|offer|lot|vin|track|tracklet){_ID_SUFFIX}"
     r"|(car|vehicle|auto|stock|item|object|group)(id|no|nr|number|uuid)"
 )
-_RECORDING_FIELDS = rf"(drive|sequence|seq|video|clip|trip|recording|scene|session|group){_SUFFIX}"
-# In a table of listings, `drive` is the driven wheels.
+_RECORDING_FIELD_NAMES = rf"(drive|sequence|seq|video|clip|trip|recording|scene|session|group){_ID_SUFFIX}"
+# In a table of listings, the field `drive` says which wheels are driven, and is not a recording.
 _DRIVEN_WHEELS = r"(?i)^([fra4]wd|4x[24]|front|rear|all|full)\b"
-_CATEGORY_FIELDS = {"brand", "make", "manufacturer", "class", "category", "type", "view", "year"}
-# Folders that sort a listing's photos would tear it apart if they were taken for groups.
-_SORTING_FOLDERS = r"(?i)(^|/)((front|rear|back|side|left|right|interior|exterior|inside|outside|other)[ _-]?)+(/|$)"
-_BLANKS = ["", "na", "n/a", "nan", "none", "null", "-", "unknown"]
-# Versions of one photo may join units up to this size: a share of the photos, but never under a fixed number.
-_LARGEST_SHARE, _LARGEST_AT_LEAST = 0.2, 20
-_LONGEST_CHAIN = 128  # photos that are taken for versions of one original by their content
-PLACEHOLDER = "a placeholder: the same picture in unrelated places"
+_CATEGORY_FIELDS = ("brand", "make", "manufacturer", "class", "category", "type", "view", "year")
+# Folders that sort a listing's photos by view would divide the listing if they were taken for groups.
+_VIEW_FOLDERS = r"(?i)(^|/)((front|rear|back|side|left|right|interior|exterior|inside|outside|other)[ _-]?)+(/|$)"
+_MISSING_VALUES = ("", "na", "n/a", "nan", "none", "null", "-", "unknown")
+# Altered versions may merge units up to this share of all photos, or up to this number of photos if that is more.
+_MAX_UNIT_SHARE, _ALWAYS_ALLOWED_UNIT_SIZE = 0.2, 20
+_MAX_VERSIONS_BY_CONTENT = 128  # No more photos than this are taken for versions of one original by their pixels.
 
 
 @dataclass(frozen=True)
 class Grouping:
-    description: str  # completes "Groups come from …"
-    keys: tuple[pl.Expr, ...] = ()  # photos that share a value of any of these are one group
-    frames: bool = True  # whether photos that have no key are grouped by looks
+    """A rule for grouping photos.
+
+    `description` completes the sentence "Groups come from …". Photos that share a value of any of the `keys` are in
+    one group. If `frames` is set, photos that have no key are grouped when they look like frames of one video.
+    """
+
+    description: str
+    keys: tuple[pl.Expr, ...] = ()
+    frames: bool = True
 
 
-def choose_grouping(photos: pl.DataFrame, chosen: str | None) -> Grouping:
-    """The grouping asked for, or else the best evidence that the labelled, used `photos` hold."""
-    grouping = _asked_or_inferred(photos, chosen)
+def choose_grouping(photos: pl.DataFrame, requested: str | None) -> Grouping:
+    """Return the grouping that `--group` requests, or else the one that the used, labelled `photos` suggest."""
+    if requested == "none":
+        grouping = Grouping("copies only, because --group is none", frames=False)
+    elif requested == "folder" and FIELD_PREFIX + requested not in photos.columns:
+        grouping = Grouping("the folder that holds each photo", (folder_of(pl.col("path")),))
+    elif requested:
+        column = field_column(photos, requested, "--group")
+        grouping = Grouping(f"the field {column.removeprefix(FIELD_PREFIX)!r}", (pl.col(column),))
+    else:
+        # The evidence for a grouping is a value that different photos share, so each photo must count once.
+        distinct = photos.filter(pl.col("path").is_first_distinct())
+        inferred = _infer_from_fields(distinct) or _infer_from_subfolders(distinct) or _infer_from_file_names(distinct)
+        grouping = inferred or Grouping("near-identical frames (inferred)")
     return replace(grouping, description=grouping.description + describe_source_names(photos, grouping.keys))
 
 
-def _asked_or_inferred(photos: pl.DataFrame, chosen: str | None) -> Grouping:
-    if chosen == "none":
-        return Grouping("copies only, because --group is none", frames=False)
-    if chosen == "folder" and FIELD_PREFIX + chosen not in photos.columns:
-        return Grouping("the folder that holds each photo", (folder_of(pl.col("path")),))
-    if chosen:
-        column = field_column(photos, chosen, "--group")
-        return Grouping(f"the field {column.removeprefix(FIELD_PREFIX)!r}", (pl.col(column),))
-    return (
-        _by_fields(photos)
-        or _by_subfolder(photos)
-        or _by_file_name(photos)
-        or Grouping("near-identical frames (inferred)")
-    )
-
-
-def _by_fields(photos: pl.DataFrame) -> Grouping | None:
-    for pattern in (GROUP_FIELD_NAMES, _RECORDING_FIELDS):
+def _infer_from_fields(photos: pl.DataFrame) -> Grouping | None:
+    """Group by the fields that are named like a thing's id, or failing that, like a recording's."""
+    for pattern in (GROUP_FIELD_NAMES, _RECORDING_FIELD_NAMES):
         keys = {}
-        for name in filter(lambda name: re.fullmatch(pattern, normalise_name(name)), field_names(photos)):
-            key = pl.when(~pl.col(FIELD_PREFIX + name).str.to_lowercase().is_in(_BLANKS)).then(FIELD_PREFIX + name)
+        for name in field_names(photos):
+            if not re.fullmatch(pattern, normalise_name(name)):
+                continue
+            column = FIELD_PREFIX + name
+            key = pl.when(~pl.col(column).str.to_lowercase().is_in(_MISSING_VALUES)).then(column)
             values = photos.select(key.drop_nulls().unique()).to_series()
-            wheels = values.str.contains(_DRIVEN_WHEELS).sum() > len(values) / 2
-            if 1 < len(values) < len(photos) and not wheels and not photos[FIELD_PREFIX + name].equals(photos["label"]):
+            is_driven_wheels = values.str.contains(_DRIVEN_WHEELS).sum() > len(values) / 2
+            if 1 < len(values) < len(photos) and not is_driven_wheels and not photos[column].equals(photos["label"]):
                 keys[name] = key
         if keys:
             return Grouping(f"the field {' and '.join(map(repr, keys))} (inferred)", tuple(keys.values()))
     return None
 
 
-def _by_subfolder(photos: pl.DataFrame) -> Grouping | None:
-    # When the label is a field, the level that looked like classes may be the listings.
-    as_label = _follows(photos, pl.col("class_folder"), pl.col("label"))
-    sorts_by_field = any(
+def _infer_from_subfolders(photos: pl.DataFrame) -> Grouping | None:
+    """Group by the folder levels that name neither a class, a category nor a view."""
+    folders_are_labels = _is_one_to_one(photos, "class_folder", "label")
+    folders_are_categories = any(
         (normalise_name(name) in _CATEGORY_FIELDS or photos[FIELD_PREFIX + name].n_unique() < len(photos) / 30)
-        and _follows(photos, pl.col("class_folder"), pl.col(FIELD_PREFIX + name))
+        and _is_one_to_one(photos, "class_folder", FIELD_PREFIX + name)
         for name in field_names(photos)
     )
-    levels = ["subfolder"] if as_label or sorts_by_field else ["class_folder", "subfolder"]
-    key = pl.concat_str(levels, separator="/", ignore_nulls=True).str.replace_all(_SORTING_FOLDERS, "")
+    # When the label is a field, the level that looked like class folders may be the listings.
+    levels = ["subfolder"] if folders_are_labels or folders_are_categories else ["class_folder", "subfolder"]
+    key = pl.concat_str(levels, separator="/", ignore_nulls=True).str.replace_all(_VIEW_FOLDERS, "")
     key = key.str.strip_chars("/").replace("", None)
-    if photos.select(key.drop_nulls().n_unique()).item() < (2 if as_label else 3):
+    if photos.select(key.drop_nulls().n_unique()).item() < (2 if folders_are_labels else 3):
         return None
-    return Grouping("subfolders (inferred)", (_within_source(key),))
+    return Grouping("subfolders (inferred)", (_scope_to_source(key),))
 
 
-def _by_file_name(photos: pl.DataFrame) -> Grouping | None:
-    """Names such as `00014_00023_00007` or `8f31c2-3`: an id, then a counter."""
-    key = source_stem().str.extract(r"^(.+?)[ _.-]+\(?[A-Za-z]{0,5}\d+\)?$")
-    named = photos.select("label", key=key).drop_nulls()
-    if len(named) < len(photos) / 2 or named["key"].is_duplicated().sum() < len(named) / 4:
+def _infer_from_file_names(photos: pl.DataFrame) -> Grouping | None:
+    """Group by the id in file names that are an id and a counter, such as `00014_00023_00007` or `8f31c2-3`."""
+    key = stem_before_export().str.extract(r"^(.+?)[ _.-]+\(?[A-Za-z]{0,5}\d+\)?$")
+    keyed = photos.select("label", key=key).drop_nulls()
+    if len(keyed) < len(photos) / 2 or keyed["key"].is_duplicated().sum() < len(keyed) / 4:
         return None
-    # `IMG_0001` and `audi_17` have a counter too, but what stands before it is no id.
-    per_class = named.group_by("label").agg(pl.col("key").n_unique())["key"]
-    prefixes = named["key"].unique()
-    if per_class.to_numpy().mean() < 2.5 or (
-        len(prefixes) < 10 and prefixes.str.contains(r"\d").sum() <= len(prefixes) / 2
-    ):
+    # `IMG_0001` and `audi_17` have a counter too, but the text before it is not an id.
+    prefixes = keyed["key"].unique()
+    prefixes_per_class = keyed.group_by("label").agg(pl.col("key").n_unique())["key"].to_numpy().mean()
+    are_a_few_words = len(prefixes) < 10 and prefixes.str.contains(r"\d").sum() <= len(prefixes) / 2
+    if prefixes_per_class < 2.5 or are_a_few_words:
         return None
-    return Grouping(f"file names, such as {named['key'][0]}… (inferred)", (_within_source(key),))
+    return Grouping(f"file names, such as {keyed['key'][0]}… (inferred)", (_scope_to_source(key),))
 
 
-def _follows(photos: pl.DataFrame, first: pl.Expr, second: pl.Expr) -> bool:
-    """Whether two columns say the same thing in other words."""
-    pairs = photos.select(a=first, b=second).unique()
-    return len(pairs) == pairs["a"].n_unique() == pairs["b"].n_unique()
+def _is_one_to_one(photos: pl.DataFrame, first: str, second: str) -> bool:
+    """Return whether each value of one column goes with exactly one value of the other."""
+    pairs = photos.select(first, second).unique()
+    return len(pairs) == pairs[first].n_unique() == pairs[second].n_unique()
 
 
-def _within_source(key: pl.Expr) -> pl.Expr:
-    """Folder `1` of a separate test set is not folder `1` of the training set, but a long id is the same anywhere."""
+def _scope_to_source(key: pl.Expr) -> pl.Expr:
+    """Prefix short keys from `--test`, whose folder `1` is not the training set's. A listing id is left as it is."""
     return pl.when(pl.col("external") & ~key.str.contains(LISTING_ID)).then("test:" + key).otherwise(key)
 
 
 def find_placeholders(files: pl.DataFrame, grouping: Grouping) -> pl.Series:
-    """Whether each photo is a placeholder. One "coming soon" picture would chain together every listing that has it."""
+    """Return whether each row is a placeholder, such as a "coming soon" image, which recurs in unrelated listings.
+
+    One placeholder would otherwise connect all of those listings into one unit.
+    """
     files = files.with_columns(key=grouping.keys[0] if grouping.keys else pl.lit(None, pl.String))
-    labels, groups = (pl.col(name).filter(IS_USED).drop_nulls().n_unique().over("picture") for name in ("label", "key"))
-    # A table may name one file in many rows, which is then one photo, with no group that they agree on.
-    in_many_listings = pl.col("key").is_null() & pl.col("reason").ne_missing(SEVERAL_OBJECTS)
-    rows = pl.when(in_many_listings).then(pl.col("rows").str.count_matches(":")).fill_null(0)
-    places = pl.max_horizontal(groups, rows)
+    # A photo that has a row for each of its objects counts once, under one label and in one group.
+    files = files.with_columns(pl.when(IS_USED).then(pl.col("label", "key")).min().over("path"))
+    label_count = pl.col("label").filter(IS_USED).drop_nulls().n_unique().over("picture")
+    group_count = pl.col("key").filter(IS_USED).drop_nulls().n_unique().over("picture")
+    # If the user's table names one file in many listings, those rows were merged into one that has no group.
+    may_be_merged = pl.col("key").is_null() & pl.col("reason").ne_missing(SEVERAL_OBJECTS)
+    table_row_count = pl.when(may_be_merged).then(pl.col("rows").str.count_matches(":")).fill_null(0)
+    listing_count = pl.max_horizontal(group_count, table_row_count)
     # A car that was listed again repeats its photos too, but under one label and only a few times.
-    return files.select(IS_USED & ((places >= 5) | (labels >= 3) | ((places >= 3) & (labels > 1)))).to_series()
+    is_placeholder = (listing_count >= 5) | (label_count >= 3) | ((listing_count >= 3) & (label_count > 1))
+    return files.select(IS_USED & is_placeholder).to_series()
 
 
 def with_split_units(photos: pl.DataFrame, grouping: Grouping) -> pl.DataFrame:
-    """Add `group`, `original` and `unit`.
+    """Add the ids `group`, `original` and `unit` to used photos that have `picture`.
 
-    A photo shares its `original` with its copies and its altered versions. A `unit` is what a split keeps together:
-    a connected set of groups and originals. Versions that would make a unit huge don't join their units, and
-    the split leaves them out of training instead.
+    A photo shares its `original` with its duplicates and its altered versions. A `unit` is a connected set of groups
+    and originals. Versions that would make a unit huge don't merge their units, and the split excludes them from
+    training instead. All rows of one photo get the same ids.
     """
     photos = photos.with_row_index("row")
-    links = [_sharing(photos, key) for key in grouping.keys]
+    row_count = len(photos)
+    same_photo = _pair_rows_by_key(photos, pl.struct("path", "external"))
+    is_first_row = same_photo[:, 0] == same_photo[:, 1]
+    same_group = [same_photo[~is_first_row], *(_pair_rows_by_key(photos, key) for key in grouping.keys)]
     if grouping.frames:
-        keyless = photos.filter(pl.all_horizontal(True, *(key.is_null() for key in grouping.keys)))
-        links += [_frames(part) for part in keyless.partition_by("external")]
-    copies = _sharing(photos, pl.col("picture"))
-    namesakes = _sharing(photos, pl.lit(source_keys(photos, grouping.keys)))
-    largest = max(_LARGEST_AT_LEAST, int(_LARGEST_SHARE * len(photos)))
-    units = _joined_up_to(largest, connected_components(len(photos), *links, copies), namesakes)
-    altered = _altered(photos, units)
-    originals = _joined_up_to(
-        min(largest, _LONGEST_CHAIN), connected_components(len(photos), copies, namesakes), altered
-    )
+        without_key = photos.filter(pl.Series(is_first_row), *(key.is_null() for key in grouping.keys))
+        same_group += [_pair_video_frames(source) for source in without_key.partition_by("external")]
+    duplicates = _pair_rows_by_key(photos, pl.col("picture"))
+    same_name = _pair_rows_by_key(photos, pl.lit(find_version_keys(photos, grouping.keys)["key"]))
+
+    max_size = max(_ALWAYS_ALLOWED_UNIT_SIZE, int(_MAX_UNIT_SHARE * is_first_row.sum()))
+    units = _merge_sets(connected_components(row_count, *same_group, duplicates), same_name, is_first_row, max_size)
+    altered = _pair_altered_versions(photos, units)
+    originals = connected_components(row_count, duplicates, same_name)
+    originals = _merge_sets(originals, altered, is_first_row, min(max_size, _MAX_VERSIONS_BY_CONTENT))
+    accepted = altered[originals[altered[:, 0]] == originals[altered[:, 1]]]
     return photos.drop("row").with_columns(
-        group=pl.Series(connected_components(len(photos), *links)),
+        group=pl.Series(connected_components(row_count, *same_group)),
         original=pl.Series(originals),
-        unit=pl.Series(_joined_up_to(largest, units, altered[originals[altered[:, 0]] == originals[altered[:, 1]]])),
+        unit=pl.Series(_merge_sets(units, accepted, is_first_row, max_size)),
     )
 
 
-def _altered(photos: pl.DataFrame, units: np.ndarray) -> np.ndarray:
-    """Row pairs of altered copies. Photos that are bound to be on one side anyway aren't compared."""
-    side = pl.when("external").then(None).otherwise(pl.struct(pl.lit(pl.Series(units)), "given_split").rank("dense"))
-    # Sorted, so that the result doesn't depend on what the files are called.
-    searched = photos.select("row", "path", "content", "picture", "signature", key=side.fill_null(0)).sort("content")
-    searched = searched.unique(["picture", "key"], keep="first", maintain_order=True)
-    pairs = altered_pairs(
-        stack_signatures(searched["signature"].to_list()), searched["path"].to_list(), searched["key"].to_numpy()
-    )
-    return np.asarray(searched["row"].to_numpy()[pairs], np.int64)
-
-
-def _joined_up_to(largest: int, sets: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """The set of each photo once the row pairs have joined `sets` in turn, except where one would grow too large."""
-    pairs = sets[pairs]
-    if not len(pairs := pairs[pairs[:, 0] != pairs[:, 1]]):
-        return sets
-    from scipy.cluster.hierarchy import DisjointSet
-
-    sizes, joined, accepted = np.bincount(sets), DisjointSet(np.unique(pairs).tolist()), []
-    for first, second in pairs.tolist():
-        size = sizes[joined[first]] + sizes[joined[second]]
-        if size <= largest and joined.merge(first, second):
-            sizes[joined[first]] = size
-            accepted.append((first, second))
-    return np.asarray(connected_components(len(sizes), np.array(accepted, np.int64).reshape(-1, 2))[sets])
-
-
-def _sharing(photos: pl.DataFrame, key: pl.Expr) -> np.ndarray:
+def _pair_rows_by_key(photos: pl.DataFrame, key: pl.Expr) -> np.ndarray:
+    """Return [pair, 2] row numbers that link each row which has a key to the first row with the same key."""
     keyed = photos.select("row", key=key).drop_nulls()
     return keyed.select("row", first=pl.col("row").first().over("key")).to_numpy().astype(np.int64)
 
 
-def _frames(photos: pl.DataFrame) -> np.ndarray:
+def _pair_video_frames(photos: pl.DataFrame) -> np.ndarray:
+    """Return [pair, 2] row numbers of the photos that look like frames of one video."""
     paths = photos["path"].to_list()
-    photos = photos[sorted(range(len(paths)), key=lambda at: natural_sort_key(paths[at]))]
+    photos = photos[sorted(range(len(paths)), key=lambda index: natural_sort_key(paths[index]))]
     pairs = video_frame_pairs(stack_signatures(photos["signature"].to_list()), photos["label"].rank("dense").to_numpy())
     return np.asarray(photos["row"].to_numpy()[pairs], np.int64)
+
+
+def _pair_altered_versions(photos: pl.DataFrame, units: np.ndarray) -> np.ndarray:
+    """Return [pair, 2] row numbers of the photos that are cropped, rotated or recoloured versions of each other."""
+    # Photos with the same key will be in the same split anyway, so they aren't compared. All of `--test` has key 0.
+    unit_and_split = pl.struct(pl.lit(pl.Series(units)), "given_split").rank("dense")
+    key = pl.when("external").then(None).otherwise(unit_and_split).fill_null(0)
+    # Sorting by content makes the result independent of the files' names and order.
+    searched = photos.select("row", "path", "content", "picture", "signature", key=key).sort("content")
+    searched = searched.unique(["picture", "key"], keep="first", maintain_order=True)
+    signatures = stack_signatures(searched["signature"].to_list())
+    pairs = altered_pairs(signatures, searched["path"].to_list(), searched["key"].to_numpy())
+    return np.asarray(searched["row"].to_numpy()[pairs], np.int64)
+
+
+def _merge_sets(set_ids: np.ndarray, pairs: np.ndarray, is_first_row: np.ndarray, max_size: int) -> np.ndarray:
+    """Merge the sets that each pair of rows links, in turn, and return the new set id of each row.
+
+    A merge is skipped if the set would hold over `max_size` photos. Only a photo's first row counts towards that size.
+    """
+    pairs = set_ids[pairs]
+    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+    if not len(pairs):
+        return set_ids
+    from scipy.cluster.hierarchy import DisjointSet
+
+    sizes = np.bincount(set_ids, weights=is_first_row)
+    merged, accepted = DisjointSet(np.unique(pairs).tolist()), []
+    for first, second in pairs.tolist():
+        size = sizes[merged[first]] + sizes[merged[second]]
+        if size <= max_size and merged.merge(first, second):
+            sizes[merged[first]] = size
+            accepted.append((first, second))
+    return np.asarray(connected_components(len(sizes), np.array(accepted, np.int64).reshape(-1, 2))[set_ids])

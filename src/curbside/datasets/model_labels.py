@@ -1,7 +1,8 @@
-"""Labels that a model gave. They are never scored as the truth, and never carry a test label into training.
+"""The rules for labels that a model gave. They are never scored as the truth, and never leak a test label.
 
-A stored model label may come from a head that had seen any photo's label. So a run splits the trusted labels first,
-keeps the model-labelled photos on the training side, and has a teacher that is fitted to that side label them again.
+A stored model label may come from a model that had seen any photo's label. So a run splits the trusted labels first
+and puts the model-labelled photos in the training split. A teacher, which is a model fitted to that split alone, then
+labels them again.
 """
 
 import re
@@ -16,24 +17,25 @@ from curbside.sources.photo_table import (
     exclude,
     field_names,
     label_source_column_name,
-    set_label_source,
 )
 
-# The column `teacher` marks the photos that are only ever trained on, and says where each gets its label from.
+# These are the values of `teacher`, which marks a training-only photo and says where it gets its label from.
 TEACHER_GIVEN = "given"  # The stored label is kept, because the user vouches that its model saw no test label.
-TEACHER_TRIAGE = "triage"  # Triage's network, refitted to the training side.
-TEACHER_RUN = "run"  # A first model of the same run, trained on the trusted labels of the training side.
+TEACHER_TRIAGE = "triage"  # The label comes from triage's network, refitted to the training split.
+TEACHER_RUN = "run"  # The label comes from a first model of the same run, trained on the trusted training labels.
 IS_TRAINING_ONLY = pl.col("teacher").is_not_null()
 
+# These are values of `reason`.
 NOT_SCORED = "labelled by a model, or corrected from its answer"
 NEAR_HELD_OUT = "not pseudo-labelled: a held-out photo, its copy or in its group"
 TEACHER_UNSURE = "not pseudo-labelled: unsure"
 
-# A person changed this label in triage's CSV. Such photos are those that triage got wrong, and so no fair sample.
+# This label source means that a person changed the label in triage's CSV. Such photos are the ones that triage got
+# wrong, so they are not a fair sample to score on.
 CORRECTED = "correction"
 
-# Curbside's own tables: the columns that identify each, and the columns of it that hold a model's answers.
-_MODEL_OUTPUTS = {
+# For each table that Curbside writes, this maps the columns that identify it to the columns that hold model outputs.
+_MODEL_OUTPUT_COLUMNS = {
     ("usable_confidence",): ("usable", "view", "reason", "original_usable", "original_view"),
     ("unsure", "confidence", "name"): ("label", "name", "parent", "usable", "reason"),
     ("thumbnail_shows_car",): ("thumbnail_shows_car",),
@@ -42,43 +44,46 @@ _MODEL_OUTPUTS = {
 
 
 def is_model_labelled(files: pl.DataFrame, field: str | None = None) -> pl.Expr:
-    """Whether `label_source` says `model` or, where it is empty, the labels in `field` are Curbside's own output."""
-    in_output = pl.lit(False)
-    label_fields = set(
-        map(normalise_name, re.split(r"[+:/]", field or ""))
-    )  # The label may be a formula of several fields.
-    for markers, answers in _MODEL_OUTPUTS.items():
-        if set(markers) <= set(field_names(files)) and label_fields & set(map(normalise_name, answers)):
-            in_output |= pl.col(FIELD_PREFIX + markers[0]).is_not_null()
+    """Return an expression for whether a model gave each row's label.
+
+    The field `label_source` decides. Where it is empty, the label is a model's if `field` is a column of model outputs
+    in a table that Curbside wrote.
+    """
+    # The label may be a formula of several fields.
+    label_fields = set(map(normalise_name, re.split(r"[+:/]", field or "")))
+    is_output = pl.lit(False)
+    for markers, outputs in _MODEL_OUTPUT_COLUMNS.items():
+        if set(markers) <= set(field_names(files)) and label_fields & set(map(normalise_name, outputs)):
+            is_output |= pl.col(FIELD_PREFIX + markers[0]).is_not_null()
     if (column := label_source_column_name(files)) not in files.columns:
-        return in_output
-    return (pl.col(column).str.to_lowercase() == "model").fill_null(in_output)
-
-
-def with_label_source(files: pl.DataFrame, field: str) -> pl.DataFrame:
-    """Write `model` into `label_source` wherever the labels in `field` are a model's."""
-    return set_label_source(files, is_model_labelled(files, field), "model")
+        return is_output
+    return (pl.col(column).str.to_lowercase() == "model").fill_null(is_output)
 
 
 def is_unscorable(files: pl.DataFrame) -> pl.Expr:
-    """Whether a label can't measure accuracy: it is a model's, or a correction to one."""
+    """Return an expression for whether each label is unfit to measure accuracy: a model's, or a correction to one."""
     if (column := label_source_column_name(files)) not in files.columns:
         return pl.lit(False)
     return pl.col(column).str.to_lowercase().is_in(["model", CORRECTED]).fill_null(False)
 
 
 def label_source_column(files: pl.DataFrame) -> list[pl.Expr]:
-    """The column for a table that Curbside writes, if it has labels that must not be read back as trusted."""
-    has_any = files.select(is_unscorable(files).any()).item()
-    return [pl.col(label_source_column_name(files)).alias(LABEL_SOURCE_FIELD)] if has_any else []
+    """Return the `label_source` column for a table that is to be written, or an empty list if all labels are trusted.
+
+    The column keeps untrusted labels from being read back as trusted.
+    """
+    is_needed = files.select(is_unscorable(files).any()).item()
+    return [pl.col(label_source_column_name(files)).alias(LABEL_SOURCE_FIELD)] if is_needed else []
 
 
-def assign_to_training(photos: pl.DataFrame, split: pl.DataFrame) -> pl.DataFrame:
-    """Place training-only photos beside photos that are `split` already, leaving out those in a held-out group."""
-    held_out = split.filter(IS_USED, pl.col("split") != "train")
-    related = pl.any_horizontal(pl.col(key).is_in(held_out[key].implode()) for key in ("unit", "original"))
-    photos = exclude(photos, related, NEAR_HELD_OUT)
-    return photos.with_columns(
+def assign_to_training(photos: pl.DataFrame, already_split: pl.DataFrame) -> pl.DataFrame:
+    """Put training-only photos in the training split, and clear the labels that a teacher is to give.
+
+    A photo is excluded if it shares a unit or an original with a held-out photo of `already_split`.
+    """
+    held_out = already_split.filter(IS_USED, pl.col("split") != "train")
+    is_related = pl.any_horizontal(pl.col(key).is_in(held_out[key].implode()) for key in ("unit", "original"))
+    return exclude(photos, is_related, NEAR_HELD_OUT).with_columns(
         label=pl.when(teacher=TEACHER_GIVEN).then("label"),
         split=pl.when(IS_USED).then(pl.lit("train")),
         fold=pl.lit(None, pl.String),

@@ -1,5 +1,8 @@
-"""The split: which side each photo is on, and the check that nothing is on two."""
+"""Assignment of photos to the training, validation and test splits and to folds, and the check for leaks."""
 
+from collections.abc import Collection
+
+import numpy as np
 import polars as pl
 
 from curbside.datasets.allocation import UNASSIGNED, allocate
@@ -8,132 +11,150 @@ from curbside.formatting import pluralise
 from curbside.settings import SPLITS, Settings
 from curbside.sources.photo_table import IS_USED, exclude, field_column
 
-MIN_GROUPS_PER_CLASS = 3  # one to learn from, one to choose with, one to score
+MIN_GROUPS_PER_CLASS = 3  # A class needs a group in each of the three splits.
+# These are values of `reason`.
 COPIES_HELD_OUT = "a copy of a held-out photo"
 GROUPED_WITH_HELD_OUT = "in one group with a held-out photo"
-NEEDS_SPLIT = pl.col("given_split").fill_null("train") == "train"  # photos whose side isn't the user's choice
-_RANK = {"train": 0, "validation": 1, "test": 2}  # where sides meet, the lower gives way
+# This is true for the rows whose split Curbside chooses, which are all but those that the user has held out.
+NEEDS_SPLIT = pl.col("given_split").fill_null("train") == "train"
+# This is true for a unit that the user's folders or column put in two splits. Such a leak is reported, not repaired.
+_IS_DIVIDED_BY_USER = (
+    pl.col("given_split").filter(IS_USED & ~pl.col("external")).drop_nulls().n_unique().over("unit") > 1
+)
+_PRIORITY = {"train": 0, "validation": 1, "test": 2}  # Of related photos in two splits, the lower are excluded.
 
 
 def split_photos(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
-    """Fill `split` for photos that have `unit`, `picture`, `given_split`, `placed` and `external`."""
-    photos = _without_crossings(photos.with_columns(split=pl.coalesce("given_split", "placed")))
-    provided = set(photos.filter(IS_USED)["given_split"].drop_nulls()) | ({"test"} if settings.folds else set())
+    """Add `split` to labelled photos, and exclude those that would leak a held-out photo into a lower split.
+
+    The photos need `picture`, `original`, `unit` and `placed`, which is their split in earlier runs, or null. The
+    user's `given_split` is kept, then `placed` is kept, and the remaining units are assigned by `settings.shares`.
+    """
+    photos = _exclude_leaks(photos.with_columns(split=pl.coalesce("given_split", "placed")))
+    provided = set(photos.filter(IS_USED)["given_split"].drop_nulls())
+    if settings.folds:
+        provided.add("test")  # The folds take the place of a test split.
     shares = _shares_without(provided, settings)
-    # What the user calls training still has to give up the sides that they didn't provide.
-    movable = pl.col("given_split").eq_missing("train") & pl.lit(any(shares[1:]))
-    photos = photos.with_columns(split=pl.when(movable).then(pl.col("placed")).otherwise("split"))
-    dealt = assign_splits(photos.filter(IS_USED, NEEDS_SPLIT), shares, settings)
-    photos = photos.join(dealt, on="unit", how="left", maintain_order="left")
+    if any(shares[1:]):
+        # A held-out split that the user didn't provide is taken from what they call the training split.
+        photos = photos.with_columns(split=pl.when(given_split="train").then("placed").otherwise("split"))
+    assigned = assign_splits(photos.filter(IS_USED, NEEDS_SPLIT), shares, settings)
+    photos = photos.join(assigned, on="unit", how="left", maintain_order="left")
     photos = photos.with_columns(split=pl.when(IS_USED).then(pl.coalesce("split", "dealt"))).drop("dealt")
-    photos = _without_crossings(photos)
+    photos = _exclude_leaks(photos)
     check_split(photos.filter(IS_USED))
     return photos.with_columns(split=pl.when(IS_USED).then("split"))
 
 
 def assign_splits(photos: pl.DataFrame, shares: list[float], settings: Settings) -> pl.DataFrame:
-    """`unit` and `dealt`, its side. A unit with a photo that has a `split` already keeps that."""
+    """Return a table of each `unit` and its split, in the column "dealt". `shares` follows the order of `SPLITS`.
+
+    A unit keeps any `split` that its photos have already. One that holds a class with too few groups goes to training.
+    """
     if photos.is_empty():
         raise DatasetError(
-            "Nothing is left to train on: every photo is a copy of a test photo, or in one group with one. "
+            "Nothing is left to train on: every photo is a duplicate of a test photo, or in one group with one. "
             "Leave out --test to split the photos afresh."
         )
-    photos = photos.with_columns(rare=pl.col("unit").n_unique().over("label") < MIN_GROUPS_PER_CLASS)
-    scarce = pl.col("rare").any().over("unit")
-    side = pl.col("split").replace_strict(SPLITS, range(3), default=None, return_dtype=pl.Int64).max().over("unit")
-    numbered = _numbered(photos, settings).with_columns(
-        side=pl.coalesce(side, pl.when(scarce).then(0).otherwise(UNASSIGNED))
-    )
-    units = numbered.unique("number").sort("number")
-    numbers, strata, classes = (numbered[name].to_numpy() for name in ("number", "stratum", "class"))
-    sides = allocate(numbers, strata, units["side"].to_numpy(), shares, settings.seed, classes)
-    return units.select("unit", dealt=pl.Series([SPLITS[side] for side in sides]))
+    photos = photos.with_columns(is_rare=pl.col("unit").n_unique().over("label") < MIN_GROUPS_PER_CLASS)
+    existing = pl.col("split").replace_strict(SPLITS, range(3), default=None, return_dtype=pl.Int64).max().over("unit")
+    default = pl.when(pl.col("is_rare").any().over("unit")).then(SPLITS.index("train")).otherwise(UNASSIGNED)
+    indexed = _with_indices(photos, settings).with_columns(split_index=pl.coalesce(existing, default))
+    units = indexed.unique("unit_index").sort("unit_index")
+    unit_indices, strata, classes = (indexed[name].to_numpy() for name in ("unit_index", "stratum", "class_index"))
+    assignments = allocate(unit_indices, strata, units["split_index"].to_numpy(), shares, settings.seed, classes)
+    return units.select("unit", pl.Series("dealt", [SPLITS[index] for index in assignments]))
 
 
 def with_folds(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
-    """Add `fold` to the photos outside the test set: a number, or the value of a field."""
-    inside = IS_USED & (pl.col("split") != "test")
-    if isinstance(settings.folds, str):
-        photos = photos.with_columns(fold=pl.when(inside).then(field_column(photos, settings.folds, "--folds")))
-        if not 2 <= (found := photos["fold"].drop_nulls().n_unique()) <= 100:
-            raise DatasetError(f"--folds {settings.folds} has {pluralise(found, 'value')}; it needs from 2 to 100.")
-        return photos
+    """Add `fold` to the used photos outside the test split: a number from 1, or the value of the `--folds` field."""
     if settings.folds is None:
         return photos.with_columns(fold=pl.lit(None, pl.String))
-    numbered = _numbered(photos.filter(inside), settings)
-    units = numbered.unique("number").sort("number").with_columns(side=UNASSIGNED)
+    needs_fold = IS_USED & (pl.col("split") != "test")
+    if isinstance(settings.folds, str):
+        photos = photos.with_columns(fold=pl.when(needs_fold).then(field_column(photos, settings.folds, "--folds")))
+        fold_count = photos["fold"].drop_nulls().n_unique()
+        if not 2 <= fold_count <= 100:
+            raise DatasetError(
+                f"--folds {settings.folds} has {pluralise(fold_count, 'value')}; it needs from 2 to 100."
+            )
+        return photos
+    indexed = _with_indices(photos.filter(needs_fold), settings)
+    units = indexed.unique("unit_index").sort("unit_index")
     if len(units) < settings.folds:
         raise DatasetError(f"--folds {settings.folds} needs that many groups, and there are {len(units)}.")
-    folds = allocate(
-        numbered["number"].to_numpy(),
-        numbered["stratum"].to_numpy(),
-        units["side"].to_numpy(),
-        [1] * settings.folds,
-        settings.seed,
-    )
-    photos = photos.join(
-        units.select("unit", fold=pl.Series(folds + 1).cast(pl.String)), on="unit", how="left", maintain_order="left"
-    )
-    return photos.with_columns(fold=pl.when(inside).then("fold"))
+    unit_indices, strata = indexed["unit_index"].to_numpy(), indexed["stratum"].to_numpy()
+    folds = allocate(unit_indices, strata, np.full(len(units), UNASSIGNED), [1] * settings.folds, settings.seed)
+    units = units.select("unit", fold=pl.Series(folds + 1).cast(pl.String))
+    photos = photos.join(units, on="unit", how="left", maintain_order="left")
+    return photos.with_columns(fold=pl.when(needs_fold).then("fold"))
 
 
 def fold_split(photos: pl.DataFrame, fold: str, settings: Settings) -> pl.DataFrame:
-    """The photos of one round of cross-validation: the fold as test, and those unrelated to it split afresh."""
-    photos = photos.filter(pl.col("split") != "test").with_columns(
-        split=pl.when(pl.col("fold") == fold).then(pl.lit("test"))
-    )
-    held = photos.filter(pl.col("split") == "test")
-    rest = photos.join(held, on="unit", how="anti", maintain_order="left")
-    rest = rest.join(held, on="original", how="anti", maintain_order="left")
-    if rest["label"].n_unique() < 2:
+    """Return the photos for one round of cross-validation, with `fold` as the test split.
+
+    The photos that are unrelated to that fold are divided into training and validation, and the others are dropped.
+    """
+    photos = photos.filter(pl.col("split") != "test").with_columns(split=pl.when(fold=fold).then(pl.lit("test")))
+    test = photos.filter(split="test")
+    unrelated = photos.join(test, on="unit", how="anti", maintain_order="left")
+    unrelated = unrelated.join(test, on="original", how="anti", maintain_order="left")
+    if unrelated["label"].n_unique() < 2:
         raise DatasetError(
             f"Without fold {fold} and the groups that reach into it, under two classes are left to learn. "
             "Use other --folds."
         )
-    dealt = assign_splits(rest, _shares_without({"test"}, settings), settings)
-    rest = rest.join(dealt, on="unit", maintain_order="left").with_columns(split="dealt").drop("dealt")
-    return pl.concat([rest, held])
+    assigned = assign_splits(unrelated, _shares_without({"test"}, settings), settings)
+    unrelated = unrelated.join(assigned, on="unit", maintain_order="left").with_columns(split="dealt").drop("dealt")
+    return pl.concat([unrelated, test])
 
 
-def _shares_without(provided: set[str], settings: Settings) -> list[float]:
-    """The share of a side that comes from elsewhere goes to training."""
-    held = [0 if side in provided else share for side, share in zip(SPLITS[1:], settings.shares[1:], strict=True)]
-    return [sum(settings.shares) - sum(held), *held]
+def _shares_without(provided: Collection[str], settings: Settings) -> list[float]:
+    """Return the share of each split, after moving to training the shares of held-out splits that are `provided`."""
+    held_out = [0 if name in provided else share for name, share in zip(SPLITS[1:], settings.shares[1:], strict=True)]
+    return [sum(settings.shares) - sum(held_out), *held_out]
 
 
-def _numbered(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
-    """Numbers that follow from contents and labels, so that renaming or reordering files changes no split."""
-    cell = ["label", *(field_column(photos, name, "--stratify") for name in settings.stratify)]
+def _with_indices(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
+    """Add `unit_index`, `stratum` and `class_index`, each numbered from 0 as `allocate` needs.
+
+    They depend only on contents and labels, so that renaming or reordering files changes no split.
+    """
+    stratum_columns = ["label", *(field_column(photos, name, "--stratify") for name in settings.stratify)]
     return photos.with_columns(
-        number=pl.col("content").min().over("unit").rank("dense") - 1,
-        stratum=pl.concat_str(cell, separator="\x1f", ignore_nulls=True).rank("dense") - 1,
-        **{"class": pl.col("label").rank("dense") - 1},
+        unit_index=pl.col("content").min().over("unit").rank("dense") - 1,
+        stratum=pl.concat_str(stratum_columns, separator="\x1f", ignore_nulls=True).rank("dense") - 1,
+        class_index=pl.col("label").rank("dense") - 1,
     )
 
 
-def _kept_by_user() -> pl.Expr:
-    """Units that the user's own folders or column put on two sides: those are reported, not taken apart."""
-    return pl.col("given_split").filter(IS_USED & ~pl.col("external")).drop_nulls().n_unique().over("unit") > 1
+def _exclude_leaks(photos: pl.DataFrame) -> pl.DataFrame:
+    """Exclude each photo that shares an original or a unit with a photo in a split of higher priority."""
+    priority = pl.when(IS_USED).then(pl.col("split").replace_strict(_PRIORITY, default=None, return_dtype=pl.Int64))
 
+    def is_outranked(key: str) -> pl.Expr:
+        is_lower = (priority < priority.max().over(key)).fill_null(False)
+        # A photo that has no split yet will follow its unit, but it may not join a split that the user has held out.
+        given_priority = pl.when(pl.col("given_split").is_not_null()).then(priority).max().over(key)
+        return is_lower | (priority.is_null() & (given_priority > 0).fill_null(False))
 
-def _without_crossings(photos: pl.DataFrame) -> pl.DataFrame:
-    rank = pl.when(IS_USED).then(pl.col("split").replace_strict(_RANK, default=None, return_dtype=pl.Int64))
-
-    def outranked(key: str) -> pl.Expr:
-        # A photo that is still to be dealt follows its unit, except into a side that the user has fixed.
-        fixed = pl.when(pl.col("given_split").is_not_null()).then(rank).max().over(key)
-        return (rank < rank.max().over(key)).fill_null(False) | (rank.is_null() & (fixed > 0).fill_null(False))
-
-    photos = photos.with_columns(copied=outranked("original"), grouped=outranked("unit") & ~_kept_by_user())
-    photos = exclude(photos, pl.col("copied"), COPIES_HELD_OUT)
-    return exclude(photos, pl.col("grouped"), GROUPED_WITH_HELD_OUT).drop("copied", "grouped")
+    # Both conditions are computed first, because an exclusion changes what they depend on.
+    photos = photos.with_columns(
+        by_original=is_outranked("original"), by_unit=is_outranked("unit") & ~_IS_DIVIDED_BY_USER
+    )
+    photos = exclude(photos, pl.col("by_original"), COPIES_HELD_OUT)
+    return exclude(photos, pl.col("by_unit"), GROUPED_WITH_HELD_OUT).drop("by_original", "by_unit")
 
 
 def check_split(photos: pl.DataFrame) -> None:
-    """Refuse a split that leaks. This shares no logic with the making of one, so it can catch a fault there."""
-    for key, checked in (("picture", photos), ("original", photos), ("unit", photos.filter(~_kept_by_user()))):
-        if (crossing := checked.filter(pl.col("split").n_unique().over(key) > 1)).height:
+    """Raise `DatasetError` if duplicates, altered versions or a unit are in more than one split.
+
+    The check is independent of the code that assigns the splits, so that it can catch a fault there.
+    """
+    for key, checked in (("picture", photos), ("original", photos), ("unit", photos.filter(~_IS_DIVIDED_BY_USER))):
+        leaking = checked.filter(pl.col("split").n_unique().over(key) > 1)
+        if len(leaking):
             raise DatasetError(
-                f"The split leaks: {crossing['path'][0]} has a copy or group on another side. "
+                f"The split leaks: {leaking['path'][0]} has a duplicate or a photo of its group in another split. "
                 "This is a fault in Curbside; please report it."
             )

@@ -1,51 +1,47 @@
-"""Adding unlabelled photos to a dataset, for pseudo-labelling."""
+"""Addition of unlabelled photos to a dataset, for pseudo-labelling."""
 
 from dataclasses import replace
 
 import polars as pl
 
-from curbside.datasets import groups
 from curbside.datasets.dataset import Dataset
+from curbside.datasets.groups import choose_grouping, with_split_units
 from curbside.datasets.model_labels import TEACHER_RUN, assign_to_training
-from curbside.names import match_field
 from curbside.settings import Settings
 from curbside.sources.duplicates import with_duplicate_ids
 from curbside.sources.photo_table import (
-    FIELD_PREFIX,
     IS_USED,
+    align_field_names,
     concat_photo_tables,
     exclude,
-    field_names,
     label_source_column_name,
 )
 
 
 def with_unlabelled(dataset: Dataset, scanned: pl.DataFrame, settings: Settings) -> Dataset:
-    """Add photos to the training side for a teacher to label. Any labels that they have are ignored."""
-    known = dataset.files.filter(pl.col("signature").is_not_null()).with_columns(
-        new=False, known_unit="unit", known_original="original"
-    )
-    same_fields = {
-        FIELD_PREFIX + name: FIELD_PREFIX + match
-        for name in field_names(scanned)
-        if (match := match_field(name, field_names(known)))
-    }
-    new = scanned.rename(same_fields).with_columns(new=True, external=False, label=pl.lit(""), given_split=None)
-    both = with_duplicate_ids(
-        concat_photo_tables(known.with_columns(status=pl.lit("used")), new.filter(IS_USED)).drop("picture")
-    )
-    both = groups.with_split_units(both, groups.choose_grouping(known.filter(IS_USED), settings.group))
-    both = exclude(both, (~pl.col("new")).any().over("picture"), "not pseudo-labelled: in the dataset already")
-    # A new photo takes the numbers of the dataset's photos that it joins, so that any later split keeps them together.
+    """Add scanned photos to the training split, for a teacher to label. Any labels that they have are ignored.
+
+    A photo is excluded if the dataset has it already, if it links two of the dataset's groups, or if it is related to
+    a held-out photo.
+    """
+    existing = dataset.files.filter(pl.col("signature").is_not_null())
+    grouping = choose_grouping(existing.filter(IS_USED), settings.group)
+    # Even the dataset's excluded photos are compared, so they count as used here.
+    existing = existing.with_columns(status=pl.lit("used"), is_new=False, old_unit="unit", old_original="original")
+    new = align_field_names(scanned, existing).filter(IS_USED)
+    new = new.with_columns(is_new=True, external=False, label=pl.lit(""), given_split=None)
+    combined = with_split_units(with_duplicate_ids(concat_photo_tables(existing, new)), grouping)
+    is_in_dataset = (~pl.col("is_new")).any().over("picture")
+    combined = exclude(combined, is_in_dataset, "not pseudo-labelled: in the dataset already")
+    # A new photo takes the ids of the dataset's photos that it is linked to, so that any later split keeps them
+    # together. Its other ids are offset, so that they don't collide with the dataset's.
     offset = len(dataset.files)
     for key in ("original", "unit"):
-        linked = pl.col(f"known_{key}").drop_nulls()
-        both = exclude(both, linked.n_unique().over(key) > 1, "not pseudo-labelled: it links two groups")
-        both = both.with_columns(pl.coalesce(linked.first().over(key), pl.col(key) + offset).alias(key))
-    new = both.with_columns(pl.col("picture", "group") + offset)
-    added = concat_photo_tables(new.filter("new"), scanned.filter(~IS_USED)).with_columns(teacher=pl.lit(TEACHER_RUN))
-    added = assign_to_training(added, dataset.files).select(
-        pl.selectors.by_name(dataset.files.columns, require_all=False)
-    )
-    added = added.with_columns(pl.lit("model").alias(label_source_column_name(dataset.files)))
-    return replace(dataset, files=concat_photo_tables(dataset.files, added))
+        old_ids = pl.col(f"old_{key}").drop_nulls()
+        combined = exclude(combined, old_ids.n_unique().over(key) > 1, "not pseudo-labelled: it links two groups")
+        combined = combined.with_columns(pl.coalesce(old_ids.first().over(key), pl.col(key) + offset).alias(key))
+    new = combined.filter("is_new").with_columns(pl.col("picture", "group") + offset)
+    new = concat_photo_tables(new, scanned.filter(~IS_USED)).with_columns(teacher=pl.lit(TEACHER_RUN))
+    new = assign_to_training(new, dataset.files).select(pl.selectors.by_name(dataset.files.columns, require_all=False))
+    new = new.with_columns(pl.lit("model").alias(label_source_column_name(dataset.files)))
+    return replace(dataset, files=concat_photo_tables(dataset.files, new))

@@ -1,4 +1,4 @@
-"""Unpacking zip and tar archives, which can neither write outside their folder nor grow without bound."""
+"""Safe unpacking of zip and tar archives: an archive can neither write outside its folder nor grow without bound."""
 
 import lzma
 import shutil
@@ -13,58 +13,59 @@ from curbside.errors import SourceError
 from curbside.storage import atomic_write, fingerprint
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
-MAX_GROWTH = 100
+MAX_EXPANSION_RATIO = 100
 ALWAYS_ALLOWED_BYTES = 2**28
-_BLOCK = 4096  # the disk that even an empty member takes
+_BYTES_PER_MEMBER = 4096  # Even an empty member takes this much disk.
 
 
-def unpack(archive: Path, store: Path) -> Path:
-    """The folder under `store` that holds the archive's files. An unchanged archive is unpacked once."""
+def unpack(archive: Path, parent: Path) -> Path:
+    """Unpack an archive into a folder under `parent`, and return that folder. An unchanged archive is unpacked once."""
     status = archive.stat()
-    folder = store / fingerprint(str(archive), status.st_size, status.st_mtime_ns)
-    contents = folder / (archive.name.partition(".")[0] or "archive")
+    folder = parent / fingerprint(str(archive), status.st_size, status.st_mtime_ns)
+    name = archive.name.partition(".")[0] or "archive"
     if not folder.is_dir():
         with atomic_write(folder) as draft:
-            (draft / contents.name).mkdir(parents=True)
+            (draft / name).mkdir(parents=True)
             try:
-                extract(archive, draft / contents.name)
+                extract(archive, draft / name)
             except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, RuntimeError) as error:
                 cause = str(error).splitlines()[0].rstrip(":")
                 raise SourceError(f"{archive} is damaged, cut short or locked with a password ({cause}).") from error
-    return contents
+    return folder / name
 
 
 def extract(archive: Path, folder: Path) -> None:
-    allowed = max(MAX_GROWTH * archive.stat().st_size, ALWAYS_ALLOWED_BYTES)
-    for name, size, member in _members(archive):
-        allowed -= size + _BLOCK
-        if allowed < 0:
+    """Write an archive's files into `folder`. Raise `SourceError` if one points outside it, or they are too large."""
+    remaining_bytes = max(MAX_EXPANSION_RATIO * archive.stat().st_size, ALWAYS_ALLOWED_BYTES)
+    for name, size, stream in _members(archive):
+        remaining_bytes -= size + _BYTES_PER_MEMBER
+        if remaining_bytes < 0:
             raise SourceError(
-                f"{archive} expands to over {MAX_GROWTH} times its size, which photos don't. "
+                f"{archive} expands to over {MAX_EXPANSION_RATIO} times its size, which photos don't. "
                 "If you trust it, unpack it yourself and give the folder."
             )
-        inner = PureWindowsPath(name)  # reads both kinds of slash, and drive letters
-        if inner.anchor or ".." in inner.parts:
+        member_path = PureWindowsPath(name)  # This class understands both kinds of slash, and drive letters.
+        if member_path.anchor or ".." in member_path.parts:
             raise SourceError(f"{archive} holds {name!r}, which points outside it. Repack it with relative paths.")
-        target = folder.joinpath(*inner.parts)
+        target = folder.joinpath(*member_path.parts)
         target.parent.mkdir(parents=True, exist_ok=True)
         with target.open("wb") as file:
-            if member:
-                shutil.copyfileobj(member, file)
+            if stream:
+                shutil.copyfileobj(stream, file)
 
 
 def _members(archive: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
-    """Name, size and bytes of each file. A symbolic link has no bytes, and so is reported as an empty file."""
+    """Yield each file's name, size and stream. A symbolic link in a tar has no stream, and becomes an empty file."""
     if archive.suffix.lower() == ".zip":
-        with zipfile.ZipFile(archive) as zipped:
-            for info in zipped.infolist():
+        with zipfile.ZipFile(archive) as zip_file:
+            for info in zip_file.infolist():
                 if not info.filename.endswith(("/", "\\")):
-                    with zipped.open(info) as member:
-                        yield info.filename, info.file_size, member
+                    with zip_file.open(info) as stream:
+                        yield info.filename, info.file_size, stream
         return
-    with tarfile.open(archive) as tarred:
-        for entry in tarred:
-            if entry.islnk():  # how tar stores the second name of a hard-linked file
-                yield entry.name, tarred.getmember(entry.linkname).size, tarred.extractfile(entry)
+    with tarfile.open(archive) as tar_file:
+        for entry in tar_file:
+            if entry.islnk():  # This is how tar stores the second name of a hard-linked file.
+                yield entry.name, tar_file.getmember(entry.linkname).size, tar_file.extractfile(entry)
             elif not entry.isdir():
-                yield entry.name, entry.size, tarred.extractfile(entry) if entry.isfile() else None
+                yield entry.name, entry.size, tar_file.extractfile(entry) if entry.isfile() else None

@@ -1,4 +1,4 @@
-"""Which photos show the same picture."""
+"""Detection of the duplicates and near-duplicates in a scanned photo table."""
 
 import numpy as np
 import polars as pl
@@ -9,12 +9,10 @@ from curbside.sources.photo_table import IS_USED
 
 
 def with_duplicate_ids(files: pl.DataFrame) -> pl.DataFrame:
-    """Add `picture`, a number that a used photo shares with its exact, re-saved, resized and mirrored copies."""
-    # Sorted, so that the result doesn't depend on what the files are called.
-    contents = files.filter(IS_USED).unique("content").sort("content")
-    short_sides = np.minimum(contents["width"].to_numpy(), contents["height"].to_numpy())
-    pictures = connected_components(
-        len(contents), duplicate_pairs(stack_signatures(contents["signature"].to_list()), short_sides)
-    )
-    numbered = contents.select("content", picture=pl.Series(pictures))
-    return files.drop("picture", strict=False).join(numbered, on="content", how="left", maintain_order="left")
+    """Add `picture`, an id that a used photo shares with its exact, re-saved, resized and mirrored duplicates."""
+    # Sorting by content makes the ids independent of the files' names and order.
+    distinct = files.filter(IS_USED).unique("content").sort("content")
+    short_sides = np.minimum(distinct["width"].to_numpy(), distinct["height"].to_numpy())
+    pairs = duplicate_pairs(stack_signatures(distinct["signature"].to_list()), short_sides)
+    ids = distinct.select("content", picture=pl.Series(connected_components(len(distinct), pairs)))
+    return files.drop("picture", strict=False).join(ids, on="content", how="left", maintain_order="left")

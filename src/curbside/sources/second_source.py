@@ -1,51 +1,60 @@
-"""Reading a test set or a pile of unlabelled photos, which comes beside the training source."""
+"""Reading of a source that accompanies the training source: a test set, or a collection of unlabelled photos."""
 
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from curbside.errors import SourceError
 from curbside.settings import Settings
-from curbside.sources.folders import split_named
+from curbside.sources.folders import parse_split_name
 from curbside.sources.photo_table import IS_USED, Source
-from curbside.sources.read import SourceLike, photo_folder, read_source
+from curbside.sources.read import SourceLike, read_source
+from curbside.sources.readers.base import absolute_path, photo_folder
 from curbside.sources.tables import TABLE_SUFFIXES
 
 
-@dataclass(frozen=True)
-class _Reading:
+class _Candidate(NamedTuple):
+    """The result of reading a table with its paths taken as relative to one folder."""
+
     folder: Path
     source: Source
-    fit: tuple[int, int]  # More new photos are better, and then fewer training photos.
+    score: tuple[int, int]  # More new photos score higher, and then fewer training photos do.
 
 
-def read_second_source(source: SourceLike, training: Source, settings: Settings, store: Path, is_test: bool) -> Source:
-    """Read it from the folder where its rows find the most photos that aren't the training source's.
+def read_second_source(
+    source: SourceLike, training: Source, settings: Settings, workspace: Path, is_test: bool
+) -> Source:
+    """Read a test set, or unlabelled photos, and work out which folder the paths in its table are relative to.
 
-    `--photos` says where the training table's photos are. The second table may name other photos by the same names.
+    `--photos` says where the training table's photos are, but a second table may use the same names for other photos.
+    So several folders are tried, and the one that gives the most photos outside the `training` source is used.
     """
     if is_test and settings.test_photos:
-        return read_source(source, replace(settings, photos=settings.test_photos), store)
-    is_table = isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(TABLE_SUFFIXES)
-    if not settings.photos or not (is_table or hasattr(source, "columns")):
-        return read_source(source, settings, store)
-    table = Path(os.path.abspath(os.path.expanduser(str(source)))) if is_table else None
-    photos = photo_folder(settings, Path.cwd())
-    folders = [photos, *(_folders_beside(photos, table) if is_test else []), *([table.parent] if table else [])]
+        return read_source(source, replace(settings, photos=settings.test_photos), workspace)
+    is_table_file = isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(TABLE_SUFFIXES)
+    if not settings.photos or not (is_table_file or hasattr(source, "columns")):
+        return read_source(source, settings, workspace)
+    table_file = absolute_path(str(source)) if is_table_file else None
+    folders = [photo_folder(settings, Path.cwd())]
+    if is_test:
+        folders += _find_held_out_folders(folders[0].parent, table_file)
+    if table_file:
+        folders.append(table_file.parent)
     training_paths = set(training.files.filter(IS_USED)["path"])
-    readings: dict[frozenset[str], _Reading] = {}  # Folders that lead to the same photos are one reading.
+    candidates: dict[frozenset[str], _Candidate] = {}  # Folders that lead to the same photos are one candidate.
     for folder in dict.fromkeys(folders):
         with suppress(SourceError):
-            read = read_source(source, replace(settings, photos=str(folder)), store)
-            if found := frozenset(filter(os.path.exists, read.files.filter(IS_USED)["path"])):
-                fit = len(found - training_paths), -len(found & training_paths)
-                readings.setdefault(found, _Reading(folder, read, fit))
-    if not readings:
-        return read_source(source, settings, store)  # Its error or its failed files name the cause.
-    best, *others = sorted(readings.values(), key=lambda reading: reading.fit, reverse=True)
-    if others and others[0].fit == best.fit:
+            listed = read_source(source, replace(settings, photos=str(folder)), workspace)
+            if paths := frozenset(filter(os.path.exists, listed.files.filter(IS_USED)["path"])):
+                score = len(paths - training_paths), -len(paths & training_paths)
+                candidates.setdefault(paths, _Candidate(folder, listed, score))
+    if not candidates:
+        return read_source(source, settings, workspace)  # Its error, or its failed files, will report the cause.
+    best, *others = sorted(candidates.values(), key=lambda candidate: candidate.score, reverse=True)
+    if others and others[0].score == best.score:
         advice = "Choose one with --test-photos." if is_test else "Give the folder itself as --pseudo."
         raise SourceError(
             f"The photos of {best.source.location} could be in {best.folder} or in {others[0].folder}. {advice}"
@@ -54,17 +63,18 @@ def read_second_source(source: SourceLike, training: Source, settings: Settings,
     return replace(best.source, notes=[*best.source.notes, note])
 
 
-def _folders_beside(photos: Path, table: Path | None) -> list[Path]:
-    """The held-out folders beside the training photos, such as `test` or `cars_val`, that may go with this table."""
-    side = _side_named(table.stem) if table else None
+def _find_held_out_folders(parent: Path, table_file: Path | None) -> list[Path]:
+    """Return the folders in `parent` that are named like the table or like its split, such as `test` or `cars_val`."""
+    table_name = table_file.stem.lower() if table_file else ""
+    table_split = _find_split_in_name(table_name)
+    splits = [table_split] if table_split else ["test", "validation"]
     return [
         folder
-        for folder in sorted(photos.parent.iterdir())
-        if (table and folder.name.lower() == table.stem.lower())
-        or _side_named(folder.name) in ([side] if side else ["test", "validation"])
-        if folder.is_dir()
+        for folder in sorted(parent.iterdir())
+        if (folder.name.lower() == table_name or _find_split_in_name(folder.name) in splits) and folder.is_dir()
     ]
 
 
-def _side_named(name: str) -> str | None:
-    return next(filter(None, map(split_named, re.split(r"[\W_\d]+", name))), None)
+def _find_split_in_name(name: str) -> str | None:
+    """Return the first split that a word of the name stands for, such as `validation` for `cars_val`."""
+    return next(filter(None, map(parse_split_name, re.split(r"[\W_\d]+", name))), None)

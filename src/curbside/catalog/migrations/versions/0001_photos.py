@@ -1,9 +1,9 @@
-"""Files, sources, photos, placements, labels and tasks."""
+"""Create the tables for files, sources, photos, placements, labels and tasks."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Integer, LargeBinary, String
 
-from curbside.catalog.kinds import ID, KEY, TEXT
+from curbside.catalog.column_types import ID, KEY, TEXT
 
 revision = "0001"
 down_revision = None

@@ -1,4 +1,4 @@
-"""A primary key for the one table that had none, since hosted MySQL servers require one on every table."""
+"""Add a primary key to the one table that had none, because hosted MySQL servers require one on every table."""
 
 from alembic import op
 from sqlalchemy import inspect

@@ -1,9 +1,9 @@
-"""The log of actions, and beside each label the action that wrote it and what it replaced."""
+"""Add the action log, and store with each label the action that wrote it and the label that it replaced."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Column, Double, String, inspect
 
-from curbside.catalog.kinds import ID, TEXT
+from curbside.catalog.column_types import ID, TEXT
 
 revision = "0003"
 down_revision = "0002"
@@ -22,6 +22,6 @@ def upgrade() -> None:
             Column("after_label", BigInteger, nullable=False),
         )
     existing = {column["name"] for column in inspector.get_columns("labels")}
-    for name, kind in (("action", BigInteger()), ("previous_value", TEXT), ("previous_confidence", Double())):
+    for name, dtype in (("action", BigInteger()), ("previous_value", TEXT), ("previous_confidence", Double())):
         if name not in existing:
-            op.add_column("labels", Column(name, kind))
+            op.add_column("labels", Column(name, dtype))
