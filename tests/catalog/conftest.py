@@ -17,7 +17,7 @@ PASSWORD = "s3cret-Word"
 
 
 @contextmanager
-def running(set_up, command, url):
+def run_server(set_up, command, url):
     user = "nobody" if os.geteuid() == 0 else None  # neither runs as root
     with tempfile.TemporaryDirectory() as folder:
         if user:
@@ -46,7 +46,7 @@ def postgresql(require):
     set_up = [initdb, "-D", "{}/data", "-U", "admin", "-E", "UTF8", "--no-locale", "--no-sync"]
     command = [os.path.join(os.path.dirname(initdb), "postgres"), "-D", "{}/data", "-k", "{}", "-h", "", "-F"]
     with (
-        running(set_up, command, "postgresql+psycopg://admin@/postgres?host={}") as engine,
+        run_server(set_up, command, "postgresql+psycopg://admin@/postgres?host={}") as engine,
         engine.connect() as connection,
     ):
         connection.exec_driver_sql(f"CREATE USER curb SUPERUSER PASSWORD '{PASSWORD}'")
@@ -65,7 +65,7 @@ def mariadb(require):
     ]
     command = [server, "--no-defaults", "--datadir={}/data", "--socket={}/socket", "--skip-networking"]
     with (
-        running(set_up, command, "mysql+pymysql://root@/?unix_socket={}/socket") as engine,
+        run_server(set_up, command, "mysql+pymysql://root@/?unix_socket={}/socket") as engine,
         engine.connect() as connection,
     ):
         connection.exec_driver_sql(f"GRANT ALL ON *.* TO curb@localhost IDENTIFIED BY '{PASSWORD}'")
@@ -83,7 +83,9 @@ def mysql(require):
     # Without TLS, the default authentication encrypts the password with RSA.
     command += ["--tls-version=", "--sql-require-primary-key=ON", "--skip-name-resolve"]
     with (
-        running([*server, "--initialize-insecure"], command, "mysql+pymysql://root@/?unix_socket={}/socket") as engine,
+        run_server(
+            [*server, "--initialize-insecure"], command, "mysql+pymysql://root@/?unix_socket={}/socket"
+        ) as engine,
         engine.connect() as connection,
     ):
         connection.exec_driver_sql(f"CREATE USER curb@'127.0.0.1' IDENTIFIED BY '{PASSWORD}'")

@@ -1,4 +1,4 @@
-"""Versions of one photo, known by their content or by Roboflow's names, never lie on two sides of a split."""
+"""Versions of one photo, known by their content or by Roboflow's names, never end up in two splits."""
 
 import hashlib
 
@@ -42,11 +42,11 @@ def save(image, path):
     image.save(path)
 
 
-def exported(source, version=0):
+def roboflow_name(source, version=0):
     return f"{source}_jpg.rf.{hashlib.md5(f'{source}{version}'.encode()).hexdigest()}.jpg"
 
 
-def left_out_of(dataset, folder):
+def exclusion_reasons(dataset, folder):
     return column(dataset.files.filter(status="skipped"), "reason", folder)
 
 
@@ -77,11 +77,14 @@ def test_versions_under_three_labels_are_no_placeholder(tmp_path):
     assert len(dataset.photos()) == 21 and dataset.photos()["unit"].n_unique() == 19
 
 
-def test_an_altered_copy_in_the_group_of_a_test_photo_is_left_out_of_the_users_split(tmp_path):
-    put(tmp_path, *(f"{side}/{c}/{c}{car}/0.png" for side in ("train", "test") for c in "ab" for car in range(5)))
+def test_an_altered_copy_in_the_group_of_a_test_photo_is_excluded_of_the_users_split(tmp_path):
+    put(
+        tmp_path,
+        *(f"{split_name}/{c}/{c}{car}/0.png" for split_name in ("train", "test") for c in "ab" for car in range(5)),
+    )
     save(scene(0), tmp_path / "test/a/a0/1.jpg")
     save(ALTERATIONS["rotated"](scene(0)), tmp_path / "train/a/a0/1.jpg")
-    assert left_out_of(dataset_of(tmp_path), tmp_path) == {"train/a/a0/1.jpg": split.COPIES_HELD_OUT}
+    assert exclusion_reasons(dataset_of(tmp_path), tmp_path) == {"train/a/a0/1.jpg": split.COPIES_HELD_OUT}
 
 
 def test_a_banner_in_every_listing_chains_no_giant_unit_and_does_not_leak(tmp_path):
@@ -101,7 +104,7 @@ def test_no_fold_learns_from_a_version_of_its_test_photo(tmp_path):
     assert set(photos["path"]) - set(split.fold_split(photos, "1", Settings())["path"]) == {other["path"]}
 
 
-def test_the_check_catches_versions_on_two_sides(tmp_path):
+def test_the_check_catches_versions_in_two_splits(tmp_path):
     with pytest.raises(DatasetError, match="leaks"):
         split.check_split(dataset_of(class_folders(tmp_path)).photos().with_columns(original=0))
 
@@ -116,8 +119,8 @@ def test_grouping_again_changes_nothing_even_if_a_file_is_gone(tmp_path):
     assert groups.with_split_units(photos, grouping)["unit"].n_unique() == photos["unit"].n_unique() + 1
 
 
-def test_a_models_marks_recognise_altered_copies_and_no_other_photos(tmp_path):
-    def marks_of(images):
+def test_a_models_hashes_recognise_altered_copies_and_no_other_photos(tmp_path):
+    def hash_images(images):
         for number, image in enumerate(images):
             image.save(tmp_path / f"{number}.jpg")
         return perceptual_hashes(
@@ -126,27 +129,31 @@ def test_a_models_marks_recognise_altered_copies_and_no_other_photos(tmp_path):
             )
         )
 
-    known = marks_of([scene(seed) for seed in range(20)])
-    photos = marks_of([scene(seed).crop((8, 3, 234, 155)).rotate(3, BICUBIC) for seed in range(10, 30)])
+    known = hash_images([scene(seed) for seed in range(20)])
+    photos = hash_images([scene(seed).crop((8, 3, 234, 155)).rotate(3, BICUBIC) for seed in range(10, 30)])
     assert matches_known_hashes(photos, known).tolist() == [True] * 10 + [False] * 10
-    as_first_released = {name: known[name].copy() for name in ("outline", "signs")}
+    hashes_of_first_release = {name: known[name].copy() for name in ("outline", "signs")}
     assert (
-        matches_known_hashes(known, as_first_released).all()
-        and not matches_known_hashes(photos, as_first_released)[10:].any()
+        matches_known_hashes(known, hashes_of_first_release).all()
+        and not matches_known_hashes(photos, hashes_of_first_release)[10:].any()
     )
 
 
 @pytest.mark.parametrize("group", [None, "none"])
-def test_roboflows_versions_share_a_side(tmp_path, group):
-    put(tmp_path, *(f"{c}/{exported(f'{c}{n}', version)}" for c in "ab" for n in range(10) for version in range(3)))
+def test_roboflows_versions_share_a_split(tmp_path, group):
+    put(
+        tmp_path, *(f"{c}/{roboflow_name(f'{c}{n}', version)}" for c in "ab" for n in range(10) for version in range(3))
+    )
     dataset = dataset_of(tmp_path, group=group)
-    sides = dataset.photos().group_by(pl.col("path").str.replace(r"\.rf\..*", "")).agg(pl.col("split").n_unique())
-    assert sides["split"].to_list() == [1] * 20 and len(dataset.photos()) == 60
+    split_counts = (
+        dataset.photos().group_by(pl.col("path").str.replace(r"\.rf\..*", "")).agg(pl.col("split").n_unique())
+    )
+    assert split_counts["split"].to_list() == [1] * 20 and len(dataset.photos()) == 60
     assert "Roboflow" in dataset.grouping
 
 
 def test_roboflows_versions_join_the_groups_of_a_field(tmp_path):
-    names = [exported(f"car{n // 2}", n) for n in range(40)]
+    names = [roboflow_name(f"car{n // 2}", n) for n in range(40)]
     put(tmp_path, *names)
     table = pl.DataFrame({"path": names, "label": list("aabb") * 10, "listing": [f"x{n}" for n in range(40)]})
     table.write_csv(tmp_path / "table.csv")
@@ -154,35 +161,35 @@ def test_roboflows_versions_join_the_groups_of_a_field(tmp_path):
 
 
 @pytest.mark.parametrize("separate_test", [False, True])
-def test_training_versions_of_held_out_photos_are_left_out(tmp_path, separate_test):
-    leaks = [f"train/a/{exported('a0', version)}" for version in (1, 2)]
-    fair = [f"train/{c}/{exported(f'{c}{n}')}" for c in "ab" for n in range(2, 10)]
-    put(tmp_path, *leaks, *fair, *(f"test/{c}/{exported(f'{c}{n}')}" for c in "ab" for n in range(2)))
+def test_training_versions_of_held_out_photos_are_excluded(tmp_path, separate_test):
+    leaks = [f"train/a/{roboflow_name('a0', version)}" for version in (1, 2)]
+    fair = [f"train/{c}/{roboflow_name(f'{c}{n}')}" for c in "ab" for n in range(2, 10)]
+    put(tmp_path, *leaks, *fair, *(f"test/{c}/{roboflow_name(f'{c}{n}')}" for c in "ab" for n in range(2)))
     dataset = dataset_of(tmp_path / "train", tmp_path / "test") if separate_test else dataset_of(tmp_path)
-    assert left_out_of(dataset, tmp_path) == dict.fromkeys(leaks, split.COPIES_HELD_OUT)
+    assert exclusion_reasons(dataset, tmp_path) == dict.fromkeys(leaks, split.COPIES_HELD_OUT)
     assert len(dataset.photos("test")) == 4
 
 
 def test_counters_that_each_class_reuses_link_photos_only_within_a_class(tmp_path):
     tested = {"a": (0, 1), "b": (2, 3), "c": (4, 5)}
-    names = [f"{'test' if n in tested[c] else 'train'}/{c}/{exported(n, c)}" for c in "abc" for n in range(8)]
-    dataset = dataset_of(put(tmp_path, *names, leak := f"train/a/{exported(0, 'again')}"))
-    assert left_out_of(dataset, tmp_path) == {leak: split.COPIES_HELD_OUT}
+    names = [f"{'test' if n in tested[c] else 'train'}/{c}/{roboflow_name(n, c)}" for c in "abc" for n in range(8)]
+    dataset = dataset_of(put(tmp_path, *names, leak := f"train/a/{roboflow_name(0, 'again')}"))
+    assert exclusion_reasons(dataset, tmp_path) == {leak: split.COPIES_HELD_OUT}
     assert "different photos seem to share 8 names" in dataset.grouping
 
 
 def test_a_name_that_a_whole_class_has_links_nothing(tmp_path):
-    names = [f"{c}/{exported(name, n)}" for c, name in (("a", "image"), ("b", "download")) for n in range(15)]
+    names = [f"{c}/{roboflow_name(name, n)}" for c, name in (("a", "image"), ("b", "download")) for n in range(15)]
     dataset = dataset_of(put(tmp_path, *names))
     assert dataset.photos()["unit"].n_unique() == 30 and "seem to share 2 names" in dataset.grouping
 
 
 def test_a_distinctive_name_links_versions_whatever_their_labels(tmp_path):
     class_folders(tmp_path)
-    put(tmp_path, *(f"{c}/{exported('20240117_153012', c)}" for c in "ab"), first_seed=100)
+    put(tmp_path, *(f"{c}/{roboflow_name('20240117_153012', c)}" for c in "ab"), first_seed=100)
     assert dataset_of(tmp_path, group="none").photos()["unit"].n_unique() == 41
 
 
 def test_tracks_are_read_from_the_names_that_an_export_has_kept(tmp_path):
-    put(tmp_path, *(f"{c}/{exported(f'{c}{track}_{n}')}" for c in "ab" for track in range(6) for n in range(3)))
+    put(tmp_path, *(f"{c}/{roboflow_name(f'{c}{track}_{n}')}" for c in "ab" for track in range(6) for n in range(3)))
     assert dataset_of(tmp_path).photos()["group"].n_unique() == 12

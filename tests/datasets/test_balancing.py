@@ -10,7 +10,7 @@ from pictures import class_folders, rows_of
 
 
 def photos(*cells):
-    rows = [(label, view, sure) for label, view, sure, size in cells for _ in range(size)]
+    rows = [(label, view, confidence) for label, view, confidence, size in cells for _ in range(size)]
     table = pl.DataFrame(rows, ["label", "view", "view_confidence"], orient="row")
     return table.with_columns(content=pl.row_index().hash().cast(pl.String))
 
@@ -50,7 +50,10 @@ def test_with_no_map_nothing_is_mirrored_and_with_no_warps_nothing_is_repeated()
 def test_a_plan_touches_training_alone_and_is_stored_shown_and_written(tmp_path, backbone):
     workspace, folder = Workspace(tmp_path / "w"), class_folders(tmp_path / "photos")
     previewed = workspace.preview(folder, per_cell=25, write=tmp_path / "out")
-    sizes = {side: len(list((tmp_path / "out" / side).glob("*/*.jpg"))) for side in ("train", "validation", "test")}
+    sizes = {
+        split_name: len(list((tmp_path / "out" / split_name).glob("*/*.jpg")))
+        for split_name in ("train", "validation", "test")
+    }
     assert sizes == {"train": 50, "validation": 4, "test": 8} and "warped: a" in previewed.report.read_text()
     result = workspace.run(folder, per_cell=25, backbone=backbone)
     assert result.scores.accuracy.n == 8 and "54 samples" in result.report.read_text()

@@ -83,7 +83,7 @@ def test_a_placeholder_does_not_chain_listings(tmp_path):
     assert len(dataset.files.filter(reason=PLACEHOLDER)) == 16 and dataset.photos()["unit"].n_unique() == 16
 
 
-def test_many_copies_of_one_photo_are_no_placeholder(tmp_path):
+def test_many_duplicates_of_one_photo_are_no_placeholder(tmp_path):
     class_folders(tmp_path)
     for n in range(6):
         picture(0).save(tmp_path / f"a/copy {'x' * n}.png")

@@ -13,7 +13,7 @@ from curbside.settings import Settings
 from pictures import class_folders, column, dataset_of, picture, put
 
 
-def table_of(rows, **columns):
+def make_photo_table(rows, **columns):
     table = pl.DataFrame(rows, schema=["unit", "label"], orient="row").with_row_index("picture")
     blank = pl.lit(None, pl.String)
     defaults = {"status": pl.lit("used"), "reason": blank, "given_split": blank, "placed": blank, "external": False}
@@ -22,24 +22,24 @@ def table_of(rows, **columns):
     )
 
 
-def sides(dataset):
+def split_sizes(dataset):
     return dict(dataset.photos()["split"].value_counts().iter_rows())
 
 
 @given(st.lists(st.tuples(st.integers(0, 25), st.sampled_from("abcd")), min_size=1, max_size=120), st.integers(0, 9))
 def test_no_unit_is_divided_and_every_class_is_learned(rows, seed):
-    photos = split.split_photos(table_of(rows), Settings(seed=seed))
+    photos = split.split_photos(make_photo_table(rows), Settings(seed=seed))
     assert photos["split"].null_count() == 0
     assert photos.group_by("unit").agg(pl.col("split").n_unique())["split"].max() == 1
     assert set(photos.filter(split="train")["label"]) == set(photos["label"])
 
 
 @given(st.lists(st.lists(st.integers(1, 30), min_size=1, max_size=9), min_size=1, max_size=4))
-def test_a_class_with_three_groups_is_on_every_side(classes):
+def test_a_class_with_three_groups_is_in_every_split(classes):
     rows = [
         (100 * c + g, str(c)) for c, sizes in enumerate(classes) for g, size in enumerate(sizes) for _ in range(size)
     ]
-    photos = split.split_photos(table_of(rows), Settings())
+    photos = split.split_photos(make_photo_table(rows), Settings())
     for c, sizes in enumerate(classes):
         assert set(photos.filter(label=str(c))["split"]) == (
             {"train", "test", "validation"} if len(sizes) >= 3 else {"train"}
@@ -47,7 +47,7 @@ def test_a_class_with_three_groups_is_on_every_side(classes):
 
 
 def test_shares_hold_in_every_stratum():
-    table = table_of([(n, "ab"[n % 2]) for n in range(400)], **{"field:light": (pl.col("unit") < 40).cast(str)})
+    table = make_photo_table([(n, "ab"[n % 2]) for n in range(400)], **{"field:light": (pl.col("unit") < 40).cast(str)})
     photos = split.split_photos(table, Settings(stratify=["light"]))
     assert photos.filter(split="test").group_by("label", "field:light").len()["len"].sort().to_list() == [4, 4, 36, 36]
     assert len(photos.filter(split="validation")) == 40
@@ -61,7 +61,7 @@ def test_the_seed_decides_the_split(tmp_path):
 
 def test_the_check_catches_a_leak():
     with pytest.raises(DatasetError, match="leaks"):
-        split.check_split(table_of([(1, "a"), (1, "a")], split=pl.Series(["train", "test"])))
+        split.check_split(make_photo_table([(1, "a"), (1, "a")], split=pl.Series(["train", "test"])))
 
 
 def test_later_photos_move_no_earlier_one(tmp_path):
@@ -69,23 +69,23 @@ def test_later_photos_move_no_earlier_one(tmp_path):
     put(tmp_path, *(f"{c}/new{n}.png" for c in "ab" for n in range(30)), first_seed=100)
     after = dataset_of(tmp_path, placed=before, seed=5)
     assert column(before.files, "split", tmp_path).items() <= column(after.files, "split", tmp_path).items()
-    assert sides(after) == {"train": 70, "test": 20, "validation": 10}
+    assert split_sizes(after) == {"train": 70, "test": 20, "validation": 10}
 
 
-def test_a_new_link_between_sides_leaves_out_the_training_side(tmp_path):
+def test_a_new_link_between_splits_excludes_the_training_split(tmp_path):
     before = dataset_of(put(tmp_path, *(f"{c}/{c}{g}/{n}.png" for c in "ab" for g in range(8) for n in range(2))))
-    trained, tested = (before.photos(side).filter(label="a")["path"][0] for side in ("train", "test"))
+    trained, tested = (before.photos(split_name).filter(label="a")["path"][0] for split_name in ("train", "test"))
     shutil.copy(tested, trained.replace("0.png", "again.png"))
     after = dataset_of(tmp_path, placed=before)
     assert after.files.filter(path=trained)["reason"].item() == split.GROUPED_WITH_HELD_OUT
     assert after.files.filter(path=tested)["split"].item() == "test"
 
 
-def test_training_copies_of_test_photos_are_dropped(tmp_path):
+def test_training_duplicates_of_test_photos_are_dropped(tmp_path):
     train, test = class_folders(tmp_path / "1"), class_folders(tmp_path / "2", each=3, first_seed=100)
     picture(100).resize((192, 128)).save(train / "a/leak.jpg")
     dataset = dataset_of(train, test)
-    assert sides(dataset) == {"train": 36, "validation": 4, "test": 6}
+    assert split_sizes(dataset) == {"train": 36, "validation": 4, "test": 6}
     assert column(dataset.files.filter(status="skipped"), "reason", train) == {"a/leak.jpg": split.COPIES_HELD_OUT}
 
 
@@ -94,15 +94,15 @@ def test_a_test_set_that_is_the_training_set_is_split_once(tmp_path):
     for test in (train, shutil.copytree(train, tmp_path / "2")):
         dataset = dataset_of(train, test)
         assert (
-            sides(dataset) == {"train": 28, "test": 8, "validation": 4}
+            split_sizes(dataset) == {"train": 28, "test": 8, "validation": 4}
             and "same as the training set" in dataset.notes[-1]
         )
 
 
 def test_the_users_split_is_kept_and_its_leaks_are_reported(tmp_path):
     names = [
-        f"{side}/{c}/{c}{g}/{side}.png"
-        for side, cars in (("train", range(8)), ("val", (8,)), ("test", (7, 9)))
+        f"{split_name}/{c}/{c}{g}/{split_name}.png"
+        for split_name, cars in (("train", range(8)), ("val", (8,)), ("test", (7, 9)))
         for c in "ab"
         for g in cars
     ]
@@ -113,10 +113,10 @@ def test_the_users_split_is_kept_and_its_leaks_are_reported(tmp_path):
     assert "2 groups on more than one side" in next(data_findings(dataset, Settings())).text
 
 
-def test_a_side_that_the_user_lacks_comes_from_training(tmp_path):
+def test_a_split_that_the_user_lacks_comes_from_training(tmp_path):
     class_folders(tmp_path / "train")
     class_folders(tmp_path / "test", each=2, first_seed=100)
-    assert sides(dataset_of(tmp_path)) == {"train": 36, "validation": 4, "test": 4}
+    assert split_sizes(dataset_of(tmp_path)) == {"train": 36, "validation": 4, "test": 4}
 
 
 def test_too_few_groups_is_an_error_that_says_what_to_do(tmp_path):

@@ -24,7 +24,7 @@ def test_a_test_source_that_holds_the_training_set_is_scored_on_the_rest(other, 
     assert len(dataset.photos("train", "validation")) == 40
 
 
-def two_tables(root, train_folder, test_folder):
+def write_two_tables(root, train_folder, test_folder):
     """Both tables name 0.png, 1.png and so on, under different labels."""
     for name, folder, labels, seed in (("train", train_folder, "ab" * 20, 0), ("test", test_folder, "ba" * 4, 100)):
         names = [f"{number}.png" for number in range(len(labels))]
@@ -40,13 +40,13 @@ def scored_folders(result):
 
 @pytest.mark.parametrize(("train", "test"), [("train", "test"), ("images/cars_train", "images/cars_test")])
 def test_the_photos_option_does_not_put_test_labels_on_training_photos(train, test, backbone, tmp_path):
-    options = two_tables(tmp_path, train, test)
+    options = write_two_tables(tmp_path, train, test)
     result = Workspace(tmp_path / "w").run(tmp_path / "train.csv", backbone=backbone, **options)
     assert scored_folders(result) == [test.split("/")[-1]] * 8
 
 
 def test_test_photos_that_cannot_be_found_are_asked_for(backbone, tmp_path):
-    workspace, options = Workspace(tmp_path / "w"), two_tables(tmp_path, "first", "second")
+    workspace, options = Workspace(tmp_path / "w"), write_two_tables(tmp_path, "first", "second")
     with pytest.raises(CurbsideError, match="--test-photos"):
         workspace.run(tmp_path / "train.csv", backbone=backbone, **options)
     result = workspace.run(tmp_path / "train.csv", backbone=backbone, test_photos=str(tmp_path / "second"), **options)
@@ -93,8 +93,8 @@ def test_every_score_says_which_test_photos_it_leaves_out(backbone, tmp_path):
     assert "doesn't know its class (3)" in str(workspace.evaluate("m", test))
 
 
-def test_a_held_out_table_is_read_from_the_folder_of_its_own_side(backbone, tmp_path):
-    workspace, options = Workspace(tmp_path / "w"), two_tables(tmp_path, "train", "val")
+def test_a_held_out_table_is_read_from_the_folder_of_its_own_split(backbone, tmp_path):
+    workspace, options = Workspace(tmp_path / "w"), write_two_tables(tmp_path, "train", "val")
     put(tmp_path / "test", *(f"{number}.png" for number in range(8)), first_seed=200)
     table = options["test"].rename(tmp_path / "val.csv")
     result = workspace.run(tmp_path / "train.csv", backbone=backbone, **options | {"test": table})

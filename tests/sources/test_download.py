@@ -28,7 +28,7 @@ class Site(BaseHTTPRequestHandler):
         if kind == "slow":
             with site.lock:
                 site.open += 1
-                site.most_open = max(site.most_open, site.open)
+                site.max_open = max(site.max_open, site.open)
             time.sleep(0.1)
             with site.lock:
                 site.open -= 1
@@ -38,7 +38,7 @@ class Site(BaseHTTPRequestHandler):
             return self.answer(
                 429, **{"Retry-After": "1" if kind == "busy" else formatdate(time.time() + 2, usegmt=True)}
             )
-        moves = {
+        redirects = {
             "moved": "/photo/1",
             "loop": self.path,
             "signed": f"{site.url}/photo/a%2Fb%7e?sig=k%2Fq%2bz%3D&to=a%3Ab",
@@ -48,8 +48,8 @@ class Site(BaseHTTPRequestHandler):
             "file": "file:///photo.jpg",
             "inside": f"{site.by_name}/photo/1",
         }
-        if moves.get(kind):
-            return self.answer(302, Location=moves[kind])
+        if redirects.get(kind):
+            return self.answer(302, Location=redirects[kind])
         if kind in ("404", "503"):
             return self.answer(int(kind))
         return self.answer(
@@ -71,14 +71,14 @@ class Site(BaseHTTPRequestHandler):
 def site(monkeypatch):
     monkeypatch.setattr(download, "FIRST_RETRY_SECONDS", 0.01)
     with ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
-        server.requests, server.lock, server.open, server.most_open = [], threading.Lock(), 0, 0
+        server.requests, server.lock, server.open, server.max_open = [], threading.Lock(), 0, 0
         server.url, server.by_name = (f"http://{host}:{server.server_port}" for host in ("127.0.0.1", "localhost"))
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
 
 
-def added(folder, *urls, **settings):
+def add_urls(folder, *urls, **settings):
     return Workspace(folder).add(pl.DataFrame({"image_url": urls}), **{"allow_private": True} | settings).files
 
 
@@ -96,13 +96,13 @@ def test_each_url_gets_a_status_and_a_second_run_asks_only_for_the_failed(site, 
         "file": "refused",
         "stall": "timed out",
     }
-    files = added(tmp_path, *(f"{site.url}/{name}" for name in expected))
+    files = add_urls(tmp_path, *(f"{site.url}/{name}" for name in expected))
     for cause, (path, _, reason) in zip(expected.values(), files.iter_rows(), strict=True):
         assert reason.startswith(cause) if cause else Path(path).is_relative_to(tmp_path / "downloads")
     asked = [path for path, _ in site.requests]
     assert (asked.count("/404"), asked.count("/503"), len(list(tmp_path.glob("downloads/*/*")))) == (1, 3, 2)
     site.requests.clear()
-    added(tmp_path, f"{site.url}/moved", f"{site.url}/404")
+    add_urls(tmp_path, f"{site.url}/moved", f"{site.url}/404")
     assert [path for path, _ in site.requests] == ["/404"]
 
 
@@ -120,7 +120,7 @@ def test_each_url_gets_a_status_and_a_second_run_asks_only_for_the_failed(site, 
     ],
 )
 def test_a_url_is_sent_as_typed_apart_from_what_must_be_escaped(typed, sent, site, tmp_path):
-    assert added(tmp_path, site.url + typed)["status"].item() == "used"
+    assert add_urls(tmp_path, site.url + typed)["status"].item() == "used"
     assert site.requests[-1][0] == (sent or typed)
 
 
@@ -132,18 +132,18 @@ def test_a_host_is_normalised_before_it_is_checked(host):
 
 @pytest.mark.parametrize("kind", ["busy", "dated"])
 def test_retry_after_is_honoured(kind, site, tmp_path):
-    assert added(tmp_path, f"{site.url}/{kind}")["status"].item() == "used"
+    assert add_urls(tmp_path, f"{site.url}/{kind}")["status"].item() == "used"
     assert site.requests[1][1] - site.requests[0][1] > 0.95
 
 
 def test_a_host_gets_no_more_connections_than_allowed(site, tmp_path):
-    added(tmp_path, *(f"{site.url}/slow/{n}" for n in range(12)), connections=3)
-    assert 1 < site.most_open <= 3
+    add_urls(tmp_path, *(f"{site.url}/slow/{n}" for n in range(12)), connections=3)
+    assert 1 < site.max_open <= 3
 
 
 def test_loopback_is_refused_by_default_however_it_is_written(site, tmp_path):
     hosts = ["127.0.0.1", "localhost", "127.1", "2130706433", "0x7f.0.0.1", "[::ffff:127.0.0.1]"]
-    files = added(tmp_path, *(f"http://{host}:{site.server_port}/photo" for host in hosts), allow_private=False)
+    files = add_urls(tmp_path, *(f"http://{host}:{site.server_port}/photo" for host in hosts), allow_private=False)
     assert set(files["status"]) == {"failed"} and files["reason"][:3].to_list() == [addresses.PRIVATE_ADDRESS] * 3
     assert not site.requests
 
@@ -151,7 +151,7 @@ def test_loopback_is_refused_by_default_however_it_is_written(site, tmp_path):
 def test_a_redirect_is_checked_too(site, tmp_path, monkeypatch):
     answers = iter([True])  # only the first address counts as public
     monkeypatch.setattr(addresses, "is_public", lambda _: next(answers, False))
-    assert added(tmp_path, f"{site.url}/inside", allow_private=False)["reason"].item() == addresses.PRIVATE_ADDRESS
+    assert add_urls(tmp_path, f"{site.url}/inside", allow_private=False)["reason"].item() == addresses.PRIVATE_ADDRESS
     assert [path for path, _ in site.requests] == ["/inside"]
 
 
@@ -176,7 +176,7 @@ def test_private_addresses_are_known_without_connecting(host):
 
 
 def test_a_name_passes_only_if_all_its_addresses_are_public(monkeypatch):
-    def resolved(*hosts):
+    def resolve_to(*hosts):
         monkeypatch.setattr(
             socket,
             "getaddrinfo",
@@ -188,14 +188,14 @@ def test_a_name_passes_only_if_all_its_addresses_are_public(monkeypatch):
 
         return asyncio.run(resolve())
 
-    assert resolved("8.8.8.8")[0]["host"] == "8.8.8.8"
+    assert resolve_to("8.8.8.8")[0]["host"] == "8.8.8.8"
     with pytest.raises(PhotoError, match="private"):
-        resolved("8.8.8.8", "10.0.0.1")
+        resolve_to("8.8.8.8", "10.0.0.1")
 
 
 def test_downloading_works_where_an_event_loop_is_running(site, tmp_path):
     async def notebook_cell():
-        return added(tmp_path, f"{site.url}/photo")
+        return add_urls(tmp_path, f"{site.url}/photo")
 
     assert asyncio.run(notebook_cell())["status"].item() == "used"
 

@@ -5,7 +5,7 @@ from curbside.errors import SourceError
 from pictures import column, listed, put
 
 
-def read(folder, text, **settings):
+def read_csv_text(folder, text, **settings):
     (folder / "table.csv").write_text(text)
     return listed(folder / "table.csv", **settings)
 
@@ -19,7 +19,7 @@ def read(folder, text, **settings):
     ],
 )
 def test_photos_inherit_their_listings_row(names, settings, tmp_path):
-    source = read(put(tmp_path, *names), "id,brand\n101,Audi\n102,BMW\n103,Fiat\n", **settings)
+    source = read_csv_text(put(tmp_path, *names), "id,brand\n101,Audi\n102,BMW\n103,Fiat\n", **settings)
     photos = source.files.filter(status="used")
     assert [column(photos, "field:brand", tmp_path)[name] for name in names] == ["Audi", "Audi", "BMW", None]
     assert photos["field:listing"].drop_nulls().n_unique() == 2
@@ -31,7 +31,7 @@ def test_photos_inherit_their_listings_row(names, settings, tmp_path):
     ["a 1.jpg|b.jpg", "a 1.jpg; b.jpg", '"a 1.jpg,b.jpg"', "\"['a 1.jpg', 'b.jpg']\"", '"[""a 1.jpg"",""b.jpg""]"'],
 )
 def test_a_cell_of_several_paths_is_one_listing(cell, tmp_path):
-    files = read(put(tmp_path, "a 1.jpg", "b.jpg", "c.jpg"), f"photos,brand\n{cell},Audi\nc.jpg,BMW\n").files
+    files = read_csv_text(put(tmp_path, "a 1.jpg", "b.jpg", "c.jpg"), f"photos,brand\n{cell},Audi\nc.jpg,BMW\n").files
     assert column(files, "field:brand", tmp_path) == {"a 1.jpg": "Audi", "b.jpg": "Audi", "c.jpg": "BMW"}
     assert files["field:listing"].n_unique() == 2
 
@@ -40,18 +40,18 @@ def test_a_cell_of_several_paths_is_one_listing(cell, tmp_path):
     "typed", ["photos\\a.jpg", "PHOTOS/A.JPG", "a.jpg", "C:\\Users\\me\\photos\\a.jpg", "/gone/photos/a.jpg"]
 )
 def test_paths_from_elsewhere_find_their_photos(typed, tmp_path):
-    assert read(put(tmp_path, "photos/a.jpg"), f"path,label\n{typed},x\n").files["path"].item() == str(
+    assert read_csv_text(put(tmp_path, "photos/a.jpg"), f"path,label\n{typed},x\n").files["path"].item() == str(
         tmp_path / "photos/a.jpg"
     )
 
 
 def test_a_missing_photo_is_not_replaced_by_a_namesake(tmp_path):
-    files = read(put(tmp_path, "a.jpg", "old/b.jpg"), "path,label\na.jpg,x\nb.jpg,y\n").files
+    files = read_csv_text(put(tmp_path, "a.jpg", "old/b.jpg"), "path,label\na.jpg,x\nb.jpg,y\n").files
     assert files["path"][1] == str(tmp_path / "b.jpg")
 
 
 def test_repeated_rows_keep_only_what_they_agree_on(tmp_path):
-    files = read(put(tmp_path, "a.jpg"), "path,brand,price\na.jpg,Audi,1\na.jpg,Audi,2\n").files
+    files = read_csv_text(put(tmp_path, "a.jpg"), "path,brand,price\na.jpg,Audi,1\na.jpg,Audi,2\n").files
     assert files.select("field:brand", "field:price").rows() == [("Audi", None)]
 
 
@@ -59,15 +59,20 @@ def test_repeated_rows_keep_only_what_they_agree_on(tmp_path):
     "box", ["x1,y1,x2,y2\na.jpg,1,2,11,22", "X,Y,Width,Height\na.jpg,1,2,10,20", "xmin,xmax,ymin,ymax\na.jpg,1,11,2,22"]
 )
 def test_boxes(box, tmp_path):
-    assert read(put(tmp_path, "a.jpg"), f"file,{box}\n").files.select("x1", "y1", "x2", "y2").row(0) == (1, 2, 11, 22)
+    assert read_csv_text(put(tmp_path, "a.jpg"), f"file,{box}\n").files.select("x1", "y1", "x2", "y2").row(0) == (
+        1,
+        2,
+        11,
+        22,
+    )
 
 
 def test_doubt_about_columns_is_an_error(tmp_path):
     put(tmp_path, "1/a.jpg", "2/b.jpg")
     with pytest.raises(SourceError, match="--path-column"):
-        read(tmp_path, "left,right\n1/a.jpg,2/b.jpg\n")
-    assert len(read(tmp_path, "left,right\n1/a.jpg,2/b.jpg\n", path_column="Right").files) == 1
+        read_csv_text(tmp_path, "left,right\n1/a.jpg,2/b.jpg\n")
+    assert len(read_csv_text(tmp_path, "left,right\n1/a.jpg,2/b.jpg\n", path_column="Right").files) == 1
     with pytest.raises(SourceError, match="all match"):
-        read(tmp_path, "rank,doors\n1,2\n2,1\n")
+        read_csv_text(tmp_path, "rank,doors\n1,2\n2,1\n")
     with pytest.raises(SourceError, match="--photos"):
-        read(tmp_path, "id,brand\n8,Audi\n9,BMW\n")
+        read_csv_text(tmp_path, "id,brand\n8,Audi\n9,BMW\n")

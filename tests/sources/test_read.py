@@ -1,3 +1,4 @@
+import os
 import shutil
 import tarfile
 import zipfile
@@ -9,7 +10,8 @@ import pytest
 from PIL import Image
 
 from curbside.errors import SourceError
-from curbside.sources import archives
+from curbside.sources import archives, read
+from curbside.sources.photo_table import Source
 
 from pictures import class_folders, dataset_of, listed, picture, put
 
@@ -32,7 +34,7 @@ def test_gtsrb_as_distributed(tmp_path):
         "Final_Test/Images/00001.ppm",
     )
     for sign in (0, 1):
-        rows = "".join(f"{name}.ppm;96;64;5;5;48;60;{sign}\n" for own, name in FRAMES if own == sign)
+        rows = "".join(f"{name}.ppm;96;64;5;5;48;60;{sign}\n" for frame_sign, name in FRAMES if frame_sign == sign)
         (tmp_path / f"Final_Training/Images/{sign:05}/GT-{sign:05}.csv").write_text(GT + rows)
     (tmp_path / "Final_Test/Images/GT-final_test.test.csv").write_text(
         GT.replace(";ClassId", "") + "00000.ppm;96;64;5;5;48;60\n"
@@ -123,3 +125,21 @@ def test_arrays_of_bytes_or_floats(tmp_path):
     ):
         with pytest.raises(SourceError, match=cause):
             listed(given, tmp_path)
+
+
+def test_a_new_reader_recognises_a_folder_from_a_listing_that_is_made_once(tmp_path, monkeypatch):
+    class MarkedFolderReader:
+        def recognises(self, request):
+            return request.is_folder and request.listing["path"].str.ends_with("marker.yaml").any()
+
+        def read(self, request):
+            return Source(str(request.source), request.listing, ["It has a marker."])
+
+    (put(tmp_path, "101/1.png", "102/1.png") / "cars.csv").write_text("id,brand\n101,Audi\n102,BMW\n")
+    opened, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda folder: opened.append(folder) or scandir(folder))
+    monkeypatch.setattr(read, "READERS", (MarkedFolderReader(), *read.READERS))
+    assert listed(tmp_path, label="brand").files["field:brand"].to_list() == ["Audi", "BMW"]
+    assert opened.count(str(tmp_path)) == 1
+    (tmp_path / "marker.yaml").touch()
+    assert listed(tmp_path).notes == ["It has a marker."]

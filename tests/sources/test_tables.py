@@ -35,8 +35,8 @@ def test_a_workbook_with_a_cover_sheet_and_a_title(tmp_path):
     with xlsxwriter.Workbook(tmp_path / "table.xlsx") as book:
         book.add_worksheet().write_column("A1", ["About"] * 9)
         sheet = book.add_worksheet()
-        for at, row in enumerate([["Photos"], [], ["path", "label", "year"], ["a.jpg", "07", 2014]]):
-            sheet.write_row(at, 1, row)
+        for index, row in enumerate([["Photos"], [], ["path", "label", "year"], ["a.jpg", "07", 2014]]):
+            sheet.write_row(index, 1, row)
     assert read_table(tmp_path / "table.xlsx").to_dicts() == [{"path": "a.jpg", "label": "07", "year": "2014"}]
 
 

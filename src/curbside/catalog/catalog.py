@@ -188,7 +188,8 @@ class Catalog:
 
 
 def _source_id(connection: sa.Connection, stored_location: str) -> int | None:
-    return connection.scalar(sa.select(schema.sources.c.id).filter_by(location=stored_location))
+    source_id: int | None = connection.scalar(sa.select(schema.sources.c.id).filter_by(location=stored_location))
+    return source_id
 
 
 def _increment_revision(connection: sa.Connection) -> None:

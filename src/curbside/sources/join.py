@@ -145,7 +145,7 @@ class _IdMatch(NamedTuple):
 
     column: str
     path_part: str
-    score: tuple[float, bool]  # This is the number of photos matched, and whether the column is named like an id.
+    score: tuple[int, bool]  # This is the number of photos matched, and whether the column is named like an id.
 
 
 def _choose_id_match(table: pl.DataFrame, photo_ids: pl.DataFrame, origin: str) -> _IdMatch | None:
@@ -155,9 +155,8 @@ def _choose_id_match(table: pl.DataFrame, photo_ids: pl.DataFrame, origin: str) 
         if column.drop_nulls().n_unique() > len(column) / 2:
             row_ids = _normalise_ids(column).drop_nulls().implode()
             is_named_like_id = bool(re.search(r"listing|id$|^vin$|^lot|^stock|folder", normalise_name(column.name)))
-            matches += [
-                _IdMatch(column.name, ids.name, (ids.is_in(row_ids).sum(), is_named_like_id)) for ids in photo_ids
-            ]
+            for ids in photo_ids:
+                matches.append(_IdMatch(column.name, ids.name, (int(ids.is_in(row_ids).sum()), is_named_like_id)))
     best = max(matches, key=lambda match: match.score, default=None)
     if best is None or best.score[0] == 0:
         return None

@@ -10,7 +10,7 @@ They hold text, and their names start with `FIELD_PREFIX`. The functions here ac
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 
@@ -146,9 +146,10 @@ class Source:
 
 def concat_photo_tables(*tables: Table) -> Table:
     """Stack tables into one that has `LISTED_COLUMNS`. Missing values are null, and a missing status is `used`."""
-    frame_type = type(tables[0]) if tables else pl.DataFrame
-    empty: Table = frame_type(schema=column_types(LISTED_COLUMNS))  # type: ignore[assignment]
-    return pl.concat([empty, *tables], how="diagonal_relaxed").with_columns(pl.col("status").fill_null("used"))
+    frame_type: Any = type(tables[0]) if tables else pl.DataFrame
+    empty = frame_type(schema=column_types(LISTED_COLUMNS))
+    stacked: Table = pl.concat([empty, *tables], how="diagonal_relaxed")
+    return stacked.with_columns(pl.col("status").fill_null("used"))
 
 
 def exclude(files: Table, condition: pl.Expr, reason: str | pl.Expr, status: str = "skipped") -> Table:
