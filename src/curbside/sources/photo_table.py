@@ -146,9 +146,9 @@ class Source:
 
 def concat_photo_tables(*tables: Table) -> Table:
     """Stack tables into one that has `LISTED_COLUMNS`. Missing values are null, and a missing status is `used`."""
-    frame_type: Any = type(tables[0]) if tables else pl.DataFrame
-    empty = frame_type(schema=column_types(LISTED_COLUMNS))
-    stacked: Table = pl.concat([empty, *tables], how="diagonal_relaxed")
+    frame_type = type(tables[0]) if tables else pl.DataFrame
+    frames: list[Any] = [frame_type(schema=column_types(LISTED_COLUMNS)), *tables]
+    stacked: Table = pl.concat(frames, how="diagonal_relaxed")
     return stacked.with_columns(pl.col("status").fill_null("used"))
 
 
