@@ -42,11 +42,11 @@ def test_a_quota_limits_threads_unless_the_user_has_chosen(quota, cores, variabl
 
 
 @pytest.mark.parametrize("imported_first", ["json", "torch"])
-def test_importing_curbside_under_a_quota_limits_each_librarys_pool(imported_first):
+def test_opening_a_workspace_under_a_quota_limits_each_librarys_pool(imported_first):
     program = f"""
-import {imported_first}, importlib, json, curbside
+import {imported_first}, json, curbside, curbside.cpus
 curbside.cpus.cpu_quota, curbside.cpus._visible_cpus = lambda: 1, lambda: 64
-importlib.reload(curbside)
+curbside.Workspace()
 import polars, threadpoolctl, torch
 pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
 print(json.dumps([torch.get_num_threads(), polars.thread_pool_size(), *pools]))

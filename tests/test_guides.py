@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from curbside.cli.app import app
+from curbside.cli.app import build_app
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -26,7 +26,9 @@ def test_a_guides_commands_run(guide, scrape, real_data, signs, backbone, tmp_pa
         for line in block.splitlines()
     ]
     for command in commands:
-        result = CliRunner().invoke(app, command + light * (command[0] in ("run", "compare")), catch_exceptions=False)
+        result = CliRunner().invoke(
+            build_app(), command + light * (command[0] in ("run", "compare")), catch_exceptions=False
+        )
         assert result.exit_code == 0, (command, result.stderr)
     assert commands and list(tmp_path.glob("curbside-workspace/reports/*/*.html"))
 

@@ -65,7 +65,7 @@ def test_a_model_answers_the_same_after_loading(tmp_path_factory, seed, classes,
     )
     save_model(model, folder)
     loaded = load_model(folder)
-    before, after = (one.answer(lambda *_: outputs) for one in (model, loaded))
+    before, after = (one.forward(lambda *_: outputs) for one in (model, loaded))
     assert loaded.classes == classes and all(
         np.array_equal(vars(before)[name], vars(after)[name]) for name in vars(before)
     )

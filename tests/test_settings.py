@@ -1,7 +1,10 @@
+import runpy
+from pathlib import Path
+
 import pytest
 
 from curbside.errors import SettingsError
-from curbside.settings import PRESETS, Settings
+from curbside.settings import DECLARATIONS, PRESETS, Settings
 
 
 @pytest.mark.parametrize("preset", [path.stem for path in PRESETS.glob("*.toml")])
@@ -49,3 +52,10 @@ def test_choices_are_taken_in_any_case_and_names_either_way_round():
         assert Settings(names=names).display_names(["01", "02"]) == ["Stop here", "02"]
     with pytest.raises(SettingsError, match="Did you mean 'label'"):
         Settings.load(lable="brand")
+
+
+def test_the_reference_page_has_every_setting_as_it_is_declared():
+    script = runpy.run_path(str(Path(__file__).parents[1] / "scripts/write_settings_reference.py"))
+    page = script["PAGE"].read_text(encoding="utf-8")
+    assert script["with_current_tables"](page) == page, "run scripts/write_settings_reference.py"
+    assert all(f"| `{name}` |" in page for name in DECLARATIONS)

@@ -108,7 +108,7 @@ def test_a_loaded_model_is_kept_until_its_folder_changes(signs, tmp_path):
     workspace = Workspace(tmp_path)
     options = {"network": "linear", "epochs": 1, "name": "m", "overwrite": True}
     folder = workspace.run(signs, **options).model
-    assert load_model(folder) is load_model(folder)
+    assert workspace._store.open_model("m").model is workspace._store.open_model(folder).model
     workspace.run(signs, names=dict.fromkeys(load_model(folder).classes, "new"), **options)
     assert set(workspace.predict("m", signs)["name"]) == {"new"}
 

@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from curbside.cpus import limit_thread_pools
-
 if TYPE_CHECKING:
     from curbside.cli.console import ConsoleProgress
     from curbside.errors import CurbsideError
@@ -16,7 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Answers", "ConsoleProgress", "CurbsideError", "Progress", "Result", "Settings", "Workspace"]
 
-_HOMES = {
+_MODULES = {
     "Answers": "inference.prediction_table",
     "ConsoleProgress": "cli.console",
     "CurbsideError": "errors",
@@ -26,11 +24,9 @@ _HOMES = {
     "Workspace": "workspace",
 }
 
-limit_thread_pools()  # before any library that reads its limit as it loads
-
 
 def __getattr__(name: str) -> Any:
-    """Load on first use, which keeps `curbside --help` and worker processes quick to start."""
-    if name not in _HOMES:
+    """Import a public name when it is first used, so that `curbside --help` and worker processes start quickly."""
+    if name not in _MODULES:
         raise AttributeError(f"module 'curbside' has no attribute {name!r}")
-    return getattr(import_module(f"curbside.{_HOMES[name]}"), name)
+    return getattr(import_module(f"curbside.{_MODULES[name]}"), name)

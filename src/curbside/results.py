@@ -1,4 +1,4 @@
-"""What the workspace's methods give back."""
+"""The values that the methods of `Workspace` return."""
 
 import html
 from collections.abc import Mapping, Sequence
@@ -17,23 +17,24 @@ if TYPE_CHECKING:
     from curbside.training.estimate import Estimate
 
 
-class _Reported:
+class _HasReport:
     report: Path
 
     def _repr_html_(self) -> str:
-        """A notebook shows the report itself."""
-        based = '<head><base href="about:srcdoc">'  # or the page's own links would lead to the notebook's address
-        page = html.escape(self.report.read_text(encoding="utf-8").replace("<head>", based, 1))
+        """Return the report as a frame, which a notebook shows in the cell."""
+        # Without this base, the page's internal links would lead to the notebook's address.
+        head = '<head><base href="about:srcdoc">'
+        page = html.escape(self.report.read_text(encoding="utf-8").replace("<head>", head, 1))
         return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 42em; border: 1px solid #ccc"></iframe>'
 
 
 @dataclass(frozen=True)
-class Result(_Reported):
-    """A scored model. It stands for that model wherever one is asked for."""
+class Result(_HasReport):
+    """A saved model and its scores. It can be passed to any method that takes a model."""
 
     model: Path
     report: Path
-    scores: Scores  # on all the test photos
+    scores: Scores  # These are measured on all the test photos, usable or not.
     cross_validated: bool
     findings: Sequence["Finding"]
     summary: ScoreSummary = field(repr=False)
@@ -47,12 +48,14 @@ class Result(_Reported):
 
 @dataclass(frozen=True)
 class Triaged:
-    table: pl.DataFrame = field(repr=False)  # a row for every picture
-    csv: Path  # the same rows
+    """The result of `triage`: a row for each photo, as a table and as a CSV file, and the gallery page."""
+
+    table: pl.DataFrame = field(repr=False)
+    csv: Path
     gallery: Path
 
     def counts(self) -> pl.DataFrame:
-        """The `photos` of each `verdict`."""
+        """Return the number of `photos` that have each `verdict`."""
         kinds = "failed: " + pl.col("error"), "not usable: " + pl.col("reason"), "usable: " + pl.col("view")
         verdict = pl.coalesce(*kinds, pl.lit("usable"))
         return self.table.group_by(verdict=verdict).len("photos").sort("verdict", descending=True)
@@ -64,60 +67,74 @@ class Triaged:
 
 @dataclass(frozen=True)
 class Added:
-    files: pl.DataFrame = field(repr=False)  # path, status and reason of every file offered
-    read: int  # files opened now; the rest were unchanged
-    copies: int
+    """The result of `add`."""
+
+    files: pl.DataFrame = field(repr=False)  # The `path`, `status` and `reason` of every file in the source.
+    read: int  # The number of files that were new or changed.
+    copies: int  # The number of photos that duplicate another.
     fields: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What a run would do, known without opening more than a few photos."""
+    """What a run would do, as `--dry-run` shows it."""
 
-    files: pl.DataFrame = field(repr=False)  # path, status, reason and label
+    files: pl.DataFrame = field(repr=False)  # The `path`, `status`, `reason` and `label` of every file.
     class_sizes: Mapping[str, int]
-    groups: int | None  # None where they will be found by looks
+    groups: int | None  # None if the groups can only be found by comparing the photos' pixels.
     estimate: "Estimate"
 
 
 @dataclass(frozen=True)
 class Status:
-    sources: Mapping[str, int]  # photos in each
-    models: Mapping[str, str]  # how each was trained
+    """The result of `status`."""
+
+    sources: Mapping[str, int]  # The number of photos in each source.
+    models: Mapping[str, str]  # A description of how each model was trained.
 
 
 @dataclass(frozen=True)
 class Applied:
-    photos: int  # that got a model label
-    accuracy: Score | None  # at that confidence, on the photos kept apart, if there are enough
+    """The result of `apply`."""
+
+    photos: int  # The number that got a model label.
+    accuracy: Score | None  # The accuracy at that confidence on held-out photos, if there are enough.
 
 
 @dataclass(frozen=True)
-class Previewed(_Reported):
+class Previewed(_HasReport):
+    """The result of `preview`."""
+
     report: Path
-    cells: pl.DataFrame | None  # of the balancing plan: `before`, and then `kept`, `mirrored` and `warped`
+    cells: pl.DataFrame | None  # The balancing plan: the counts `before`, `kept`, `mirrored` and `warped`.
 
 
 @dataclass(frozen=True)
-class Comparison(_Reported):
-    table: pl.DataFrame  # a row for each model, the best on validation first
+class Comparison(_HasReport):
+    """The result of `compare`."""
+
+    table: pl.DataFrame  # A row for each model, with the best on validation first.
     summary: str
-    cases: Mapping[str, Scores]  # the crop study's four
+    cases: Mapping[str, Scores]  # In the crop study, each model on cropped and on uncropped photos.
     report: Path
 
 
 @dataclass(frozen=True)
-class Corrupted(_Reported):
+class Corrupted(_HasReport):
+    """The result of `robustness`."""
+
     clean: Score
-    corruptions: Mapping[str, Sequence[float]]  # accuracy at each severity
+    corruptions: Mapping[str, Sequence[float]]  # The accuracy at each severity of each corruption.
     summary: str
     findings: Sequence["Finding"]
     report: Path
 
 
 @dataclass(frozen=True)
-class Bias(_Reported):
-    table: pl.DataFrame  # as the report shows it
+class Bias(_HasReport):
+    """The result of `bias`, with the folders of its two models."""
+
+    table: pl.DataFrame
     summary: str
     plain: Path
     robust: Path
@@ -125,21 +142,23 @@ class Bias(_Reported):
 
 
 @dataclass(frozen=True)
-class Explained(_Reported):
-    """An entry for each photo."""
+class Explained(_HasReport):
+    """The result of `explain`. Each sequence has an entry for each photo."""
 
     paths: Sequence[str]
     labels: Sequence[str]
-    heat_maps: Sequence[np.ndarray] = field(repr=False)  # from 0 to 1, over what the model is shown of the photo
-    nearest: Sequence[Sequence[str]]  # training photos
+    heat_maps: Sequence[np.ndarray] = field(repr=False)  # From 0 to 1, over the crop that the model sees.
+    nearest: Sequence[Sequence[str]]  # The paths of the most similar training photos.
     report: Path
 
 
 @dataclass(frozen=True)
 class Exported:
+    """The result of `export`."""
+
     file: Path
-    checked: int
-    checked_on: str
-    agreement: float  # the share of those on which it gives `predict`'s label
-    model_accuracy: float | None  # both only where they are the model's test photos
+    checked: int  # The number of photos that it was checked on.
+    checked_on: str  # What those are, such as "test photos".
+    agreement: float  # The share of them on which it gives `predict`'s label.
+    model_accuracy: float | None  # Both accuracies are None unless those are the model's test photos.
     accuracy: float | None

@@ -11,7 +11,7 @@ import typer
 from typer.testing import CliRunner
 
 from curbside import Settings, Workspace
-from curbside.cli.app import app
+from curbside.cli.app import build_app
 
 from pictures import class_folders, rows_of
 
@@ -21,7 +21,7 @@ DOCS = "".join(path.read_text() for path in (Path(__file__).parents[2] / "docs")
 @pytest.fixture
 def curbside(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return lambda *arguments: CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    return lambda *arguments: CliRunner().invoke(build_app(), list(map(str, arguments)), catch_exceptions=False)
 
 
 def test_run_writes_what_the_contract_promises(curbside, backbone, tmp_path):
@@ -104,7 +104,7 @@ def test_help_loads_nothing_heavy():
 
 
 def test_every_command_option_and_setting_is_documented():
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in typer.main.get_command(build_app()).commands.items():
         assert f"curbside {name}" in DOCS and hasattr(Workspace, name.replace("-", "_"))
         assert not [
             option

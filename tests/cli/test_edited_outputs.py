@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from curbside import CurbsideError, Workspace
-from curbside.cli.app import app
+from curbside.cli.app import build_app
 
 from pictures import class_folders
 
@@ -17,7 +17,7 @@ from pictures import class_folders
 def curbside(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     class_folders(tmp_path / "photos", each=2)
-    return lambda *arguments: CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    return lambda *arguments: CliRunner().invoke(build_app(), list(map(str, arguments)), catch_exceptions=False)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from curbside.errors import DatasetError
 from curbside.images.framing import crop_to_square
-from curbside.inference import feature_cache
+from curbside.inference import shard_store
 from curbside.inference.feature_cache import FeatureCache
 from curbside.progress import SILENT
 from curbside.sources.scan import scan_photos
@@ -48,8 +48,8 @@ def windows_rules(require, monkeypatch):
 
     monkeypatch.setattr(Path, "unlink", lambda file, **options: unlink(unless_mapped(file), **options))
     monkeypatch.setattr(Path, "replace", lambda file, target: replace(file, unless_mapped(target)))
-    monkeypatch.setattr(feature_cache, "_WORTH_MAPPING", 0)
-    monkeypatch.setattr(feature_cache, "_MOST_SMALL_SHARDS", 3)
+    monkeypatch.setattr(shard_store, "_MIN_BYTES_TO_MAP", 0)
+    monkeypatch.setattr(shard_store, "_MAX_SMALL_SHARDS", 3)
 
 
 def test_shards_that_are_mapped_elsewhere_are_merged_once_and_deleted_later(windows_rules, tmp_path, monkeypatch):

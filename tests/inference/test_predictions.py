@@ -1,7 +1,8 @@
 import numpy as np
 import polars as pl
 
-from curbside.inference.prediction_table import is_unsure, pool_by_group, unsure_reasons
+from curbside.inference.prediction_table import pool_by_group
+from curbside.inference.thresholds import is_unsure, unsure_reasons
 
 
 def test_a_group_is_answered_by_its_usable_photos():

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import numpy as np
 import polars as pl
 import pytest
+from curbside.pipelines.experiments import compare, saved_entry
 
 from curbside import Workspace
 from curbside.evaluation.robustness import Robustness
 from curbside.images.corruptions import CORRUPTIONS
 from curbside.metrics import compute_scores
-from curbside.pipelines.experiments import compare, saved_entry
 from curbside.pipelines.store import Store
 from curbside.progress import SILENT
 from curbside.report.bias import BiasExperiment, SliceScores, bias_summary

@@ -1,1 +1,1 @@
-"""The `curbside` command."""
+"""The command line: it parses arguments, calls the workspace and prints the result."""

@@ -1,50 +1,55 @@
-"""Results on stdout."""
+"""Printing results and writing output files. Polars is imported only on use, so that `--help` starts quickly."""
+
+from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-import polars as pl
 from typer import echo
 
 from curbside.formatting import format_duration, pluralise
-from curbside.results import Added, Comparison, Plan, Previewed, Result, Status, Triaged
-from curbside.sources.photo_table import IS_USED
-from curbside.storage import escape_for_spreadsheets
 
 if TYPE_CHECKING:
+    import polars as pl
+
+    from curbside import results
     from curbside.evaluation.findings import Finding
+    from curbside.workspace import Workspace
 
-_CLASSES_LISTED = 50
-
-
-def show_result(result: Result) -> None:
-    echo(f"{result}\nModel:  {_short(result.model)}\nReport: {_short(result.report)}")
+_MAX_ROWS_SHOWN = 50
 
 
-def show_plan(plan: Plan) -> None:
-    for name, size in list(plan.class_sizes.items())[:_CLASSES_LISTED]:
+def show_result(result: results.Result) -> None:
+    """Print a model's findings and score, and where it was saved."""
+    echo(f"{result}\nModel:  {_shorten(result.model)}\nReport: {_shorten(result.report)}")
+
+
+def show_plan(plan: results.Plan) -> None:
+    """Print the outcome of `--dry-run`."""
+    for name, size in list(plan.class_sizes.items())[:_MAX_ROWS_SHOWN]:
         echo(f"{size:>9,}  {name}")
-    if len(plan.class_sizes) > _CLASSES_LISTED:
-        echo(f"{'':>9}  and {pluralise(len(plan.class_sizes) - _CLASSES_LISTED, 'class')} more")
-    _show_files(plan.files)
+    if len(plan.class_sizes) > _MAX_ROWS_SHOWN:
+        echo(f"{'':>9}  and {pluralise(len(plan.class_sizes) - _MAX_ROWS_SHOWN, 'class')} more")
+    _show_file_counts(plan.files)
     echo(f"Groups: {plan.groups:,}" if plan.groups else "Groups: found once the photos are read")
-    estimate = plan.estimate
-    echo(
-        f"Method: {estimate.method}\nTime: roughly {format_duration(estimate.seconds)}\nDisk: "
-        f"roughly {estimate.disk_bytes / 1e6:,.0f} MB"
-    )
+    echo(f"Method: {plan.estimate.method}\nTime: roughly {format_duration(plan.estimate.seconds)}")
+    echo(f"Disk: roughly {plan.estimate.disk_bytes / 1e6:,.0f} MB")
 
 
-def show_added(added: Added) -> None:
-    _show_files(added.files)
+def show_added(added: results.Added) -> None:
+    """Print the counts of an added source, and each file that failed."""
+    _show_file_counts(added.files)
     echo(f"New or changed: {added.read:,}\nCopies: {added.copies:,}\nFields: {', '.join(added.fields) or 'none'}")
     for path, reason in added.files.filter(status="failed").select("path", "reason").iter_rows():
-        echo(f"Failed: {_short(Path(path))}: {reason}")
+        echo(f"Failed: {_shorten(Path(path))}: {reason}")
 
 
-def show_status(status: Status) -> None:
+def show_status(status: results.Status) -> None:
+    """Print the workspace's sources and models."""
     echo("Added:" if status.sources else "Nothing added.")
     for location, photos in status.sources.items():
         echo(f"  {location}: {pluralise(photos, 'photo')}")
@@ -53,58 +58,81 @@ def show_status(status: Status) -> None:
         echo(f"  {name}: {description}")
 
 
-def show_triage(triaged: Triaged, csv: Path | None) -> None:
-    for name, photos in triaged.counts().iter_rows():
-        echo(f"{photos:>9,}  {name}")
-    echo(f"Table:   {_short(csv or triaged.csv)}\nGallery: {_short(triaged.gallery)}")
+def show_triage(triaged: results.Triaged, csv: Path | None) -> None:
+    """Print the number of photos with each verdict, and where the table and the gallery are."""
+    for verdict, photos in triaged.counts().iter_rows():
+        echo(f"{photos:>9,}  {verdict}")
+    echo(f"Table:   {_shorten(csv or triaged.csv)}\nGallery: {_shorten(triaged.gallery)}")
 
 
 def show_report(
-    report: Path, summary: str = "", table: Sequence[Sequence[str]] = (), findings: Sequence["Finding"] = ()
+    report: Path, summary: str = "", table: Sequence[Sequence[str]] = (), findings: Sequence[Finding] = ()
 ) -> None:
+    """Print an aligned table, findings and a summary, followed by the report's path."""
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row in table:
         echo("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]))
     for finding in findings:
         echo(finding)
-    echo(f"{summary}\nReport: {_short(report)}".lstrip())
+    echo(f"{summary}\nReport: {_shorten(report)}".lstrip())
 
 
-def show_preview(previewed: Previewed) -> None:
+def show_preview(previewed: results.Previewed) -> None:
+    """Print the cells of the balancing plan, if there is one."""
     if (cells := previewed.cells) is None:
         return show_report(previewed.report)
-    more = f"and {pluralise(len(cells) - _CLASSES_LISTED, 'cell')} more" if len(cells) > _CLASSES_LISTED else ""
-    return show_report(previewed.report, more, [cells.columns, *cells.head(_CLASSES_LISTED).cast(pl.String).rows()])
+    more = f"and {pluralise(len(cells) - _MAX_ROWS_SHOWN, 'cell')} more" if len(cells) > _MAX_ROWS_SHOWN else ""
+    rows = [list(map(str, row)) for row in cells.head(_MAX_ROWS_SHOWN).rows()]
+    return show_report(previewed.report, more, [cells.columns, *rows])
 
 
-def show_comparison(comparison: Comparison) -> None:
+def show_comparison(comparison: results.Comparison) -> None:
+    """Print the table of compared models and the conclusion."""
     from curbside.report.experiments import comparison_rows
 
     cases = [f"{name}: {scores.accuracy}" for name, scores in comparison.cases.items()]
     show_report(comparison.report, "\n".join([*cases, comparison.summary]), comparison_rows(comparison.table))
 
 
-def write_csv(shards: Iterable[pl.DataFrame], stream: BinaryIO) -> tuple[int, int]:
-    """Returns the rows, and those that failed."""
+def show_export(exported: results.Exported) -> None:
+    """Print how well an export agrees with its model, and its size."""
+    echo(f"The export gives predict's label on {exported.agreement:.2%} of {exported.checked:,} {exported.checked_on}.")
+    if exported.accuracy is not None:
+        echo(f"Its accuracy on them is {exported.accuracy:.2%}, and the model's is {exported.model_accuracy:.2%}.")
+    echo(f"Export: {_shorten(exported.file)} ({exported.file.stat().st_size / 1e6:,.1f} MB)")
+
+
+def reserve_file(
+    workspace: Workspace, path: Path | None, header: bytes, overwrite: bool, back_up: bool = False
+) -> AbstractContextManager[BinaryIO]:
+    """Check now that `path` may be replaced, and return a context that opens it. With no path, that gives stdout.
+
+    `header` is text near the start of the file that marks an earlier output of the same command.
+    """
+    if path is None:
+        return nullcontext(sys.stdout.buffer)
+    return workspace.outputs.open(path, header, "back up" if back_up else "discard" if overwrite else "refuse")
+
+
+def write_csv(batches: Iterable[pl.DataFrame], stream: BinaryIO) -> tuple[int, int]:
+    """Write the batches as one CSV. Return the number of rows, and the number of those that have an `error`."""
+    from curbside.storage import escape_for_spreadsheets
+
     rows = failed = 0
-    for shard in shards:
-        stream.write(escape_for_spreadsheets(shard).write_csv(include_header=not rows, float_precision=6).encode())
-        rows, failed = rows + len(shard), failed + (shard["error"].count() if "error" in shard.columns else 0)
+    for batch in batches:
+        stream.write(escape_for_spreadsheets(batch).write_csv(include_header=not rows, float_precision=6).encode())
+        rows += len(batch)
+        failed += batch["error"].count() if "error" in batch.columns else 0
     return rows, failed
 
 
-def write_submission(shards: Iterable[pl.DataFrame], stream: BinaryIO) -> None:
-    from curbside.sources.gtsrb import submission_lines
-
-    stream.writelines(map(str.encode, submission_lines(shards)))
-
-
-def _show_files(files: pl.DataFrame) -> None:
-    echo(f"Photos: {len(files.filter(IS_USED)):,}")
-    unused = files.filter(~IS_USED).group_by("status", pl.col("reason").str.split(": ").list.first()).len()
-    for status, reason, number in unused.sort("status", "reason").iter_rows():
+def _show_file_counts(files: pl.DataFrame) -> None:
+    excluded = files.remove(status="used")
+    echo(f"Photos: {len(files) - len(excluded):,}")
+    counts = excluded.with_columns(excluded["reason"].str.split(": ").list.first()).group_by("status", "reason").len()
+    for status, reason, number in counts.sort("status", "reason").iter_rows():
         echo(f"{status.capitalize()}: {number:,} ({reason})")
 
 
-def _short(path: Path) -> str:
+def _shorten(path: Path) -> str:
     return os.fspath(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

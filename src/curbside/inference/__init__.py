@@ -1,1 +1,1 @@
-"""Passes over photos whose results are cached by content."""
+"""Running trained models: the predictor, the feature cache, the triage network and ONNX export."""

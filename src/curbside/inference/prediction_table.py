@@ -1,5 +1,6 @@
 """The rows that `predict` writes, produced as a stream of small tables."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -7,8 +8,10 @@ import numpy as np
 import polars as pl
 
 from curbside.errors import SettingsError
-from curbside.inference.predictor import Predictor
+from curbside.inference.predictor import Predictions, Predictor
+from curbside.inference.thresholds import is_unsure as is_unsure  # TEMPORARY
 from curbside.inference.thresholds import threshold_for_precision
+from curbside.inference.thresholds import unsure_reasons as unsure_reasons  # TEMPORARY
 from curbside.metrics import top_k_classes
 from curbside.models.model import Model
 from curbside.models.runtime import Network
@@ -17,12 +20,10 @@ from curbside.progress import Progress
 from curbside.sources.folders import folder_of
 from curbside.sources.photo_table import IS_USED, concat_photo_tables, field_column
 
-UNLIKE_TRAINING, UNKNOWN_MAKE, LOW_CONFIDENCE = "unlike the training set", "unknown make", "low confidence"
-
 
 @dataclass(frozen=True)
 class Answers:
-    """Which columns come between `path,label,confidence,error,name,unsure` and `unsure_reason`."""
+    """The options of `Workspace.predict` that choose its columns and its threshold, for `Workspace.stream`."""
 
     top: int = 1
     probabilities: bool = False
@@ -38,12 +39,12 @@ class Answers:
             raise SettingsError("--precision is a share such as 0.99, and takes the place of --unsure-below.")
 
     def for_model(self, model: Model) -> "Answers":
-        """With a wanted precision turned into that model's threshold."""
+        """Return these options with any `precision` replaced by the confidence threshold that gives it."""
         if self.precision is None:
             return self
         if (threshold := threshold_for_precision(model, self.precision)) is None:
             raise SettingsError(
-                f"The model's validation photos can't show a precision of {self.precision:g}. Ask for less."
+                f"The model's validation photos can't show a precision of {self.precision:g}. Ask for a lower one."
             )
         return replace(self, unsure_below=threshold, precision=None)
 
@@ -55,103 +56,98 @@ def stream_predictions(
     group: str | None,
     progress: Progress,
 ) -> Iterator[pl.DataFrame]:
-    """Rows for each source's files, or its pictures. Those are named by their number."""
-    listed = [(_photos_in(source, group), source if isinstance(source, list) else None) for source in sources]
-    total, done = sum(len(photos) for photos, _ in listed), 0
-    size = min(model.shard_size, max(model.members[0].network.batch, -(-total // cores())))
-    if not cluster_address():
-        list(map_in_threads(Network.compile, model.networks))  # side by side, not each as the first photo reaches it
+    """Yield the rows of `predict` in batches, or with `group` all at once with a row for each group.
+
+    Each source is a photo table or a list of images. An image's `path` is its index in the list.
+    """
+    batches = _predict_in_batches(model, sources, group, progress)
+    if not group:
+        yield from (_output_rows(model, batch.photos, batch.probabilities, answers) for batch in batches)
+    elif finished := list(batches):
+        photos = pl.concat(batch.photos for batch in finished)
+        probabilities = np.concatenate([batch.probabilities for batch in finished])
+        yield _output_rows(model, *pool_by_group(photos, probabilities), answers)
+
+
+def _predict_in_batches(
+    model: Model, sources: Sequence[pl.DataFrame | list[np.ndarray]], group: str | None, progress: Progress
+) -> Iterator[Predictions]:
+    """Share the photos out among threads or a cluster, and yield their predictions in order."""
+    inputs = [(_input_rows(source, group), source if isinstance(source, list) else None) for source in sources]
+    total, done = sum(len(photos) for photos, _ in inputs), 0
+    size = min(model.shard_size, max(model.members[0].network.batch, math.ceil(total / cores())))
+    if not cluster_address():  # The networks are compiled together now, and not in turn as the first photo arrives.
+        list(map_in_threads(Network.compile, model.networks))
     shards = (
-        (photos[start : start + size], pixels and pixels[start : start + size])
-        for photos, pixels in listed
+        (photos[start : start + size], images and images[start : start + size])
+        for photos, images in inputs
         for start in range(0, len(photos), size)
     )
-
-    def answered() -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
-        nonlocal done
-        for batch in map_on_workers(lambda shard: Predictor(model).predict(*shard), shards):
-            done += len(batch.photos)
-            progress.advance("Predicting", done, total)
-            yield batch.photos, batch.probabilities
-
-    if not group:
-        yield from (answers_table(model, photos, probabilities, answers) for photos, probabilities in answered())
-    elif parts := list(answered()):
-        tables, probabilities = zip(*parts, strict=True)
-        yield answers_table(model, *pool_by_group(pl.concat(tables), np.concatenate(probabilities)), answers)
+    for batch in map_on_workers(lambda shard: Predictor(model).predict(*shard), shards):
+        done += len(batch.photos)
+        progress.advance("Predicting", done, total)
+        yield batch
 
 
-def _photos_in(source: pl.DataFrame | list[np.ndarray], group: str | None) -> pl.DataFrame:
-    files = (
-        concat_photo_tables(pl.select(path=pl.int_range(len(source)).cast(pl.String)))
-        if isinstance(source, list)
-        else source
-    )
+def _input_rows(source: pl.DataFrame | list[np.ndarray], group: str | None) -> pl.DataFrame:
+    """Return `path`, `error`, `cropped` and any `group` for each photo, including those that have already failed."""
+    if isinstance(source, list):
+        source = concat_photo_tables(pl.select(path=pl.int_range(len(source)).cast(pl.String)))
     columns = {"path": pl.col("path"), "error": pl.when(~IS_USED).then("reason"), "cropped": pl.col("cropped")}
     if group:
-        key = folder_of(pl.col("path")) if group == "folder" else pl.col(field_column(files, group, "--group"))
-        columns["group"] = key
-    return files.filter(pl.col("status") != "skipped").select(**columns)
+        columns["group"] = (
+            folder_of(pl.col("path")) if group == "folder" else pl.col(field_column(source, group, "--group"))
+        )
+    return source.filter(pl.col("status") != "skipped").select(**columns)
 
 
 def pool_by_group(photos: pl.DataFrame, probabilities: np.ndarray) -> tuple[pl.DataFrame, np.ndarray]:
-    """Combine the answers for each group of photos, such as a listing, into one.
+    """Combine the predictions for each group of photos, such as a listing, into one.
 
-    `photos` has a row for each row of `probabilities`, with the columns `path`, `error`, `group`, `unfamiliar` and
+    `photos` has a row for each row of `probabilities`, with `path`, `error`, `group`, `out_of_distribution` and
     optionally `usable`. A photo with no group is a group by itself. A group's voters are its usable photos, or all
     that could be read if none is usable.
 
-    Returns a row for each group and the mean of its voters' probabilities. `photos` counts the voters, the group
-    is `unfamiliar` if most of them are, and every other column has the first voter's value.
+    Returns a row for each group and the mean of its voters' probabilities. The column `photos` counts the voters, a
+    group is `out_of_distribution` if most of them are, and every other column has the first voter's value.
     """
-    read = pl.col("error").is_null()
-    rank = read.cast(pl.Int8) + (read & (pl.col("usable") if "usable" in photos.columns else True))
+    readable, flagged = pl.col("error").is_null(), pl.col("out_of_distribution")
+    priority = readable.cast(pl.Int8) + (readable & (pl.col("usable") if "usable" in photos.columns else True))
     photos = photos.with_row_index("_row").with_columns(_key=pl.coalesce("group", "path"))
-    voters = photos.filter(rank == rank.max().over("_key")).group_by("_key", maintain_order=True)
-    verdicts = {"photos": pl.len(), "out_of_distribution": pl.col("out_of_distribution").mean() > 0.5}
+    voters = photos.filter(priority == priority.max().over("_key")).group_by("_key", maintain_order=True)
+    totals = {"photos": pl.len(), "out_of_distribution": flagged.mean() > 0.5}
     if "unknown_make" in photos.columns:
-        verdicts["unknown_make"] = 2 * pl.col("unknown_make").sum() > pl.col("out_of_distribution").sum()
-    groups = voters.agg(pl.exclude("_row", *verdicts).first(), "_row", **verdicts)
+        totals["unknown_make"] = 2 * pl.col("unknown_make").sum() > flagged.sum()
+    groups = voters.agg(pl.exclude("_row", *totals).first(), "_row", **totals)
     pooled = [probabilities[rows].mean(0) for rows in groups["_row"].to_list()]
     return groups.drop("_row", "_key"), np.stack(pooled) if pooled else probabilities
 
 
-def is_unsure(photos: pl.DataFrame, probabilities: np.ndarray, threshold: float | None) -> np.ndarray:
-    """Which photos or groups `predict` marks unsure: those that are `unfamiliar` or under the confidence threshold."""
-    return np.asarray(photos["out_of_distribution"].to_numpy() | (probabilities.max(1) < (threshold or 0)))
-
-
-def unsure_reasons(photos: pl.DataFrame, probabilities: np.ndarray, threshold: float | None) -> pl.Series:
-    """Why each photo or group is unsure, or null where it isn't. `photos` has the `unfamiliar_columns`."""
-    conditions = [~is_unsure(photos, probabilities, threshold), ~photos["out_of_distribution"].to_numpy()]
-    choices = np.select([*conditions, photos["unknown_make"].to_numpy()], [0, 1, 2], 3)
-    return pl.Series([None, LOW_CONFIDENCE, UNKNOWN_MAKE, UNLIKE_TRAINING], dtype=pl.String)[choices]
-
-
-def answers_table(model: Model, photos: pl.DataFrame, probabilities: np.ndarray, answers: Answers) -> pl.DataFrame:
-    order = top_k_classes(probabilities, answers.top)
-    confidences = np.take_along_axis(probabilities, order, 1)
-    classes = pl.Series(model.classes)
+def _output_rows(model: Model, photos: pl.DataFrame, probabilities: np.ndarray, answers: Answers) -> pl.DataFrame:
+    """Lay out predictions in the documented columns. A photo that failed has only its path, error and group."""
+    top = top_k_classes(probabilities, answers.top)
+    confidences = np.take_along_axis(probabilities, top, 1)
+    classes, no_or_yes = pl.Series(model.classes), pl.Series(["no", "yes"])
+    reasons = unsure_reasons(photos, probabilities, answers.unsure_below)
     columns: dict[str, pl.Series | np.ndarray] = {
         "path": photos["path"],
-        "label": classes[order[:, 0]],
+        "label": classes[top[:, 0]],
         "confidence": confidences[:, 0],
         "error": photos["error"],
-        "name": pl.Series(model.display_names)[order[:, 0]],
+        "name": pl.Series(model.display_names)[top[:, 0]],
+        "unsure": no_or_yes[reasons.is_not_null().cast(pl.UInt8)],
     }
-    reasons = unsure_reasons(photos, probabilities, answers.unsure_below)
-    columns["unsure"] = pl.Series(["no", "yes"])[reasons.is_not_null().cast(pl.UInt8)]
     columns |= {name: photos[name] for name in ("group", "photos") if name in photos.columns}
     if model.parents:
         parents = np.array(model.parents)
-        together = (probabilities * (parents == parents[order[:, :1]])).sum(1)
-        columns |= {"parent": pl.Series(parents[order[:, 0]]), "parent_confidence": together}
+        parent_confidence = (probabilities * (parents == parents[top[:, :1]])).sum(1)
+        columns |= {"parent": pl.Series(parents[top[:, 0]]), "parent_confidence": parent_confidence}
     if model.triages:
-        columns |= {"usable": pl.Series(["no", "yes"])[photos["usable"].cast(pl.UInt8)], "reason": photos["why"]}
-    for rank in range(1, order.shape[1]):
-        columns |= {f"label_{rank + 1}": classes[order[:, rank]], f"confidence_{rank + 1}": confidences[:, rank]}
+        columns |= {"usable": no_or_yes[photos["usable"].cast(pl.UInt8)], "reason": photos["why"]}
+    for rank in range(1, top.shape[1]):
+        columns |= {f"label_{rank + 1}": classes[top[:, rank]], f"confidence_{rank + 1}": confidences[:, rank]}
     if answers.probabilities:
-        columns |= {f"p_{name}": probabilities[:, at] for at, name in enumerate(model.classes)}
+        columns |= {f"p_{name}": probabilities[:, index] for index, name in enumerate(model.classes)}
     table = pl.DataFrame(columns | {"unsure_reason": reasons})
     if photos["error"].null_count() == len(photos):
         return table

@@ -46,7 +46,7 @@ class Predictor:
     cache: FeatureCache | None = None
 
     def predict(self, photos: pl.DataFrame, images: Sequence[ImageInput] | None = None) -> Predictions:
-        """Locate and classify rows that have `path` and `cropped`. `images`, if given, are used instead of the paths."""
+        """Locate and classify rows that have `path` and `cropped`. `images`, if given, replace the paths."""
         run = self._runner(photos, images)
         photos = self._locate(photos, run)
         output = self._classify(photos, run)
@@ -65,7 +65,7 @@ class Predictor:
         return self.predict(pl.DataFrame({"cropped": [False] * len(images)}), images)
 
     def locate(self, photos: pl.DataFrame) -> pl.DataFrame:
-        """Return the photos with the `crop` that the model's locator chooses, or with no `crop` if it has no locator."""
+        """Return the photos with the `crop` that the model's locator chooses, or with none if it has no locator."""
         return self._locate(photos, self._runner(photos, None))
 
     def classify(self, photos: pl.DataFrame, images: Sequence[ImageInput] | None = None) -> ModelOutput:

@@ -1,37 +1,55 @@
-"""Tasks, the labelling app, and labels in and out."""
+"""The labelling commands: `label`, `task`, `apply`, `import-labels` and `export-labels`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from pathlib import Path
 
 import polars as pl
 
 from curbside.errors import TaskError, WorkspaceError
+from curbside.formatting import pluralise
+from curbside.labelling import auto_labels
 from curbside.labelling.auto_labels import apply_model_labels, check_confidence
 from curbside.labelling.class_edits import check_edit
 from curbside.labelling.import_export import labels_table, read_labels, with_group_ids, write_class_folders
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import Task
 from curbside.models.backbone import Backbone
-from curbside.pipelines.store import Store
+from curbside.pipelines.store import PathLike, Store, absolute
+from curbside.progress import Progress
 from curbside.results import Applied
 from curbside.settings import DEFAULT_BACKBONE, Settings
-from curbside.sources.read import SourceLike
+from curbside.sources.read import SourceLike, merge_file_arguments
 from curbside.storage import escape_for_spreadsheets, is_occupied
 
-# On views it reaches 91% where SigLIP, which barely tells left from right, reaches 69%.
-_KNOWS_POSES = "facebook/dinov2-small"
+# DINOv2 reaches 91% on the views of cars, where SigLIP, which barely tells left from right, reaches 69%.
+_POSE_BACKBONE = "facebook/dinov2-small"
 
 
 def backbones_of(store: Store, settings: Settings) -> list[Backbone]:
-    names = [settings.backbone] if settings.backbone else [_KNOWS_POSES, DEFAULT_BACKBONE]
+    """Return the backbones whose embeddings the labelling model learns from."""
+    names = [settings.backbone] if settings.backbone else [_POSE_BACKBONE, DEFAULT_BACKBONE]
     return [Backbone(name, store.cache / "backbones", store.progress) for name in names]
 
 
 def open_session(store: Store, settings: Settings) -> LabellingSession:
+    """Open a labelling session on all the photos that have been added to the workspace."""
     store.cache.mkdir(parents=True, exist_ok=True)
     return LabellingSession(store.catalog, store.cache, backbones_of(store, settings), settings.prompt)
+
+
+def prepare_labelling(
+    store: Store,
+    name: str,
+    sources: Sequence[SourceLike],
+    classes: Sequence[str] | Mapping[str, str],
+    settings: Settings,
+) -> tuple[LabellingSession, Task]:
+    """Add and scan the sources, open a session, and add any new classes to the task."""
+    for source in merge_file_arguments(sources):
+        store.scan(store.record_source(store.read(source, settings)).files)
+    session = open_session(store, settings)
+    return session, edit_task(session, name, classes) if classes else session.task(name)
 
 
 def edit_task(
@@ -42,7 +60,7 @@ def edit_task(
     delete: Sequence[str] = (),
     target: int | None = None,
 ) -> Task:
-    """Rename, then delete, then add. Each rename and each deletion is an action of its own, which the app can undo."""
+    """Rename classes, then delete classes, then add classes. The app can undo each rename and deletion separately."""
     if isinstance(classes, str) or isinstance(delete, str):
         raise TaskError("Give the classes as a list.")
 
@@ -63,22 +81,31 @@ def edit_task(
     return task
 
 
+def clear_model_labels(session: LabellingSession, name: str, progress: Progress) -> None:
+    """Remove a task's model labels, and say how many there were."""
+    progress.note(f"Cleared {pluralise(auto_labels.clear_model_labels(session, name), 'model label')}.")
+
+
 def apply(store: Store, name: str, above: float, settings: Settings) -> Applied:
+    """Embed every photo, and store the predictions that reach the confidence `above` as model labels."""
     session = open_session(store, settings)
-    task = _existing(session, name)
-    check_confidence(above)  # before the long part
+    task = _existing_task(session, name)
+    check_confidence(above)  # This is checked now because embedding the photos is slow.
     session.embed_all(store.progress)
     labelled = apply_model_labels(session, name, above)
     return Applied(labelled, session.corpus.learners[task.name].accuracy(above))
 
 
 def import_labels(store: Store, name: str, source: SourceLike, settings: Settings) -> int:
-    """Labels go by content, so they reach the same pictures under other paths. New pictures are added."""
-    found = store.read(source, settings)
-    scanned, session = store.scan(found.files), open_session(store, settings)
-    covering, labels = read_labels(scanned, session.task(name), settings.label, found.location)
+    """Record a source's labels for a task, and add the source if it has new photos.
+
+    Labels are stored by content hash, so they also reach the same photos under other paths.
+    """
+    listed = store.read(source, settings)
+    scanned, session = store.scan(listed.files), open_session(store, settings)
+    covering, labels = read_labels(scanned, session.task(name), settings.label, listed.location)
     session.edit(name, lambda task: task.covering(covering.classes))
-    new = found.files.filter(session.corpus.pool.rows_of(scanned["content"].fill_null("")) < 0)
+    new = listed.files.filter(session.corpus.pool.rows_of(scanned["content"].fill_null("")) < 0)
     for (kind,), rows in labels.partition_by("source", as_dict=True).items():
         store.catalog.record_labels(str(kind), rows.drop("source"))
         if kind == "model":
@@ -87,26 +114,28 @@ def import_labels(store: Store, name: str, source: SourceLike, settings: Setting
                 "If you have checked them, give the table a column label_source that says person."
             )
     if new["path"].is_in(scanned.drop_nulls("content")["path"].implode()).any():
-        store.keep(found)
+        store.record_source(listed)
     return labels["content"].n_unique()
 
 
-def export_labels(store: Store, name: str, target: Path | None, with_model: bool, overwrite: bool) -> pl.DataFrame:
+def export_labels(store: Store, name: str, target: PathLike | None, with_model: bool, overwrite: bool) -> pl.DataFrame:
+    """Return a task's labels, and write them to `target`: a .csv file, or a new folder of class folders."""
+    target = absolute(target) if target else None
     session = open_session(store, Settings())
-    table = labels_table(session.corpus, _existing(session, name), with_model)
+    table = labels_table(session.corpus, _existing_task(session, name), with_model)
     if target and target.suffix.lower() == ".csv":
         header = b"path,label,label_source,confidence"
         with store.outputs.open(target, header, "discard" if overwrite else "refuse") as stream:
-            grouped = with_group_ids(table, store.added())
+            grouped = with_group_ids(table, store.added_sources())
             stream.write(escape_for_spreadsheets(grouped, relative=False).write_csv(float_precision=4).encode())
     elif target:
         if is_occupied(target):
             raise WorkspaceError(f"{target} exists. Give a new folder, or a .csv file.")
-        write_class_folders(with_group_ids(table, store.added()), target)
+        write_class_folders(with_group_ids(table, store.added_sources()), target)
     return table
 
 
-def _existing(session: LabellingSession, name: str) -> Task:
+def _existing_task(session: LabellingSession, name: str) -> Task:
     if not (task := session.task(name)).classes:
         raise TaskError(f"{task.name!r} has no classes yet. Give some with `curbside task {task.name} --classes a,b`.")
     return task

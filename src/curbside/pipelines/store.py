@@ -1,10 +1,10 @@
-"""A workspace's folder: its catalog and cache, the names of what it holds, and getting photos into it."""
+"""Access to a workspace's folder: its catalog, its cache, and the sources, models and reports that it holds."""
 
 import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,172 +14,177 @@ import polars as pl
 from curbside.errors import ModelError, WorkspaceError
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.inference.feature_cache import FeatureCache
-from curbside.models.saved_model import MANIFEST
+from curbside.models.model import Model
+from curbside.models.saved_model import MANIFEST, load_model, read_description
 from curbside.outputs import OutputLog
 from curbside.progress import Progress
 from curbside.settings import Settings
-from curbside.sources.photo_table import IS_URL, IS_USED, Source, concat_photo_tables, exclude
+from curbside.sources.photo_table import BOX_COLUMNS, IS_URL, IS_USED, Source, concat_photo_tables, exclude
 from curbside.sources.read import SourceLike, read_source
 from curbside.sources.scan import MOVED, Inspector, find_moved_files, scan_photos
-from curbside.sources.second_source import read_second_source
-from curbside.storage import atomic_write, cache_key, is_workspace
+from curbside.storage import atomic_write, is_workspace
 
 if TYPE_CHECKING:
     from curbside.catalog.catalog import Catalog
 
 PathLike = str | os.PathLike[str]
-_FAILURES_NOTED = 20
+
+_MAX_FAILURES_NOTED = 20
+_MAX_LOADED_MODELS = 3
 
 
 def absolute(path: PathLike) -> Path:
+    """Return the absolute form of a path that a user typed, without resolving links."""
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
+@dataclass(frozen=True)
+class SavedModel:
+    """A loaded model and the folder that it came from."""
+
+    folder: Path
+    model: Model
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+
 class Store:
+    """A workspace's folder. Every pipeline takes one, and reads and writes the workspace through it."""
+
     def __init__(self, folder: PathLike, progress: Progress) -> None:
         self.root, self.progress = absolute(folder), progress
         self.cache, self.outputs = self.root / "cache", OutputLog(self.root, progress)
+        self.feature_cache = FeatureCache(self.cache, progress)
+        self._loaded_models: dict[object, Model] = {}  # The most recently used comes last.
 
     @cached_property
     def catalog(self) -> "Catalog":
+        """The workspace's database, which is created on first use."""
         from curbside.catalog.catalog import Catalog
 
         return Catalog(self.root)
 
-    @property
-    def feature_cache(self) -> FeatureCache:
-        return FeatureCache(self.cache, self.progress)
-
-    @property
-    def has_catalog(self) -> bool:
-        return is_workspace(self.root)
-
     def read(self, source: SourceLike, settings: Settings) -> Source:
-        return self.downloaded(read_source(source, settings, self.root), settings)
+        """List a source's files, and download those that are URLs."""
+        return self.download(read_source(source, settings, self.root), settings)
 
-    def read_second_source(self, source: SourceLike, training: Source, settings: Settings, is_test: bool) -> Source:
-        """Read a test set, or unlabelled photos, that go with a training source."""
-        return self.downloaded(read_second_source(source, training, settings, self.root, is_test), settings)
-
-    def downloaded(self, source: Source, settings: Settings) -> Source:
+    def download(self, source: Source, settings: Settings) -> Source:
+        """Return the source with each URL replaced by the path of its downloaded file."""
         if not source.files.select(IS_URL.any()).item():
             return source
         from curbside.sources.download import with_downloads
 
         return replace(source, files=with_downloads(source.files, self.root / "downloads", settings, self.progress))
 
-    def add(self, source: SourceLike, settings: Settings) -> Source:
-        return self.keep(self.read(source, settings))
-
-    def keep(self, found: Source) -> Source:
-        self.catalog.record_source(found.location, found.files, found.notes)
-        for note in found.notes:
+    def record_source(self, source: Source) -> Source:
+        """Store a source in the catalog, print its notes, and return it."""
+        self.catalog.record_source(source.location, source.files, source.notes)
+        for note in source.notes:
             self.progress.note(note)
-        return found
+        return source
 
-    def added(self) -> list[Source]:
-        """Less the photos that have moved and were added again from their new place."""
-        sources = [Source(*row) for row in self.catalog.sources()] if self.has_catalog else []
-        for at, source in enumerate(sources[:-1]):
-            # One photo stands for its source, since asking after each would double the cost of every command.
-            if not all(map(os.path.exists, (paths := source.files.filter(IS_USED)["path"]).head(1))):
-                later = pl.concat(own.files["path"] for own in sources[at + 1 :])
-                moved = find_moved_files(self.catalog.known_files(paths), self.catalog.known_files(later))
-                sources[at] = replace(source, files=exclude(source.files, pl.col("path").is_in(list(moved)), MOVED))
+    def source_sizes(self) -> dict[str, int]:
+        """Return the number of photos in each added source, by its location."""
+        return self.catalog.sizes() if is_workspace(self.root) else {}
+
+    def added_sources(self) -> list[Source]:
+        """Return the added sources. A photo that has moved and was added again is excluded from its first source."""
+        sources = [Source(*row) for row in self.catalog.sources()] if is_workspace(self.root) else []
+        for index, source in enumerate(sources[:-1]):
+            paths = source.files.filter(IS_USED)["path"]
+            # Only the first photo is checked, since checking each one would double the cost of every command.
+            if not all(map(os.path.exists, paths.head(1))):
+                later_paths = pl.concat(later.files["path"] for later in sources[index + 1 :])
+                moved = find_moved_files(self.catalog.known_files(paths), self.catalog.known_files(later_paths))
+                sources[index] = replace(source, files=exclude(source.files, pl.col("path").is_in(list(moved)), MOVED))
         return sources
 
-    def remove(self, source: PathLike) -> int:
-        sizes = self.catalog.sizes() if self.has_catalog else {}
-        for location, photos in sizes.items():
-            if location == os.fspath(source) or self.root / location == absolute(source):
-                self.catalog.forget_source(location)
-                return photos
-        raise WorkspaceError(
-            f"{os.fspath(source)} is not among the added sources: {abbreviate_list(list(sizes)) or 'none'}."
-        )
+    def merge_sources(self, sources: Sequence[Source]) -> Source:
+        """Combine sources into one. A photo that is in several keeps the rows of the last."""
+        if not sources:
+            raise WorkspaceError(f"Nothing has been added to {self.root}. Give a source, or use `add` first.")
+        files = concat_photo_tables(*(source.files.with_columns(_source=index) for index, source in enumerate(sources)))
+        # Skipped rows all stay, because each table row that has no photo is listed under the table's own path.
+        in_last_source = pl.col("_source") == pl.col("_source").max().over("path")
+        is_distinct = pl.struct("path", *BOX_COLUMNS).is_last_distinct()
+        files = files.filter((in_last_source & is_distinct) | (pl.col("status") == "skipped")).drop("_source")
+        return Source(str(self.root), files, [note for source in sources for note in source.notes])
 
     def relocate_moved_files(self, files: pl.DataFrame) -> pl.DataFrame:
-        """With each photo that has moved at its new place, if this workspace has read it there."""
-        if not self.has_catalog or all(map(os.path.exists, files.filter(IS_USED)["path"])):
+        """Replace the path of each missing photo with another path at which this workspace has read the same bytes."""
+        if not is_workspace(self.root) or all(map(os.path.exists, files.filter(IS_USED)["path"])):
             return files
         moved = find_moved_files(files.filter(IS_USED), self.catalog.paths_by_content())
         return files.with_columns(pl.col("path").replace(moved))
 
-    def merge_sources(self, sources: Sequence[Source]) -> Source:
-        if not sources:
-            raise WorkspaceError(f"Nothing has been added to {self.root}. Give a source, or use `add` first.")
-        files = concat_photo_tables(*(source.files for source in sources))
-        # A table's own path stands for each of its rows that has no photo.
-        files = files.filter(pl.col("path").is_last_distinct() | (pl.col("status") == "skipped"))
-        return Source(str(self.root), files, [note for source in sources for note in source.notes])
-
-    def scan(self, files: pl.DataFrame, inspector: Inspector | None = None) -> pl.DataFrame:
-        """Read the photos, and name the first few that fail."""
-        files = self.scan_quietly(files, inspector)
-        failed = files.filter(status="failed")
-        for path, reason in failed.select("path", "reason").head(_FAILURES_NOTED).iter_rows():
+    def scan(self, files: pl.DataFrame, inspector: Inspector | None = None, *, quiet: bool = False) -> pl.DataFrame:
+        """Read each new or changed photo with `scan_photos`. Unless `quiet`, print the first few that fail."""
+        files = scan_photos(files, self.catalog, self.progress, inspector)
+        failed = files.clear() if quiet else files.filter(status="failed")
+        for path, reason in failed.select("path", "reason").head(_MAX_FAILURES_NOTED).iter_rows():
             self.progress.note(f"Failed: {path}: {reason}")
-        if len(failed) > _FAILURES_NOTED:
+        if len(failed) > _MAX_FAILURES_NOTED:
             self.progress.note(f"In all, {pluralise(len(failed), 'file')} failed.")
         return files
 
-    def scan_quietly(self, files: pl.DataFrame, inspector: Inspector | None = None) -> pl.DataFrame:
-        """Read the photos, for a caller that reports the failures itself."""
-        return scan_photos(files, self.catalog, self.progress, inspector)
+    def model_descriptions(self) -> dict[str, str]:
+        """Return how each of the workspace's models was trained, by its name."""
+        manifests = sorted(self.root.glob(f"models/[!.]*/{MANIFEST}"))
+        return {manifest.parent.name: read_description(manifest.parent) for manifest in manifests}
 
-    def count_duplicates(self, scanned: pl.DataFrame) -> int:
-        """Kept, so that adding an unchanged source again compares nothing."""
-        contents = scanned.filter(IS_USED)["content"]
-        file = self.cache / "copies" / cache_key(contents.sort().str.join().item())
-        if not file.is_file():
-            from curbside.sources.duplicates import with_duplicate_ids
+    def is_model(self, name: object) -> bool:
+        """Return whether this is a model's folder or the name of a model in the workspace."""
+        return isinstance(name, str | os.PathLike) and self._find_model(name) is not None
 
-            with atomic_write(file) as draft:
-                draft.write_text(str(len(contents) - with_duplicate_ids(scanned)["picture"].drop_nulls().n_unique()))
-        return int(file.read_text() or 0)
+    def open_model(self, name: PathLike) -> SavedModel:
+        """Load a model by its folder or its name.
 
-    def models(self) -> list[Path]:
-        return [manifest.parent for manifest in sorted(self.root.glob(f"models/[!.]*/{MANIFEST}"))]
-
-    def model_folder(self, model: PathLike) -> Path:
-        for folder in self._places(model):
-            if (folder / MANIFEST).is_file():
-                return folder
-        known = abbreviate_list([folder.name for folder in self.models()]) or "none"
-        raise ModelError(
-            f"{os.fspath(model)} is neither a model's folder nor a model in {self.root}, which has: {known}."
+        The last few stay loaded until their files change, so that calling `predict` in a loop compiles nothing again.
+        """
+        if (folder := self._find_model(name)) is None:
+            known = abbreviate_list(list(self.model_descriptions())) or "none"
+            raise ModelError(
+                f"{os.fspath(name)} is neither a model's folder nor a model in {self.root}, which has: {known}."
+            )
+        key = (
+            folder,
+            frozenset((file.st_ino, file.st_size, file.st_mtime_ns) for file in map(os.lstat, folder.iterdir())),
         )
+        model = self._loaded_models.get(key) or load_model(folder)
+        others = [item for item in self._loaded_models.items() if item[0] != key]
+        self._loaded_models = dict([*others, (key, model)][-_MAX_LOADED_MODELS:])
+        return SavedModel(folder, model)
 
-    def check_name(self, name: str | None, overwrite: bool) -> None:
+    def check_model_name(self, name: str | None, overwrite: bool) -> None:
+        """Raise `WorkspaceError` unless a new model and its report can be saved under this name."""
         if name is None:
             return
         if not re.fullmatch(r"\w[\w .+=,()-]{0,99}", name):
             raise WorkspaceError(f"{name!r} can't name a folder. Use letters, digits, spaces and - _ . only.")
-        if not overwrite and (self.root / "models" / name).exists():
-            raise WorkspaceError(f"{self.root / 'models' / name} exists. Choose another --name, or add --overwrite.")
-        report = self.root / "reports" / name
-        is_a_runs = (report / "metrics.json").exists() and not re.search(r"-evaluation(-\d+)?$", name)
-        if report.exists() and not is_a_runs and not (self.root / "models" / name).exists():
+        model, report = self.root / "models" / name, self.root / "reports" / name
+        if model.exists() and not overwrite:
+            raise WorkspaceError(f"{model} exists. Choose another --name, or add --overwrite.")
+        is_run_report = (report / "metrics.json").exists() and not re.search(r"-evaluation(-\d+)?$", name)
+        if report.exists() and not is_run_report and not model.exists():
             raise WorkspaceError(f"{report} holds the report of another command. Choose another --name.")
 
-    def is_model(self, name: object) -> bool:
-        return isinstance(name, str | os.PathLike) and any(
-            (folder / MANIFEST).is_file() for folder in self._places(name)
+    def unused_name(self, stem: str) -> str:
+        """Return the first of `stem`, `stem-2`, `stem-3`… that no model or report has."""
+        names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
+        return next(
+            name for name in names if not any((self.root / kind / name).exists() for kind in ("models", "reports"))
         )
 
     def write_report(self, stem: str, files: Mapping[str, str]) -> Path:
-        """Text files in a new folder of `reports`. Returns the first."""
+        """Write text files, given by name, to a new folder of `reports`. Return the path of the first."""
         with self.catalog.writing, atomic_write(folder := self.root / "reports" / self.unused_name(stem)) as draft:
             draft.mkdir()
             for name, text in files.items():
                 (draft / name).write_bytes(text.encode())
         return folder / next(iter(files))
 
-    def _places(self, model: PathLike) -> list[Path]:
-        return [absolute(model), self.root / "models" / model]
-
-    def unused_name(self, stem: str) -> str:
-        names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
-        return next(
-            name for name in names if not any((self.root / kind / name).exists() for kind in ("models", "reports"))
-        )
+    def _find_model(self, name: PathLike) -> Path | None:
+        folders = absolute(name), self.root / "models" / name
+        return next((folder for folder in folders if (folder / MANIFEST).is_file()), None)

@@ -1,10 +1,9 @@
-"""Triage and the thumbnail filter."""
+"""The `triage` command."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -17,12 +16,18 @@ from curbside.datasets.build import (
 from curbside.datasets.split import NEEDS_SPLIT
 from curbside.errors import SettingsError, SourceError, WorkspaceError
 from curbside.inference.triage_network import triage_network
-from curbside.listings import thumbnails, verdicts
 from curbside.listings.box_files import write_boxes
 from curbside.listings.corrections import read_corrections
 from curbside.listings.pack import write_pack
 from curbside.listings.thumbnail_cache import load_thumbnails
 from curbside.listings.triage_scan import infer_scanned_photos, scan_and_infer
+from curbside.listings.verdicts import (
+    NO_VERDICTS,
+    TriageOptions,
+    decide_verdicts,
+    verdicts_as_labels,
+    verdicts_as_table,
+)
 from curbside.models.backbone import Backbone
 from curbside.models.hub import download_model
 from curbside.pipelines.store import PathLike, Store, absolute
@@ -31,40 +36,47 @@ from curbside.results import Triaged
 from curbside.settings import Settings
 from curbside.sources.duplicates import with_duplicate_ids
 from curbside.sources.photo_table import IS_USED, NoPhotosError, Source, require_photos
-from curbside.sources.read import SourceLike, as_table, photo_folder
-from curbside.sources.tables import read_table
+from curbside.sources.read import SourceLike, merge_file_arguments
 from curbside.storage import atomic_write, escape_for_spreadsheets
 
-# Of a larger pile the gallery shows under a tenth. Decoding those photos again costs less than a thumbnail of each.
-_THUMBNAILS_UP_TO = 10 * MAX_SHOWN
+# Above this many photos the gallery shows under a tenth. Decoding those again costs less than a thumbnail of each.
+_MAX_PHOTOS_WITH_THUMBNAILS = 10 * MAX_SHOWN
 
 
 @dataclass(frozen=True)
-class Outputs:
+class TriageFiles:
+    """The optional outputs of triage: a file or folder of boxes, and a zip of crops."""
+
     boxes: Path | None
     pack: Path | None
     pack_size: int | None
 
-    def check(self, overwrite: bool) -> None:
-        """Before the work, not after it. A folder is never replaced: it may hold anything."""
-        if self.pack and self.pack.suffix.lower() != ".zip":
-            raise SettingsError(f"--pack {self.pack} must end in .zip.")
-        if self.pack_size is not None and (self.pack_size < 16 or not self.pack):
+    @classmethod
+    def checked(
+        cls, boxes: PathLike | None, pack: PathLike | None, pack_size: int | None, overwrite: bool
+    ) -> "TriageFiles":
+        """Check, before any work is done, that the outputs can be written. A folder with files is never replaced."""
+        files = cls(absolute(boxes) if boxes else None, absolute(pack) if pack else None, pack_size)
+        if files.pack and files.pack.suffix.lower() != ".zip":
+            raise SettingsError(f"--pack {files.pack} must end in .zip.")
+        if pack_size is not None and (pack_size < 16 or not pack):
             raise SettingsError("--pack-size goes with --pack, and is at least 16.")
-        for path in filter(None, (self.boxes, self.pack)):
+        for path in filter(None, (files.boxes, files.pack)):
             if path.is_dir() and any(path.iterdir()):
                 raise WorkspaceError(f"{path} is a folder with files in it. Choose a new one.")
             if path.is_file() and not overwrite:
                 raise WorkspaceError(f"{path} exists. Choose another name, or add --overwrite.")
+        return files
 
 
-def wishes(
+def read_triage_options(
     store: Store,
     reject: Sequence[str],
     reject_like: Sequence[PathLike],
     boxes: PathLike | None = None,
     detector: str | None = None,
-) -> verdicts.TriageOptions:
+) -> TriageOptions:
+    """Collect the user's rejection rules and source of boxes, scanning the example photos of `reject_like`."""
     if boxes and not absolute(boxes).exists():
         raise SourceError(f"--boxes: {boxes} doesn't exist.")
     examples = {}
@@ -72,93 +84,84 @@ def wishes(
         examples[absolute(source).stem] = photos = store.scan(store.read(source, Settings()).files).filter(IS_USED)
         if photos.is_empty():
             raise SourceError(f"--reject-like: no photo of {source} can be read.")
-    return verdicts.TriageOptions(
+    return TriageOptions(
         [reject] if isinstance(reject, str) else reject, examples, absolute(boxes) if boxes else None, detector
     )
 
 
-def record_corrections(store: Store, table: SourceLike) -> None:
-    found, catalog = store.read(table, Settings()), store.catalog
-    scanned = store.scan(found.files)
-    with catalog.writing:
-        labels = read_corrections(scanned, found.location, catalog.history())
-        catalog.record_labels("person", labels)
-
-
 def triage(
-    store: Store, source: Source, settings: Settings, wishes: verdicts.TriageOptions, outputs: Outputs
+    store: Store,
+    sources: Sequence[SourceLike],
+    corrections: "SourceLike | None",
+    settings: Settings,
+    options: TriageOptions,
+    files: TriageFiles,
 ) -> Triaged:
+    """Add the sources, or take all added ones; give each photo a verdict; and write the table, gallery and `files`."""
+    added = [store.record_source(store.read(source, settings)) for source in merge_file_arguments(sources)]
+    source = store.merge_sources(added or store.added_sources())
+    if corrections is not None:
+        _record_corrections(store, corrections)
     try:
-        draft, judged = _judged(store, source, settings, wishes, _THUMBNAILS_UP_TO)
+        draft, verdicts = scan_and_judge(store, source, settings, options, _MAX_PHOTOS_WITH_THUMBNAILS)
     except NoPhotosError as error:
-        return _published(store, error.files, verdicts.NO_VERDICTS)  # each file or URL still gets its status
-    store.catalog.record_labels("model", verdicts.verdicts_as_labels(judged))
-    triaged = _published(store, draft.files, judged)
-    if outputs.boxes:
-        write_boxes(outputs.boxes, judged)
-    if outputs.pack:
-        if not judged["usable"].any():
+        return _write_report(store, error.files, NO_VERDICTS)  # The table still says why each file failed.
+    store.catalog.record_labels("model", verdicts_as_labels(verdicts))
+    triaged = _write_report(store, draft.files, verdicts)
+    if files.boxes:
+        write_boxes(files.boxes, verdicts)
+    if files.pack:
+        if not verdicts["usable"].any():
             raise SourceError(f"No photo is usable, so there is nothing to pack. See {triaged.gallery}")
-        scheme = split_scheme_id(draft, settings)
+        scheme, usable = split_scheme_id(draft, settings), replace(draft, files=verdicts.filter("usable"))
         with store.catalog.writing:
-            photos = split_without_required_labels(
-                replace(draft, files=judged.filter("usable")), store.catalog.placements(scheme), settings
-            )
+            photos = split_without_required_labels(usable, store.catalog.placements(scheme), settings)
             store.catalog.record_placements(scheme, photos.filter(NEEDS_SPLIT))
-        write_pack(photos, outputs.pack, outputs.pack_size, store.progress)
+        write_pack(photos, files.pack, files.pack_size, store.progress)
     return triaged
 
 
-def _published(store: Store, files: pl.DataFrame, judged: pl.DataFrame) -> Triaged:
-    failed = files.filter(status="failed")
-    rows = verdicts.verdicts_as_table(judged)
-    table = pl.concat([rows, failed.select("path", "url", error="reason")], how="diagonal")
-    sections = gallery_sections(judged.with_columns(rows["duplicate_of"]))
+def scan_and_judge(
+    store: Store, source: Source, settings: Settings, options: TriageOptions, max_thumbnails: int = 0
+) -> tuple[DatasetDraft, pl.DataFrame]:
+    """Return the scanned source, and its readable photos with their verdicts.
+
+    The gallery's thumbnails are cached in the same pass if there are no more than `max_thumbnails` photos.
+    """
+    draft = draft_without_required_labels(source, settings)
+    # Models are downloaded first, so that an offline machine is reported before a long scan.
+    if options.reject or options.reject_like:
+        download_model(settings.backbone_name, "--backbone", store.progress)
+    if options.detector:
+        download_model(options.detector, "--detector", store.progress)
+    files = with_duplicate_ids(store.scan(draft.files, scan_and_infer(triage_network(), store.cache, max_thumbnails)))
+    require_photos(files)
+    if max_thumbnails:
+        infer_scanned_photos(files.filter(IS_USED), triage_network(), store.cache, store.progress, max_thumbnails)
+    backbone, corrections = Backbone.of(settings, store.cache, store.progress), store.catalog.labels("person")
+    verdicts = decide_verdicts(files, draft.grouping, corrections, options, backbone, store.feature_cache)
+    return replace(draft, files=files), verdicts
+
+
+def _record_corrections(store: Store, table: SourceLike) -> None:
+    source, catalog = store.read(table, Settings()), store.catalog
+    scanned = store.scan(source.files)
+    with catalog.writing:
+        catalog.record_labels("person", read_corrections(scanned, source.location, catalog.history()))
+
+
+def _write_report(store: Store, files: pl.DataFrame, verdicts: pl.DataFrame) -> Triaged:
+    """Write `triage.csv`, with a row for each verdict and each failed file, and the gallery beside it."""
+    rows = verdicts_as_table(verdicts)
+    table = pl.concat([rows, files.filter(status="failed").select("path", "url", error="reason")], how="diagonal")
+    sections = gallery_sections(verdicts.with_columns(rows["duplicate_of"]))
     shown = [section.shown for section in sections]
-    pictures = load_thumbnails(pl.concat(shown), store.cache, store.progress) if shown else {}
+    thumbnails = load_thumbnails(pl.concat(shown), store.cache, store.progress) if shown else {}
     with store.catalog.writing:
         folder = store.root / "reports" / store.unused_name("triage")
         csv = folder / "triage.csv"
-        with atomic_write(folder) as pages:
-            pages.mkdir()
-            escape_for_spreadsheets(table).write_csv(pages / csv.name, float_precision=4)
-            write_gallery(sections, pictures, table, pages, csv, store.root)
+        with atomic_write(folder) as draft:
+            draft.mkdir()
+            escape_for_spreadsheets(table).write_csv(draft / csv.name, float_precision=4)
+            write_gallery(sections, thumbnails, table, draft, csv, store.root)
     return Triaged(table, csv, folder / PAGE)
-
-
-def with_thumbnails(store: Store, listings: Any, settings: Settings, wishes: verdicts.TriageOptions) -> Any:
-    """The table as it was given, with two more columns."""
-    file = absolute(listings) if isinstance(listings, str | os.PathLike) else None
-    table = read_table(file) if file else as_table(listings)
-    origin, folder = str(file or "the DataFrame"), photo_folder(settings, file.parent if file else Path.cwd())
-    table = table.drop(thumbnails.SHOWS_CAR, thumbnails.BEST, strict=False)
-    parts = [
-        store.downloaded(Source(origin, files), settings)
-        for files in thumbnails.thumbnail_sources(table, origin, folder, settings)
-    ]
-    _, judged = _judged(store, store.merge_sources(parts[::-1]), settings, wishes)
-    answers = thumbnails.thumbnail_columns(table, [part.files for part in parts], judged)
-    if file:
-        return (pl.read_parquet(file, glob=False) if file.suffix.lower() == ".parquet" else table).with_columns(answers)
-    if isinstance(listings, pl.DataFrame):
-        return listings.with_columns(answers)
-    return listings.assign(**{column.name: column.to_list() for column in answers})
-
-
-def _judged(
-    store: Store, source: Source, settings: Settings, wishes: verdicts.TriageOptions, thumbnails_up_to: int = 0
-) -> tuple[DatasetDraft, pl.DataFrame]:
-    draft = draft_without_required_labels(source, settings)
-    if wishes.reject or wishes.reject_like:
-        download_model(settings.backbone_name, "--backbone", store.progress)
-    if wishes.detector:
-        download_model(wishes.detector, "--detector", store.progress)
-    files = with_duplicate_ids(store.scan(draft.files, scan_and_infer(triage_network(), store.cache, thumbnails_up_to)))
-    require_photos(files)
-    if thumbnails_up_to:
-        infer_scanned_photos(files.filter(IS_USED), triage_network(), store.cache, store.progress, thumbnails_up_to)
-    backbone = Backbone.of(settings, store.cache, store.progress)
-    judged = verdicts.decide_verdicts(
-        files, draft.grouping, store.catalog.labels("person"), wishes, backbone, store.feature_cache
-    )
-    return replace(draft, files=files), judged

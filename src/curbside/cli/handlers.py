@@ -1,0 +1,215 @@
+"""What each command does once its arguments are parsed: call the `Workspace` method of its name, and print."""
+
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from curbside.cli import output
+from curbside.errors import SourceError
+from curbside.formatting import pluralise
+from curbside.options import Option
+from curbside.workspace import OverwriteFile, Workspace
+
+if TYPE_CHECKING:
+    from curbside.web.server import Server
+
+CsvFile = Annotated[Path | None, Option("FILE", "Write the rows to this CSV file.")]
+DryRun = Annotated[bool, Option(None, "Show the labels, groups, counts, time and disk space, and store nothing.")]
+
+_NOTHING_READ = "No photo could be read."
+
+
+def demo(workspace: Workspace) -> None:
+    output.show_result(workspace.demo())
+
+
+def run(workspace: Workspace, source: str, *, dry_run: DryRun = False, **options: Any) -> None:
+    if dry_run:
+        planned = {name: value for name, value in options.items() if name not in ("name", "overwrite", "pseudo")}
+        output.show_plan(workspace.plan(source, **planned))
+    else:
+        output.show_result(workspace.run(source, **options))
+
+
+def train(workspace: Workspace, **options: Any) -> None:
+    output.show_result(workspace.train(**options))
+
+
+def predict(
+    workspace: Workspace,
+    *arguments: str,
+    csv: CsvFile = None,
+    submission: Annotated[bool, Option(None, "Write GTSRB's submission format instead of a CSV.")] = False,
+    overwrite: OverwriteFile = False,
+    **options: Any,
+) -> None:
+    from curbside.inference.prediction_table import Answers
+    from curbside.sources.gtsrb import submission_lines
+
+    file = output.reserve_file(workspace, csv, b".ppm; " if submission else b"path,label,confidence,error", overwrite)
+    answers = Answers(**{column.name: options.pop(column.name) for column in fields(Answers) if column.name in options})
+    batches = workspace.stream(*arguments, answers=answers, **options)
+    with file as stream:
+        if submission:
+            stream.writelines(map(str.encode, submission_lines(batches)))
+            return
+        rows, failed = output.write_csv(batches, stream)
+    failures = f" {pluralise(failed, 'file')} failed: see the error column." if failed else ""
+    workspace.progress.note(
+        f"Classified {pluralise(rows - failed, 'group' if 'group' in options else 'photo')}.{failures}"
+    )
+    if failed == rows:
+        raise SourceError(_NOTHING_READ)
+
+
+def evaluate(workspace: Workspace, *arguments: str, **options: Any) -> None:
+    output.show_result(workspace.evaluate(*arguments, **options))
+
+
+def add(workspace: Workspace, source: str, *, dry_run: DryRun = False, **options: Any) -> None:
+    if dry_run:
+        output.show_plan(workspace.plan(source, **options))
+        return
+    added = workspace.add(source, **options)
+    output.show_added(added)
+    if not added.files["status"].eq("used").any():
+        raise SourceError(_NOTHING_READ)
+
+
+def remove(workspace: Workspace, source: str) -> None:
+    typer.echo(f"Removed {pluralise(workspace.remove(source), 'photo')} from the workspace.")
+
+
+def status(workspace: Workspace) -> None:
+    output.show_status(workspace.status())
+
+
+def triage(workspace: Workspace, *sources: str, csv: CsvFile = None, **options: Any) -> None:
+    overwrite = options.get("overwrite", False)
+    holds_corrections = csv is not None and csv.resolve() == Path(options.get("corrections", "")).resolve()
+    # With a pack or a boxes file, --overwrite may be meant for that alone, so an edited CSV is backed up.
+    back_up = holds_corrections or (overwrite and ("pack" in options or "write_boxes" in options))
+    file = output.reserve_file(workspace, csv, b"path,usable,reason,view,x1", overwrite, back_up)
+    triaged = workspace.triage(*sources, **options)
+    if csv:
+        with file as stream, triaged.csv.open("rb") as written:
+            shutil.copyfileobj(written, stream)
+    output.show_triage(triaged, csv)
+    if triaged.table["usable"].is_null().all():
+        raise SourceError(_NOTHING_READ)
+
+
+def thumbnails(
+    workspace: Workspace, table: str, *, csv: CsvFile = None, overwrite: OverwriteFile = False, **options: Any
+) -> None:
+    from curbside.listings.thumbnails import SHOWS_CAR
+    from curbside.sources.tables import as_text
+
+    file = output.reserve_file(workspace, csv, b"thumbnail_shows_car,best_thumbnail", overwrite)
+    listings = workspace.thumbnails(table, **options)
+    with file as stream:
+        output.write_csv([as_text(listings)], stream)
+    showing = listings[SHOWS_CAR].sum()
+    workspace.progress.note(f"The thumbnail shows the car in {showing:,} of {pluralise(len(listings), 'row')}.")
+
+
+def label(workspace: Workspace, *arguments: str, **options: Any) -> None:
+    _serve_until_stopped(workspace.label(*arguments, **options), open_browser=True)
+
+
+def task(
+    workspace: Workspace,
+    name: str,
+    *,
+    describe: Annotated[Mapping[str, str] | None, Option("CLASS=TEXT", "Describe what a class looks like.")] = None,
+    classes: Sequence[str] = (),
+    **options: Any,
+) -> None:
+    described = dict.fromkeys(classes, "") | dict(describe or {})
+    for class_name, description in workspace.task(name, classes=described, **options).classes.items():
+        typer.echo(f"{class_name}: {description}" if description else class_name)
+
+
+def apply(workspace: Workspace, task: str, **options: Any) -> None:
+    applied = workspace.apply(task, **options)
+    typer.echo(f"Model-labelled {pluralise(applied.photos, 'photo')}.")
+    if accuracy := applied.accuracy:
+        typer.echo(f"At that confidence the model is right on {accuracy} of {pluralise(accuracy.n, 'held-out photo')}.")
+
+
+def import_labels(workspace: Workspace, *arguments: str, **options: Any) -> None:
+    typer.echo(f"Imported the labels of {pluralise(workspace.import_labels(*arguments, **options), 'photo')}.")
+
+
+def export_labels(workspace: Workspace, task: str, target: str | None, **options: Any) -> None:
+    if target is None:
+        raise typer.BadParameter("give a CSV file or a new folder", param_hint="FILE.csv|DIR")
+    typer.echo(f"Wrote {pluralise(len(workspace.export_labels(task, target, **options)), 'label')} to {target}")
+
+
+def preview(workspace: Workspace, source: str, **options: Any) -> None:
+    output.show_preview(workspace.preview(source, **options))
+
+
+def compare(workspace: Workspace, *models: str, **options: Any) -> None:
+    output.show_comparison(workspace.compare(*models, **options))
+
+
+def ensemble(workspace: Workspace, *models: str, **options: Any) -> None:
+    output.show_result(workspace.ensemble(*models, **options))
+
+
+def distil(workspace: Workspace, teacher: str, **options: Any) -> None:
+    output.show_result(workspace.distil(teacher, **options))
+
+
+def fetch(workspace: Workspace, *arguments: Any, **options: Any) -> None:
+    typer.echo(workspace.fetch(*arguments, **options))
+
+
+def robustness(
+    workspace: Workspace,
+    *arguments: str,
+    json: Annotated[Path | None, Option("FILE", "Write the scores to this JSON file.")] = None,
+    overwrite: OverwriteFile = False,
+    **options: Any,
+) -> None:
+    file = output.reserve_file(workspace, json, b'{\n  "clean":', overwrite)
+    result = workspace.robustness(*arguments, **options)
+    if json:
+        with file as stream:
+            stream.write(result.report.with_name("robustness.json").read_bytes())
+    output.show_report(result.report, result.summary, findings=result.findings)
+
+
+def bias(workspace: Workspace, source: str, **options: Any) -> None:
+    result = workspace.bias(source, **options)
+    output.show_report(result.report, result.summary, [result.table.columns, *result.table.rows()])
+
+
+def explain(workspace: Workspace, *arguments: str, **options: Any) -> None:
+    output.show_report(workspace.explain(*arguments, **options).report)
+
+
+def export(workspace: Workspace, *arguments: str, **options: Any) -> None:
+    output.show_export(workspace.export(*arguments, **options))
+
+
+def serve(workspace: Workspace, model: str, **options: Any) -> None:
+    _serve_until_stopped(workspace.serve(model, **options), open_browser=False)
+
+
+def _serve_until_stopped(server: "Server", open_browser: bool) -> None:
+    typer.echo(server.url)
+    typer.echo("Press Ctrl-C to stop the server.", err=True)
+    if open_browser and sys.stdout.isatty() and not server.token:
+        typer.launch(server.url)
+    # A request takes the GIL many times, and at the default interval would wait 5 ms for a worker thread each time.
+    sys.setswitchinterval(0.001)
+    with server:
+        server.wait()

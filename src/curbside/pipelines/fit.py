@@ -1,0 +1,98 @@
+"""The second step of training: fitting to the training split, and scoring on the test split or across folds.
+
+Every command that splits photos, or splits them again, goes through `fit_to_training_split`. Any new step that learns
+from labels before the model does belongs there, so that it never sees a test label and runs again for each fold.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from curbside.datasets.dataset import Dataset
+from curbside.datasets.model_labels import IS_TRAINING_ONLY, NEAR_HELD_OUT, TEACHER_UNSURE, assign_to_training
+from curbside.datasets.split import fold_split
+from curbside.evaluation.outcome import RunEvaluation, ensemble_size_curve
+from curbside.evaluation.scoring import Evaluation, evaluate_test, score_predictions
+from curbside.inference.predictor import Predictor
+from curbside.listings.training_filter import REMOVED_BY_TRIAGE, filter_and_crop, triage_labels
+from curbside.models.model import Locator
+from curbside.sources.photo_table import IS_USED, concat_photo_tables
+from curbside.training.background_probe import score_background
+from curbside.training.job import TrainingJob
+from curbside.training.pseudo_labels import with_pseudo_labels
+from curbside.training.train import train_model
+
+
+@dataclass(frozen=True)
+class PreparedJob:
+    """A training job whose dataset is split, cropped and pseudo-labelled. Several models can be trained from one."""
+
+    job: TrainingJob
+    locator: Locator | None  # The triage network, if it cropped the photos.
+    name: str  # The default name of a model that is trained from it.
+
+    def with_job(self, **changes: Any) -> "PreparedJob":
+        """Return a copy with these fields of the job replaced."""
+        return replace(self, job=replace(self.job, **changes))
+
+
+def fit_to_training_split(job: TrainingJob, triage: bool, name: str) -> PreparedJob:
+    """Refit triage and crop the photos if `triage` is on, and then pseudo-label the training photos that need it."""
+    locator = None
+    if triage:
+        dataset, locator = filter_and_crop(job.dataset, job.feature_cache)
+        job = replace(job, dataset=dataset)
+    return PreparedJob(with_pseudo_labels(job, locator, triage_labels), locator, name)
+
+
+def resplit(dataset: Dataset, split: Callable[[pl.DataFrame], pl.DataFrame]) -> Dataset:
+    """Split a dataset again, first restoring the photos that were excluded because of its old split.
+
+    `split` takes the photos that may be scored, and returns them with their new `split` column.
+    """
+    reason = pl.col("reason")
+    excluded_by_split = reason.str.starts_with(REMOVED_BY_TRIAGE) | reason.is_in([NEAR_HELD_OUT, TEACHER_UNSURE])
+    photos = dataset.files.filter(IS_USED | excluded_by_split.fill_null(False)).with_columns(
+        status=pl.lit("used"), reason=pl.lit(None, pl.String), split=pl.col("split").fill_null("train")
+    )
+    scorable = split(photos.filter(~IS_TRAINING_ONLY))
+    training_only = assign_to_training(photos.filter(IS_TRAINING_ONLY), scorable)
+    return replace(dataset, files=concat_photo_tables(scorable, training_only))
+
+
+def train_and_score(prepared: PreparedJob) -> RunEvaluation:
+    """Cross-validate if the settings ask for folds, then train the final model and score it on the test split."""
+    folds = _cross_validate(prepared) if prepared.job.settings.folds else None
+    job = prepared.job.with_balancing_plan()
+    model, training = train_model(job, prepared.locator)
+    has_test_split = not job.dataset.photos("test").is_empty()
+    test = folds if folds and not has_test_split else evaluate_test(model, job.dataset, job.feature_cache)
+    by_members = ensemble_size_curve(model, test, job.feature_cache)
+    return RunEvaluation(
+        model, job.dataset, job.settings, test, score_background(job.dataset), folds, training, by_members
+    )
+
+
+def _cross_validate(prepared: PreparedJob) -> Evaluation:
+    """Predict each fold with a model that was trained without it, and score all the predictions together."""
+    job, classes = prepared.job, prepared.job.dataset.classes
+    folds = job.dataset.files["fold"].drop_nulls().unique().sort()
+    photos, probabilities = [], []
+    for number, fold in enumerate(folds, 1):
+        job.progress.note(f"Fold {fold} ({number} of {len(folds)})")
+        dataset = resplit(job.dataset, partial(fold_split, fold=fold, settings=job.settings))
+        fitted = fit_to_training_split(replace(job, dataset=dataset), prepared.locator is not None, prepared.name)
+        learned = set(fitted.job.dataset.photos("train", "validation")["label"])
+        dataset = replace(fitted.job.dataset, classes=[name for name in classes if name in learned])
+        model, _ = train_model(replace(job, dataset=dataset).with_balancing_plan(), fitted.locator)
+        predictions = Predictor(model, job.feature_cache).predict(dataset.photos("test"))
+        # A class that only this fold has gets no probability, and so counts as wrong, as it would in use.
+        over_all_classes = np.zeros((len(predictions.photos), len(classes)), np.float32)
+        over_all_classes[:, np.isin(classes, dataset.classes)] = predictions.probabilities
+        photos.append(predictions.photos)
+        probabilities.append(over_all_classes)
+    return score_predictions(pl.concat(photos, how="diagonal_relaxed"), np.concatenate(probabilities), job.dataset)

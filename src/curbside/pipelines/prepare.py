@@ -1,0 +1,140 @@
+"""The first step of training: from a source, or from a saved model, to a labelled and split dataset."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from curbside.datasets.build import DatasetDraft, draft_dataset, find_draft_duplicates, split_dataset, split_scheme_id
+from curbside.datasets.dataset import CHANGED, Dataset
+from curbside.datasets.labels import label_field
+from curbside.datasets.model_labels import CORRECTED, IS_TRAINING_ONLY
+from curbside.datasets.split import NEEDS_SPLIT
+from curbside.datasets.unlabelled import with_unlabelled
+from curbside.errors import DatasetError, SettingsError
+from curbside.inference.triage_network import triage_network
+from curbside.labelling.label_store import with_task_labels
+from curbside.labelling.tasks import stored_tasks
+from curbside.listings.corrections import edited_in_csv
+from curbside.listings.mirror_check import with_safe_mirror_map
+from curbside.listings.training_filter import is_about_usability, is_triage_task, with_corrections
+from curbside.listings.triage_scan import scan_and_infer
+from curbside.mirroring import describe_mirror_map
+from curbside.models.hub import download_model
+from curbside.models.triage_classes import TASKS
+from curbside.names import match_field
+from curbside.pipelines.fit import PreparedJob, fit_to_training_split
+from curbside.pipelines.saved_datasets import load_dataset, rescan_dataset
+from curbside.pipelines.store import SavedModel, Store
+from curbside.settings import DATASET_SETTINGS, Settings
+from curbside.sources.photo_table import IS_USED, Source, set_label_source
+from curbside.sources.read import SourceLike
+from curbside.sources.second_source import read_second_source
+from curbside.training.job import TrainingJob
+from curbside.training.recipe import surely_needs_backbone
+
+# With more photos than this, scanning takes long enough that a failed download should be reported before it.
+_MAX_PHOTOS_SCANNED_BEFORE_DOWNLOAD = 200
+
+
+def prepare_source_or_model(
+    store: Store, source: Any, test: "SourceLike | None", preset: str | Path | None, options: Mapping[str, Any]
+) -> PreparedJob:
+    """Prepare a source's dataset or, if `source` names a saved model, reopen the dataset that it was trained on."""
+    if not store.is_model(source):
+        settings = Settings.load(preset, **options)
+        return prepare_dataset(store, store.read(source, settings), test, None, settings)
+    if test is not None or preset:
+        raise SettingsError(f"{source} is a model, which has its own test set and preset.")
+    return reopen_dataset(store, store.open_model(source), options)
+
+
+def prepare_dataset(
+    store: Store,
+    source: Source,
+    test: "SourceLike | None",
+    pseudo: "SourceLike | None",
+    settings: Settings,
+    download_backbone: bool = False,
+) -> PreparedJob:
+    """Label, scan and split the photos. Only then fit triage and pseudo-labels, to the training split alone."""
+
+    def read_beside_source(other: SourceLike, settings: Settings, is_test: bool) -> Source:
+        return store.download(read_second_source(other, source, settings, store.root, is_test), settings)
+
+    unlabelled = None if pseudo is None else read_beside_source(pseudo, replace(settings, label=None), False)
+    held_out = None if test is None else _with_task_labels(store, read_beside_source(test, settings, True), settings)
+    draft = draft_dataset(_with_task_labels(store, source, settings), held_out, settings)
+    for note in (*draft.notes, *draft.choices()):
+        store.progress.note(note)
+    photos = draft.files.filter(IS_USED)
+    is_large = len(photos) > _MAX_PHOTOS_SCANNED_BEFORE_DOWNLOAD
+    if download_backbone and is_large and surely_needs_backbone(photos, settings):
+        download_model(settings.backbone_name, "--backbone", store.progress)
+
+    triage = bool(settings.triage or draft.files["cropped"].any())
+    dataset = _scan_and_split(store, draft, settings, triage)
+    if unlabelled:
+        dataset = with_unlabelled(dataset, store.scan(unlabelled.files), settings)
+    if triage:
+        dataset = with_corrections(dataset, store.catalog.labels("person"))
+    if triage and is_about_usability(dataset, store.feature_cache):
+        note = "The label is about usability itself, so triage removes and crops nothing."
+        dataset, triage = replace(dataset, notes=[*dataset.notes, note]), False
+
+    name = "model" if dataset.label == "folder" else dataset.label
+    prepared = fit_to_training_split(TrainingJob(dataset, settings, store.cache, store.progress), triage, name)
+    for note in (*dataset.notes[len(draft.notes) :], prepared.job.dataset.summary()):
+        store.progress.note(note)
+    if triage:
+        settings = with_safe_mirror_map(prepared.job.dataset, settings, store.progress)
+    if mirroring := describe_mirror_map(dataset.classes, settings.mirror_map(dataset.classes)):
+        store.progress.note(mirroring)
+    return prepared.with_job(settings=settings)
+
+
+def reopen_dataset(store: Store, saved: SavedModel, options: Mapping[str, Any]) -> PreparedJob:
+    """Prepare to train again on a saved model's dataset, with its settings changed by `options`."""
+    if fixed := [name for name in options if match_field(name, DATASET_SETTINGS)]:
+        raise SettingsError(f"{fixed[0]} would change the dataset, which is that of {saved.name}. Use `run` for that.")
+    model, dataset = saved.model, rescan_dataset(store, load_dataset(store, saved))
+    if len(changed := dataset.files.filter(reason=CHANGED)):
+        raise DatasetError(
+            f"{changed['path'][0]} has moved or changed since {saved.name} was trained. "
+            "`add` its new place, or `run` again."
+        )
+    locator = replace(model.locator, crops=True) if model.locator and model.triages else None
+    settings = Settings().changed(model.about["settings"])
+    if model.about["method"] == "scratch":  # Its stored settings may name a backbone that it didn't use.
+        settings = replace(settings, backbone=None)
+    return PreparedJob(
+        TrainingJob(dataset, settings.changed(options), store.cache, store.progress), locator, saved.name
+    )
+
+
+def _scan_and_split(store: Store, draft: DatasetDraft, settings: Settings, triage: bool) -> Dataset:
+    """Scan the photos and split them. A photo stays in the split to which an earlier run assigned it."""
+    inspector = scan_and_infer(triage_network(), store.cache) if triage else None
+    scanned = find_draft_duplicates(draft, store.scan(draft.files, inspector))
+    scheme, catalog = split_scheme_id(scanned, settings), store.catalog
+    triage_task = is_triage_task(draft.label, draft.class_sizes())
+    with catalog.writing:
+        dataset = split_dataset(scanned, catalog.placements(scheme), settings, triage_task)
+        catalog.record_placements(scheme, dataset.photos().filter(NEEDS_SPLIT, ~IS_TRAINING_ONLY))
+    return dataset
+
+
+def _with_task_labels(store: Store, source: Source, settings: Settings) -> Source:
+    """Fill in the labels from the catalog, if the label field is a labelling task with labels or renamed classes."""
+    tasks = stored_tasks(store.catalog)
+    if (name := match_field(settings.label or label_field(source.files, None), tasks)) is None:
+        return source
+    history = pl.concat(store.catalog.history(task=task) for task in (TASKS if name in TASKS else [name])).sort("id")
+    if history.is_empty() and not tasks[name].renamed:
+        return source
+    scanned = store.scan(source.files, quiet=True)
+    labelled = with_task_labels(source, scanned, tasks[name], history)
+    is_correction = scanned["content"].is_in(edited_in_csv(history.filter(task=name)).implode())
+    return replace(labelled, files=set_label_source(labelled.files, pl.lit(is_correction), CORRECTED))

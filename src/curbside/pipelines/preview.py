@@ -1,0 +1,21 @@
+"""The `preview` command."""
+
+from curbside.errors import WorkspaceError
+from curbside.pipelines.fit import PreparedJob
+from curbside.pipelines.store import PathLike, Store, absolute
+from curbside.report.samples import samples_page, write_samples
+from curbside.results import Previewed
+from curbside.storage import is_occupied
+
+
+def preview(store: Store, prepared: PreparedJob, write: PathLike | None) -> Previewed:
+    """Write a page of the samples that training would get, and with `write` the samples themselves."""
+    if write and is_occupied(absolute(write)):
+        raise WorkspaceError(f"{absolute(write)} exists. Give a new folder, or a new .csv file.")
+    settings = prepared.job.settings
+    dataset = prepared.job.dataset.with_balancing_plan(settings)
+    dataset.save(store.root)
+    if write:
+        write_samples(dataset, absolute(write), store.progress)
+    report = store.write_report("preview", {"report.html": samples_page(dataset, settings)})
+    return Previewed(report, dataset.plan.cells if dataset.plan else None)

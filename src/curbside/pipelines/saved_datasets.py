@@ -1,0 +1,48 @@
+"""Finding the dataset that a saved model was trained on, and the photos that the model can be scored on."""
+
+from dataclasses import replace
+from functools import partial
+
+from curbside.datasets.dataset import CHANGED, Dataset
+from curbside.errors import DatasetError
+from curbside.evaluation.scoring import dataset_of_unseen_photos
+from curbside.pipelines.store import SavedModel, Store
+from curbside.settings import Settings
+from curbside.sources.read import SourceLike
+
+
+def load_dataset(store: Store, saved: SavedModel) -> Dataset:
+    """Load a model's dataset as it was stored, from the workspace that holds the model or from this one."""
+    for workspace in (saved.folder.parent.parent, store.root):
+        if dataset := Dataset.load(workspace, saved.model.about["dataset"]):
+            return dataset
+    raise DatasetError(
+        f"{saved.folder} isn't in the workspace that trained it, which has its photos and split. Give that with -w."
+    )
+
+
+def rescan_dataset(store: Store, dataset: Dataset, *splits: str) -> Dataset:
+    """Scan the photos of these splits again, following any that have moved. Those that have changed are excluded."""
+    rescanned = dataset.rescan(partial(store.scan, quiet=True), *splits)
+    if rescanned.files.filter(reason=CHANGED).is_empty():
+        return rescanned
+    return replace(dataset, files=store.relocate_moved_files(dataset.files)).rescan(store.scan, *splits)
+
+
+def load_test_set(store: Store, saved: SavedModel, source: "SourceLike | None", settings: Settings) -> Dataset:
+    """Return a dataset whose test split is a source's unseen, labelled photos, or with no source the model's own."""
+    if source is not None:
+        listed = store.read(source, replace(settings, label=settings.label or saved.model.label))
+        return dataset_of_unseen_photos(saved.model, store.scan(listed.files), list(listed.notes), settings)
+    stored = load_dataset(store, saved)
+    if stored.photos("test").is_empty():
+        raise DatasetError(
+            f"{saved.folder} was cross-validated, and has no test split. Give labelled photos to score it on."
+        )
+    dataset = rescan_dataset(store, stored, "test")
+    if dataset.photos("test").is_empty():
+        raise DatasetError(
+            f"The test photos of {saved.folder} have moved or changed, such as {stored.photos('test')['path'][0]}. "
+            "`add` their new place."
+        )
+    return dataset

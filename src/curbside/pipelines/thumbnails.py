@@ -1,0 +1,36 @@
+"""The `thumbnails` command."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from curbside.listings.thumbnails import BEST, SHOWS_CAR, thumbnail_columns, thumbnail_sources
+from curbside.pipelines.store import PathLike, Store, absolute
+from curbside.pipelines.triage import read_triage_options, scan_and_judge
+from curbside.settings import Settings
+from curbside.sources.photo_table import Source
+from curbside.sources.read import as_table, photo_folder
+from curbside.sources.tables import read_table
+
+
+def check_thumbnails(
+    store: Store, listings: Any, reject: Sequence[str], reject_like: Sequence[PathLike], settings: Settings
+) -> Any:
+    """Triage a table's thumbnails and photos. Return the table as it was given, with the two result columns added."""
+    options = read_triage_options(store, reject, reject_like)
+    file = absolute(listings) if isinstance(listings, str | os.PathLike) else None
+    table = (read_table(file) if file else as_table(listings)).drop(SHOWS_CAR, BEST, strict=False)
+    origin, folder = str(file or "the DataFrame"), photo_folder(settings, file.parent if file else Path.cwd())
+    sources = [
+        store.download(Source(origin, files), settings) for files in thumbnail_sources(table, origin, folder, settings)
+    ]
+    _, verdicts = scan_and_judge(store, store.merge_sources(sources[::-1]), settings, options)
+    columns = thumbnail_columns(table, [source.files for source in sources], verdicts)
+    if file:  # A Parquet file is read again, because `table` has every column as text.
+        return (pl.read_parquet(file, glob=False) if file.suffix.lower() == ".parquet" else table).with_columns(columns)
+    if isinstance(listings, pl.DataFrame):
+        return listings.with_columns(columns)
+    return listings.assign(**{column.name: column.to_list() for column in columns})
