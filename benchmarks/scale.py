@@ -19,9 +19,9 @@ from alterations import cropped_and_rotated
 from PIL import Image
 
 from curbside import Settings
-from curbside.datasets.balancing import balancing_plan
+from curbside.datasets.balancing import plan_balancing
 from curbside.datasets.split import split_photos
-from curbside.images.altered_copies import altered_pairs
+from curbside.images.altered_copies import altered_duplicate_pairs
 from curbside.images.near_duplicates import duplicate_pairs
 from curbside.images.signature import inspect_shard, stack_signatures
 from curbside.models.triage_classes import VIEWS
@@ -53,7 +53,7 @@ def split(data, scratch, rows=15_000_000):
         time.perf_counter(),
         photos.select("content", "label", "view", "view_confidence", "split").filter(split="train"),
     )
-    plan = balancing_plan(photos, "brand", brands, settings)
+    plan = plan_balancing(photos, "brand", brands, settings)
     print(
         f"{rows:,} rows: split {middle - started:.0f} s, a plan of {len(plan.samples):,} samples "
         f"{time.perf_counter() - middle:.0f} s"
@@ -89,7 +89,9 @@ def altered(data, scratch, planted=1000):
     for number in (100_000, 1_000_000):
         sketches = np.concatenate([real, *(signatures(50_000, random) for _ in range(number // 50_000))])[:number]
         started, cpu_started = time.perf_counter(), time.process_time()
-        pairs = altered_pairs(sketches, paths + [str(blank)] * (number - len(paths)), np.arange(number, dtype=np.int32))
+        pairs = altered_duplicate_pairs(
+            sketches, paths + [str(blank)] * (number - len(paths)), np.arange(number, dtype=np.int32)
+        )
         print(
             f"{number:,} signatures: {time.perf_counter() - started:.1f} s ({time.process_time() - cpu_started:.1f} s "
             f"of CPU), {(pairs[:, 1] - pairs[:, 0] == planted).sum() / planted:.1%} of planted copies found"

@@ -11,7 +11,7 @@ from curbside.catalog.catalog import Catalog
 from curbside.inference.feature_cache import FeatureCache
 from curbside.inference.triage_network import triage_network
 from curbside.models.triage_classes import VIEWS
-from curbside.pipelines.label import backbones_of
+from curbside.pipelines.label import labelling_backbones
 from curbside.pipelines.store import Store
 from curbside.progress import SILENT
 from curbside.sources.photo_table import concat_photo_tables
@@ -31,7 +31,7 @@ def synthetic_workspace(folder, number, pictures, features):
     if folder.exists():
         return folder
     catalog, random, store = Catalog(folder), np.random.default_rng(0), Store(folder, SILENT)
-    networks = [triage_network(), *(backbone.network for backbone in backbones_of(store, Settings()))] * features
+    networks = [triage_network(), *(backbone.network for backbone in labelling_backbones(store, Settings()))] * features
     samples = [network.run_shard([(path, (0, 0, 1, 1)) for path in pictures[:200]])[0] for network in networks]
     for start in range(0, number, 100_000):
         rows = np.arange(start, min(start + 100_000, number))

@@ -15,7 +15,7 @@ import polars as pl
 
 from curbside import Settings, Workspace
 from curbside.inference.feature_cache import FeatureCache
-from curbside.listings.geometry import overlap
+from curbside.listings.geometry import box_iou
 from curbside.listings.rules import matches_examples
 from curbside.metrics import compute_scores
 from curbside.models.backbone import Backbone
@@ -65,7 +65,7 @@ def accuracy(data, scratch, arguments):
         print(f"{name}, mean confidence in usable or not: {table['sure'].mean():.1%}")
     truth = pl.read_csv(data / "boxes/boxes.csv").with_columns(path=f"{data}/boxes/" + pl.col("path"))
     found = workspace.triage(truth.select("path")).table.select(BOX_COLUMNS).fill_null(0)
-    print(f"boxes, mean IoU: {overlap(found.to_numpy(), truth.select(BOX_COLUMNS).to_numpy()).mean():.3f}")
+    print(f"boxes, mean IoU: {box_iou(found.to_numpy(), truth.select(BOX_COLUMNS).to_numpy()).mean():.3f}")
 
 
 def examples(data, scratch, arguments):

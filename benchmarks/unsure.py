@@ -15,7 +15,7 @@ from pathlib import Path
 import polars as pl
 
 from curbside import Workspace
-from curbside.models.makes import makes_in
+from curbside.models.makes import find_makes
 
 # The dealer of `pickups` names most folders by the model alone. These makes are model-labelled from those names.
 PICKUP_MAKES = {
@@ -66,7 +66,7 @@ def share(flags):
 def report_makes(model, source, photos):
     answers = Workspace().predict(model, [path for path, _ in photos], probabilities=True)
     classes = {column.removeprefix("p_") for column in answers.columns if column.startswith("p_")}
-    makes = {str(path): makes_in(name) for path, name in photos}
+    makes = {str(path): find_makes(name) for path, name in photos}
     rows = answers.select("path", "label").rows()
     answers = answers.with_columns(
         known=pl.Series([bool(makes[path] & classes) for path, _ in rows]),

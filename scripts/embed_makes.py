@@ -16,6 +16,6 @@ from curbside.progress import SILENT
 from curbside.training.make_check import embeddings_file
 
 with tempfile.TemporaryDirectory() as cache:
-    backbone = Backbone.of(Settings(), Path(cache), SILENT)
-    embeddings = backbone.describe(list(MAKES)).astype(np.float16)
+    backbone = Backbone.from_settings(Settings(), Path(cache), SILENT)
+    embeddings = backbone.embed_texts(list(MAKES)).astype(np.float16)
     embeddings_file(backbone).write_bytes(save(dict(zip(MAKES, embeddings, strict=True))))

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from curbside import cpus, parallel
+from curbside import cpus
 
 V1 = "5:cpuset:/\n4:cpu,cpuacct:/docker/abc\n0::/\n"
 
@@ -37,7 +37,7 @@ def test_a_quota_limits_threads_unless_the_user_has_chosen(quota, cores, variabl
     monkeypatch.setattr(cpus, "_visible_cpus", lambda: 64)
     monkeypatch.setattr(cpus, "cpu_quota", lambda: quota)
     cpus.limit_thread_pools()
-    assert (parallel.cores(), os.environ.get("POLARS_MAX_THREADS")) == (cores, variable)
+    assert (cpus.usable_cpus(), os.environ.get("POLARS_MAX_THREADS")) == (cores, variable)
     assert os.environ["OMP_NUM_THREADS"] == "7"
 
 

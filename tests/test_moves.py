@@ -39,7 +39,7 @@ def test_moved_photos_count_once_and_keep_their_side_and_labels(moved, tmp_path)
     again = workspace.train(**QUICK)
     before, after = (own.report.with_name("split.csv").read_text() for own in (result, again))
     assert after == before.replace("было раньше", "стало")
-    assert "Unreadable files" not in [finding.title for finding in again.findings]
+    assert "Some files are unreadable" not in [finding.title for finding in again.findings]
     assert workspace.export_labels("folder")["path"].str.contains("стало").all()
 
 

@@ -149,7 +149,7 @@ def main(data, work):
         for text in texts
     ]
     for (reason, _), share in zip(
-        prompts, softmax(150 * siglip_embeddings @ siglip.describe([text for _, text in prompts]).T).T, strict=True
+        prompts, softmax(150 * siglip_embeddings @ siglip.embed_texts([text for _, text in prompts]).T).T, strict=True
     ):
         usability[:, reason] += coarse[:, 2] * share
 

@@ -17,12 +17,12 @@ from curbside import ConsoleProgress
 from curbside.images.framing import crop_to_square
 from curbside.inference.feature_cache import FeatureCache
 from curbside.inference.triage_network import INPUT_SIDE, NETWORK_FILE
-from curbside.listings.geometry import box_area, overlap
+from curbside.listings.geometry import box_area, box_iou
 from curbside.models.device import fastest_precision
 from curbside.models.torch_export import export_onnx
 from curbside.models.triage_classes import USABILITY_CLASSES, VIEWS
 from curbside.storage import atomic_write
-from curbside.training.job import fit_temperature
+from curbside.training.calibration import fit_temperature
 
 import drawn
 from distort import distort
@@ -110,7 +110,7 @@ def validate(student, labels, work):
     usable = (labels["given"] == "usable").to_numpy()
     binary_logits = np.stack([np.logaddexp.reduce(usability[:, 1:], 1), usability[:, 0]], 1)
     view = labels["view"].filter(usable).replace_strict(VIEWS, range(len(VIEWS))).to_numpy()
-    mean_iou = np.nanmean(overlap(boxes, labels["box"].to_numpy()[:, :4])[usable])
+    mean_iou = np.nanmean(box_iou(boxes, labels["box"].to_numpy()[:, :4])[usable])
     usable_accuracy = (binary_logits.argmax(1) == usable).mean()
     view_accuracy = (views[usable].argmax(1) == view).mean()
     progress.note(f"usable {usable_accuracy:.1%}, view {view_accuracy:.1%}, IoU with DETR {mean_iou:.3f}")

@@ -19,11 +19,6 @@ Result = TypeVar("Result")
 _MIN_PHOTOS_FOR_PROCESSES = 6000
 
 
-def cores() -> int:
-    """Return the number of CPUs that this process may use."""
-    return usable_cpus()
-
-
 def process_rank() -> int:
     """Return this process's rank among those that `torchrun` started, or 0 without `torchrun`."""
     return int(os.environ.get("RANK", 0)) if world_size() > 1 else 0

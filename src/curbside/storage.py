@@ -117,3 +117,8 @@ def escape_for_spreadsheets(table: pl.DataFrame, relative: bool = True) -> pl.Da
 def unescape_formulas(cells: pl.Series) -> pl.Series:
     """Remove the apostrophe that `escape_for_spreadsheets` puts before text that looks like a formula."""
     return cells.str.replace(f"^'('*{_FORMULA_START})", "$1")
+
+
+def absolute_path(path: str | os.PathLike[str]) -> Path:
+    """Return the path made absolute, with `~` expanded and with links left unresolved."""
+    return Path(os.path.abspath(os.path.expanduser(path)))

@@ -13,7 +13,7 @@ from curbside.cpus import limit_thread_pools
 from curbside.errors import SettingsError
 from curbside.options import Option
 from curbside.progress import SILENT, Progress
-from curbside.settings import DECLARATIONS, DEFAULT_WORKSPACE, Settings
+from curbside.settings import DECLARATIONS, DEFAULT_WORKSPACE, LABELLING_PORT, LOOPBACK, Settings
 
 if TYPE_CHECKING:
     import polars as pl
@@ -230,8 +230,8 @@ class Workspace:
         task: TaskName,
         *sources: Annotated["SourceLike", Option("SOURCE", "Photos to add first.", "none")],
         classes: Classes = (),
-        host: Host = "127.0.0.1",
-        port: Port = 8765,
+        host: Host = LOOPBACK,
+        port: Port = LABELLING_PORT,
         preset: Preset = None,
         **settings: Any,
     ) -> "Server":
@@ -240,7 +240,7 @@ class Workspace:
         Returns a server that runs at its `url` until it is closed.
         """
         from curbside.pipelines.label import prepare_labelling
-        from curbside.web.label import serve_labelling
+        from curbside.web.labelling_app import serve_labelling
 
         session, opened = prepare_labelling(self._store, task, sources, classes, Settings.load(preset, **settings))
         return serve_labelling(session, opened, host, port)
@@ -250,6 +250,7 @@ class Workspace:
         name: TaskName,
         *,
         classes: Classes = (),
+        describe: Annotated[Mapping[str, str] | None, Option("CLASS=TEXT", "Describe what a class looks like.")] = None,
         rename: Annotated[
             Mapping[str, str] | None, Option("OLD=NEW", "Rename a class, or merge it into another.")
         ] = None,
@@ -264,7 +265,7 @@ class Workspace:
         from curbside.pipelines import label
 
         session = label.open_session(self._store, Settings())
-        task = label.edit_task(session, name, classes, rename, delete, target)
+        task = label.edit_task(session, name, classes, rename, delete, target, describe)
         if clear_model_labels:
             label.clear_model_labels(session, name, self.progress)
         return task
@@ -388,12 +389,14 @@ class Workspace:
 
         Returns the folder, which can be used as a source.
         """
-        from curbside.pipelines.store import absolute
         from curbside.sources.gtsrb import GTSRB_URL, fetch_gtsrb
+        from curbside.storage import absolute_path
 
         if name.lower() != "gtsrb":
             raise SettingsError(f"There is no data set {name!r} to fetch, only gtsrb.")
-        return fetch_gtsrb(absolute(folder or "gtsrb"), mirror or GTSRB_URL, self._store.cache / "gtsrb", self.progress)
+        return fetch_gtsrb(
+            absolute_path(folder or "gtsrb"), mirror or GTSRB_URL, self._store.cache / "gtsrb", self.progress
+        )
 
     def robustness(
         self, model: Model, source: ScoredSource = None, *, sample: CorruptedSample = None, **settings: Any
@@ -452,7 +455,7 @@ class Workspace:
         self,
         model: Annotated[PathLike, Option("MODEL", "A model's folder or name, or `triage` to serve triage alone.")],
         *,
-        host: Host = "127.0.0.1",
+        host: Host = LOOPBACK,
         port: Port = 8000,
         max_upload: Annotated[float, Option("MIB", "The size limit of a request.")] = 25,
         queue: Annotated[int, Option("N", "The number of requests that may wait at once.")] = 256,
@@ -462,7 +465,7 @@ class Workspace:
 
         Returns a server that runs at its `url` until it is closed.
         """
-        from curbside.web.predict import serve_model
+        from curbside.web.prediction_app import serve_model
 
         if not (0 < max_upload <= 1024 and queue >= 1 and 0 <= (unsure_below or 0) <= 1):
             raise SettingsError("--max-upload is up to 1024 MiB, --queue at least 1, and --unsure-below from 0 to 1.")

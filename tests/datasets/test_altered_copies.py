@@ -84,7 +84,7 @@ def test_an_altered_copy_in_the_group_of_a_test_photo_is_excluded_of_the_users_s
     )
     save(scene(0), tmp_path / "test/a/a0/1.jpg")
     save(ALTERATIONS["rotated"](scene(0)), tmp_path / "train/a/a0/1.jpg")
-    assert exclusion_reasons(dataset_of(tmp_path), tmp_path) == {"train/a/a0/1.jpg": split.COPIES_HELD_OUT}
+    assert exclusion_reasons(dataset_of(tmp_path), tmp_path) == {"train/a/a0/1.jpg": split.DUPLICATE_OF_HELD_OUT}
 
 
 def test_a_banner_in_every_listing_chains_no_giant_unit_and_does_not_leak(tmp_path):
@@ -166,7 +166,7 @@ def test_training_versions_of_held_out_photos_are_excluded(tmp_path, separate_te
     fair = [f"train/{c}/{roboflow_name(f'{c}{n}')}" for c in "ab" for n in range(2, 10)]
     put(tmp_path, *leaks, *fair, *(f"test/{c}/{roboflow_name(f'{c}{n}')}" for c in "ab" for n in range(2)))
     dataset = dataset_of(tmp_path / "train", tmp_path / "test") if separate_test else dataset_of(tmp_path)
-    assert exclusion_reasons(dataset, tmp_path) == dict.fromkeys(leaks, split.COPIES_HELD_OUT)
+    assert exclusion_reasons(dataset, tmp_path) == dict.fromkeys(leaks, split.DUPLICATE_OF_HELD_OUT)
     assert len(dataset.photos("test")) == 4
 
 
@@ -174,7 +174,7 @@ def test_counters_that_each_class_reuses_link_photos_only_within_a_class(tmp_pat
     tested = {"a": (0, 1), "b": (2, 3), "c": (4, 5)}
     names = [f"{'test' if n in tested[c] else 'train'}/{c}/{roboflow_name(n, c)}" for c in "abc" for n in range(8)]
     dataset = dataset_of(put(tmp_path, *names, leak := f"train/a/{roboflow_name(0, 'again')}"))
-    assert exclusion_reasons(dataset, tmp_path) == {leak: split.COPIES_HELD_OUT}
+    assert exclusion_reasons(dataset, tmp_path) == {leak: split.DUPLICATE_OF_HELD_OUT}
     assert "different photos seem to share 8 names" in dataset.grouping
 
 

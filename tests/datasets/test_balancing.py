@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from curbside import CurbsideError, Settings, Workspace
-from curbside.datasets.balancing import balancing_plan
+from curbside.datasets.balancing import plan_balancing
 from curbside.datasets.labels import with_labels
 from curbside.sources.photo_table import concat_photo_tables
 
@@ -20,7 +20,7 @@ def test_cells_are_cut_down_then_mirrored_where_the_view_is_sure_then_warped():
         ("Audi", "left", 0.99, 30), ("Audi", "right", 0.99, 2), ("Kia", "left", 0.99, 3), ("Kia", "left", 0.6, 2)
     )
     settings = Settings.load("cars", per_cell=10, balance_by=["brand", "view"])
-    plan = balancing_plan(train, "brand", ["Audi", "Kia"], settings)
+    plan = plan_balancing(train, "brand", ["Audi", "Kia"], settings)
     assert plan.cells.rows() == [
         ("Audi · left", 30, 10, 0, 0),
         ("Audi · right", 2, 2, 8, 0),
@@ -28,7 +28,7 @@ def test_cells_are_cut_down_then_mirrored_where_the_view_is_sure_then_warped():
         ("Kia · right", 0, 0, 3, 7),
     ]
     assert plan.samples.equals(
-        balancing_plan(train.reverse(), "brand", ["Audi", "Kia"], settings.changed({"seed": 9})).samples
+        plan_balancing(train.reverse(), "brand", ["Audi", "Kia"], settings.changed({"seed": 9})).samples
     )
     assert plan.samples.drop_nulls("seed").group_by("cell", "content").len()["len"].max() == 3
 
@@ -38,7 +38,7 @@ def test_with_no_map_nothing_is_mirrored_and_with_no_warps_nothing_is_repeated()
 
     def cells(**settings):
         return (
-            balancing_plan(train, "sign", ["left", "right"], Settings(per_cell=5, **settings))
+            plan_balancing(train, "sign", ["left", "right"], Settings(per_cell=5, **settings))
             .cells.drop("cell", "before")
             .rows()
         )

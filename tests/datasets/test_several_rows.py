@@ -41,7 +41,7 @@ def test_the_catalog_stores_every_row_and_the_scan_decodes_each_photo_once(folde
     source, catalog, decoded = source_with_boxes(folder), Catalog(tmp_path / "w"), []
     catalog.record_source(source.location, source.files, [])
     ((_, stored, _),) = catalog.sources()
-    assert stored.select(source.files.columns).equals(source.files) and catalog.sizes() == {str(folder): 20}
+    assert stored.select(source.files.columns).equals(source.files) and catalog.source_sizes() == {str(folder): 20}
 
     def inspector(shards, _):
         for paths in shards:

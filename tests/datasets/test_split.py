@@ -86,7 +86,9 @@ def test_training_duplicates_of_test_photos_are_dropped(tmp_path):
     picture(100).resize((192, 128)).save(train / "a/leak.jpg")
     dataset = dataset_of(train, test)
     assert split_sizes(dataset) == {"train": 36, "validation": 4, "test": 6}
-    assert column(dataset.files.filter(status="skipped"), "reason", train) == {"a/leak.jpg": split.COPIES_HELD_OUT}
+    assert column(dataset.files.filter(status="skipped"), "reason", train) == {
+        "a/leak.jpg": split.DUPLICATE_OF_HELD_OUT
+    }
 
 
 def test_a_test_set_that_is_the_training_set_is_split_once(tmp_path):
@@ -110,7 +112,7 @@ def test_the_users_split_is_kept_and_its_leaks_are_reported(tmp_path):
     assert column(dataset.files, "split", tmp_path) == {
         name: name.split("/")[0].replace("val", "validation") for name in names
     }
-    assert "2 groups on more than one side" in next(data_findings(dataset, Settings())).text
+    assert "2 groups are in more than one split" in next(data_findings(dataset, Settings())).text
 
 
 def test_a_split_that_the_user_lacks_comes_from_training(tmp_path):
@@ -136,6 +138,6 @@ def test_folds_keep_groups_together_and_share_out_classes(tmp_path):
 def test_gtsrbs_own_leak_is_found(real_data):
     dataset = dataset_of(real_data / "gtsrb/train.csv", real_data / "gtsrb/test.csv", label="sign", group="track")
     dropped = dataset.files.filter(status="skipped")
-    assert len(dropped.filter(pl.col("field:track") == "00014_00023", reason=split.COPIES_HELD_OUT)) >= 8
+    assert len(dropped.filter(pl.col("field:track") == "00014_00023", reason=split.DUPLICATE_OF_HELD_OUT)) >= 8
     assert dropped["field:track"].n_unique() < 0.005 * dataset.files["field:track"].n_unique()
     assert dataset.photos("train").group_by("picture").agg(pl.col("field:track").n_unique())["field:track"].max() == 1

@@ -10,8 +10,8 @@ from PIL import Image
 from curbside import CurbsideError, Workspace
 from curbside.models.model import ModelOutput, combine_outputs
 from curbside.models.saved_model import load_model
-from curbside.pipelines import experiments
-from curbside.report.experiments import describe_winner
+from curbside.pipelines import compare
+from curbside.report.comparison_page import describe_winner
 from curbside.significance import holm_correction, paired_difference
 
 from pictures import tinted
@@ -77,7 +77,7 @@ def test_best_is_an_ensemble_whose_later_networks_learn_validation_too(signs, tm
 def test_a_student_learns_from_its_teacher(swept):
     workspace, comparison = swept
     student = workspace.distil(comparison.table["model"][0], epochs=25, width=8, effort="quick")
-    assert student.scores.accuracy.value > 0.6 and "Taught by" in load_model(student.model).about["description"]
+    assert student.scores.accuracy.value > 0.6 and "Distilled from" in load_model(student.model).about["description"]
 
 
 def test_held_out_photos_their_copies_and_groups_are_never_pseudo_labelled(tmp_path, backbone):
@@ -111,8 +111,8 @@ def test_a_two_level_label_predicts_the_parent_of_the_predicted_class(tmp_path, 
 
 
 def test_the_architecture_and_views_studies_train_their_two_models(scrape, backbone, tmp_path, monkeypatch):
-    monkeypatch.setattr(experiments, "CNN", "timm/mobilenetv3_large_100.ra_in1k")
-    monkeypatch.setattr(experiments, "VIT", backbone)
+    monkeypatch.setattr(compare, "CNN", "timm/mobilenetv3_large_100.ra_in1k")
+    monkeypatch.setattr(compare, "VIT", backbone)
     workspace = Workspace(tmp_path / "w")
     table = scrape.select("path", half=pl.col("listing").rank("dense") % 2)
     options = {"label": "half", "group": "none", "triage": True, "regions": False, "shares": [85, 10, 5]}

@@ -51,7 +51,7 @@ def test_photos_are_mirrored_only_by_the_map_and_their_class_follows():
     objective = ClassificationObjective(targets, 900, [1, 0, -1], 0, 0)
     inputs, warps = Augmenter(Preprocessor(32), Settings())(frames, boxes, objective.mirrorable)
     mirrored = inputs[..., :16].mean((1, 2, 3)) < inputs[..., 16:].mean((1, 2, 3))
-    kept_class = objective.judge(torch.eye(3)[targets], torch.arange(900), warps)[3]
+    kept_class = objective.compute_loss(torch.eye(3)[targets], torch.arange(900), warps)[3]
     assert (mirrored != kept_class).all()
     assert not mirrored[targets == 2].any() and 0.4 < mirrored[targets < 2].float().mean() < 0.6
 

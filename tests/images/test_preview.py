@@ -3,7 +3,7 @@ import io
 import pytest
 from PIL import Image
 
-from curbside.images.preview import preview
+from curbside.images.preview import jpeg_preview
 
 from pictures import picture
 
@@ -12,5 +12,5 @@ from pictures import picture
 @pytest.mark.parametrize("side", [48, 280])
 def test_any_format_has_a_preview_with_no_metadata(suffix, side, tmp_path):
     picture(0).save(path := tmp_path / f"photo.{suffix}", comment="a secret")
-    jpeg = preview(str(path), side)
+    jpeg = jpeg_preview(str(path), side)
     assert Image.open(io.BytesIO(jpeg)).width == min(side, 96) and b"secret" not in jpeg

@@ -13,16 +13,16 @@ import pytest
 from curbside import Settings, Workspace
 from curbside.images.decode import decode, read_file
 from curbside.inference.onnx_export import build_export_graph
-from curbside.inference.onnx_runtime import onnxruntime
+from curbside.inference.onnx_runtime import _import_without_telemetry
 from curbside.inference.triage_network import triage_network
 from curbside.models.backbone import Backbone
-from curbside.models.makes import MAKES, makes_in
+from curbside.models.makes import MAKES, find_makes
 from curbside.models.model import Locator, Member, Model, ModelOutput
 from curbside.models.runtime import Network
 from curbside.models.saved_model import load_model, save_model
 from curbside.progress import SILENT
 from curbside.training.ensembles import with_ood_thresholds
-from curbside.training.make_check import classes_are_makes, make_check_for, stored_embeddings, widen_margins
+from curbside.training.make_check import build_make_check, classes_are_makes, stored_embeddings, widen_margins
 
 from pictures import put, tinted
 
@@ -31,7 +31,7 @@ MAKE_OF_COLOUR = {"blue": "Honda", "green": "BMW", "red": "Audi"}
 
 def exported_flags(folder, paths):
     graph = build_export_graph(load_model(folder), {}).SerializeToString()
-    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+    session = _import_without_telemetry("onnxruntime").InferenceSession(graph, providers=["CPUExecutionProvider"])
     photos = (np.asarray(decode(read_file(str(path))).image) for path in paths)
     return np.concatenate([session.run(["unsure"], {"photo": photo})[0] for photo in photos])
 
@@ -46,7 +46,9 @@ def makes(backbone, tmp_path_factory):
     embeddings = dict(zip(MAKE_OF_COLOUR.values(), load_model(colours).members[0].centres, strict=True))
     with pytest.MonkeyPatch.context() as patch:
         blank = np.zeros_like(embeddings["Audi"])
-        patch.setattr(Backbone, "describe", lambda _, texts: np.stack([embeddings.get(text, blank) for text in texts]))
+        patch.setattr(
+            Backbone, "embed_texts", lambda _, texts: np.stack([embeddings.get(text, blank) for text in texts])
+        )
         known = photos.filter(pl.col("make") != "Honda")
         return workspace, workspace.run(known, label="make", backbone=backbone, regions=False).model, photos, colours
 
@@ -82,7 +84,7 @@ def test_classes_that_are_not_makes_get_no_make_check(makes):
     ],
 )
 def test_makes_are_found_in_class_names(name, found):
-    assert makes_in(name) == found
+    assert find_makes(name) == found
 
 
 def test_most_classes_must_name_a_make():
@@ -92,7 +94,7 @@ def test_most_classes_must_name_a_make():
 def test_a_class_may_hold_other_makes():
     embeddings = np.eye(len(MAKES), dtype=np.float32)
     dodge, ram, audi = (embeddings[MAKES.index(make)] for make in ("Dodge", "Ram", "Audi"))
-    check = make_check_for(["Audi", "Dodge", "other"], embeddings)
+    check = build_make_check(["Audi", "Dodge", "other"], embeddings)
     rams, each_class = np.stack([ram] * 3), np.eye(3)
     assert check.flags(rams, each_class).tolist() == [True, True, False]
     check = widen_margins(check, np.stack([audi, audi, dodge, ram]), np.array([0, 0, 1, 1]))
@@ -146,6 +148,6 @@ def test_a_stored_model_keeps_the_score_that_its_threshold_was_set_on(tmp_path):
 
 @pytest.mark.usefixtures("real_data")  # Where the real photos are, the default backbone is too.
 def test_the_shipped_embeddings_are_the_default_backbones(tmp_path):
-    backbone = Backbone.of(Settings(), tmp_path, SILENT)
-    computed = backbone.describe(list(MAKES[::40]))
+    backbone = Backbone.from_settings(Settings(), tmp_path, SILENT)
+    computed = backbone.embed_texts(list(MAKES[::40]))
     assert ((stored_embeddings(backbone)[::40] * computed).sum(1) > 0.99).all()

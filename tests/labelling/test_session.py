@@ -8,7 +8,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from curbside import Settings, Workspace
-from curbside.cli.app import app
+from curbside.cli.app import build_app
 from curbside.errors import TaskError
 from curbside.labelling import embedding_index
 from curbside.labelling.answers import Answer, ConflictError, label_versions, record_answer, record_box
@@ -277,7 +277,7 @@ def test_a_deleted_class_does_not_come_back_from_the_users_table(workspace, star
     overruled = (session.corpus.pool.photos["field:truth"] == "blue").arg_true()[:2]
     answer(session, "truth", contents(session, overruled), "red")
     workspace.task("truth", rename={"red": "rouge"})
-    result = CliRunner().invoke(app, ["task", "truth", "--delete", "Rouge", "-w", str(workspace.root)])
+    result = CliRunner().invoke(build_app(), ["task", "truth", "--delete", "Rouge", "-w", str(workspace.root)])
     assert result.stdout.split() == ["blue", "green"]
     assert dict(workspace.export_labels("truth")["label"].value_counts().rows()) == {"blue": 48, "green": 50}
     assert len(workspace.train(label="truth", backbone=backbone).scores.per_class) == 2
@@ -292,7 +292,7 @@ def test_model_labels_are_cleared_even_from_the_users_table(tmp_path):
     workspace = Workspace(tmp_path / "other")
     workspace.add(tinted(tmp_path / "few", each=1).with_columns(label_source=pl.Series(["model", "model", None])))
     workspace.triage()
-    result = CliRunner().invoke(app, ["task", "truth", "--clear-model-labels", "-w", str(workspace.root)])
+    result = CliRunner().invoke(build_app(), ["task", "truth", "--clear-model-labels", "-w", str(workspace.root)])
     assert "Cleared 2 model labels" in result.output
     assert workspace.export_labels("truth", with_model=True)["label"].to_list() == ["blue"]
     assert len(workspace.export_labels("view", with_model=True)) == 3

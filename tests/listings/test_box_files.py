@@ -5,7 +5,7 @@ import pytest
 
 from curbside import Workspace
 from curbside.errors import SourceError, WorkspaceError
-from curbside.listings.geometry import overlap
+from curbside.listings.geometry import box_iou
 from curbside.sources.photo_table import BOX_COLUMNS
 
 from pictures import put
@@ -55,4 +55,4 @@ def test_a_hugging_face_detector_gives_the_boxes(real_data, tmp_path):
         Workspace(tmp_path).triage(*photos, detector=name).table.select(BOX_COLUMNS).to_numpy()
         for name in (None, "facebook/detr-resnet-50")
     )
-    assert overlap(built_in, detr).mean() > 0.85 and not np.array_equal(built_in, detr)
+    assert box_iou(built_in, detr).mean() > 0.85 and not np.array_equal(built_in, detr)

@@ -10,7 +10,7 @@ from curbside import Workspace
 from curbside.errors import SourceError
 from curbside.images import signature
 from curbside.inference.triage_network import NETWORK_FILE
-from curbside.listings.geometry import overlap
+from curbside.listings.geometry import box_iou
 from curbside.models.runtime import Network
 from curbside.models.triage_classes import MIRRORED_VIEWS, VIEWS
 from curbside.sources.photo_table import BOX_COLUMNS
@@ -52,7 +52,7 @@ def test_verdicts_and_views_are_accurate_on_unseen_listings(scrape, tmp_path):
 def test_boxes_overlap_the_true_boxes(real_data, tmp_path):
     truth = pl.read_csv(real_data / "boxes/boxes.csv").sort("path")
     boxes = Workspace(tmp_path).triage(real_data / "boxes/photos").table.select(BOX_COLUMNS).fill_null(0)
-    assert overlap(boxes.to_numpy(), truth.select(BOX_COLUMNS).to_numpy()).mean() > 0.85
+    assert box_iou(boxes.to_numpy(), truth.select(BOX_COLUMNS).to_numpy()).mean() > 0.85
 
 
 def test_poor_photos_are_flagged_and_mirrored_or_rotated_ones_judged_consistently(real_data, tmp_path):

@@ -84,7 +84,7 @@ def test_sharded_weights_load_offline_once_every_shard_is_there(remote, model, t
     shards = sorted(fetch().glob("*.safetensors"))
     assert len(shards) > 1 and all(shard.name.startswith("model-") for shard in shards)
     remote.online = False
-    assert Backbone(NAME, tmp_path, SILENT).describe(["red"]).shape == (1, 32) and remote.requests == 1
+    assert Backbone(NAME, tmp_path, SILENT).embed_texts(["red"]).shape == (1, 32) and remote.requests == 1
     shards[-1].unlink()
     with pytest.raises(ModelError, match="Can't download"):
         fetch()

@@ -30,7 +30,7 @@ def similarity_to_transformers(backbone, frames):
     )
     expected_texts = load_text_encoder(backbone.checkpoint.folder)([text.lower() for text in TEXTS])
     assert isinstance(backbone.family, SiglipFamily) and backbone.spec.has_native_preprocessing
-    return images.mean(0).min().item(), (backbone.describe(TEXTS) * expected_texts).sum(1).mean()
+    return images.mean(0).min().item(), (backbone.embed_texts(TEXTS) * expected_texts).sum(1).mean()
 
 
 @pytest.mark.parametrize("grid", [0, 3])
@@ -70,16 +70,16 @@ def test_a_checkpoint_that_siglips_family_rejects_runs_through_transformers(back
 
 def test_the_text_encoder_is_loaded_once_for_cached_and_uncached_texts(backbone, tmp_path, monkeypatch):
     model = Backbone(backbone, tmp_path, SILENT)
-    red = model.describe(["Red"])
+    red = model.embed_texts(["Red"])
     monkeypatch.setattr(SiglipFamily, "load_text_encoder", None)
-    assert np.array_equal(model.reader()(["red"]), red) and not np.array_equal(model.describe(["blue"]), red)
+    assert np.array_equal(model.text_encoder()(["red"]), red) and not np.array_equal(model.embed_texts(["blue"]), red)
 
 
 def test_weights_that_are_cut_short_are_named(backbone, tmp_path):
     weights = shutil.copytree(backbone, tmp_path / "copy") / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-9])
     with pytest.raises(CurbsideError, match="cut short"):
-        Backbone(str(weights.parent), tmp_path, SILENT).describe(TEXTS)
+        Backbone(str(weights.parent), tmp_path, SILENT).embed_texts(TEXTS)
 
 
 def test_a_run_on_siglip_loads_no_torch(backbone, tmp_path):

@@ -5,18 +5,18 @@ from types import SimpleNamespace
 import numpy as np
 import polars as pl
 import pytest
-from curbside.pipelines.experiments import compare, saved_entry
 
 from curbside import Workspace
 from curbside.evaluation.robustness import Robustness
 from curbside.images.corruptions import CORRUPTIONS
 from curbside.metrics import compute_scores
+from curbside.pipelines.compare import report_comparison, score_saved_model
 from curbside.pipelines.store import Store
 from curbside.progress import SILENT
-from curbside.report.bias import BiasExperiment, SliceScores, bias_summary
-from curbside.report.experiments import comparison_summary
-from curbside.report.explanation import ExplainedPhoto, summarise_explanations
-from curbside.report.robustness import robustness_summary
+from curbside.report.bias_page import BiasExperiment, SliceScores, bias_summary
+from curbside.report.comparison_page import comparison_summary
+from curbside.report.explanation_page import ExplainedPhoto, summarise_explanations
+from curbside.report.robustness_page import robustness_summary
 
 from layout import assert_fits_phones, open_offline
 from pictures import tinted
@@ -44,7 +44,7 @@ def workspace(table, tmp_path_factory):
 def study_of_two_small_models(workspace):
     """Run a study without the minutes that training its real models would take."""
     store, names = Store(workspace.root, SILENT), workspace.compare("m", sweep={"width": [4, 8]}).table["model"]
-    return compare(store, [saved_entry(store, store.model_folder(name)) for name in names], "architecture")
+    return report_comparison(store, [score_saved_model(store, name) for name in names], "architecture")
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,7 @@ def test_damaged_cached_thumbnails_are_made_again(tmp_path):
 def test_only_a_huge_gallery_is_cut_and_it_says_so(photo_count, decoded, tmp_path, monkeypatch):
     monkeypatch.setattr(gallery, "MAX_SHOWN", 12)
     monkeypatch.setattr(gallery, "_PHOTOS_PER_PAGE", 5)
-    monkeypatch.setattr(triage, "_THUMBNAILS_UP_TO", 30)
+    monkeypatch.setattr(triage, "_MAX_PHOTOS_WITH_THUMBNAILS", 30)
     triaged = Workspace(tmp_path / "w").triage(put(tmp_path / "photos", *file_names(photo_count)))
     shown, is_huge = photos_shown(triaged.gallery.parent), photo_count > 12
     assert ("doesn't show every photo" in triaged.gallery.read_text()) == is_huge

@@ -58,7 +58,7 @@ def test_cross_validation_scores_every_photo_once(folds, tinted, backbone, tmp_p
 def test_labels_that_mean_nothing_score_no_better_than_chance(backbone, tmp_path):
     result = Workspace(tmp_path / "w").run(class_folders(tmp_path / "photos", each=50), backbone=backbone, folds=4)
     assert result.scores.accuracy.low < 0.5
-    assert "No clear gain on guessing" in [finding.title for finding in result.findings]
+    assert "The model is not clearly better than guessing" in [finding.title for finding in result.findings]
 
 
 def test_samples_use_boxes_and_the_mirror_map(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 from curbside import Progress, Settings, Workspace
 from curbside.metrics import softmax
-from curbside.pipelines.label import backbones_of
+from curbside.pipelines.label import labelling_backbones
 from curbside.pipelines.store import Store
 from curbside.settings import DEFAULT_BACKBONE
 from curbside.training.calibration import fit_temperature
@@ -57,7 +57,7 @@ def test_calibration_recovers_a_known_temperature_and_is_never_certain():
 def test_naming_the_default_backbone_chooses_it(tmp_path):
     named = Settings(backbone=DEFAULT_BACKBONE)
     assert choose_method(pl.DataFrame({"width": [40], "height": [40]}), 30_000, named) == "backbone"
-    assert [backbone.name for backbone in backbones_of(Store(tmp_path, Progress()), named)] == [DEFAULT_BACKBONE]
+    assert [backbone.name for backbone in labelling_backbones(Store(tmp_path, Progress()), named)] == [DEFAULT_BACKBONE]
 
 
 def test_an_edited_network_does_not_resume_from_the_old_ones_checkpoint(signs, tmp_path):

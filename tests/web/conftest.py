@@ -4,11 +4,11 @@ import os
 from contextlib import contextmanager
 
 import pytest
-from labelling_page import wait_for_head
 from playwright.sync_api import expect
 
 from curbside import Workspace
 
+from labelling_page import wait_for_head
 from pictures import tinted
 
 expect.set_options(timeout=60_000)

@@ -1,12 +1,12 @@
 import codecs
 
 import polars as pl
-from labelling_page import go_to
 from playwright.sync_api import expect
 
 from curbside import Workspace
 from curbside.labelling.corpus import Corpus
 
+from labelling_page import go_to
 from pictures import tinted
 
 

@@ -1,8 +1,8 @@
-from labelling_page import answer_with_keys, decline_dialogs, expect_status, go_to, person_labels
 from playwright.sync_api import expect
 
 from curbside.models.triage_classes import VIEWS
 
+from labelling_page import answer_with_keys, decline_dialogs, expect_status, go_to, person_labels
 from pictures import tinted
 
 

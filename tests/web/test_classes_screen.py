@@ -1,5 +1,6 @@
-from labelling_page import decline_dialogs, expect_status, go_to
 from playwright.sync_api import expect
+
+from labelling_page import decline_dialogs, expect_status, go_to
 
 
 def test_a_merge_is_asked_about_and_a_rename_keeps_other_typing(workspace, open_app):

@@ -1,5 +1,6 @@
-from labelling_page import expect_status, go_to, person_labels, tile_ids
 from playwright.sync_api import expect
+
+from labelling_page import expect_status, go_to, person_labels, tile_ids
 
 
 def test_undo_in_the_class_input_brings_back_the_grid_as_it_was_selected(workspace, fitted_page):

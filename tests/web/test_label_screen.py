@@ -1,8 +1,8 @@
 import re
 
-from labelling_page import answer_with_keys, current_photo, expect_status, person_labels
 from playwright.sync_api import expect
 
+from labelling_page import answer_with_keys, current_photo, expect_status, person_labels
 from pictures import tinted
 
 MARKUP = "<img src=x onerror=document.title='run'>"

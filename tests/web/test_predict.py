@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from curbside import Workspace
-from curbside.web import predict
+from curbside.web import prediction_app
 from curbside.web.batching import Batcher
 
 from layout import assert_fits_phones
@@ -60,7 +60,7 @@ def test_health_lists_the_classes_and_openapi_lists_the_routes(client):
 
 def test_triage_alone_and_a_full_queue(scrape, tmp_path, monkeypatch):
     car, workspace = scrape.filter(usable="yes")["path"][0], Workspace(tmp_path)
-    entered, released, triage_upload = threading.Event(), threading.Event(), predict._triage_upload
+    entered, released, triage_upload = threading.Event(), threading.Event(), prediction_app._triage_upload
 
     def triage_once_released(batch):
         if batch[0]:  # The server warms up on an empty file, which must not block.
@@ -68,7 +68,7 @@ def test_triage_alone_and_a_full_queue(scrape, tmp_path, monkeypatch):
             released.wait(30)
         return triage_upload(batch)
 
-    monkeypatch.setattr(predict, "_triage_upload", triage_once_released)
+    monkeypatch.setattr(prediction_app, "_triage_upload", triage_once_released)
     with workspace.serve("triage", port=0, queue=1) as server, ThreadPoolExecutor(1) as pool, open(car, "rb") as file:
         client = httpx.Client(base_url=server.origin, trust_env=False, timeout=30)
         first = pool.submit(client.post, "/triage", files={"file": file})

@@ -1,3 +1,5 @@
+from playwright.sync_api import expect
+
 from labelling_page import (
     current_photo,
     decline_dialogs,
@@ -7,7 +9,6 @@ from labelling_page import (
     person_labels,
     tile_ids,
 )
-from playwright.sync_api import expect
 
 # The second press is made in the page, as soon as the next grid is there, so that a slow machine can't delay it.
 DOUBLE_ENTER = """async () => {

@@ -1,7 +1,7 @@
 import polars as pl
-from labelling_page import current_photo, expect_status, go_to, person_labels, wait_for_head
 from playwright.sync_api import expect
 
+from labelling_page import current_photo, expect_status, go_to, person_labels, wait_for_head
 from pictures import tinted
 
 

@@ -1,5 +1,9 @@
 from types import SimpleNamespace
 
+from playwright.sync_api import expect
+
+from curbside.labelling import work_queue
+
 from labelling_page import (
     answer_with_keys,
     current_photo,
@@ -9,10 +13,6 @@ from labelling_page import (
     person_labels,
     tile_ids,
 )
-from playwright.sync_api import expect
-
-from curbside.labelling import work_queue
-
 from pictures import tinted
 
 

@@ -1,3 +1,5 @@
+from playwright.sync_api import expect
+
 from labelling_page import (
     answer_with_keys,
     current_photo,
@@ -7,8 +9,6 @@ from labelling_page import (
     label_elsewhere,
     person_labels,
 )
-from playwright.sync_api import expect
-
 from pictures import tinted
 
 

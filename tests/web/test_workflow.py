@@ -1,9 +1,9 @@
 import re
 
 import polars as pl
-from labelling_page import person_labels, wait_for_head
 from playwright.sync_api import expect
 
+from labelling_page import person_labels, wait_for_head
 from pictures import tinted
 
 

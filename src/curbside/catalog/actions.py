@@ -70,7 +70,7 @@ class ActionLog:
         rows = self._database.read(query.order_by(schema.actions.c.id.desc()).limit(1)).rows(named=True)
         return Action(**rows[0] | {"details": json.loads(rows[0]["details"])}) if rows else None
 
-    def labels_of(self, action: Action) -> pl.DataFrame:
+    def labels_written_by(self, action: Action) -> pl.DataFrame:
         """Return the rows of the label history that an action wrote, with all their columns."""
         return self._database.read_in_pages(sa.select(schema.labels).filter_by(action=action.id), action.after_label)
 

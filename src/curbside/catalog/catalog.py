@@ -95,7 +95,7 @@ class Catalog:
             connection.execute(sa.delete(schema.sources).filter_by(id=source_id))
             _increment_revision(connection)
 
-    def sizes(self) -> dict[str, int]:
+    def source_sizes(self) -> dict[str, int]:
         """Return the number of photos in each source, by its location."""
         return dict(self._database.read(sa.select(schema.sources).order_by("id")).select("location", "photos").rows())
 

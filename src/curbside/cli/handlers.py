@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -107,14 +106,14 @@ def triage(workspace: Workspace, *sources: str, csv: CsvFile = None, **options: 
 def thumbnails(
     workspace: Workspace, table: str, *, csv: CsvFile = None, overwrite: OverwriteFile = False, **options: Any
 ) -> None:
-    from curbside.listings.thumbnails import SHOWS_CAR
+    from curbside.listings.thumbnails import SHOWS_CAR_COLUMN
     from curbside.sources.tables import as_text
 
     file = output.reserve_file(workspace, csv, b"thumbnail_shows_car,best_thumbnail", overwrite)
     listings = workspace.thumbnails(table, **options)
     with file as stream:
         output.write_csv([as_text(listings)], stream)
-    showing = listings[SHOWS_CAR].sum()
+    showing = listings[SHOWS_CAR_COLUMN].sum()
     workspace.progress.note(f"The thumbnail shows the car in {showing:,} of {pluralise(len(listings), 'row')}.")
 
 
@@ -122,16 +121,8 @@ def label(workspace: Workspace, *arguments: str, **options: Any) -> None:
     _serve_until_stopped(workspace.label(*arguments, **options), open_browser=True)
 
 
-def task(
-    workspace: Workspace,
-    name: str,
-    *,
-    describe: Annotated[Mapping[str, str] | None, Option("CLASS=TEXT", "Describe what a class looks like.")] = None,
-    classes: Sequence[str] = (),
-    **options: Any,
-) -> None:
-    described = dict.fromkeys(classes, "") | dict(describe or {})
-    for class_name, description in workspace.task(name, classes=described, **options).classes.items():
+def task(workspace: Workspace, name: str, **options: Any) -> None:
+    for class_name, description in workspace.task(name, **options).classes.items():
         typer.echo(f"{class_name}: {description}" if description else class_name)
 
 

@@ -88,7 +88,7 @@ def show_preview(previewed: results.Previewed) -> None:
 
 def show_comparison(comparison: results.Comparison) -> None:
     """Print the table of compared models and the conclusion."""
-    from curbside.report.experiments import comparison_rows
+    from curbside.report.comparison_page import comparison_rows
 
     cases = [f"{name}: {scores.accuracy}" for name, scores in comparison.cases.items()]
     show_report(comparison.report, "\n".join([*cases, comparison.summary]), comparison_rows(comparison.table))

@@ -34,7 +34,7 @@ class BalancingPlan:
     cells: pl.DataFrame
     augmentation_ranges: dict[str, tuple[float, float]]
 
-    def applied(self, photos: pl.DataFrame, samples: pl.DataFrame | None = None) -> pl.DataFrame:
+    def sample_rows(self, photos: pl.DataFrame, samples: pl.DataFrame | None = None) -> pl.DataFrame:
         """Return the row of `photos` for each of `samples` (by default all of the plan's), with `BALANCING_COLUMNS`."""
         samples = self.samples if samples is None else samples
         seeds = samples["seed"].drop_nulls().unique().sort()
@@ -50,7 +50,7 @@ class BalancingPlan:
         return samples.with_columns(pl.when(~pl.col("mirrored") & pl.col("seed").is_null()).then(pl.col(BOX_COLUMNS)))
 
 
-def balancing_plan(train: pl.DataFrame, label: str, classes: Sequence[str], settings: Settings) -> BalancingPlan | None:
+def plan_balancing(train: pl.DataFrame, label: str, classes: Sequence[str], settings: Settings) -> BalancingPlan | None:
     """Plan `settings.per_cell` samples in each cell of the training photos, or return None if that isn't set.
 
     `label` names the label's field. The plan doesn't depend on the seed or on the order of the photos, so that every

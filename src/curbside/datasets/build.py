@@ -69,14 +69,14 @@ class DatasetDraft:
         sizes = dict(self.files.filter(IS_USED, external=False)["label"].value_counts().iter_rows())
         return {name: sizes[name] for name in sorted(sizes, key=natural_sort_key)}
 
-    def named_groups(self) -> int | None:
+    def count_named_groups(self) -> int | None:
         """Return the number of groups in the training source, or None if only the photos' pixels can tell."""
         if not self.grouping.keys:
             return None
         photos = self.files.filter(IS_USED, external=False)
         return int(photos.select(self.grouping.keys[0].drop_nulls().n_unique()).item())
 
-    def choices(self) -> list[str]:
+    def describe_choices(self) -> list[str]:
         """Return the sentences that tell the user where the labels and the groups come from."""
         sizes = self.class_sizes()
         return [

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from curbside.datasets.balancing import BalancingPlan, balancing_plan
+from curbside.datasets.balancing import BalancingPlan, plan_balancing
 from curbside.errors import DatasetError
 from curbside.formatting import pluralise
 from curbside.settings import Settings
@@ -53,13 +53,13 @@ class Dataset:
 
     def with_balancing_plan(self, settings: Settings) -> "Dataset":
         """Return the dataset with the balancing plan that the settings ask for, or with none."""
-        return replace(self, plan=balancing_plan(self.photos("train"), self.label, self.classes, settings))
+        return replace(self, plan=plan_balancing(self.photos("train"), self.label, self.classes, settings))
 
     def samples(self) -> pl.DataFrame:
         """Return the rows that training sees: the training split, balanced if there is a plan, and validation."""
         if self.plan is None:
             return self.photos("train", "validation")
-        return pl.concat([self.plan.applied(self.photos("train")), self.photos("validation")], how="diagonal")
+        return pl.concat([self.plan.sample_rows(self.photos("train")), self.photos("validation")], how="diagonal")
 
     def rescan(self, scan: Callable[[pl.DataFrame], pl.DataFrame], *splits: str) -> "Dataset":
         """Scan the photos of the named splits again, to restore the `signature` that a stored dataset lacks.

@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 
 from curbside.datasets.roboflow_names import describe_source_names, find_version_keys, stem_before_export
-from curbside.images.altered_copies import altered_pairs
+from curbside.images.altered_copies import altered_duplicate_pairs
 from curbside.images.near_duplicates import connected_components, video_frame_pairs
 from curbside.images.signature import stack_signatures
 from curbside.names import natural_sort_key, normalise_name
-from curbside.sources.folders import LISTING_ID, folder_of
+from curbside.sources.folders import LISTING_ID, parent_folder
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, SEVERAL_OBJECTS, field_column, field_names
 
 PLACEHOLDER = "a placeholder: the same picture in unrelated places"  # This is a value of `reason`.
@@ -55,7 +55,7 @@ def choose_grouping(photos: pl.DataFrame, requested: str | None) -> Grouping:
     if requested == "none":
         grouping = Grouping("copies only, because --group is none", frames=False)
     elif requested == "folder" and FIELD_PREFIX + requested not in photos.columns:
-        grouping = Grouping("the folder that holds each photo", (folder_of(pl.col("path")),))
+        grouping = Grouping("the folder that holds each photo", (parent_folder(pl.col("path")),))
     elif requested:
         column = field_column(photos, requested, "--group")
         grouping = Grouping(f"the field {column.removeprefix(FIELD_PREFIX)!r}", (pl.col(column),))
@@ -201,7 +201,7 @@ def _pair_altered_versions(photos: pl.DataFrame, units: np.ndarray) -> np.ndarra
     searched = photos.select("row", "path", "content", "picture", "signature", key=key).sort("content")
     searched = searched.unique(["picture", "key"], keep="first", maintain_order=True)
     signatures = stack_signatures(searched["signature"].to_list())
-    pairs = altered_pairs(signatures, searched["path"].to_list(), searched["key"].to_numpy())
+    pairs = altered_duplicate_pairs(signatures, searched["path"].to_list(), searched["key"].to_numpy())
     return np.asarray(searched["row"].to_numpy()[pairs], np.int64)
 
 

@@ -27,7 +27,7 @@ IS_TRAINING_ONLY = pl.col("teacher").is_not_null()
 
 # These are values of `reason`.
 NOT_SCORED = "labelled by a model, or corrected from its answer"
-NEAR_HELD_OUT = "not pseudo-labelled: a held-out photo, its copy or in its group"
+RELATED_TO_HELD_OUT = "not pseudo-labelled: a held-out photo, its copy or in its group"
 TEACHER_UNSURE = "not pseudo-labelled: unsure"
 
 # This label source means that a person changed the label in triage's CSV. Such photos are the ones that triage got
@@ -67,7 +67,7 @@ def is_unscorable(files: pl.DataFrame) -> pl.Expr:
     return pl.col(column).str.to_lowercase().is_in(["model", CORRECTED]).fill_null(False)
 
 
-def label_source_column(files: pl.DataFrame) -> list[pl.Expr]:
+def label_source_columns_to_write(files: pl.DataFrame) -> list[pl.Expr]:
     """Return the `label_source` column for a table that is to be written, or an empty list if all labels are trusted.
 
     The column keeps untrusted labels from being read back as trusted.
@@ -83,7 +83,7 @@ def assign_to_training(photos: pl.DataFrame, already_split: pl.DataFrame) -> pl.
     """
     held_out = already_split.filter(IS_USED, pl.col("split") != "train")
     is_related = pl.any_horizontal(pl.col(key).is_in(held_out[key].implode()) for key in ("unit", "original"))
-    return exclude(photos, is_related, NEAR_HELD_OUT).with_columns(
+    return exclude(photos, is_related, RELATED_TO_HELD_OUT).with_columns(
         label=pl.when(teacher=TEACHER_GIVEN).then("label"),
         split=pl.when(IS_USED).then(pl.lit("train")),
         fold=pl.lit(None, pl.String),

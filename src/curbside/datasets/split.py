@@ -13,7 +13,7 @@ from curbside.sources.photo_table import IS_USED, exclude, field_column
 
 MIN_GROUPS_PER_CLASS = 3  # A class needs a group in each of the three splits.
 # These are values of `reason`.
-COPIES_HELD_OUT = "a copy of a held-out photo"
+DUPLICATE_OF_HELD_OUT = "a copy of a held-out photo"
 GROUPED_WITH_HELD_OUT = "in one group with a held-out photo"
 # This is true for the rows whose split Curbside chooses, which are all but those that the user has held out.
 NEEDS_SPLIT = pl.col("given_split").fill_null("train") == "train"
@@ -40,14 +40,16 @@ def split_photos(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
         photos = photos.with_columns(split=pl.when(given_split="train").then("placed").otherwise("split"))
     assigned = assign_splits(photos.filter(IS_USED, NEEDS_SPLIT), shares, settings)
     photos = photos.join(assigned, on="unit", how="left", maintain_order="left")
-    photos = photos.with_columns(split=pl.when(IS_USED).then(pl.coalesce("split", "dealt"))).drop("dealt")
+    photos = photos.with_columns(split=pl.when(IS_USED).then(pl.coalesce("split", "assigned_split"))).drop(
+        "assigned_split"
+    )
     photos = _exclude_leaks(photos)
     check_split(photos.filter(IS_USED))
     return photos.with_columns(split=pl.when(IS_USED).then("split"))
 
 
 def assign_splits(photos: pl.DataFrame, shares: list[float], settings: Settings) -> pl.DataFrame:
-    """Return a table of each `unit` and its split, in the column "dealt". `shares` follows the order of `SPLITS`.
+    """Return a table of each `unit` and its `assigned_split`. `shares` follows the order of `SPLITS`.
 
     A unit keeps any `split` that its photos have already. One that holds a class with too few groups goes to training.
     """
@@ -63,7 +65,7 @@ def assign_splits(photos: pl.DataFrame, shares: list[float], settings: Settings)
     units = indexed.unique("unit_index").sort("unit_index")
     unit_indices, strata, classes = (indexed[name].to_numpy() for name in ("unit_index", "stratum", "class_index"))
     assignments = allocate(unit_indices, strata, units["split_index"].to_numpy(), shares, settings.seed, classes)
-    return units.select("unit", pl.Series("dealt", [SPLITS[index] for index in assignments]))
+    return units.select("unit", pl.Series("assigned_split", [SPLITS[index] for index in assignments]))
 
 
 def with_folds(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
@@ -105,7 +107,11 @@ def fold_split(photos: pl.DataFrame, fold: str, settings: Settings) -> pl.DataFr
             "Use other --folds."
         )
     assigned = assign_splits(unrelated, _shares_without({"test"}, settings), settings)
-    unrelated = unrelated.join(assigned, on="unit", maintain_order="left").with_columns(split="dealt").drop("dealt")
+    unrelated = (
+        unrelated.join(assigned, on="unit", maintain_order="left")
+        .with_columns(split="assigned_split")
+        .drop("assigned_split")
+    )
     return pl.concat([unrelated, test])
 
 
@@ -142,7 +148,7 @@ def _exclude_leaks(photos: pl.DataFrame) -> pl.DataFrame:
     photos = photos.with_columns(
         by_original=is_outranked("original"), by_unit=is_outranked("unit") & ~_IS_DIVIDED_BY_USER
     )
-    photos = exclude(photos, pl.col("by_original"), COPIES_HELD_OUT)
+    photos = exclude(photos, pl.col("by_original"), DUPLICATE_OF_HELD_OUT)
     return exclude(photos, pl.col("by_unit"), GROUPED_WITH_HELD_OUT).drop("by_original", "by_unit")
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from curbside.evaluation.scoring import Evaluation
-from curbside.inference.prediction_table import is_unsure
-from curbside.inference.thresholds import threshold_for_precision
+from curbside.inference.thresholds import is_unsure, threshold_for_precision
 from curbside.models.model import Model
 
 _BINS, _MIN_PHOTOS_PER_BIN = 10, 5

@@ -8,7 +8,7 @@ from curbside.datasets.build import REPLACED_BY_TEST
 from curbside.datasets.dataset import Dataset
 from curbside.datasets.labels import NO_VALUE
 from curbside.datasets.model_labels import IS_TRAINING_ONLY, NOT_SCORED
-from curbside.datasets.split import COPIES_HELD_OUT, GROUPED_WITH_HELD_OUT
+from curbside.datasets.split import DUPLICATE_OF_HELD_OUT, GROUPED_WITH_HELD_OUT
 from curbside.listings.training_filter import REMOVED_BY_TRIAGE
 from curbside.sources.folders import NO_PHOTO_REASONS
 from curbside.sources.join import ROW_WITHOUT_PHOTO
@@ -23,7 +23,7 @@ _NEVER_SCORABLE = (
     MOVED,
     REPLACED_BY_TEST,
     REMOVED_BY_TRIAGE,
-    COPIES_HELD_OUT,
+    DUPLICATE_OF_HELD_OUT,
     GROUPED_WITH_HELD_OUT,
 )
 

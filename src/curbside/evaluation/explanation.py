@@ -17,7 +17,7 @@ _NEIGHBOURS = 5
 _MAX_SEARCHED_PHOTOS = 50_000
 
 
-def heat_map(model: Model, crop: np.ndarray, view: str | None, target: int) -> np.ndarray:
+def compute_heat_map(model: Model, crop: np.ndarray, view: str | None, target: int) -> np.ndarray:
     """Return how much each pixel of an RGB crop supports the class `target`, as [height, width] from 0 to 1.
 
     Random cells of a grid are faded out, and the class's log-odds are regressed on the cells that stay visible. That
@@ -43,7 +43,7 @@ def heat_map(model: Model, crop: np.ndarray, view: str | None, target: int) -> n
     return upscale((effects / (effects.max() + 1e-9)).reshape(_GRID_SIDE, _GRID_SIDE).astype(np.float32))
 
 
-def nearest_training_photos(
+def find_similar_training_photos(
     model: Model, photos: pl.DataFrame, train: pl.DataFrame, feature_cache: FeatureCache
 ) -> list[pl.DataFrame]:
     """Return, for each of `photos`, the five most similar rows of `train`, from different groups where possible.

@@ -65,7 +65,7 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
     if failed := len(files.filter(status="failed")):
         text = f"{pluralise(failed, 'file')} could not be read. The report lists each one with the cause."
         yield Finding("Some files are unreadable", text)
-    duplicates, grouped = excluded.get(split.COPIES_HELD_OUT, 0), excluded.get(split.GROUPED_WITH_HELD_OUT, 0)
+    duplicates, grouped = excluded.get(split.DUPLICATE_OF_HELD_OUT, 0), excluded.get(split.GROUPED_WITH_HELD_OUT, 0)
     if duplicates or grouped:
         yield Finding(
             "A leak was removed",

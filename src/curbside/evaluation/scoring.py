@@ -1,8 +1,6 @@
 """Scores a model on labelled photos, using the same predictor as `predict`, and selects the photos to score."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -75,24 +73,7 @@ def evaluate_test(model: Model, dataset: Dataset, feature_cache: FeatureCache) -
     return score_predictions(predictions.photos, predictions.probabilities, dataset)
 
 
-def stored_test_split(folder: Path, dataset: Dataset, scan: Callable[[pl.DataFrame], pl.DataFrame]) -> Dataset:
-    """Scan a saved model's test photos again, and return its dataset with those that have changed or gone excluded.
-
-    `folder` names the model in the `DatasetError` that is raised if no test photo is left.
-    """
-    test_photos = dataset.photos("test")
-    if test_photos.is_empty():
-        raise DatasetError(f"{folder} was cross-validated, and has no test split. Give labelled photos to score it on.")
-    rescanned = dataset.rescan(scan, "test")
-    if rescanned.photos("test").is_empty():
-        raise DatasetError(
-            f"The test photos of {folder} have moved or changed, such as {test_photos['path'][0]}. "
-            "If they have moved, `add` their new place."
-        )
-    return rescanned
-
-
-def dataset_of_unseen_photos(model: Model, scanned: pl.DataFrame, notes: list[str], settings: Settings) -> Dataset:
+def build_test_dataset(model: Model, scanned: pl.DataFrame, notes: list[str], settings: Settings) -> Dataset:
     """Build a dataset with only a test split, from the scanned photos that the model can fairly be scored on.
 
     It excludes classes that the model doesn't know, and photos that it learned from, with their duplicates and groups.

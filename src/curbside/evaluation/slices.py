@@ -8,7 +8,7 @@ import polars as pl
 
 from curbside.evaluation.findings import Finding
 from curbside.evaluation.scoring import Evaluation
-from curbside.images.signature import brightness, stack_signatures
+from curbside.images.signature import sketch_luma, stack_signatures
 from curbside.metrics import Score, Scores, proportion_score
 from curbside.sources.photo_table import FIELD_PREFIX, LABEL_SOURCE_FIELD, field_names
 
@@ -60,7 +60,7 @@ def bin_by_quality(photos: pl.DataFrame) -> dict[str, pl.Series]:
 
     Returns the name of each photo's bin, for each quality. A quality that hardly varies is left out.
     """
-    mean_brightness = brightness(stack_signatures(photos["signature"].to_list())).mean((1, 2))
+    mean_brightness = sketch_luma(stack_signatures(photos["signature"].to_list())).mean((1, 2))
     log_area = np.log((photos["width"] * photos["height"]).to_numpy())
     bins = {}
     for quality, values, min_spread, lowest, highest in (

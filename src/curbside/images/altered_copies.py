@@ -16,7 +16,7 @@ from curbside.images.decode import decode, read_file
 from curbside.images.near_duplicates import connected_components
 from curbside.images.neighbours import nearest_neighbours
 from curbside.images.residuals import THUMBNAIL_SIDE, mismatch_scores
-from curbside.images.signature import brightness
+from curbside.images.signature import sketch_luma
 from curbside.images.sketch_embedding import embed_signatures
 from curbside.parallel import chunked, map_in_threads
 
@@ -27,7 +27,7 @@ _ALIGN_BATCH, _READ_BATCH = 16_384, 512
 _MIN_CONFIRMED_SHARE = 0.02  # The search stops after a batch in which a smaller share of the pairs is confirmed.
 
 
-def altered_pairs(signatures: np.ndarray, paths: Sequence[str], keys: np.ndarray) -> np.ndarray:
+def altered_duplicate_pairs(signatures: np.ndarray, paths: Sequence[str], keys: np.ndarray) -> np.ndarray:
     """Return [pair, 2] indices of photos that are versions of one another, the most certain of each pass first.
 
     `keys` has an integer for each photo. Photos that share a key are already known to belong together, and are not
@@ -88,7 +88,7 @@ def _align_pairs(signatures: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray,
     """Align each pair's sketches, and return the transforms, the unexplained shares of variance and the contrasts."""
 
     def align(batch: np.ndarray) -> tuple[np.ndarray, ...]:
-        first, second = sketches = np.array([brightness(signatures[indices]) for indices in batch.T])
+        first, second = sketches = np.array([sketch_luma(signatures[indices]) for indices in batch.T])
         return *align_sketches(first, second), sketches[..., 2:-2, 2:-2].std((2, 3)).max(0)
 
     return tuple(map(np.concatenate, zip(*map_in_threads(align, chunked(pairs, 512)), strict=True)))

@@ -17,7 +17,7 @@ ImageInput = str | bytes | np.ndarray  # A photo is given as a path, a file's by
 # This many pixels are decoded for each pixel along a frame's side. libjpeg's reduced decoding aliases, and decoding
 # half as many again hides that.
 DEFAULT_OVERSAMPLING = 1.5
-BOX_MARGIN, SMALLEST_BOX = 0.1, 0.05
+BOX_MARGIN, MIN_LOCALISER_BOX_SIDE = 0.1, 0.05
 
 # On tiny images, two threads spend longer handing over the interpreter's lock than decoding. Decoding one shard at a
 # time leaves the other threads free to run the network.
@@ -66,7 +66,7 @@ def sub_box(crop: Box, region: Box) -> Box:
 def add_box_margin(boxes: np.ndarray) -> np.ndarray:
     """Turn a localiser's [photo, 4] boxes into crops with a margin and a minimum size, clipped to the photo."""
     centre = (boxes[:, :2] + boxes[:, 2:]).clip(0, 2) / 2
-    half_size = (boxes[:, 2:] - boxes[:, :2]).clip(SMALLEST_BOX) * (0.5 + BOX_MARGIN)
+    half_size = (boxes[:, 2:] - boxes[:, :2]).clip(MIN_LOCALISER_BOX_SIDE) * (0.5 + BOX_MARGIN)
     return np.asarray(np.hstack([centre - half_size, centre + half_size]).clip(0, 1), float)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from curbside.cpus import usable_cpus
 from curbside.images.neighbours import nearest_neighbours
-from curbside.images.signature import SIGNATURE_SIDE, brightness, colour
+from curbside.images.signature import SIGNATURE_SIDE, sketch_chroma, sketch_luma
 from curbside.images.sketch_embedding import embed_signatures
 from curbside.parallel import chunked
 
@@ -36,8 +36,8 @@ def duplicate_pairs(signatures: np.ndarray, short_sides: np.ndarray) -> np.ndarr
     """
 
     def are_duplicates(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        a, b = brightness(signatures[first]), brightness(signatures[second])
-        colour_a, colour_b = colour(signatures[first]), colour(signatures[second])
+        a, b = sketch_luma(signatures[first]), sketch_luma(signatures[second])
+        colour_a, colour_b = sketch_chroma(signatures[first]), sketch_chroma(signatures[second])
         contrast = a.std((1, 2))
         # Re-saving disturbs the sketch of a 30-pixel sign by a quarter of its contrast, and that of a full photo
         # by two or three levels. The tighter limit is what tells apart two cars on one studio's turntable.
@@ -100,9 +100,9 @@ def _scene_descriptors(signatures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     The logarithm makes a change in the shade count as much as the same relative change in the sky.
     """
-    light, count, half = brightness(signatures) + 8, len(signatures), SIGNATURE_SIDE // 2
+    light, count, half = sketch_luma(signatures) + 8, len(signatures), SIGNATURE_SIDE // 2
     coarse = np.log(light).reshape(count, half, 2, half, 2).mean((2, 4)).reshape(count, -1)
-    tint = 4 * (colour(signatures).reshape(count, -1) - 128) / light.mean((1, 2))[:, None]
+    tint = 4 * (sketch_chroma(signatures).reshape(count, -1) - 128) / light.mean((1, 2))[:, None]
     return np.hstack([coarse, tint]), coarse.std(1) * half + 1e-3
 
 
@@ -123,7 +123,7 @@ def _spectral_hashes(signatures: np.ndarray) -> PerceptualHashes:
     outlines = [np.empty((0, len(_LOW_FREQUENCIES)), np.float16)]
     signs = [np.empty((0, SIGNATURE_SIDE**2 // 8), np.uint8)]
     for batch in chunked(signatures, _CHUNK):
-        spectrum = (_DCT_MATRIX @ brightness(batch) @ _DCT_MATRIX.T).reshape(len(batch), -1)
+        spectrum = (_DCT_MATRIX @ sketch_luma(batch) @ _DCT_MATRIX.T).reshape(len(batch), -1)
         signs.append(np.packbits(spectrum > 0, axis=1))
         spectrum /= np.linalg.norm(spectrum[:, 1:], axis=1, keepdims=True) + SIGNATURE_SIDE
         mirror_invariant = np.where(_FLIPPED_BY_MIRRORING, np.abs(spectrum), spectrum)

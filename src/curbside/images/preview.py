@@ -7,14 +7,14 @@ from PIL import Image
 from curbside.images.decode import decode, read_file
 
 
-def preview(path: str, longest_side: int) -> bytes:
+def jpeg_preview(path: str, longest_side: int) -> bytes:
     """Return a photo as an upright JPEG, shrunk if a side exceeds `longest_side`."""
     image = decode(read_file(path), longest_side // 2).image
     image.thumbnail((longest_side, longest_side), Image.Resampling.BILINEAR)
-    return as_jpeg(image)
+    return encode_jpeg(image)
 
 
-def as_jpeg(image: Image.Image) -> bytes:
+def encode_jpeg(image: Image.Image) -> bytes:
     """Encode an image as a JPEG with no metadata."""
     image = image.copy()  # An image that is still tied to its WebP file can't be saved without its `info`.
     image.info.clear()  # The original's comments and GPS position must not go into a file that gets passed around.

@@ -54,11 +54,11 @@ def stack_signatures(signatures: Sequence[bytes]) -> np.ndarray:
     return np.frombuffer(b"".join(signatures), np.uint8).reshape(-1, SIGNATURE_BYTES)
 
 
-def brightness(signatures: np.ndarray) -> np.ndarray:
+def sketch_luma(signatures: np.ndarray) -> np.ndarray:
     """Return the sketches of stacked signatures, as float [photo, row, column]."""
     return signatures[:, : SIGNATURE_SIDE**2].reshape(-1, SIGNATURE_SIDE, SIGNATURE_SIDE).astype(np.float32)
 
 
-def colour(signatures: np.ndarray) -> np.ndarray:
+def sketch_chroma(signatures: np.ndarray) -> np.ndarray:
     """Return the chroma planes of stacked signatures, as float [photo, Cb or Cr, row, column]."""
     return signatures[:, SIGNATURE_SIDE**2 :].reshape(-1, 2, COLOUR_SIDE, COLOUR_SIDE).astype(np.float32)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from curbside.images.signature import brightness
+from curbside.images.signature import sketch_luma
 from curbside.parallel import chunked
 
 WEIGHTS_FILE = Path(__file__).with_suffix(".safetensors")
@@ -18,7 +18,7 @@ WEIGHTS_FILE = Path(__file__).with_suffix(".safetensors")
 
 def embed_signatures(signatures: np.ndarray) -> np.ndarray:
     """Return a unit-length embedding for each of the stacked signatures, as [photo, dimension]."""
-    batches = (standardise_sketches(brightness(batch)) for batch in chunked(signatures, 2048))
+    batches = (standardise_sketches(sketch_luma(batch)) for batch in chunked(signatures, 2048))
     empty = np.empty((0, len(_load_weights()["2.bias"])), np.float32)
     embeddings = np.concatenate([empty, *(forward(batch, batch[..., ::-1], _load_weights()) for batch in batches)])
     return np.asarray(embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True))

@@ -12,8 +12,7 @@ import polars as pl
 from curbside.errors import DatasetError
 from curbside.images.decode import FULL_BOX, MIRRORED_BOX, Box
 from curbside.images.framing import crop_batch, sub_box
-from curbside.inference.shard_store import MAX_SHARD_BYTES, look_up, read_shards, write_shard
-from curbside.inference.shard_store import MappedRows as MappedRows  # TEMPORARY
+from curbside.inference.shard_store import MAX_SHARD_BYTES, MappedRows, look_up, read_shards, write_shard
 from curbside.models.runtime import Network
 from curbside.parallel import choose_shard_size, chunked, map_in_processes
 from curbside.progress import SILENT, Progress

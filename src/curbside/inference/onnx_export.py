@@ -9,7 +9,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from curbside.images.decode import FULL_BOX, Box
-from curbside.images.framing import BOX_MARGIN, SMALLEST_BOX
+from curbside.images.framing import BOX_MARGIN, MIN_LOCALISER_BOX_SIDE
 from curbside.inference.triage_network import CROP_MARGIN, MIN_BOX_SIDE, OUTPUT_SLICES
 from curbside.models.model import LinearHead, Locator, Member, Model
 from curbside.models.onnx_builder import GraphBuilder
@@ -101,7 +101,7 @@ def _locate(g: GraphBuilder, outputs: str, locator: Locator) -> tuple[str, str]:
     if not locator.triages:
         start, end = g.Gather(row, [0, 1]), g.Gather(row, [2, 3])
         centre = g.Div(g.Clip(g.Add(start, end), 0.0, 2.0), 2.0)
-        half_size = g.Mul(g.Max(g.Sub(end, start), SMALLEST_BOX), 0.5 + BOX_MARGIN)
+        half_size = g.Mul(g.Max(g.Sub(end, start), MIN_LOCALISER_BOX_SIDE), 0.5 + BOX_MARGIN)
         crop = g.Clip(g.Concat(g.Sub(centre, half_size), g.Add(centre, half_size), axis=0), 0.0, 1.0)
         return crop, g.Identity(_NO_VIEW)
     heads = {name: g.Slice(row, [columns.start], [columns.stop]) for name, columns in OUTPUT_SLICES.items()}

@@ -7,17 +7,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from curbside.cpus import usable_cpus
 from curbside.errors import SettingsError
 from curbside.inference.predictor import Predictions, Predictor
-from curbside.inference.thresholds import is_unsure as is_unsure  # TEMPORARY
-from curbside.inference.thresholds import threshold_for_precision
-from curbside.inference.thresholds import unsure_reasons as unsure_reasons  # TEMPORARY
+from curbside.inference.thresholds import threshold_for_precision, unsure_reasons
 from curbside.metrics import top_k_classes
 from curbside.models.model import Model
 from curbside.models.runtime import Network
-from curbside.parallel import cluster_address, cores, map_in_threads, map_on_workers
+from curbside.parallel import cluster_address, map_in_threads, map_on_workers
 from curbside.progress import Progress
-from curbside.sources.folders import folder_of
+from curbside.sources.folders import parent_folder
 from curbside.sources.photo_table import IS_USED, concat_photo_tables, field_column
 
 
@@ -75,7 +74,7 @@ def _predict_in_batches(
     """Share the photos out among threads or a cluster, and yield their predictions in order."""
     inputs = [(_input_rows(source, group), source if isinstance(source, list) else None) for source in sources]
     total, done = sum(len(photos) for photos, _ in inputs), 0
-    size = min(model.shard_size, max(model.members[0].network.batch, math.ceil(total / cores())))
+    size = min(model.shard_size, max(model.members[0].network.batch, math.ceil(total / usable_cpus())))
     if not cluster_address():  # The networks are compiled together now, and not in turn as the first photo arrives.
         list(map_in_threads(Network.compile, model.networks))
     shards = (
@@ -96,7 +95,7 @@ def _input_rows(source: pl.DataFrame | list[np.ndarray], group: str | None) -> p
     columns = {"path": pl.col("path"), "error": pl.when(~IS_USED).then("reason"), "cropped": pl.col("cropped")}
     if group:
         columns["group"] = (
-            folder_of(pl.col("path")) if group == "folder" else pl.col(field_column(source, group, "--group"))
+            parent_folder(pl.col("path")) if group == "folder" else pl.col(field_column(source, group, "--group"))
         )
     return source.filter(pl.col("status") != "skipped").select(**columns)
 

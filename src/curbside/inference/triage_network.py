@@ -55,13 +55,13 @@ class TriageOutput:
     """
 
     logits: Mapping[str, np.ndarray]
-    outside_seen: np.ndarray
+    shows_exterior: np.ndarray
     boxes: np.ndarray
     sharpness: np.ndarray
     embedding: np.ndarray = field(repr=False)
 
     @classmethod
-    def of(cls, outputs: np.ndarray, refits: Mapping[str, LinearHead]) -> "TriageOutput":
+    def from_outputs(cls, outputs: np.ndarray, refits: Mapping[str, LinearHead]) -> "TriageOutput":
         """Split raw [photo, output] rows into their fields, adding each task's correction head to its logits."""
         fields = {name: outputs[:, columns] for name, columns in OUTPUT_SLICES.items()}
         logits = {task: fields[task] + (refits[task](fields["embedding"]) if task in refits else 0) for task in TASKS}
@@ -88,7 +88,7 @@ class TriageOutput:
                 "blurred": self.sharpness < _MIN_SHARPNESS,
             }
         )
-        shows_exterior = pl.lit(pl.Series(usable | self.outside_seen))
+        shows_exterior = pl.lit(pl.Series(usable | self.shows_exterior))
         return table.with_columns(
             pl.when(shows_exterior).then(pl.col("view", *BOX_COLUMNS, "view_confidence")),
             pl.when(~pl.col("usable")).then(pl.col("why", "why_confidence")),
@@ -99,7 +99,7 @@ def run_triage_network(
     photos: pl.DataFrame, refits: Mapping[str, LinearHead], feature_cache: FeatureCache
 ) -> TriageOutput:
     """Return the triage network's output for scanned photos, from the cache where it has them."""
-    return TriageOutput.of(feature_cache.outputs(photos, triage_network()), refits)
+    return TriageOutput.from_outputs(feature_cache.outputs(photos, triage_network()), refits)
 
 
 def crop_expression() -> pl.Expr:
@@ -142,7 +142,7 @@ def apply_locator(photos: pl.DataFrame, outputs: np.ndarray, locator: Locator) -
     doesn't crop gives no `crop`.
     """
     if locator.triages:
-        photos = with_crops(photos, TriageOutput.of(outputs, locator.refits).verdicts())
+        photos = with_crops(photos, TriageOutput.from_outputs(outputs, locator.refits).verdicts())
     else:
         photos = photos.with_columns(crop=pl.Series(add_box_margin(outputs).tolist()))
     return photos if locator.crops else photos.drop("crop")

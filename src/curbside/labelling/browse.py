@@ -108,6 +108,6 @@ def _search_by_photo(corpus: Corpus, task: Task, content: str, mask: np.ndarray)
 
 def _search_by_text(corpus: Corpus, text: str, mask: np.ndarray) -> np.ndarray:
     for backbone, index in corpus.embeddings:
-        if encode_text := backbone.reader():
+        if encode_text := backbone.text_encoder():
             return index.nearest(encode_text([f"a photo of {text.strip()}."])[0], mask)
     raise TaskError("Text search needs a backbone with a text encoder, such as SigLIP, and none is ready.")

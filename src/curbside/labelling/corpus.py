@@ -18,7 +18,7 @@ from curbside.labelling.linear_probe import ProbeInputs
 from curbside.labelling.pool import load_pool
 from curbside.labelling.tasks import Task
 from curbside.models.backbone import Backbone
-from curbside.training.probe import name_weights
+from curbside.training.probe import zero_shot_head_weights
 
 _MIN_BATCH, _MAX_BATCH = 32, 256
 
@@ -114,7 +114,7 @@ class Corpus:
             triaged = self.triage.computed.copy()
             return FeatureSource(embedded & triaged, triage_inputs, triaged, self._triage_logits)
         texts = [description or name for name, description in task.classes.items()]
-        zero_shot_weights = [name_weights(backbone, texts, self._prompt) for backbone, _ in embeddings]
+        zero_shot_weights = [zero_shot_head_weights(backbone, texts, self._prompt) for backbone, _ in embeddings]
 
         def inputs(rows: np.ndarray) -> ProbeInputs:
             blocks = [index[rows] for _, index in embeddings]
@@ -128,7 +128,7 @@ class Corpus:
 
     def _triage_logits(self, rows: np.ndarray) -> np.ndarray:
         """Combine triage's usability and view outputs into logits over the eight views and `unusable`."""
-        logits = TriageOutput.of(self.triage[rows], {}).logits
+        logits = TriageOutput.from_outputs(self.triage[rows], {}).logits
         usability, views = logits["usable"], logits["view"]
         usable_views = usability[:, :1] + views - logsumexp(views, axis=1, keepdims=True)
         return np.hstack([usable_views, logsumexp(usability[:, 1:], axis=1, keepdims=True)])

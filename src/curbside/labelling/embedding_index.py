@@ -29,7 +29,7 @@ class EmbeddingIndex:
         self._outputs = np.empty((0, 0), np.float32)
         self._pca: tuple[np.ndarray, np.ndarray] | None = None  # This is the basis and each photo's projection on it.
         for contents, outputs in FeatureCache(cache).stored_outputs(network):
-            rows = pool.rows_of(pl.Series(contents).cast(pl.String))
+            rows = pool.find_rows(pl.Series(contents).cast(pl.String))
             self._insert(rows[rows >= 0], outputs[rows >= 0])
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:

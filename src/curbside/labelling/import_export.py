@@ -46,7 +46,7 @@ def read_labels(scanned: pl.DataFrame, task: Task, field: str | None, origin: st
         return files.select("content", source=source, task=pl.lit(task_name), value=value).drop_nulls("value")
 
     if not task.is_triage:
-        task = task.covering(values)
+        task = task.with_classes_for(values)
         return task, labels_under(task.name, task.match_values(values))
     views = Task("view").match_table_values(values)
     verdicts = Task("usable").match_table_values(values) | dict.fromkeys(views, "yes")

@@ -113,7 +113,7 @@ class LabelStore:
             return task
         used_codes = np.flatnonzero(np.bincount(np.concatenate(list(table_codes.values()))))
         values = list(self._vocabularies[task.name])
-        return task.covering(task.drop_deleted(filter(None, (values[code] for code in used_codes))))
+        return task.with_classes_for(task.drop_deleted(filter(None, (values[code] for code in used_codes))))
 
     def labels(self, task: Task, rows: Rows = _ALL_ROWS) -> Labels:
         """Return the labels as the app shows them. Triage's two tasks are combined into the views and `unusable`."""

@@ -38,7 +38,7 @@ class Pool:
     def __len__(self) -> int:
         return len(self.photos)
 
-    def rows_of(self, contents: pl.Series) -> np.ndarray:
+    def find_rows(self, contents: pl.Series) -> np.ndarray:
         """Return the row of each content hash, or -1 for a hash that is not in the pool."""
         if not len(self):
             return np.full(len(contents), -1)
@@ -47,7 +47,7 @@ class Pool:
 
     def existing_rows(self, contents: Sequence[str]) -> np.ndarray:
         """Return the rows of these content hashes, leaving out any that is not in the pool."""
-        rows = self.rows_of(pl.Series(contents, dtype=pl.String))
+        rows = self.find_rows(pl.Series(contents, dtype=pl.String))
         return np.asarray(rows[rows >= 0])
 
     def require_rows(self, contents: Sequence[str]) -> np.ndarray:

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from curbside.catalog.catalog import Catalog
 from curbside.errors import TaskError
 from curbside.formatting import abbreviate_list
-from curbside.models.triage_classes import BOX_TASK, REASON_TASK, SPELLINGS, TASKS, VIEWS
+from curbside.models.triage_classes import BOX_TASK, LABEL_SPELLINGS, REASON_TASK, TASKS, VIEWS
 from curbside.names import match_field, match_names, natural_sort_key, normalise_case, normalise_name
 
 UNUSABLE = "unusable"
@@ -63,7 +63,7 @@ class Task:
     @property
     def stored_classes(self) -> list[str]:
         """The classes that labels are stored as. They differ from `classes` only in triage's tasks."""
-        return list(dict.fromkeys(SPELLINGS[self.name].values()) if self.is_triage else self.classes)
+        return list(dict.fromkeys(LABEL_SPELLINGS[self.name].values()) if self.is_triage else self.classes)
 
     def match_values(self, values: Sequence[str]) -> dict[str, str]:
         """Map each imported value that names a class to that class. A current name takes priority over a former one."""
@@ -76,7 +76,7 @@ class Task:
         """
         values = list(values)
         if self.is_triage:
-            return {value: name for value in values if (name := SPELLINGS[self.name].get(normalise_name(value)))}
+            return {value: name for value in values if (name := LABEL_SPELLINGS[self.name].get(normalise_name(value)))}
         return self.match_values(values) | self._match_former_names(values)
 
     def with_classes(self, classes: Mapping[str, str]) -> "Task":
@@ -95,7 +95,7 @@ class Task:
         updates = {task.find_class(name): description.strip() for name, description in descriptions.items()}
         return replace(task, classes={**task.classes, **updates})
 
-    def covering(self, values: Iterable[str]) -> "Task":
+    def with_classes_for(self, values: Iterable[str]) -> "Task":
         """Add a class for each of these label values that matches none yet. Triage's tasks are left unchanged."""
         values = list(values)
         unmatched = sorted(set(values) - set(self.match_values(values)), key=natural_sort_key)

@@ -24,7 +24,9 @@ def undo(session: LabellingSession, task_name: str, action_id: int) -> Action:
         log = session.catalog.actions
         if (action := log.latest(task.storage_names, id=action_id)) is None:
             raise TaskError("That action has been undone already.")
-        restored = log.labels_of(action).select(*LABEL_KEY, value="previous_value", confidence="previous_confidence")
+        restored = log.labels_written_by(action).select(
+            *LABEL_KEY, value="previous_value", confidence="previous_confidence"
+        )
         if conflict := _label_conflict(session, action, restored) or _class_conflict(session, action, restored):
             raise ConflictError(f"Can't undo the last action ({action.description}), because {conflict}.")
         screen = REVIEW_UNDONE if action.details["screen"] == "review" else None

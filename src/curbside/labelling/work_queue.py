@@ -50,7 +50,7 @@ class WorkQueue:
     def renew_leases(self, corpus: Corpus, task: Task, tab: str, leased: list[str]) -> list[str]:
         """Extend a tab's leases, and return the photos that it has lost to another tab, to a label or to removal."""
         with self._lock:
-            rows, other_leases = corpus.pool.rows_of(pl.Series(leased, dtype=pl.String)), self._other_leases(tab)
+            rows, other_leases = corpus.pool.find_rows(pl.Series(leased, dtype=pl.String)), self._other_leases(tab)
             lost = rows < 0
             lost[~lost] = corpus.label_store.labels(task, rows[~lost]).trusted
             lost |= np.array([content in other_leases for content in leased], bool)

@@ -66,14 +66,14 @@ class BackgroundWorkers:
             corpus.load_embeddings(session.backbones)
         elif not made_progress:
             for backbone in session.backbones:
-                backbone.reader()  # Loading the text encoder now spares the first text search the wait.
+                backbone.text_encoder()  # Loading the text encoder now spares the first text search the wait.
             self._stopped.wait(_POLL_SECONDS)
 
     def _prepare_backbones(self) -> None:
         """Download and load each backbone. One that is unavailable is reported, and removed from the session."""
         for backbone in list(self._session.backbones):
             try:
-                backbone.prepare_apart()
+                backbone.prepare_in_subprocess()
                 backbone.network  # noqa: B018
             except CurbsideError as error:
                 self._session.background_errors[backbone.name] = str(error)

@@ -10,7 +10,7 @@ import polars as pl
 
 from curbside.errors import SourceError
 from curbside.listings.geometry import VEHICLES, main_box_index
-from curbside.sources.join import match_by_path_suffix
+from curbside.sources.locate import match_by_path_suffix
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.storage import atomic_write
 

@@ -12,7 +12,7 @@ from curbside.inference.feature_cache import FeatureCache
 from curbside.inference.triage_network import TriageOutput, run_triage_network
 from curbside.metrics import softmax
 from curbside.models.model import LinearHead
-from curbside.models.triage_classes import BOX_TASK, REASON_TASK, SPELLINGS, TASKS, VIEWS
+from curbside.models.triage_classes import BOX_TASK, LABEL_SPELLINGS, REASON_TASK, TASKS, VIEWS
 from curbside.names import match_field, normalise_name
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, IS_USED, field_names
 from curbside.storage import fingerprint
@@ -33,13 +33,13 @@ def read_corrections(scanned: pl.DataFrame, origin: str, history: pl.DataFrame) 
     by_model, by_person = (history.filter(source=source) for source in ("model", "person"))
     this_file = _EDITED_CSV_PREFIX + fingerprint(origin)[:4]
     fields = field_names(scanned)
-    columns = {task: FIELD_PREFIX + name for task in SPELLINGS if (name := match_field(task, fields))}
+    columns = {task: FIELD_PREFIX + name for task in LABEL_SPELLINGS if (name := match_field(task, fields))}
     if not columns:
         raise SourceError(f"{origin} needs a column `usable` or `view` beside the paths.")
     corrections = []
     for task, column in columns.items():
         filled = scanned.filter(IS_USED, pl.col(column).is_not_null())
-        spellings = SPELLINGS[task]
+        spellings = LABEL_SPELLINGS[task]
         canonical = {text: spellings.get(normalise_name(text)) for text in filled[column].unique(maintain_order=True)}
         if unknown := [text for text, value in canonical.items() if value is None]:
             choices = ", ".join(dict.fromkeys(spellings.values()))
@@ -105,7 +105,7 @@ def _fit_correction_head(output: TriageOutput, task: str, corrections: pl.Series
     else:
         targets[corrected] = values.replace_strict(VIEWS, range(len(VIEWS))).to_numpy()
     # Photos that the network is sure of are anchors: they keep its answers, so the head changes little elsewhere.
-    anchors = np.flatnonzero((softmax(logits).max(1) > 0.9) & (output.outside_seen | (task == "usable")))
+    anchors = np.flatnonzero((softmax(logits).max(1) > 0.9) & (output.shows_exterior | (task == "usable")))
     anchors = np.random.default_rng(0).permutation(np.setdiff1d(anchors, corrected))[:_MAX_ANCHORS]
     # The photos most like a corrected mistake are free to change, however sure of them the network is.
     mistakes = embedding[corrected[targets[corrected] != logits[corrected].argmax(1)]]

@@ -16,7 +16,7 @@ def box_area(boxes: np.ndarray) -> np.ndarray:
     return np.asarray((boxes[..., 2:] - boxes[..., :2]).clip(min=0).prod(-1))
 
 
-def overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Return the intersection over union of each box in `first` with the box in the same row of `second`."""
     intersection = box_area(np.hstack([np.maximum(first, second)[:, :2], np.minimum(first, second)[:, 2:]]))
     return np.asarray(intersection / (box_area(first) + box_area(second) - intersection + 1e-9))

@@ -9,7 +9,7 @@ import polars as pl
 
 from curbside.errors import DatasetError, PhotoError
 from curbside.images.framing import crop_keeping_aspect
-from curbside.images.preview import as_jpeg
+from curbside.images.preview import encode_jpeg
 from curbside.inference.triage_network import crop_expression
 from curbside.parallel import chunked, map_in_threads
 from curbside.progress import Progress
@@ -53,6 +53,6 @@ def _pack_table(photos: pl.DataFrame) -> pl.DataFrame:
 
 def _encode_crop(path: str, box: list[float], width: int, height: int, longest_side: int | None) -> bytes:
     try:
-        return as_jpeg(crop_keeping_aspect(path, (width, height), box, longest_side or max(width, height)))
+        return encode_jpeg(crop_keeping_aspect(path, (width, height), box, longest_side or max(width, height)))
     except PhotoError as error:
         raise DatasetError(f"{path} can no longer be read ({error}). Run triage again.") from error

@@ -26,7 +26,7 @@ _CONTRAST_SHARE, _SHRINKAGE, _ROUNDS = 0.75, 5, 3
 
 def matches_words(embeddings: np.ndarray, rule: str, backbone: Backbone) -> np.ndarray:
     """Return the probability that each photo shows what the rule describes, from [photo, dimension] embeddings."""
-    text_embeddings = backbone.describe([f"a photo of {text}." for text in (rule, *_ORDINARY_PROMPTS)])
+    text_embeddings = backbone.embed_texts([f"a photo of {text}." for text in (rule, *_ORDINARY_PROMPTS)])
     if text_embeddings is None:
         raise ModelError(f"{backbone.name} has no text encoder. For --reject, use a backbone such as SigLIP.")
     similarity = embeddings @ text_embeddings.T

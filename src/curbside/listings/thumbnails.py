@@ -12,7 +12,7 @@ from curbside.settings import Settings
 from curbside.sources.columns import path_columns
 from curbside.sources.join import NoPhotosInTableError, join_table_to_photos
 
-SHOWS_CAR, BEST = "thumbnail_shows_car", "best_thumbnail"
+SHOWS_CAR_COLUMN, BEST_THUMBNAIL_COLUMN = "thumbnail_shows_car", "best_thumbnail"
 _PAGE_COLUMNS = ("url", "link", "listingurl", "adurl", "pageurl")
 # Sellers lead with a front corner, which shows the most of a car.
 _APPEAL_BY_VIEW = {
@@ -64,14 +64,16 @@ def thumbnail_columns(table: pl.DataFrame, sources: list[pl.DataFrame], judged: 
     mentions = [_mentions(files).join(rows, on="row").join(verdicts, on="path", how="left") for files in sources]
     mentions = [photos.sort("row", "position", "path") for photos in mentions]
 
-    current = mentions[-1].unique("listing", keep="first").select("listing", pl.col("usable").alias(SHOWS_CAR))
+    current = mentions[-1].unique("listing", keep="first").select("listing", pl.col("usable").alias(SHOWS_CAR_COLUMN))
     view_appeal = pl.col("view").replace_strict(_APPEAL_BY_VIEW, default=0.5, return_dtype=pl.Float64)
     appeal = pl.col("usable_probability") * view_appeal * pl.when(pl.col("flags").is_null()).then(1).otherwise(0.3)
     ranked = pl.concat(mentions).filter("usable").sort(appeal, descending=True, maintain_order=True)
-    best = ranked.unique("listing", keep="first").select("listing", pl.coalesce("url", "path").alias(BEST))
+    best = ranked.unique("listing", keep="first").select(
+        "listing", pl.coalesce("url", "path").alias(BEST_THUMBNAIL_COLUMN)
+    )
     for answers in (current, best):
         rows = rows.join(answers, on="listing", how="left", maintain_order="left")
-    return rows.select(SHOWS_CAR, BEST)
+    return rows.select(SHOWS_CAR_COLUMN, BEST_THUMBNAIL_COLUMN)
 
 
 def _mentions(files: pl.DataFrame) -> pl.DataFrame:

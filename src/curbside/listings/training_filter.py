@@ -10,7 +10,7 @@ from curbside.inference.feature_cache import FeatureCache
 from curbside.inference.triage_network import run_triage_network, triage_network, with_crops
 from curbside.listings.corrections import apply_corrections, fit_correction_heads, latest_labels
 from curbside.models.model import Locator
-from curbside.models.triage_classes import CORRECTED_TASKS, SPELLINGS
+from curbside.models.triage_classes import CORRECTED_TASKS, LABEL_SPELLINGS
 from curbside.names import normalise_name
 from curbside.sources.photo_table import BOX_COLUMNS, CORRECTION_PREFIX, IS_USED, concat_photo_tables, exclude
 
@@ -18,7 +18,7 @@ REMOVED_BY_TRIAGE = "removed by triage"
 _USABILITY_NAMES = {"usable", "unusable", "usability", "reason", "junk", "interior", "thumbnail", "showscar"}
 
 
-def with_corrections(dataset: Dataset, by_person: pl.DataFrame) -> Dataset:
+def store_corrections(dataset: Dataset, by_person: pl.DataFrame) -> Dataset:
     """Store a person's triage corrections in the dataset, except those on test photos, which nothing may learn from."""
     columns = {
         CORRECTION_PREFIX + task: pl.when(pl.col("split").ne_missing("test")).then(values)
@@ -73,7 +73,7 @@ def triage_labels(dataset: Dataset, photos: pl.DataFrame, feature_cache: Feature
     Triage is first refitted to the labels of the training split. The dataset must pass `is_triage_task`.
     """
     task, training = normalise_name(dataset.label), dataset.photos("train")
-    values = {name: SPELLINGS[task][normalise_name(name)] for name in dataset.classes}
+    values = {name: LABEL_SPELLINGS[task][normalise_name(name)] for name in dataset.classes}
     labels = training.select(task=pl.lit(task), content="content", value=pl.col("label").replace(values))
     refits = fit_correction_heads(pl.concat([training, photos]), labels, feature_cache)
     verdicts = run_triage_network(photos, refits, feature_cache).verdicts()
@@ -85,12 +85,12 @@ def triage_labels(dataset: Dataset, photos: pl.DataFrame, feature_cache: Feature
 
 def is_triage_task(label: str, classes: Iterable[str]) -> bool:
     """Return whether the label is `usable` or `view` and every class is an answer that triage can give."""
-    spellings = SPELLINGS.get(normalise_name(label))
+    spellings = LABEL_SPELLINGS.get(normalise_name(label))
     return spellings is not None and all(normalise_name(name) in spellings for name in classes)
 
 
 def _stored_corrections(photos: pl.DataFrame) -> pl.DataFrame:
-    """Return the `task`, `content` and `value` of the corrections that `with_corrections` stored with these photos."""
+    """Return the `task`, `content` and `value` of the corrections that `store_corrections` stored with these photos."""
     stored = photos.select("content", pl.selectors.starts_with(CORRECTION_PREFIX))
     rows = stored.unpivot(index="content", variable_name="task").cast(pl.String).drop_nulls()
     return rows.with_columns(pl.col("task").str.strip_prefix(CORRECTION_PREFIX))

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from curbside.datasets.groups import Grouping, find_placeholders
-from curbside.images.signature import brightness, stack_signatures
+from curbside.images.signature import sketch_luma, stack_signatures
 from curbside.inference.feature_cache import FeatureCache
 from curbside.inference.triage_network import run_triage_network
 from curbside.listings import corrections, rules
@@ -70,7 +70,7 @@ def decide_verdicts(
 
 def _flags(signatures: pl.Series, is_placeholder: pl.Series) -> pl.Expr:
     """Return an expression for each photo's flags, separated by spaces, which is null if it has none."""
-    sketches = (brightness(stack_signatures(batch.to_list())) for batch in chunked(signatures, 2**14))
+    sketches = (sketch_luma(stack_signatures(batch.to_list())) for batch in chunked(signatures, 2**14))
     highlights = np.concatenate([np.quantile(batch, 0.95, axis=(1, 2)) for batch in sketches])
     conditions = {
         "placeholder": pl.lit(is_placeholder),

@@ -46,7 +46,7 @@ class Backbone:
     lean: bool = False  # Whether to use the faster form with a smaller input, if the checkpoint has one.
 
     @classmethod
-    def of(cls, settings: Settings, cache: Path, progress: Progress) -> "Backbone":
+    def from_settings(cls, settings: Settings, cache: Path, progress: Progress) -> "Backbone":
         """Return the backbone that the settings ask for. `cache` is the workspace's cache folder."""
         preprocessing = settings.image_sizes()[0], settings.grayscale, settings.equalise
         return cls(settings.backbone_name, cache / "backbones", progress, *preprocessing, settings.device)
@@ -77,7 +77,7 @@ class Backbone:
             self.family.write_image_graph(self.spec, file)
         return Network(file, file.stem, self.spec.side, batch=1, gpu=self._gpu_runner())
 
-    def prepare_apart(self) -> None:
+    def prepare_in_subprocess(self) -> None:
         """Build the image encoder's graph in a subprocess, since building it here would block every other thread.
 
         A failure is ignored, because `network` then builds the graph again and raises the error.
@@ -88,7 +88,7 @@ class Backbone:
             backbone = pickle.dumps(replace(self, progress=SILENT, device="cpu"))
             subprocess.run([sys.executable, "-P", "-c", program], input=backbone, capture_output=True)
 
-    def describe(self, texts: list[str]) -> np.ndarray | None:
+    def embed_texts(self, texts: list[str]) -> np.ndarray | None:
         """Return unit-length [text, feature] embeddings, cached on disk, or None if there is no text encoder."""
         if not self.checkpoint.has_text_encoder:
             return None
@@ -99,7 +99,7 @@ class Backbone:
                 np.save(stream, embeddings)
         return np.asarray(np.load(file))
 
-    def reader(self) -> TextEncoder | None:
+    def text_encoder(self) -> TextEncoder | None:
         """Return the loaded text encoder, which stores nothing on disk, or None if the checkpoint has none."""
         return self._text_encoder if self.checkpoint.has_text_encoder else None
 

@@ -33,7 +33,7 @@ _MAKE_BY_NAME = {make: make for make in MAKES} | _NICKNAMES
 _MAKE_BY_SPELLING = {"".join(_ascii_words(name)): make for name, make in _MAKE_BY_NAME.items()}
 
 
-def makes_in(name: str) -> set[str]:
+def find_makes(name: str) -> set[str]:
     """Return the makes in a name such as `2016 land_rover Defender`, ignoring case, accents and separators."""
     words = _ascii_words(name)
     spellings = [*words, *map("".join, pairwise(words))]

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from curbside.cpus import usable_cpus
 from curbside.errors import ModelError
 from curbside.images.decode import Box, DecodedImage
 from curbside.images.framing import DEFAULT_OVERSAMPLING, ImageInput, crop_batch
-from curbside.parallel import chunked, cores, map_on_workers
+from curbside.parallel import chunked, map_on_workers
 from curbside.storage import cache_key
 
 Runner = Callable[[np.ndarray], np.ndarray]  # It maps uint8 [photo, side, side, 3] frames to [photo, output].
@@ -144,7 +145,7 @@ class Network:
 
 def compile_graph(graph: Any) -> Any:
     """Compile an OpenVINO model for the CPU, with one inference stream for each core, and run it once."""
-    options = {"NUM_STREAMS": cores(), "INFERENCE_NUM_THREADS": cores(), "ENABLE_CPU_PINNING": False}
+    options = {"NUM_STREAMS": usable_cpus(), "INFERENCE_NUM_THREADS": usable_cpus(), "ENABLE_CPU_PINNING": False}
     model = openvino_core().compile_model(graph, "CPU", options | {"INFERENCE_PRECISION_HINT": _cpu_precision()})
     # OpenVINO sets up its NumPy bindings on first use, and two threads that get there together deadlock on the
     # interpreter's lock. So the first use is here, in one thread at a time.

@@ -19,12 +19,12 @@ VIEWS = ("front", "rear", "left", "right", "front-left", "front-right", "rear-le
 MIRRORED_VIEWS = (0, 1, 3, 2, 5, 4, 7, 6)  # The index of the view that each view becomes in a mirror image.
 
 # For each triage task, this maps the accepted spellings of a label, after `normalise_name`, to the stored label.
-SPELLINGS = {
+LABEL_SPELLINGS = {
     "usable": dict.fromkeys(["yes", "y", "true", "1", "usable"], "yes")
     | dict.fromkeys(["no", "n", "false", "0", "unusable"], "no"),
     "view": {normalise_name(view): view for view in VIEWS},
 }
-TASKS = tuple(SPELLINGS)
+TASKS = tuple(LABEL_SPELLINGS)
 # A person can also correct the reason why a photo is unusable, and the car's box.
 REASON_TASK, BOX_TASK = "unusable:reason", "car:box"
 CORRECTED_TASKS = (*TASKS, REASON_TASK, BOX_TASK)

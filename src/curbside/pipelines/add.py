@@ -7,12 +7,12 @@ import polars as pl
 
 from curbside.errors import WorkspaceError
 from curbside.formatting import abbreviate_list
-from curbside.pipelines.store import PathLike, Store, absolute
+from curbside.pipelines.store import PathLike, Store
 from curbside.results import Added
 from curbside.settings import Settings
 from curbside.sources.photo_table import IS_USED, field_names
 from curbside.sources.read import SourceLike
-from curbside.storage import atomic_write, cache_key
+from curbside.storage import absolute_path, atomic_write, cache_key
 
 
 def add(store: Store, source: SourceLike, settings: Settings) -> Added:
@@ -26,7 +26,7 @@ def remove(store: Store, source: PathLike) -> int:
     """Remove a source from the catalog, and return the number of photos that it had."""
     sizes = store.source_sizes()
     for location, photos in sizes.items():
-        if location == os.fspath(source) or store.root / location == absolute(source):
+        if location == os.fspath(source) or store.root / location == absolute_path(source):
             store.catalog.forget_source(location)
             return photos
     raise WorkspaceError(

@@ -15,7 +15,14 @@ from curbside.pipelines.compare import train_variants
 from curbside.pipelines.fit import PreparedJob, fit_to_training_split, resplit
 from curbside.pipelines.robustness import measure_robustness
 from curbside.pipelines.store import Store
-from curbside.report.bias import BiasExperiment, SliceScores, bias_page, bias_summary, corruption_rows, slice_rows
+from curbside.report.bias_page import (
+    BiasExperiment,
+    SliceScores,
+    bias_summary,
+    corruption_rows,
+    render_bias_page,
+    slice_rows,
+)
 from curbside.results import Bias
 from curbside.settings import Settings
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, field_column
@@ -54,7 +61,7 @@ def bias(store: Store, prepared: PreparedJob, on: str | None, sample: int | None
     table = pl.DataFrame(
         [*slice_rows(experiment), *corruption_rows(experiment)], ["Test photos", *variants], orient="row"
     )
-    report = store.write_report("bias", {"report.html": bias_page(experiment)})
+    report = store.write_report("bias", {"report.html": render_bias_page(experiment)})
     return Bias(table, " ".join(bias_summary(experiment)), plain.folder, robust.folder, report)
 
 
@@ -69,7 +76,7 @@ def _restrict_to_slice(dataset: Dataset, condition: str, settings: Settings) -> 
         photos = apply_where(photos, rule)
         if photos["given_split"].is_null().all():  # The old test split may lie wholly outside the slice.
             unassigned = photos.filter(IS_USED).with_columns(split=pl.lit(None, pl.String))
-            splits = assign_splits(unassigned, list(settings.shares), settings).rename({"dealt": "split"})
+            splits = assign_splits(unassigned, list(settings.shares), settings).rename({"assigned_split": "split"})
             photos = photos.drop("split").join(splits, on="unit", how="left", maintain_order="left")
         return photos.with_columns(split=pl.when(IS_USED).then("split"))
 

@@ -16,7 +16,7 @@ from curbside.pipelines.fit import PreparedJob, train_and_score
 from curbside.pipelines.publish import publish
 from curbside.pipelines.saved_datasets import load_dataset, load_test_set
 from curbside.pipelines.store import PathLike, Store
-from curbside.report.experiments import comparison_page, comparison_summary
+from curbside.report.comparison_page import comparison_summary, render_comparison_page
 from curbside.results import Comparison
 from curbside.settings import DATASET_SETTINGS, Settings
 from curbside.storage import escape_for_spreadsheets
@@ -77,7 +77,7 @@ def report_comparison(store: Store, models: Sequence[ComparedModel], study: str 
         basis += f" It includes {pluralise(unusable, 'unusable photo')}, "
         basis += "which the first figure of a run's report leaves out."
     files = {
-        "report.html": comparison_page(models, table, study, basis, cases),
+        "report.html": render_comparison_page(models, table, study, basis, cases),
         "comparison.csv": escape_for_spreadsheets(table).write_csv(),
     }
     crop_scores = {name: case.scores for name, case in cases.items()} if study == "crop" else {}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from curbside.errors import DatasetError, ModelError, SettingsError
-from curbside.evaluation.outcome import RunEvaluation, ensemble_size_curve
+from curbside.evaluation.run_evaluation import RunEvaluation, ensemble_size_curve
 from curbside.evaluation.scoring import evaluate_test
 from curbside.inference.predictor import Predictor
 from curbside.pipelines.prepare import reopen_dataset
@@ -52,5 +52,5 @@ def ensemble(
     model = replace(model, about={**model.about, **about})
     test = evaluate_test(model, dataset, store.feature_cache)
     by_members = ensemble_size_curve(model, test, store.feature_cache)
-    run = RunEvaluation(model, dataset, job.settings, test, score_background(dataset), by_members=by_members)
+    run = RunEvaluation(model, dataset, job.settings, test, score_background(dataset), ensemble_curve=by_members)
     return publish(store, run, "ensemble", name, overwrite)

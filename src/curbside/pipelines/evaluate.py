@@ -1,6 +1,6 @@
 """The `evaluate` command."""
 
-from curbside.evaluation.outcome import RunEvaluation
+from curbside.evaluation.run_evaluation import RunEvaluation
 from curbside.evaluation.scoring import evaluate_test
 from curbside.pipelines.publish import publish_report
 from curbside.pipelines.saved_datasets import load_test_set

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from curbside.errors import DatasetError, SourceError
-from curbside.evaluation.explanation import heat_map, nearest_training_photos
+from curbside.evaluation.explanation import compute_heat_map, find_similar_training_photos
 from curbside.images.framing import crop_keeping_aspect, crop_to_square
 from curbside.images.kernels import parse_kernel
 from curbside.inference.feature_cache import crop_boxes
@@ -14,7 +14,7 @@ from curbside.inference.predictor import Predictor
 from curbside.models.activations import kernels_and_feature_maps
 from curbside.pipelines.saved_datasets import load_dataset
 from curbside.pipelines.store import PathLike, Store
-from curbside.report.explanation import ExplainedPhoto, explanation_page
+from curbside.report.explanation_page import ExplainedPhoto, render_explanation_page
 from curbside.results import Explained
 from curbside.settings import Settings
 from curbside.sources.photo_table import IS_USED, require_photos
@@ -38,7 +38,7 @@ def explain(
     try:
         dataset = load_dataset(store, saved)
         training = store.relocate_moved_files(dataset.photos("train"))
-        neighbours = nearest_training_photos(model, photos, training, store.feature_cache)
+        neighbours = find_similar_training_photos(model, photos, training, store.feature_cache)
     except DatasetError:  # The model's workspace or its training photos are on another machine.
         neighbours = [None] * len(photos)
 
@@ -47,7 +47,7 @@ def explain(
     for index, photo in enumerate(photos.iter_rows(named=True)):
         crop = np.asarray(crop_keeping_aspect(photo["path"], (photo["width"], photo["height"]), boxes[index], side))
         name, confidence = model.display_names[predicted[index]], float(predictions.probabilities[index].max())
-        heat = heat_map(model, crop, photo.get("view"), predicted[index])
+        heat = compute_heat_map(model, crop, photo.get("view"), predicted[index])
         explained.append(
             ExplainedPhoto(photo["path"], name, confidence, photo["out_of_distribution"], crop, heat, neighbours[index])
         )
@@ -56,7 +56,7 @@ def explain(
     network = model.members[0].network
     kernels, feature_maps = kernels_and_feature_maps(network, crop_to_square(photos["path"][0], network.side, boxes[0]))
     display_names = dict(zip(model.classes, model.display_names, strict=True))
-    page = explanation_page(saved.name, explained, display_names, kernels, feature_maps, kernel_weights)
+    page = render_explanation_page(saved.name, explained, display_names, kernels, feature_maps, kernel_weights)
     return Explained(
         photos["path"].to_list(),
         [model.classes[index] for index in predicted],

@@ -19,12 +19,12 @@ from curbside.models.model import Model
 from curbside.models.saved_model import MANIFEST
 from curbside.parallel import chunked, map_in_threads
 from curbside.pipelines.saved_datasets import load_dataset
-from curbside.pipelines.store import PathLike, SavedModel, Store, absolute
+from curbside.pipelines.store import PathLike, SavedModel, Store
 from curbside.results import Exported
 from curbside.settings import Settings
 from curbside.sources.photo_table import IS_USED
 from curbside.sources.read import SourceLike
-from curbside.storage import atomic_write
+from curbside.storage import absolute_path, atomic_write
 
 _CHECKED_FOR_SMALL_NETWORKS, _CHECKED_FOR_BACKBONES = 2000, 100
 _CALIBRATED_FOR_SMALL_NETWORKS, _CALIBRATED_FOR_BACKBONES = 200, 24
@@ -46,7 +46,7 @@ def export(
     overwrite: bool,
 ) -> Exported:
     """Write the ONNX file, unless its predictions differ too much from those of `predict`."""
-    saved, file = store.open_model(model_name), absolute(target)
+    saved, file = store.open_model(model_name), absolute_path(target)
     model = saved.model
     if file.suffix.lower() != ".onnx" or file.is_dir() or (file.parent / MANIFEST).exists():
         raise WorkspaceError(f"{file} must be a .onnx file outside any model's folder.")

@@ -13,9 +13,9 @@ import numpy as np
 import polars as pl
 
 from curbside.datasets.dataset import Dataset
-from curbside.datasets.model_labels import IS_TRAINING_ONLY, NEAR_HELD_OUT, TEACHER_UNSURE, assign_to_training
+from curbside.datasets.model_labels import IS_TRAINING_ONLY, RELATED_TO_HELD_OUT, TEACHER_UNSURE, assign_to_training
 from curbside.datasets.split import fold_split
-from curbside.evaluation.outcome import RunEvaluation, ensemble_size_curve
+from curbside.evaluation.run_evaluation import RunEvaluation, ensemble_size_curve
 from curbside.evaluation.scoring import Evaluation, evaluate_test, score_predictions
 from curbside.inference.predictor import Predictor
 from curbside.listings.training_filter import REMOVED_BY_TRIAGE, filter_and_crop, triage_labels
@@ -55,7 +55,7 @@ def resplit(dataset: Dataset, split: Callable[[pl.DataFrame], pl.DataFrame]) -> 
     `split` takes the photos that may be scored, and returns them with their new `split` column.
     """
     reason = pl.col("reason")
-    excluded_by_split = reason.str.starts_with(REMOVED_BY_TRIAGE) | reason.is_in([NEAR_HELD_OUT, TEACHER_UNSURE])
+    excluded_by_split = reason.str.starts_with(REMOVED_BY_TRIAGE) | reason.is_in([RELATED_TO_HELD_OUT, TEACHER_UNSURE])
     photos = dataset.files.filter(IS_USED | excluded_by_split.fill_null(False)).with_columns(
         status=pl.lit("used"), reason=pl.lit(None, pl.String), split=pl.col("split").fill_null("train")
     )
@@ -67,8 +67,8 @@ def resplit(dataset: Dataset, split: Callable[[pl.DataFrame], pl.DataFrame]) -> 
 def train_and_score(prepared: PreparedJob) -> RunEvaluation:
     """Cross-validate if the settings ask for folds, then train the final model and score it on the test split."""
     folds = _cross_validate(prepared) if prepared.job.settings.folds else None
-    job = prepared.job.with_balancing_plan()
-    model, training = train_model(job, prepared.locator)
+    model, training, plan = train_model(prepared.job, prepared.locator)
+    job = replace(prepared.job, dataset=replace(prepared.job.dataset, plan=plan))
     has_test_split = not job.dataset.photos("test").is_empty()
     test = folds if folds and not has_test_split else evaluate_test(model, job.dataset, job.feature_cache)
     by_members = ensemble_size_curve(model, test, job.feature_cache)
@@ -88,7 +88,7 @@ def _cross_validate(prepared: PreparedJob) -> Evaluation:
         fitted = fit_to_training_split(replace(job, dataset=dataset), prepared.locator is not None, prepared.name)
         learned = set(fitted.job.dataset.photos("train", "validation")["label"])
         dataset = replace(fitted.job.dataset, classes=[name for name in classes if name in learned])
-        model, _ = train_model(replace(job, dataset=dataset).with_balancing_plan(), fitted.locator)
+        model = train_model(replace(job, dataset=dataset), fitted.locator).model
         predictions = Predictor(model, job.feature_cache).predict(dataset.photos("test"))
         # A class that only this fold has gets no probability, and so counts as wrong, as it would in use.
         over_all_classes = np.zeros((len(predictions.photos), len(classes)), np.float32)

@@ -15,18 +15,18 @@ from curbside.labelling.import_export import labels_table, read_labels, with_gro
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import Task
 from curbside.models.backbone import Backbone
-from curbside.pipelines.store import PathLike, Store, absolute
+from curbside.pipelines.store import PathLike, Store
 from curbside.progress import Progress
 from curbside.results import Applied
 from curbside.settings import DEFAULT_BACKBONE, Settings
 from curbside.sources.read import SourceLike, merge_file_arguments
-from curbside.storage import escape_for_spreadsheets, is_occupied
+from curbside.storage import absolute_path, escape_for_spreadsheets, is_occupied
 
 # DINOv2 reaches 91% on the views of cars, where SigLIP, which barely tells left from right, reaches 69%.
 _POSE_BACKBONE = "facebook/dinov2-small"
 
 
-def backbones_of(store: Store, settings: Settings) -> list[Backbone]:
+def labelling_backbones(store: Store, settings: Settings) -> list[Backbone]:
     """Return the backbones whose embeddings the labelling model learns from."""
     names = [settings.backbone] if settings.backbone else [_POSE_BACKBONE, DEFAULT_BACKBONE]
     return [Backbone(name, store.cache / "backbones", store.progress) for name in names]
@@ -35,7 +35,7 @@ def backbones_of(store: Store, settings: Settings) -> list[Backbone]:
 def open_session(store: Store, settings: Settings) -> LabellingSession:
     """Open a labelling session on all the photos that have been added to the workspace."""
     store.cache.mkdir(parents=True, exist_ok=True)
-    return LabellingSession(store.catalog, store.cache, backbones_of(store, settings), settings.prompt)
+    return LabellingSession(store.catalog, store.cache, labelling_backbones(store, settings), settings.prompt)
 
 
 def prepare_labelling(
@@ -59,6 +59,7 @@ def edit_task(
     rename: Mapping[str, str] | None = None,
     delete: Sequence[str] = (),
     target: int | None = None,
+    describe: Mapping[str, str] | None = None,
 ) -> Task:
     """Rename classes, then delete classes, then add classes. The app can undo each rename and deletion separately."""
     if isinstance(classes, str) or isinstance(delete, str):
@@ -66,6 +67,7 @@ def edit_task(
 
     def add_classes(task: Task) -> Task:
         task = task.with_classes(classes if isinstance(classes, Mapping) else dict.fromkeys(classes, ""))
+        task = task.with_descriptions(describe or {})
         return task if target is None else replace(task, target=target)
 
     changes: list[Callable[[Task], Task]] = [
@@ -104,8 +106,8 @@ def import_labels(store: Store, name: str, source: SourceLike, settings: Setting
     listed = store.read(source, settings)
     scanned, session = store.scan(listed.files), open_session(store, settings)
     covering, labels = read_labels(scanned, session.task(name), settings.label, listed.location)
-    session.edit(name, lambda task: task.covering(covering.classes))
-    new = listed.files.filter(session.corpus.pool.rows_of(scanned["content"].fill_null("")) < 0)
+    session.edit(name, lambda task: task.with_classes_for(covering.classes))
+    new = listed.files.filter(session.corpus.pool.find_rows(scanned["content"].fill_null("")) < 0)
     for (kind,), rows in labels.partition_by("source", as_dict=True).items():
         store.catalog.record_labels(str(kind), rows.drop("source"))
         if kind == "model":
@@ -120,7 +122,7 @@ def import_labels(store: Store, name: str, source: SourceLike, settings: Setting
 
 def export_labels(store: Store, name: str, target: PathLike | None, with_model: bool, overwrite: bool) -> pl.DataFrame:
     """Return a task's labels, and write them to `target`: a .csv file, or a new folder of class folders."""
-    target = absolute(target) if target else None
+    target = absolute_path(target) if target else None
     session = open_session(store, Settings())
     table = labels_table(session.corpus, _existing_task(session, name), with_model)
     if target and target.suffix.lower() == ".csv":

@@ -19,8 +19,8 @@ def plan(source: SourceLike, test: "SourceLike | None", settings: Settings, prog
         training = read_source(source, settings, Path(scratch))
         held_out = None if test is None else read_second_source(test, training, settings, Path(scratch), is_test=True)
         draft = draft_dataset(training, held_out, settings)
-        for note in (*draft.notes, *draft.choices()):
+        for note in (*draft.notes, *draft.describe_choices()):
             progress.note(note)
         sizes = draft.class_sizes()
         estimate = estimate_cost(draft.files.filter(IS_USED), list(sizes), settings)
-    return Plan(draft.files.select("path", "status", "reason", "label"), sizes, draft.named_groups(), estimate)
+    return Plan(draft.files.select("path", "status", "reason", "label"), sizes, draft.count_named_groups(), estimate)

@@ -19,7 +19,7 @@ from curbside.labelling.label_store import with_task_labels
 from curbside.labelling.tasks import stored_tasks
 from curbside.listings.corrections import edited_in_csv
 from curbside.listings.mirror_check import with_safe_mirror_map
-from curbside.listings.training_filter import is_about_usability, is_triage_task, with_corrections
+from curbside.listings.training_filter import is_about_usability, is_triage_task, store_corrections
 from curbside.listings.triage_scan import scan_and_infer
 from curbside.mirroring import describe_mirror_map
 from curbside.models.hub import download_model
@@ -67,7 +67,7 @@ def prepare_dataset(
     unlabelled = None if pseudo is None else read_beside_source(pseudo, replace(settings, label=None), False)
     held_out = None if test is None else _with_task_labels(store, read_beside_source(test, settings, True), settings)
     draft = draft_dataset(_with_task_labels(store, source, settings), held_out, settings)
-    for note in (*draft.notes, *draft.choices()):
+    for note in (*draft.notes, *draft.describe_choices()):
         store.progress.note(note)
     photos = draft.files.filter(IS_USED)
     is_large = len(photos) > _MAX_PHOTOS_SCANNED_BEFORE_DOWNLOAD
@@ -79,7 +79,7 @@ def prepare_dataset(
     if unlabelled:
         dataset = with_unlabelled(dataset, store.scan(unlabelled.files), settings)
     if triage:
-        dataset = with_corrections(dataset, store.catalog.labels("person"))
+        dataset = store_corrections(dataset, store.catalog.labels("person"))
     if triage and is_about_usability(dataset, store.feature_cache):
         note = "The label is about usability itself, so triage removes and crops nothing."
         dataset, triage = replace(dataset, notes=[*dataset.notes, note]), False

@@ -4,11 +4,11 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from curbside.evaluation.outcome import RunEvaluation
+from curbside.evaluation.run_evaluation import RunEvaluation
 from curbside.models.saved_model import save_model
 from curbside.parallel import process_rank
 from curbside.pipelines.store import Store
-from curbside.report.run_report import PAGE, write_report
+from curbside.report.run_folder import REPORT_FILE_NAME, write_run_report
 from curbside.results import Result
 from curbside.storage import atomic_write
 
@@ -37,5 +37,7 @@ def publish_report(store: Store, run: RunEvaluation, name: str, model_folder: Pa
     """Write a model's report to `reports/NAME`."""
     folder = store.root / "reports" / name
     with store.outputs.writing(folder) as draft:
-        write_report(run, name, draft)
-    return Result(model_folder, folder / PAGE, run.test.scores, run.cross_validated, run.findings, run.summary)
+        write_run_report(run, name, draft)
+    return Result(
+        model_folder, folder / REPORT_FILE_NAME, run.test.scores, run.cross_validated, run.findings, run.summary
+    )

@@ -12,8 +12,8 @@ from curbside.models.model import Model
 from curbside.pipelines.saved_datasets import load_test_set
 from curbside.pipelines.store import PathLike, Store
 from curbside.progress import Progress
-from curbside.report.bias import HELD_OUT_CORRUPTIONS
-from curbside.report.robustness import robustness_findings, robustness_page, robustness_summary
+from curbside.report.bias_page import HELD_OUT_CORRUPTIONS
+from curbside.report.robustness_page import render_robustness_page, robustness_findings, robustness_summary
 from curbside.results import Corrupted
 from curbside.settings import Settings
 from curbside.sources.read import SourceLike
@@ -42,7 +42,7 @@ def robustness(
         "confidence": {corruption: means.tolist() for corruption, means in scores.confidence.items()},
         "findings": [asdict(finding) for finding in findings],
     }
-    page = robustness_page(saved.name, scores, saved.model.display_names)
+    page = render_robustness_page(saved.name, scores, saved.model.display_names)
     files = {"report.html": page, "robustness.json": json.dumps(figures, indent=2)}
     summary = " ".join(robustness_summary(saved.name, scores))
     return Corrupted(

@@ -5,7 +5,7 @@ from functools import partial
 
 from curbside.datasets.dataset import CHANGED, Dataset
 from curbside.errors import DatasetError
-from curbside.evaluation.scoring import dataset_of_unseen_photos
+from curbside.evaluation.scoring import build_test_dataset
 from curbside.pipelines.store import SavedModel, Store
 from curbside.settings import Settings
 from curbside.sources.read import SourceLike
@@ -33,7 +33,7 @@ def load_test_set(store: Store, saved: SavedModel, source: "SourceLike | None", 
     """Return a dataset whose test split is a source's unseen, labelled photos, or with no source the model's own."""
     if source is not None:
         listed = store.read(source, replace(settings, label=settings.label or saved.model.label))
-        return dataset_of_unseen_photos(saved.model, store.scan(listed.files), list(listed.notes), settings)
+        return build_test_dataset(saved.model, store.scan(listed.files), list(listed.notes), settings)
     stored = load_dataset(store, saved)
     if stored.photos("test").is_empty():
         raise DatasetError(

@@ -22,7 +22,7 @@ from curbside.settings import Settings
 from curbside.sources.photo_table import BOX_COLUMNS, IS_URL, IS_USED, Source, concat_photo_tables, exclude
 from curbside.sources.read import SourceLike, read_source
 from curbside.sources.scan import MOVED, Inspector, find_moved_files, scan_photos
-from curbside.storage import atomic_write, is_workspace
+from curbside.storage import absolute_path, atomic_write, is_workspace
 
 if TYPE_CHECKING:
     from curbside.catalog.catalog import Catalog
@@ -31,11 +31,6 @@ PathLike = str | os.PathLike[str]
 
 _MAX_FAILURES_NOTED = 20
 _MAX_LOADED_MODELS = 3
-
-
-def absolute(path: PathLike) -> Path:
-    """Return the absolute form of a path that a user typed, without resolving links."""
-    return Path(os.path.abspath(os.path.expanduser(path)))
 
 
 @dataclass(frozen=True)
@@ -54,7 +49,7 @@ class Store:
     """A workspace's folder. Every pipeline takes one, and reads and writes the workspace through it."""
 
     def __init__(self, folder: PathLike, progress: Progress) -> None:
-        self.root, self.progress = absolute(folder), progress
+        self.root, self.progress = absolute_path(folder), progress
         self.cache, self.outputs = self.root / "cache", OutputLog(self.root, progress)
         self.feature_cache = FeatureCache(self.cache, progress)
         self._loaded_models: dict[object, Model] = {}  # The most recently used comes last.
@@ -87,7 +82,7 @@ class Store:
 
     def source_sizes(self) -> dict[str, int]:
         """Return the number of photos in each added source, by its location."""
-        return self.catalog.sizes() if is_workspace(self.root) else {}
+        return self.catalog.source_sizes() if is_workspace(self.root) else {}
 
     def added_sources(self) -> list[Source]:
         """Return the added sources. A photo that has moved and was added again is excluded from its first source."""
@@ -186,5 +181,5 @@ class Store:
         return folder / next(iter(files))
 
     def _find_model(self, name: PathLike) -> Path | None:
-        folders = absolute(name), self.root / "models" / name
+        folders = absolute_path(name), self.root / "models" / name
         return next((folder for folder in folders if (folder / MANIFEST).is_file()), None)

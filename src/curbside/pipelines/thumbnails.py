@@ -7,13 +7,14 @@ from typing import Any
 
 import polars as pl
 
-from curbside.listings.thumbnails import BEST, SHOWS_CAR, thumbnail_columns, thumbnail_sources
-from curbside.pipelines.store import PathLike, Store, absolute
+from curbside.listings.thumbnails import BEST_THUMBNAIL_COLUMN, SHOWS_CAR_COLUMN, thumbnail_columns, thumbnail_sources
+from curbside.pipelines.store import PathLike, Store
 from curbside.pipelines.triage import read_triage_options, scan_and_judge
 from curbside.settings import Settings
 from curbside.sources.photo_table import Source
-from curbside.sources.read import as_table, photo_folder
-from curbside.sources.tables import read_table
+from curbside.sources.readers.base import photo_folder
+from curbside.sources.tables import as_table, read_table
+from curbside.storage import absolute_path
 
 
 def check_thumbnails(
@@ -21,8 +22,10 @@ def check_thumbnails(
 ) -> Any:
     """Triage a table's thumbnails and photos. Return the table as it was given, with the two result columns added."""
     options = read_triage_options(store, reject, reject_like)
-    file = absolute(listings) if isinstance(listings, str | os.PathLike) else None
-    table = (read_table(file) if file else as_table(listings)).drop(SHOWS_CAR, BEST, strict=False)
+    file = absolute_path(listings) if isinstance(listings, str | os.PathLike) else None
+    table = (read_table(file) if file else as_table(listings)).drop(
+        SHOWS_CAR_COLUMN, BEST_THUMBNAIL_COLUMN, strict=False
+    )
     origin, folder = str(file or "the DataFrame"), photo_folder(settings, file.parent if file else Path.cwd())
     sources = [
         store.download(Source(origin, files), settings) for files in thumbnail_sources(table, origin, folder, settings)

@@ -30,14 +30,14 @@ from curbside.listings.verdicts import (
 )
 from curbside.models.backbone import Backbone
 from curbside.models.hub import download_model
-from curbside.pipelines.store import PathLike, Store, absolute
-from curbside.report.gallery import MAX_SHOWN, PAGE, gallery_sections, write_gallery
+from curbside.pipelines.store import PathLike, Store
+from curbside.report.gallery import INDEX_FILE_NAME, MAX_SHOWN, gallery_sections, write_gallery
 from curbside.results import Triaged
 from curbside.settings import Settings
 from curbside.sources.duplicates import with_duplicate_ids
 from curbside.sources.photo_table import IS_USED, NoPhotosError, Source, require_photos
 from curbside.sources.read import SourceLike, merge_file_arguments
-from curbside.storage import atomic_write, escape_for_spreadsheets
+from curbside.storage import absolute_path, atomic_write, escape_for_spreadsheets
 
 # Above this many photos the gallery shows under a tenth. Decoding those again costs less than a thumbnail of each.
 _MAX_PHOTOS_WITH_THUMBNAILS = 10 * MAX_SHOWN
@@ -56,7 +56,7 @@ class TriageFiles:
         cls, boxes: PathLike | None, pack: PathLike | None, pack_size: int | None, overwrite: bool
     ) -> "TriageFiles":
         """Check, before any work is done, that the outputs can be written. A folder with files is never replaced."""
-        files = cls(absolute(boxes) if boxes else None, absolute(pack) if pack else None, pack_size)
+        files = cls(absolute_path(boxes) if boxes else None, absolute_path(pack) if pack else None, pack_size)
         if files.pack and files.pack.suffix.lower() != ".zip":
             raise SettingsError(f"--pack {files.pack} must end in .zip.")
         if pack_size is not None and (pack_size < 16 or not pack):
@@ -77,15 +77,15 @@ def read_triage_options(
     detector: str | None = None,
 ) -> TriageOptions:
     """Collect the user's rejection rules and source of boxes, scanning the example photos of `reject_like`."""
-    if boxes and not absolute(boxes).exists():
+    if boxes and not absolute_path(boxes).exists():
         raise SourceError(f"--boxes: {boxes} doesn't exist.")
     examples = {}
     for source in [reject_like] if isinstance(reject_like, str | os.PathLike) else reject_like:
-        examples[absolute(source).stem] = photos = store.scan(store.read(source, Settings()).files).filter(IS_USED)
+        examples[absolute_path(source).stem] = photos = store.scan(store.read(source, Settings()).files).filter(IS_USED)
         if photos.is_empty():
             raise SourceError(f"--reject-like: no photo of {source} can be read.")
     return TriageOptions(
-        [reject] if isinstance(reject, str) else reject, examples, absolute(boxes) if boxes else None, detector
+        [reject] if isinstance(reject, str) else reject, examples, absolute_path(boxes) if boxes else None, detector
     )
 
 
@@ -138,7 +138,10 @@ def scan_and_judge(
     require_photos(files)
     if max_thumbnails:
         infer_scanned_photos(files.filter(IS_USED), triage_network(), store.cache, store.progress, max_thumbnails)
-    backbone, corrections = Backbone.of(settings, store.cache, store.progress), store.catalog.labels("person")
+    backbone, corrections = (
+        Backbone.from_settings(settings, store.cache, store.progress),
+        store.catalog.labels("person"),
+    )
     verdicts = decide_verdicts(files, draft.grouping, corrections, options, backbone, store.feature_cache)
     return replace(draft, files=files), verdicts
 
@@ -164,4 +167,4 @@ def _write_report(store: Store, files: pl.DataFrame, verdicts: pl.DataFrame) -> 
             draft.mkdir()
             escape_for_spreadsheets(table).write_csv(draft / csv.name, float_precision=4)
             write_gallery(sections, thumbnails, table, draft, csv, store.root)
-    return Triaged(table, csv, folder / PAGE)
+    return Triaged(table, csv, folder / INDEX_FILE_NAME)

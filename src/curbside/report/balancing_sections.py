@@ -33,7 +33,7 @@ def added_samples_section(plan: BalancingPlan, train: pl.DataFrame) -> Section:
     for content in originals.gather_every(max(1, len(originals) // _ORIGINALS)).head(_ORIGINALS):
         photo = train.filter(content=content).head(1)
         path, label, width, height = photo.select("path", "label", "width", "height").row(0)
-        samples = plan.applied(photo, added.filter(content=content).head(_SAMPLES_PER_ORIGINAL))
+        samples = plan.sample_rows(photo, added.filter(content=content).head(_SAMPLES_PER_ORIGINAL))
         kinds = ["mirrored" if mirrored else "warped" for mirrored in samples["mirrored"]]
         captions = ["original", *(f"{kind}: {cell}" for kind, cell in zip(kinds, samples["cell"], strict=True))]
         boxes = [*crop_boxes(photo), *crop_boxes(samples)]

@@ -9,7 +9,7 @@ from PIL import Image
 from curbside.errors import PhotoError
 from curbside.evaluation.findings import Finding
 from curbside.images.decode import decode, read_file
-from curbside.images.preview import as_jpeg
+from curbside.images.preview import encode_jpeg
 from curbside.metrics import Scores
 from curbside.report.templating import data_url, render_template
 
@@ -82,7 +82,7 @@ def image_url(pixels: np.ndarray | Image.Image) -> str:
     if factor > 1:
         image = image.resize((image.width * factor, image.height * factor), Image.Resampling.NEAREST)
     image.thumbnail((_IMAGE_SIDE, _IMAGE_SIDE))
-    return data_url(as_jpeg(image), "image/jpeg")
+    return data_url(encode_jpeg(image), "image/jpeg")
 
 
 def thumbnail_url(path: str) -> str | None:

@@ -20,7 +20,7 @@ from curbside.parallel import chunked
 from curbside.report.templating import data_url, render_template
 from curbside.sources.photo_table import BOX_COLUMNS
 
-PAGE = "gallery.html"
+INDEX_FILE_NAME = "gallery.html"
 MAX_SHOWN = 10_000  # Every run writes a new gallery, and this many listing photos take about 90 MB.
 _PHOTOS_PER_PREVIEW, _PHOTOS_PER_PAGE, _MAX_FAILURES_LISTED = 10, 250, 200
 _CARD_COLUMNS = (
@@ -103,7 +103,7 @@ def write_gallery(
         previews.append((section, next(iter(pages)), build_cards(section.shown.head(_PHOTOS_PER_PREVIEW))))
     failures = table.drop_nulls("error")
     write_page(
-        PAGE,
+        INDEX_FILE_NAME,
         "gallery.html",
         photo_count=len(table) - len(failures),
         usable_count=len(table.filter(usable="yes")),

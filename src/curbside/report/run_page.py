@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from curbside.evaluation.outcome import RunEvaluation
+from curbside.evaluation.run_evaluation import RunEvaluation
 from curbside.report import run_sections
 from curbside.report.components import Section
 from curbside.report.templating import render_template

@@ -12,7 +12,7 @@ import polars as pl
 from curbside.evaluation.confidence import coverage_curve, reliability_curve
 from curbside.evaluation.exclusions import count_removed_by_triage
 from curbside.evaluation.findings import find_conflicting_duplicates
-from curbside.evaluation.outcome import RunEvaluation
+from curbside.evaluation.run_evaluation import RunEvaluation
 from curbside.metrics import top_k_classes
 from curbside.report import plots
 from curbside.report.balancing_sections import added_samples_section, cell_sizes_section
@@ -98,10 +98,10 @@ def added_samples(run: RunEvaluation) -> Section | None:
 
 def ensemble(run: RunEvaluation) -> Section | None:
     """Plot the test score against the number of networks in the ensemble."""
-    if not run.by_members:
+    if not run.ensemble_curve:
         return None
     text = "The plot gives the score of the first network, the first two, and so on. Grey lines are 95% intervals."
-    plot = plots.plot_ensemble_sizes(f"Test {run.headline.scores.measure}", run.by_members)
+    plot = plots.plot_ensemble_sizes(f"Test {run.headline.scores.measure}", run.ensemble_curve)
     return Section("The ensemble", text, plots=[plot])
 
 

@@ -82,7 +82,7 @@ def parse_split_name(name: str) -> str | None:
     return next((split for split, pattern in _SPLIT_NAME_PATTERNS.items() if re.fullmatch(pattern, name)), None)
 
 
-def folder_of(paths: pl.Expr) -> pl.Expr:
+def parent_folder(paths: pl.Expr) -> pl.Expr:
     """Return an expression for the folder that holds each file."""
     return paths.str.replace(r"[/\\][^/\\]*$", "")
 
@@ -98,7 +98,7 @@ def with_folder_roles(files: pl.DataFrame, ids_are_classes: bool = False) -> pl.
     The class is the first folder level that varies and isn't the split. A level whose names look like listing ids is
     passed over, unless `ids_are_classes` is set.
     """
-    folders = files.filter(IS_USED).select(folder_of(pl.col("path")).unique()).to_series().to_list()
+    folders = files.filter(IS_USED).select(parent_folder(pl.col("path")).unique()).to_series().to_list()
     # From here on, a path is a list of folder names.
     paths = [re.split(r"[/\\]", folder) for folder in folders]
     root = os.path.commonprefix(paths)  # noqa: RUF071 (The items are lists, so whole names are compared.)
@@ -116,7 +116,7 @@ def with_folder_roles(files: pl.DataFrame, ids_are_classes: bool = False) -> pl.
     subfolders = ["/".join(name for depth, name in enumerate(path) if depth != class_depth) or None for path in paths]
 
     def per_folder(values: Sequence[str | None]) -> pl.Expr:
-        return folder_of(pl.col("path")).replace_strict(folders, values, default=None, return_dtype=pl.String)
+        return parent_folder(pl.col("path")).replace_strict(folders, values, default=None, return_dtype=pl.String)
 
     return files.with_columns(
         given_split=pl.coalesce("given_split", per_folder(splits)),

@@ -14,7 +14,6 @@ from curbside.settings import Settings
 from curbside.sources import columns
 from curbside.sources.folders import file_stem, list_folder, with_pattern_fields
 from curbside.sources.locate import locate_photos
-from curbside.sources.locate import match_by_path_suffix as match_by_path_suffix
 from curbside.sources.photo_table import (
     BOX_COLUMNS,
     FIELD_PREFIX,

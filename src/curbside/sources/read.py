@@ -26,12 +26,11 @@ from curbside.sources.folders import with_folder_roles, with_pattern_fields
 from curbside.sources.join import NO_ROW
 from curbside.sources.photo_table import URL_PATTERN, Source
 from curbside.sources.readers.array import ArrayReader
-from curbside.sources.readers.base import Reader, ReadRequest, absolute_path
-from curbside.sources.readers.base import photo_folder as photo_folder
+from curbside.sources.readers.base import Reader, ReadRequest
 from curbside.sources.readers.files import PathListReader, PhotoFileReader, UrlReader
 from curbside.sources.readers.folder import FolderReader
 from curbside.sources.readers.table import DATABASE_URL, DatabaseReader, DataFrameReader, PackReader, TableFileReader
-from curbside.sources.tables import as_table as as_table
+from curbside.storage import absolute_path
 
 if TYPE_CHECKING:
     import pandas as pd

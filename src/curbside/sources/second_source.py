@@ -12,8 +12,9 @@ from curbside.settings import Settings
 from curbside.sources.folders import parse_split_name
 from curbside.sources.photo_table import IS_USED, Source
 from curbside.sources.read import SourceLike, read_source
-from curbside.sources.readers.base import absolute_path, photo_folder
+from curbside.sources.readers.base import photo_folder
 from curbside.sources.tables import TABLE_SUFFIXES
+from curbside.storage import absolute_path
 
 
 class _Candidate(NamedTuple):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from curbside.datasets.dataset import Dataset
-from curbside.images.signature import SIGNATURE_SIDE, brightness, colour, stack_signatures
+from curbside.images.signature import SIGNATURE_SIDE, sketch_chroma, sketch_luma, stack_signatures
 from curbside.metrics import BackgroundScore, proportion_score
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.training.head_selection import HeadCandidate, interleaved_folds, zero_weights
@@ -47,7 +47,7 @@ def _background_features(signatures: np.ndarray, boxes: np.ndarray) -> np.ndarra
     left, top = np.quantile(boxes[:, :2], 0.1, axis=0)
     right, bottom = np.quantile(boxes[:, 2:], 0.9, axis=0)
     features = []
-    for planes in (brightness(signatures)[:, None], 3 * colour(signatures)):
+    for planes in (sketch_luma(signatures)[:, None], 3 * sketch_chroma(signatures)):
         edges = np.arange(planes.shape[-1] + 1) / planes.shape[-1]
         covered_rows = (edges[1:] > top) & (edges[:-1] < bottom)
         covered_columns = (edges[1:] > left) & (edges[:-1] < right)

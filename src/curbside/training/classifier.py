@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from curbside.formatting import pluralise
 from curbside.images.preprocess import Preprocessor
-from curbside.inference.feature_cache import MappedRows, crop_boxes
+from curbside.inference.feature_cache import crop_boxes
+from curbside.inference.shard_store import MappedRows
 from curbside.models.architectures import layer_summary
 from curbside.models.backbone import Backbone
 from curbside.models.model import LinearHead, Member
@@ -22,21 +23,21 @@ from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.training.calibration import fit_temperature
 from curbside.training.job import TrainingJob
 from curbside.training.loop import Trainer
-from curbside.training.networks import boxes_of, scratch_network, scratch_preprocessor
+from curbside.training.loop_inputs import build_scratch_network, build_scratch_preprocessor, subject_boxes
 from curbside.training.objectives import ClassificationObjective
 from curbside.training.probe import train_probe
-from curbside.training.recipe import Recipe, fine_tuning_recipe, recipe_for
+from curbside.training.recipe import Recipe, fine_tuning_recipe, scratch_recipe
 from curbside.training.resumable import train_and_export
 
 
 def train_from_scratch(job: TrainingJob, calibrated: Member | None = None) -> TrainingResult:
     """Train the network that the settings name, from random weights."""
     photos, num_train = _ordered_photos(job, calibrated)
-    recipe = recipe_for(num_train, job.settings)
-    network = scratch_network(len(job.dataset.classes), recipe, job.settings)
+    recipe = scratch_recipe(num_train, job.settings)
+    network = build_scratch_network(len(job.dataset.classes), recipe, job.settings)
     frames = job.feature_cache.frames(photos, recipe.frame, crop_boxes(photos))
     sample_rows = np.linspace(0, num_train - 1, min(1000, 4 * recipe.batch)).astype(int)
-    preprocessor = scratch_preprocessor(recipe, job.settings, frames[sample_rows])
+    preprocessor = build_scratch_preprocessor(recipe, job.settings, frames[sample_rows])
     name = f"The {job.settings.stored()['network'] or 'compact'} network"
     return _train_classifier(job, calibrated, network, preprocessor, recipe, frames, name, "trained from scratch")
 
@@ -46,7 +47,7 @@ def fine_tune(job: TrainingJob, calibrated: Member | None = None) -> TrainingRes
 
     The head is fitted first, on the frozen backbone, so that its early errors don't undo the pretraining.
     """
-    settings, backbone = job.settings, Backbone.of(job.settings, job.cache, job.progress)
+    settings, backbone = job.settings, Backbone.from_settings(job.settings, job.cache, job.progress)
     probe_settings = replace(settings, regions=False, effort="quick", robust=False)
     probe = train_probe(replace(job, settings=probe_settings)).member_before_refit
     assert probe and probe.head
@@ -87,7 +88,7 @@ def _train_classifier(
 ) -> TrainingResult:
     """Train and calibrate a network on the frames of `_ordered_photos`. `name` and `method` go in its description."""
     photos, num_train = _ordered_photos(job, calibrated)
-    targets, boxes, mirror_map = job.dataset.targets(photos), boxes_of(photos), job.mirror_map
+    targets, boxes, mirror_map = job.dataset.targets(photos), subject_boxes(photos), job.mirror_map
     soft_targets = job.teacher.probabilities_for(photos[:num_train], mirror_map) if job.teacher else None
     objective = ClassificationObjective(
         targets, num_train, mirror_map, job.settings.balance, recipe.label_smoothing, soft_targets

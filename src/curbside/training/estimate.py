@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 import torch
 
-from curbside.inference.feature_cache import MappedRows
-from curbside.parallel import cores
+from curbside.cpus import usable_cpus
+from curbside.inference.shard_store import MappedRows
 from curbside.settings import Settings
 from curbside.storage import CATALOG_BYTES_PER_PHOTO
 from curbside.training.loop import Trainer
-from curbside.training.networks import full_boxes, scratch_network, scratch_preprocessor
+from curbside.training.loop_inputs import build_scratch_network, build_scratch_preprocessor, full_boxes
 from curbside.training.objectives import ClassificationObjective
-from curbside.training.recipe import Recipe, choose_method, members_of, recipe_for, sample_photo_sizes
+from curbside.training.recipe import Recipe, choose_method, resolve_member_settings, sample_photo_sizes, scratch_recipe
 
 _ASSUMED_SIDE = 1000  # It stands in for the size of photos that are still to be downloaded.
 _ASSUMED_FOLDS = 3  # It stands in for the number of folds when they come from a field.
@@ -36,7 +36,9 @@ class Estimate:
 def estimate_cost(photos: pl.DataFrame, classes: list[str], settings: Settings) -> Estimate:
     """Estimate a run in an empty workspace. `photos` has `path`, and `external`, which marks a separate test set."""
     sizes, read_seconds = sample_photo_sizes(photos["path"], 200)
-    seconds = 2 * len(photos) * read_seconds / cores()  # Each photo is read to scan it, and again for the network.
+    seconds = (
+        2 * len(photos) * read_seconds / usable_cpus()
+    )  # Each photo is read to scan it, and again for the network.
     catalog_bytes = len(photos) * CATALOG_BYTES_PER_PHOTO
     num_fitted = len(photos.filter(external=False))
     if num_fitted == len(photos):
@@ -49,8 +51,8 @@ def estimate_cost(photos: pl.DataFrame, classes: list[str], settings: Settings) 
     if settings.folds:
         num_trainings += settings.folds if isinstance(settings.folds, int) else _ASSUMED_FOLDS
     num_train = round(num_fitted * (1 - settings.shares[2] / sum(settings.shares))) or 1
-    for member_settings in members_of(settings, method):
-        recipe = recipe_for(num_train, member_settings)
+    for member_settings in resolve_member_settings(settings, method):
+        recipe = scratch_recipe(num_train, member_settings)
         num_steps = num_trainings * recipe.epochs * num_fitted / recipe.batch
         seconds += _SCRATCH_STARTUP_SECONDS + num_steps * _step_seconds(recipe, classes, member_settings)
     return Estimate(method, seconds, catalog_bytes + num_fitted * 3 * recipe.frame**2)
@@ -70,8 +72,8 @@ def _step_seconds(recipe: Recipe, classes: list[str], settings: Settings) -> flo
     frames = MappedRows([noise], np.zeros(size, int), np.arange(size))
     targets, mirror_map = np.zeros(size, np.int64), settings.mirror_map(classes)
     objective = ClassificationObjective(targets, size, mirror_map, 0, recipe.label_smoothing)
-    network = scratch_network(len(classes), recipe, settings)
-    preprocessor = scratch_preprocessor(recipe, settings, noise)
+    network = build_scratch_network(len(classes), recipe, settings)
+    preprocessor = build_scratch_preprocessor(recipe, settings, noise)
     trainer = Trainer(network, preprocessor, frames, full_boxes(size), objective, recipe, settings)
     return _median_seconds(lambda: trainer.step(torch.arange(size), 1).sum().item())
 

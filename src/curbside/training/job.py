@@ -1,6 +1,6 @@
 """The inputs that every training method is given."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +50,3 @@ class TrainingJob:
     def mirror_map(self) -> list[int]:
         """For each class, the index of the class that its mirror image has, or -1 if it must not be mirrored."""
         return self.settings.mirror_map(self.dataset.classes)
-
-    def with_balancing_plan(self) -> "TrainingJob":
-        """Return the job with the balancing plan that its settings ask for, in place of any earlier plan."""
-        return replace(self, dataset=self.dataset.with_balancing_plan(self.settings))

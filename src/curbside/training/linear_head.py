@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.optimize import minimize
 
-from curbside.inference.feature_cache import MappedRows
+from curbside.inference.shard_store import MappedRows
 from curbside.metrics import softmax
 from curbside.models.model import LinearHead
 from curbside.training.calibration import sample_weights

@@ -13,9 +13,9 @@ from curbside.settings import Settings
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.training.job import TrainingJob
 from curbside.training.loop import Trainer
-from curbside.training.networks import full_boxes, scratch_network
+from curbside.training.loop_inputs import build_scratch_network, full_boxes
 from curbside.training.objectives import BoxObjective
-from curbside.training.recipe import recipe_for
+from curbside.training.recipe import scratch_recipe
 from curbside.training.resumable import train_and_export
 
 _MIN_BOXES = 50
@@ -41,11 +41,11 @@ def train_localiser(job: TrainingJob) -> Locator:
         zoom=0.2,
         shift=0.1,
     )
-    recipe = replace(recipe_for(num_train, settings), learning_rate=0.03)
+    recipe = replace(scratch_recipe(num_train, settings), learning_rate=0.03)
     boxes = photos.select(BOX_COLUMNS).to_numpy().astype(np.float32)
     frames = job.feature_cache.frames(photos, recipe.frame)
     job.progress.note(f"Learning where the subject is, from {pluralise(num_train, 'box')}.")
-    network = scratch_network(len(BOX_COLUMNS), recipe, settings)
+    network = build_scratch_network(len(BOX_COLUMNS), recipe, settings)
     nn.init.constant_(list(network.parameters())[-1], 0.5)  # This bias starts every edge at the image's centre.
     objective = BoxObjective(boxes, num_train)
     trainer = Trainer(network, Preprocessor(recipe.side), frames, full_boxes(len(boxes)), objective, recipe, settings)

@@ -18,7 +18,7 @@ from curbside.errors import ModelError
 from curbside.formatting import format_duration
 from curbside.images.augment import Augmenter
 from curbside.images.preprocess import PreprocessedNetwork, Preprocessor
-from curbside.inference.feature_cache import MappedRows
+from curbside.inference.shard_store import MappedRows
 from curbside.models.device import autocast, choose_device, fastest_precision, seeded
 from curbside.models.training_record import CurvePoint
 from curbside.parallel import chunked
@@ -116,7 +116,7 @@ class Trainer:
         inputs, warps = self.augment(frames, self.boxes[rows], self.mirrorable[rows])
         with autocast(self.device, self.precision):
             outputs = self.parallel_network(inputs.to(self.precision, memory_format=self.layout, copy=True)).float()
-        batch = self.objective.judge(outputs, rows, warps)
+        batch = self.objective.compute_loss(outputs, rows, warps)
         batch.loss.backward()
         for group, peak_rate in self.peak_rates:
             group["lr"] = peak_rate * rate_factor

@@ -8,7 +8,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from curbside.models.backbone import Backbone
-from curbside.models.makes import MAKES, makes_in
+from curbside.models.makes import MAKES, find_makes
 from curbside.models.model import MakeCheck
 
 # On four other sources, and with makes held out of training, this margin passed 97% or more of known makes and flagged
@@ -19,7 +19,7 @@ _TRAINING_SHARE_PASSED = 0.9
 
 def classes_are_makes(class_names: Sequence[str]) -> bool:
     """Return whether most classes name a make, alone or with more, as in `Audi` or `Audi A4 2012`."""
-    return 2 * sum(bool(makes_in(name)) for name in class_names) > len(class_names)
+    return 2 * sum(bool(find_makes(name)) for name in class_names) > len(class_names)
 
 
 def embeddings_file(backbone: Backbone) -> Path:
@@ -34,9 +34,9 @@ def stored_embeddings(backbone: Backbone) -> np.ndarray | None:
     return np.array([stored[make] for make in MAKES], np.float32) if stored.keys() >= set(MAKES) else None
 
 
-def make_check_for(class_names: Sequence[str], embeddings: np.ndarray) -> MakeCheck | None:
+def build_make_check(class_names: Sequence[str], embeddings: np.ndarray) -> MakeCheck | None:
     """Build the check from the text embeddings of `MAKES`, or return None if the classes name every make."""
-    makes_by_class = [makes_in(name) for name in class_names]
+    makes_by_class = [find_makes(name) for name in class_names]
     is_known = np.isin(MAKES, list(set[str]().union(*makes_by_class)))
     if is_known.all():
         return None

@@ -31,7 +31,7 @@ class Objective(Protocol):
     def move_to(self, device: torch.device) -> None:
         """Move the training targets to the device."""
 
-    def judge(self, outputs: Tensor, rows: Tensor, warps: Tensor) -> BatchLoss:
+    def compute_loss(self, outputs: Tensor, rows: Tensor, warps: Tensor) -> BatchLoss:
         """Compute the loss for the training photos at `rows`, which were augmented by [photo, 2, 3] affine `warps`."""
 
     def validate(self, outputs: np.ndarray) -> tuple[float, float] | tuple[None, None]:
@@ -64,7 +64,7 @@ class ClassificationObjective:
         self._targets, self._mirror_map = self._targets.to(device), self._mirror_map.to(device)
         self._soft_targets = None if self._soft_targets is None else self._soft_targets.to(device)
 
-    def judge(self, outputs: Tensor, rows: Tensor, warps: Tensor) -> BatchLoss:
+    def compute_loss(self, outputs: Tensor, rows: Tensor, warps: Tensor) -> BatchLoss:
         labels, mirror_map = self._targets[rows], self._mirror_map
         is_mirrored = warps[:, 0, 0] * warps[:, 1, 1] < warps[:, 0, 1] * warps[:, 1, 0]  # The determinant is negative.
         loss_targets = targets = torch.where(is_mirrored, mirror_map[labels], labels)
@@ -96,7 +96,7 @@ class BoxObjective:
     def move_to(self, device: torch.device) -> None:
         self._corners = self._corners.to(device)
 
-    def judge(self, outputs: Tensor, rows: Tensor, warps: Tensor) -> BatchLoss:
+    def compute_loss(self, outputs: Tensor, rows: Tensor, warps: Tensor) -> BatchLoss:
         corners = (self._corners[rows] - warps[:, None, :, 2]) / warps.diagonal(0, 1, 2)[:, None]
         warped_boxes = (torch.cat([corners.amin(1), corners.amax(1)], 1) + 1).clamp(0, 2) / 2
         distances = (outputs - warped_boxes).abs()

@@ -20,7 +20,7 @@ from curbside.training.head_samples import HeadSamples, embed_samples, list_samp
 from curbside.training.head_selection import HeadCandidate, select_head, zero_weights
 from curbside.training.job import TrainingJob
 from curbside.training.linear_head import HeadRecipe, fit_head
-from curbside.training.make_check import classes_are_makes, make_check_for, stored_embeddings, widen_margins
+from curbside.training.make_check import build_make_check, classes_are_makes, stored_embeddings, widen_margins
 from curbside.training.regions import GRID_SIZE, Region, candidate_regions
 
 # In cross-validation on car brands, text embeddings at this scale cut the loss by a sixth. Twice the scale did less.
@@ -39,7 +39,7 @@ def train_probe(job: TrainingJob) -> TrainingResult:
     settings = job.settings
     # A car that triage has cropped fills the image, so a slightly smaller input costs little accuracy.
     lean = settings.triage and settings.effort != "best" and not settings.unfreeze
-    backbone = replace(Backbone.of(settings, job.cache, job.progress), lean=lean)
+    backbone = replace(Backbone.from_settings(settings, job.cache, job.progress), lean=lean)
     photos = job.dataset.samples().sort("content", "label", maintain_order=True)
     if not settings.regions:
         result, accuracy = _fit_probe(job, photos, backbone)
@@ -50,14 +50,14 @@ def train_probe(job: TrainingJob) -> TrainingResult:
     return _fit_probe(job, photos, replace(backbone, grid=GRID_SIZE))[0]
 
 
-def name_weights(backbone: Backbone, names: Sequence[str], prompt: str) -> np.ndarray | None:
+def zero_shot_head_weights(backbone: Backbone, names: Sequence[str], prompt: str) -> np.ndarray | None:
     """Return a zero-shot head's [feature, class] weights, from the text embeddings of the class names in `prompt`.
 
     The result is None if the names have no letters or the backbone has no text encoder.
     """
     if not any(letter.isalpha() for name in names for letter in name):
         return None
-    embeddings = backbone.describe([prompt.replace("{}", name.replace("_", " ")) for name in names])
+    embeddings = backbone.embed_texts([prompt.replace("{}", name.replace("_", " ")) for name in names])
     return None if embeddings is None else _ZERO_SHOT_SCALE * embeddings.T
 
 
@@ -163,10 +163,10 @@ def _embed_class_names(
     backbone: Backbone, names: Sequence[str], prompt: str
 ) -> tuple[np.ndarray | None, MakeCheck | None]:
     """Return the zero-shot weights for the class names and, if the classes are makes, the check for other makes."""
-    weights = name_weights(backbone, names, prompt)
+    weights = zero_shot_head_weights(backbone, names, prompt)
     if not classes_are_makes(names):
         return weights, None
     make_embeddings = stored_embeddings(backbone)
     if make_embeddings is None:
-        make_embeddings = backbone.describe(list(MAKES))
-    return weights, None if make_embeddings is None else make_check_for(names, make_embeddings)
+        make_embeddings = backbone.embed_texts(list(MAKES))
+    return weights, None if make_embeddings is None else build_make_check(names, make_embeddings)

@@ -9,8 +9,8 @@ from curbside.datasets.dataset import Dataset
 from curbside.datasets.model_labels import TEACHER_TRIAGE, TEACHER_UNSURE
 from curbside.formatting import pluralise
 from curbside.inference.feature_cache import FeatureCache
-from curbside.inference.prediction_table import is_unsure
 from curbside.inference.predictor import Predictor
+from curbside.inference.thresholds import is_unsure
 from curbside.models.model import Locator, Model
 from curbside.sources.photo_table import IS_USED, concat_photo_tables, exclude
 from curbside.training.job import SoftTargets, TrainingJob
@@ -60,7 +60,7 @@ def with_soft_targets(job: TrainingJob, model: Model) -> TrainingJob:
 
 def _train_teacher(job: TrainingJob, locator: Locator | None) -> Model:
     job.progress.note("Training a teacher on the trusted labels of the training split.")
-    return train_model(replace(job, settings=replace(job.settings, refit=False, tensorboard=False)), locator)[0]
+    return train_model(replace(job, settings=replace(job.settings, refit=False, tensorboard=False)), locator).model
 
 
 def _confident_labels(teacher: Model, photos: pl.DataFrame, job: TrainingJob) -> pl.Series:

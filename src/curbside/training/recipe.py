@@ -38,7 +38,7 @@ class Recipe:
         return max(self.side, min(48, round(1.5 * self.side)))
 
 
-def recipe_for(num_photos: int, settings: Settings) -> Recipe:
+def scratch_recipe(num_photos: int, settings: Settings) -> Recipe:
     """Return the recipe for training from scratch on this many photos. Values that the user has set take priority."""
     side, epochs = _SCRATCH_SIDE_AND_EPOCHS[settings.effort]
     epoch_multiplier = min(max(_REFERENCE_SET_SIZE / num_photos, 1), _MAX_EPOCH_MULTIPLIER)
@@ -104,7 +104,7 @@ def unused_settings(settings: Settings, method: str) -> list[str]:
     return [name for name in names if getattr(settings, name) != getattr(defaults, name)]
 
 
-def members_of(settings: Settings, method: str) -> list[Settings]:
+def resolve_member_settings(settings: Settings, method: str) -> list[Settings]:
     """Return the settings of each network in the model, with the options that the user left unset filled in."""
     is_compact = method == "scratch" and uses_compact_network(settings)
     if settings.robust is None:  # With enough epochs, robust training costs the compact network no clean accuracy.

@@ -4,10 +4,12 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from curbside.datasets.balancing import BalancingPlan
 from curbside.datasets.dataset import Dataset
 from curbside.errors import SettingsError
 from curbside.formatting import abbreviate_list, pluralise
@@ -23,18 +25,26 @@ from curbside.sources.photo_table import CORRECTION_PREFIX, IS_USED
 from curbside.training.ensembles import with_ood_thresholds, with_test_time_augmentation
 from curbside.training.job import TrainingJob
 from curbside.training.probe import train_probe
-from curbside.training.recipe import choose_method, members_of, unused_settings
+from curbside.training.recipe import choose_method, resolve_member_settings, unused_settings
 
 _MIN_PHOTOS_PER_VIEW = 20
 
 
-def train_model(job: TrainingJob, locator: Locator | None) -> tuple[Model, TrainingResult]:
+class TrainedModel(NamedTuple):
+    """A trained model, the training record of its first member, and the balancing plan that it was trained with."""
+
+    model: Model
+    record: TrainingResult
+    plan: BalancingPlan | None
+
+
+def train_model(job: TrainingJob, locator: Locator | None) -> TrainedModel:
     """Balance and crop the job's dataset, then train and calibrate a model on it.
 
-    `locator` is triage's, if the dataset was triaged. Return the model, and the training record of its first member.
+    `locator` is triage's, if the dataset was triaged.
     """
     started = time.monotonic()
-    job, locator = _apply_crop_setting(job.with_balancing_plan(), locator)
+    job, locator = _apply_crop_setting(replace(job, dataset=job.dataset.with_balancing_plan(job.settings)), locator)
     settings, dataset = job.settings, job.dataset
     photos, display_names = dataset.photos("train", "validation"), settings.display_names(dataset.classes)
     method = choose_method(photos, len(photos), settings)
@@ -48,7 +58,7 @@ def train_model(job: TrainingJob, locator: Locator | None) -> tuple[Model, Train
         for view, view_job in _jobs_by_view(job).items()
         for result in _train_members(view_job, method)
     ]
-    use_tta = bool(members_of(settings, method)[0].tta)
+    use_tta = bool(resolve_member_settings(settings, method)[0].tta)
     on_cpu = cache(Network.on_cpu)  # The cache lets equal networks share one compiled model.
 
     def assemble(members: list[Member]) -> Model:
@@ -70,7 +80,8 @@ def train_model(job: TrainingJob, locator: Locator | None) -> tuple[Model, Train
         "settings": settings.stored(),
     }
     hashes, validation_targets = _hash_influential_photos(dataset), dataset.targets(validation)
-    return replace(model, about=about, learned=hashes, validation_targets=validation_targets), results[0]
+    model = replace(model, about=about, learned=hashes, validation_targets=validation_targets)
+    return TrainedModel(model, results[0], dataset.plan)
 
 
 def _apply_crop_setting(job: TrainingJob, locator: Locator | None) -> tuple[TrainingJob, Locator | None]:
@@ -109,7 +120,9 @@ def _jobs_by_view(job: TrainingJob) -> dict[str | None, TrainingJob]:
 
 def _train_members(job: TrainingJob, method: str) -> list[TrainingResult]:
     """Train each network of the ensemble that the job's settings ask for, which is usually one."""
-    first_job, *other_jobs = (replace(job, settings=settings) for settings in members_of(job.settings, method))
+    first_job, *other_jobs = (
+        replace(job, settings=settings) for settings in resolve_member_settings(job.settings, method)
+    )
     if method == "backbone" and not job.settings.unfreeze:
         return [train_probe(member_job) for member_job in (first_job, *other_jobs)]
     # This import loads torch, which a head on cached embeddings doesn't need.

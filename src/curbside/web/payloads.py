@@ -39,8 +39,8 @@ def describe_photos(corpus: Corpus, task: Task, rows: Sequence[int] | np.ndarray
         is_blind, drawn_box = blind and bool(corpus.pool.held_out[row]), drawn_boxes[index]
         box, triage_reason = [photo[edge] for edge in BOX_COLUMNS] if photo["x1"] is not None else None, None
         if corpus.triage.computed[row]:
-            triage = TriageOutput.of(corpus.triage[np.array([row])], {})
-            box = box or (triage.boxes[0].tolist() if triage.outside_seen[0] else None)
+            triage = TriageOutput.from_outputs(corpus.triage[np.array([row])], {})
+            box = box or (triage.boxes[0].tolist() if triage.shows_exterior[0] else None)
             triage_reason = USABILITY_CLASSES[1 + triage.logits["usable"][0, 1:].argmax()]
         suggestions = []
         if learner and not is_blind:

@@ -1,6 +1,5 @@
 """The interface that every reader follows, and the request that it is given."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +11,7 @@ from curbside.errors import SourceError
 from curbside.settings import Settings
 from curbside.sources.folders import list_folder
 from curbside.sources.photo_table import Source
+from curbside.storage import absolute_path
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,6 @@ class Reader(Protocol):
 
     def read(self, request: ReadRequest) -> Source:
         """List the source's files with their boxes and fields. `concat_photo_tables` fills in the other columns."""
-
-
-def absolute_path(path: str | os.PathLike[str]) -> Path:
-    """Return the path made absolute, with `~` expanded and with links left unresolved."""
-    return Path(os.path.abspath(os.path.expanduser(path)))
 
 
 def photo_folder(settings: Settings, default: Path) -> Path:

@@ -45,7 +45,7 @@ class ExplainedPhoto:
         return _REGIONS[grid.argmax()] if grid.any() else None
 
 
-def explanation_page(
+def render_explanation_page(
     model_name: str,
     photos: Sequence[ExplainedPhoto],
     display_names: dict[str, str],

@@ -13,7 +13,7 @@ from curbside.metrics import Scores
 from curbside.report.components import Section, render_page
 from curbside.report.glossary import score_terms
 from curbside.report.plots import plot_lines
-from curbside.report.robustness import CORRUPTION_TERMS, SEVERITY_LABEL, corruption_name, severity_curve
+from curbside.report.robustness_page import CORRUPTION_TERMS, SEVERITY_LABEL, corruption_name, severity_curve
 from curbside.significance import paired_difference
 
 HELD_OUT_CORRUPTIONS = [kind for kind in CORRUPTIONS if kind not in TRAINING_CORRUPTIONS]
@@ -46,7 +46,7 @@ class BiasExperiment:
     robustness: Mapping[str, Robustness]
 
 
-def bias_page(experiment: BiasExperiment) -> str:
+def render_bias_page(experiment: BiasExperiment) -> str:
     """Return the HTML of the bias experiment's page."""
     robustness = experiment.robustness
     measure, header = robustness["plain"].measure, ["Test photos", *robustness]

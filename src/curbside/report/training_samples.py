@@ -8,10 +8,10 @@ import polars as pl
 import torch
 
 from curbside.datasets.dataset import Dataset
-from curbside.datasets.model_labels import is_unscorable, label_source_column
+from curbside.datasets.model_labels import is_unscorable, label_source_columns_to_write
 from curbside.images.augment import Augmenter
 from curbside.images.framing import crop_keeping_aspect, crop_to_square
-from curbside.images.preview import as_jpeg
+from curbside.images.preview import encode_jpeg
 from curbside.inference.feature_cache import crop_boxes
 from curbside.models.device import seeded
 from curbside.parallel import map_in_threads
@@ -21,8 +21,8 @@ from curbside.report.components import ImageRow, Section, image_url, render_page
 from curbside.settings import Settings
 from curbside.sources.class_folders import folder_names, write_manifest
 from curbside.storage import atomic_write, escape_for_spreadsheets
-from curbside.training.networks import boxes_of, scratch_preprocessor
-from curbside.training.recipe import choose_method, members_of, recipe_for
+from curbside.training.loop_inputs import build_scratch_preprocessor, subject_boxes
+from curbside.training.recipe import choose_method, resolve_member_settings, scratch_recipe
 
 _ORIGINALS, _SAMPLES_PER_ORIGINAL = 8, 6
 _PAGE_IMAGE_SIDE, _FILE_IMAGE_SIDE = 160, 640
@@ -30,7 +30,7 @@ _CROP_COLUMNS = ("crop_left", "crop_top", "crop_right", "crop_bottom", *(f"warp_
 _IDENTITY_WARP = (1, 0, 0, 0, 1, 0)
 
 
-def samples_page(dataset: Dataset, settings: Settings) -> str:
+def render_samples_page(dataset: Dataset, settings: Settings) -> str:
     """Return the HTML of the preview page, which shows the balancing plan, the augmentation, or both."""
     train = dataset.photos("train")
     sections = [cell_sizes_section(dataset.plan), added_samples_section(dataset.plan, train)] if dataset.plan else []
@@ -55,16 +55,18 @@ def _augmentation_section(dataset: Dataset, settings: Settings, from_scratch: bo
     photos = dataset.photos("train").sample(fraction=1, shuffle=True, seed=settings.seed)
     photos = photos.sort(pl.int_range(pl.len()).over("label"), maintain_order=True).head(_ORIGINALS)
     if from_scratch:
-        network_settings = members_of(settings, "scratch")[0]
+        network_settings = resolve_member_settings(settings, "scratch")[0]
     else:
         network_settings = replace(settings, image_size=_PAGE_IMAGE_SIDE, input_range="0..1")
-    recipe, targets = recipe_for(len(photos), network_settings), dataset.targets(photos)
+    recipe, targets = scratch_recipe(len(photos), network_settings), dataset.targets(photos)
     crops = zip(photos["path"], crop_boxes(photos), strict=True)
     originals = np.stack([crop_to_square(path, recipe.frame, box) for path, box in crops])
     can_mirror = np.array(settings.mirror_map(dataset.classes))[targets] >= 0
-    batch = [np.concatenate([array] * _SAMPLES_PER_ORIGINAL) for array in (originals, boxes_of(photos), can_mirror)]
+    batch = [
+        np.concatenate([array] * _SAMPLES_PER_ORIGINAL) for array in (originals, subject_boxes(photos), can_mirror)
+    ]
     with seeded(settings.seed, torch.device("cpu")):
-        augment = Augmenter(scratch_preprocessor(recipe, network_settings, originals), network_settings)
+        augment = Augmenter(build_scratch_preprocessor(recipe, network_settings, originals), network_settings)
         inputs = augment(*map(torch.from_numpy, batch))[0]
     # The network's inputs are normalised, so each is stretched back to the range of a byte.
     low, high = inputs.amin((1, 2, 3), keepdim=True), inputs.amax((1, 2, 3), keepdim=True)
@@ -88,7 +90,7 @@ def _write_sample_list(samples: pl.DataFrame, file: Path) -> None:
     boxes = np.array([(*box, *_IDENTITY_WARP)[: len(_CROP_COLUMNS)] for box in crop_boxes(samples)])
     crops = pl.DataFrame(boxes, _CROP_COLUMNS, orient="row")
     group = pl.col("unit").alias("group")
-    table = samples.select("path", "label", "split", group, *crops, *label_source_column(samples))
+    table = samples.select("path", "label", "split", group, *crops, *label_source_columns_to_write(samples))
     escape_for_spreadsheets(table, relative=False).write_csv(file, float_precision=5)
 
 
@@ -104,7 +106,7 @@ def _write_sample_folders(samples: pl.DataFrame, classes: list[str], root: Path,
     def write_sample(index: int) -> None:
         file, size = root / file_names[index], (samples["width"][index], samples["height"][index])
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(as_jpeg(crop_keeping_aspect(samples["path"][index], size, boxes[index], _FILE_IMAGE_SIDE)))
+        file.write_bytes(encode_jpeg(crop_keeping_aspect(samples["path"][index], size, boxes[index], _FILE_IMAGE_SIDE)))
 
     for done, _ in enumerate(map_in_threads(write_sample, range(len(samples))), 1):
         progress.advance("Writing", done, len(samples))

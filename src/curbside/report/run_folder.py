@@ -7,21 +7,21 @@ from typing import Any
 
 import polars as pl
 
-from curbside.datasets.model_labels import label_source_column
+from curbside.datasets.model_labels import label_source_columns_to_write
 from curbside.evaluation.exclusions import count_removed_by_triage
-from curbside.evaluation.outcome import RunEvaluation
+from curbside.evaluation.run_evaluation import RunEvaluation
 from curbside.evaluation.scoring import Evaluation
 from curbside.report.run_page import render_run_page
 from curbside.sources.photo_table import IS_USED
 from curbside.storage import escape_for_spreadsheets
 
-PAGE = "report.html"
+REPORT_FILE_NAME = "report.html"
 
 
-def write_report(run: RunEvaluation, name: str, folder: Path) -> None:
+def write_run_report(run: RunEvaluation, name: str, folder: Path) -> None:
     """Create `folder`, and write `report.html`, `metrics.json`, `split.csv` and `files.csv` in it."""
     folder.mkdir()
-    (folder / PAGE).write_text(render_run_page(run, name), encoding="utf-8")
+    (folder / REPORT_FILE_NAME).write_text(render_run_page(run, name), encoding="utf-8")
     (folder / "metrics.json").write_text(json.dumps(_metrics_json(run), indent=2, ensure_ascii=False), encoding="utf-8")
     files = run.dataset.files.sort("path", maintain_order=True)
     escape_for_spreadsheets(_split_table(files)).write_csv(folder / "split.csv")
@@ -31,7 +31,7 @@ def write_report(run: RunEvaluation, name: str, folder: Path) -> None:
 def _split_table(files: pl.DataFrame) -> pl.DataFrame:
     """Return the rows of `split.csv`: each used photo, with its split, label, group and fold."""
     group = pl.col("unit").alias("group")
-    return files.filter(IS_USED).select("path", "split", "label", group, "fold", *label_source_column(files))
+    return files.filter(IS_USED).select("path", "split", "label", group, "fold", *label_source_columns_to_write(files))
 
 
 def _files_table(files: pl.DataFrame) -> pl.DataFrame:
@@ -39,7 +39,7 @@ def _files_table(files: pl.DataFrame) -> pl.DataFrame:
     reason, original = pl.when(~IS_USED).then("reason"), pl.col("path").first().over("picture")
     is_duplicate = pl.col("picture").is_not_null() & (original != pl.col("path"))
     duplicate_of = pl.when(is_duplicate).then(original).alias("duplicate_of")
-    return files.select("path", "status", reason, "label", "split", duplicate_of, *label_source_column(files))
+    return files.select("path", "status", reason, "label", "split", duplicate_of, *label_source_columns_to_write(files))
 
 
 def _metrics_json(run: RunEvaluation) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def _metrics_json(run: RunEvaluation) -> dict[str, Any]:
         "files": dict(run.dataset.files["status"].value_counts().sort("status").iter_rows()),
         "slices": [asdict(row) for row in run.slices],
         "thresholds": [asdict(row) for row in run.thresholds],
-        "by_members": [asdict(score) for score in run.by_members],
+        "by_members": [asdict(score) for score in run.ensemble_curve],
         "groups_from": run.dataset.grouping,
         "findings": [asdict(finding) for finding in run.findings],
     }

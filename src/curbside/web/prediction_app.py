@@ -10,15 +10,15 @@ from fastapi.responses import JSONResponse
 from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header
 from pydantic import BaseModel, Field
 
+from curbside.cpus import usable_cpus
 from curbside.errors import PhotoError
 from curbside.images.decode import decode
-from curbside.inference.prediction_table import unsure_reasons
 from curbside.inference.predictor import Predictor
+from curbside.inference.thresholds import unsure_reasons
 from curbside.inference.triage_network import TriageOutput, triage_network
 from curbside.metrics import top_k_classes
 from curbside.models.model import Model
 from curbside.models.triage_classes import VIEWS
-from curbside.parallel import cores
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.web.batching import Batcher, BatchFunction, Result
 from curbside.web.server import Server, create_app
@@ -97,10 +97,10 @@ def serve_model(
         networks = {member.network: replace(member.network, batch=batch_size) for member in model.members}
         model = replace(model, members=[replace(member, network=networks[member.network]) for member in model.members])
         # A network that takes batches is fast on small photos, and the event loop then needs a core of its own.
-        workers = max(1, cores() - 1) if batch_size > 1 else cores()
+        workers = max(1, usable_cpus() - 1) if batch_size > 1 else usable_cpus()
         classify = partial(_classify_uploads, model, unsure_below)
         add_route("/predict", classify, 2 * batch_size, workers, summary="Classify a photo", response_model=Prediction)
-    add_route("/triage", _triage_upload, 1, cores(), summary="Triage a car photo", response_model=Verdict)
+    add_route("/triage", _triage_upload, 1, usable_cpus(), summary="Triage a car photo", response_model=Verdict)
 
     @app.get("/health", summary="Check that the server is up")
     async def health() -> dict[str, Any]:
@@ -160,7 +160,7 @@ def _triage_upload(batch: list[bytes]) -> list[Result]:
         image = decode(batch[0], network.min_decoded_side)
     except PhotoError as error:
         return [{"error": str(error)}]
-    row = TriageOutput.of(network.run_decoded(image), {}).verdicts().row(0, named=True)
+    row = TriageOutput.from_outputs(network.run_decoded(image), {}).verdicts().row(0, named=True)
     edge_scales = zip(BOX_COLUMNS, (*image.size, *image.size), strict=True)
     box = None if row["x1"] is None else [round(row[edge] * pixels) for edge, pixels in edge_scales]
     confidence = max(row["usable_probability"], 1 - row["usable_probability"])

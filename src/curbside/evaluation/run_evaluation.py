@@ -56,7 +56,7 @@ class RunEvaluation:
     background: BackgroundScore | None
     folds: Evaluation | None = None
     trained: TrainingResult | None = None
-    by_members: Sequence[Score] = ()
+    ensemble_curve: Sequence[Score] = ()
 
     @property
     def cross_validated(self) -> bool:

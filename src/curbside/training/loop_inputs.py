@@ -20,7 +20,7 @@ _DEFAULT_DROPOUT = 0.3
 _MAX_FOVEATED_SIDE = 64  # Sampling the centre more finely suits small images of signs, and not scenes.
 
 
-def scratch_network(num_outputs: int, recipe: Recipe, settings: Settings) -> nn.Module:
+def build_scratch_network(num_outputs: int, recipe: Recipe, settings: Settings) -> nn.Module:
     """Build the untrained network that the settings ask for, initialised from their seed."""
     source = "compact" if settings.network is None else settings.network
     default_dropout = 0 if source == "linear" else _DEFAULT_DROPOUT
@@ -30,7 +30,7 @@ def scratch_network(num_outputs: int, recipe: Recipe, settings: Settings) -> nn.
         return build_network(source, config)
 
 
-def scratch_preprocessor(recipe: Recipe, settings: Settings, sample: np.ndarray) -> Preprocessor:
+def build_scratch_preprocessor(recipe: Recipe, settings: Settings, sample: np.ndarray) -> Preprocessor:
     """Build the preprocessor of a network that is trained from scratch.
 
     `sample` holds uint8 training frames, from which the `centred` input range takes each channel's mean and spread.
@@ -44,7 +44,7 @@ def scratch_preprocessor(recipe: Recipe, settings: Settings, sample: np.ndarray)
     return make_preprocessor((mean.tolist(), std.tolist()), foveated=foveated)
 
 
-def boxes_of(photos: pl.DataFrame) -> np.ndarray:
+def subject_boxes(photos: pl.DataFrame) -> np.ndarray:
     """Return the [photo, 4] box of the subject in each frame. It is the whole frame for a crop, or with no box."""
     edges = photos.select(pl.col(name).fill_null(edge) for name, edge in zip(BOX_COLUMNS, FULL_BOX, strict=True))
     boxes = edges.to_numpy().astype(np.float32)

@@ -10,7 +10,7 @@ from fastapi import Body, Depends, FastAPI, HTTPException, Query, Request, Respo
 from fastapi.responses import JSONResponse
 
 from curbside.errors import PhotoError
-from curbside.images.preview import preview
+from curbside.images.preview import jpeg_preview
 from curbside.labelling import answers, auto_labels, browse
 from curbside.labelling.corpus import Corpus
 from curbside.labelling.import_export import labels_table, with_group_ids
@@ -63,7 +63,7 @@ def _create_labelling_app(session: LabellingSession, default_task: str, host: st
         if not (rows := pool.existing_rows([content]).tolist()):
             raise HTTPException(404, "The workspace has no such photo.")
         try:
-            jpeg = preview(pool.photos["path"][rows[0]], _PREVIEW_PIXELS[size])
+            jpeg = jpeg_preview(pool.photos["path"][rows[0]], _PREVIEW_PIXELS[size])
         except PhotoError as error:
             raise HTTPException(404, f"The photo can no longer be read: {error}.") from error
         return Response(jpeg, media_type="image/jpeg", headers={"cache-control": "private, max-age=86400"})

@@ -32,7 +32,7 @@ _MAX_OVERCONFIDENCE = 0.15
 _MIN_PHOTOS_PER_CLASS, _MAX_CLASSES_LISTED = 3, 10
 
 
-def robustness_page(model_name: str, result: Robustness, class_names: Sequence[str]) -> str:
+def render_robustness_page(model_name: str, result: Robustness, class_names: Sequence[str]) -> str:
     """Return the HTML of the robustness page."""
     terms = {
         **score_terms(result.measure),

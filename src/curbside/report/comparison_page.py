@@ -26,7 +26,7 @@ _COST_LABELS = {
 }
 
 
-def comparison_page(
+def render_comparison_page(
     models: Sequence[ComparedModel],
     table: pl.DataFrame,
     study: str | None,
