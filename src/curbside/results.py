@@ -82,7 +82,8 @@ class Plan:
     files: pl.DataFrame = field(repr=False)  # The `path`, `status`, `reason` and `label` of every file.
     class_sizes: Mapping[str, int]
     groups: int | None  # None if the groups can only be found by comparing the photos' pixels.
-    estimate: "Estimate"
+    estimate: "Estimate | None"  # None if the source can be added but not trained on.
+    split_sizes: Mapping[str, int]  # Duplicates and frames of one video, found later, may change these.
 
 
 @dataclass(frozen=True)

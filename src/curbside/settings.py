@@ -46,6 +46,9 @@ class Settings:
     )
     path_column: Annotated[str | None, _source("FIELD", "The table's column of paths or URLs.", "inferred")] = None
     pattern: Annotated[str | None, _source("TEXT", "Read fields from paths, as in '{brand}/{listing}_*.jpg'.")] = None
+    encoding: Annotated[
+        str | None, _source("NAME", "The encoding of a text table, such as cp1250.", "detected", defines_dataset=False)
+    ] = None
     query: Annotated[str | None, _source("SQL", "The SELECT statement to run when the source is a database.")] = None
     connections: Annotated[
         int, _source("N", "The number of simultaneous downloads from one host.", limits=(1, 256), defines_dataset=False)
@@ -66,6 +69,12 @@ class Settings:
     where: Annotated[
         Sequence[str], _labels("RULE", "Use only photos that meet a condition: light=day, view!=rear or year>=2015.")
     ] = ()
+    rename_field: Annotated[
+        Mapping[str, str], _labels("OLD=NEW", "Treat a field as another, as in brand=make. OLD may be 'folder'.")
+    ] = field(default_factory=dict)
+    rename_value: Annotated[
+        Mapping[str, str], _labels("OLD=NEW", "Replace a value in every field and class folder, as in VW=Volkswagen.")
+    ] = field(default_factory=dict)
     min_class_size: Annotated[int, _labels("N", "Drop classes that have fewer photos than this.")] = 1
     keep_model_labels: Annotated[
         bool, _labels(None, "Train on model labels as they are stored. Use this only if that model saw no test label.")

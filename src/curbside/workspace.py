@@ -28,6 +28,7 @@ PathLike = str | os.PathLike[str]
 
 _SOURCE = "A photo, a folder, an archive, or a table of paths or URLs."
 Source = Annotated["SourceLike", Option("SOURCE", _SOURCE)]
+MoreSources = Annotated["SourceLike", Option("SOURCE", "More sources to combine with the first.", "none")]
 SourceOrModel = Annotated["SourceLike", Option("SOURCE|MODEL", f"{_SOURCE} A model stands for its dataset.")]
 ScoredSource = Annotated["SourceLike | None", Option("SOURCE", "Labelled photos.", "the model's test split")]
 TestSource = Annotated["SourceLike | None", Option("SOURCE", "Use these photos as the test split.", section="Split")]
@@ -79,7 +80,7 @@ class Workspace:
     def run(
         self,
         source: Source,
-        *,
+        *more_sources: MoreSources,
         test: TestSource = None,
         pseudo: PseudoSource = None,
         preset: Preset = None,
@@ -87,10 +88,12 @@ class Workspace:
         overwrite: OverwriteModel = False,
         **settings: Any,
     ) -> "results.Result":
-        """Split the photos of a source, train a classifier, score it and write its report."""
+        """Split the photos of one or more sources, train a classifier, score it and write its report."""
         from curbside.pipelines.run import run
 
-        return run(self._store, source, test, pseudo, Settings.load(preset, **settings), name, overwrite)
+        return run(
+            self._store, [source, *more_sources], test, pseudo, Settings.load(preset, **settings), name, overwrite
+        )
 
     def train(
         self,
@@ -105,15 +108,29 @@ class Workspace:
         """Do what `run` does, on all the sources that have been added."""
         from curbside.pipelines.run import run
 
-        return run(self._store, None, test, pseudo, Settings.load(preset, **settings), name, overwrite)
+        return run(self._store, [], test, pseudo, Settings.load(preset, **settings), name, overwrite)
 
     def plan(
-        self, source: Source, *, test: TestSource = None, preset: Preset = None, **settings: Any
+        self,
+        source: Source,
+        *more_sources: MoreSources,
+        test: TestSource = None,
+        preset: Preset = None,
+        name: ModelName = None,
+        overwrite: OverwriteModel = False,
+        **settings: Any,
     ) -> "results.Plan":
-        """Return the labels, groups, time and disk space of a run, without storing or downloading anything."""
-        from curbside.pipelines.plan import plan
+        """Return the labels, groups, split, time and disk space of a run, without storing or downloading anything."""
+        from curbside.pipelines.plan import plan_run
 
-        return plan(source, test, Settings.load(preset, **settings), self.progress)
+        self._store.check_model_name(name, overwrite)
+        return plan_run(self._store, [source, *more_sources], test, Settings.load(preset, **settings))
+
+    def plan_add(self, source: Source, **settings: Any) -> "results.Plan":
+        """Return what `plan` does, but only the status of each file if the source can't be trained on as it is."""
+        from curbside.pipelines.plan import plan_add
+
+        return plan_add(self._store, source, Settings.load(**settings))
 
     def predict(
         self,

@@ -18,6 +18,7 @@ def _all_settings_except(*excluded: str) -> list[str]:
 
 _READING = [name for name, setting in DECLARATIONS.items() if setting.option.section == "Finding photos"]
 _SELECTING = ["label", "group", "where", *_READING]
+_SCORING = [*_SELECTING, "rename_field", "rename_value"]
 _EXPERIMENTING = _all_settings_except("pseudo_above")
 
 COMMANDS = (
@@ -26,7 +27,7 @@ COMMANDS = (
     Command(handlers.predict, "brand new-photos/ --csv predictions.csv", _READING),
     Command(handlers.triage, "scrape/ --csv triage.csv", [*_SELECTING, "backbone"]),
     Command(handlers.thumbnails, "listings.csv --csv checked.csv", [*_READING, "backbone"]),
-    Command(handlers.evaluate, "brand other-dealer.csv", _SELECTING),
+    Command(handlers.evaluate, "brand other-dealer.csv", _SCORING),
     Command(handlers.add, "listings.csv --photos photos/", ["label", *_READING]),
     Command(handlers.remove, "listings.csv"),
     Command(handlers.train, "--label colour --preset cars", _all_settings_except(*_READING)),
@@ -41,7 +42,7 @@ COMMANDS = (
     Command(handlers.ensemble, "sign sign-2 --tta", panel="Experiments"),
     Command(handlers.distil, "brand --name small", _all_settings_except(*DATASET_SETTINGS, *_READING), "Experiments"),
     Command(handlers.fetch, "gtsrb data/gtsrb", panel="Experiments"),
-    Command(handlers.robustness, "sign --json robustness.json", [*_SELECTING, "seed"], "Diagnostics"),
+    Command(handlers.robustness, "sign --json robustness.json", [*_SCORING, "seed"], "Diagnostics"),
     Command(
         handlers.bias,
         "frames.csv --label road --on light=day",

@@ -27,12 +27,12 @@ def demo(workspace: Workspace) -> None:
     output.show_result(workspace.demo())
 
 
-def run(workspace: Workspace, source: str, *, dry_run: DryRun = False, **options: Any) -> None:
+def run(workspace: Workspace, *sources: str, dry_run: DryRun = False, **options: Any) -> None:
     if dry_run:
-        planned = {name: value for name, value in options.items() if name not in ("name", "overwrite", "pseudo")}
-        output.show_plan(workspace.plan(source, **planned))
+        options.pop("pseudo", None)
+        output.show_plan(workspace.plan(*sources, **options))
     else:
-        output.show_result(workspace.run(source, **options))
+        output.show_result(workspace.run(*sources, **options))
 
 
 def train(workspace: Workspace, **options: Any) -> None:
@@ -72,7 +72,7 @@ def evaluate(workspace: Workspace, *arguments: str, **options: Any) -> None:
 
 def add(workspace: Workspace, source: str, *, dry_run: DryRun = False, **options: Any) -> None:
     if dry_run:
-        output.show_plan(workspace.plan(source, **options))
+        output.show_plan(workspace.plan_add(source, **options))
         return
     added = workspace.add(source, **options)
     output.show_added(added)

@@ -35,8 +35,11 @@ def show_plan(plan: results.Plan) -> None:
     if len(plan.class_sizes) > _MAX_ROWS_SHOWN:
         echo(f"{'':>9}  and {pluralise(len(plan.class_sizes) - _MAX_ROWS_SHOWN, 'class')} more")
     _show_file_counts(plan.files)
+    if plan.estimate is None:
+        return
+    echo(f"Split: about {', '.join(f'{split} {size:,}' for split, size in plan.split_sizes.items())}")
     echo(f"Groups: {plan.groups:,}" if plan.groups else "Groups: found once the photos are read")
-    echo(f"Method: {plan.estimate.method}\nTime: roughly {format_duration(plan.estimate.seconds)}")
+    echo(f"Method: {plan.estimate.method}\nTime: roughly {format_duration(plan.estimate.seconds)} on this CPU")
     echo(f"Disk: roughly {plan.estimate.disk_bytes / 1e6:,.0f} MB")
 
 

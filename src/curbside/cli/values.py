@@ -26,6 +26,10 @@ def command_line_type(name: str, hint: Any) -> CommandLineType:
         "describe": CommandLineType(list[str], lambda texts: _parse_pairs(texts, "--describe", "red=a red car")),
         "names": CommandLineType(Path, _read_display_names),
         "rename": CommandLineType(list[str], lambda texts: _parse_pairs(texts, "--rename", "gray=grey")),
+        "rename_field": CommandLineType(list[str], lambda texts: _parse_pairs(texts, "--rename-field", "brand=make")),
+        "rename_value": CommandLineType(
+            list[str], lambda texts: _parse_pairs(texts, "--rename-value", "VW=Volkswagen")
+        ),
         "shares": CommandLineType(str, _parse_shares),
         "sweep": CommandLineType(list[str], _parse_sweep),
     }

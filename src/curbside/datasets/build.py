@@ -30,9 +30,12 @@ from curbside.sources.photo_table import (
     IS_USED,
     LABELLED_COLUMNS,
     LISTED_COLUMNS,
+    SCANNED_COLUMNS,
+    UNSTORED_SCAN_COLUMNS,
     Source,
     align_field_names,
     check_columns,
+    column_types,
     concat_photo_tables,
     exclude,
     field_column,
@@ -146,11 +149,13 @@ def split_scheme_id(draft: DatasetDraft, settings: Settings) -> str:
 
 
 def find_draft_duplicates(draft: DatasetDraft, scanned: pl.DataFrame) -> DatasetDraft:
-    """Return the draft with `scanned`, which is its table after the scan, and with the duplicate id `picture`.
+    """Return the draft with `scanned`, which is its table after the scan, and with the duplicate id `picture`."""
+    return _without_training_set_in_test(draft, with_duplicate_ids(scanned))
 
-    If the test source turns out to contain the training set, those photos are removed from the test split.
-    """
-    files, external = with_duplicate_ids(scanned), pl.col("external")
+
+def _without_training_set_in_test(draft: DatasetDraft, files: pl.DataFrame) -> DatasetDraft:
+    """Return the draft with `files`. If the test source contains the training set, that leaves the test split."""
+    external = pl.col("external")
     training_ids = files.filter(IS_USED, ~external)["picture"].unique()
     test_ids = files.filter(IS_USED, external)["picture"].unique()
     if test_ids.is_empty() or training_ids.is_in(test_ids.implode()).sum() < _MIN_SHARE_INSIDE_TEST * len(training_ids):
@@ -192,6 +197,14 @@ def split_dataset(
         )
     files = concat_photo_tables(photos, assign_to_training(training_only, photos), files.filter(~IS_USED))
     return Dataset(files.drop("fresh", "placed"), classes, draft.label, draft.grouping.description, list(draft.notes))
+
+
+def preview_split(draft: DatasetDraft, settings: Settings) -> Dataset:
+    """Split a draft that hasn't been scanned, as if no photo were a duplicate of another."""
+    unknown = {name: pl.lit(None, column.dtype) for name, column in (SCANNED_COLUMNS | UNSTORED_SCAN_COLUMNS).items()}
+    files = draft.files.with_columns(**unknown).with_columns(content="path", picture=pl.col("path").rank("dense"))
+    placements = pl.DataFrame(schema=column_types(["content", "split"]))
+    return split_dataset(_without_training_set_in_test(draft, files), placements, settings)
 
 
 def _prepare_for_split(files: pl.DataFrame, grouping: groups.Grouping, placements: pl.DataFrame) -> pl.DataFrame:

@@ -159,7 +159,8 @@ def with_split_units(photos: pl.DataFrame, grouping: Grouping) -> pl.DataFrame:
     same_photo = _pair_rows_by_key(photos, pl.struct("path", "external"))
     is_first_row = same_photo[:, 0] == same_photo[:, 1]
     same_group = [same_photo[~is_first_row], *(_pair_rows_by_key(photos, key) for key in grouping.keys)]
-    if grouping.frames:
+    has_pixels = photos["signature"].is_not_null().any()  # A dry run has none.
+    if grouping.frames and has_pixels:
         without_key = photos.filter(pl.Series(is_first_row), *(key.is_null() for key in grouping.keys))
         same_group += [_pair_video_frames(source) for source in without_key.partition_by("external")]
     duplicates = _pair_rows_by_key(photos, pl.col("picture"))
@@ -167,7 +168,7 @@ def with_split_units(photos: pl.DataFrame, grouping: Grouping) -> pl.DataFrame:
 
     max_size = max(_ALWAYS_ALLOWED_UNIT_SIZE, int(_MAX_UNIT_SHARE * is_first_row.sum()))
     units = _merge_sets(connected_components(row_count, *same_group, duplicates), same_name, is_first_row, max_size)
-    altered = _pair_altered_versions(photos, units)
+    altered = _pair_altered_versions(photos, units) if has_pixels else duplicates[:0]
     originals = connected_components(row_count, duplicates, same_name)
     originals = _merge_sets(originals, altered, is_first_row, min(max_size, _MAX_VERSIONS_BY_CONTENT))
     accepted = altered[originals[altered[:, 0]] == originals[altered[:, 1]]]

@@ -17,6 +17,7 @@ from curbside.pipelines.store import PathLike, Store
 from curbside.report.explanation_page import ExplainedPhoto, render_explanation_page
 from curbside.results import Explained
 from curbside.settings import Settings
+from curbside.sources.combine import merge_sources
 from curbside.sources.photo_table import IS_USED, require_photos
 from curbside.sources.read import SourceLike, merge_file_arguments
 
@@ -68,7 +69,7 @@ def explain(
 
 def _sample_photos(store: Store, sources: Sequence[SourceLike], settings: Settings) -> pl.DataFrame:
     """Return up to `MAX_EXPLAINED` scanned photos, evenly spaced through the sources."""
-    files = store.merge_sources([store.read(source, settings) for source in merge_file_arguments(sources)]).files
+    files = merge_sources([store.read(source, settings) for source in merge_file_arguments(sources)]).files
     require_photos(files)
     photos = files.filter(IS_USED)
     if len(photos) > MAX_EXPLAINED:

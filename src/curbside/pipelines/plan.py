@@ -1,26 +1,99 @@
-"""The `--dry-run` option of `run` and `add`."""
+"""The `--dry-run` option of `run` and `add`. It takes a run's steps up to the split, but decodes few photos."""
 
+import os
 import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from curbside.datasets.build import draft_dataset
-from curbside.progress import Progress
+import polars as pl
+
+from curbside.datasets.build import preview_split
+from curbside.errors import DatasetError, SourceError
+from curbside.formatting import pluralise
+from curbside.images.signature import inspect_photo
+from curbside.pipelines.prepare import label_sources, read_sources
+from curbside.pipelines.store import Store
 from curbside.results import Plan
 from curbside.settings import Settings
-from curbside.sources.photo_table import IS_USED
-from curbside.sources.read import SourceLike, read_source
-from curbside.sources.second_source import read_second_source
+from curbside.sources.photo_table import IS_URL, IS_USED, NoPhotosError, Source, exclude, require_photos
+from curbside.sources.read import SourceLike
+from curbside.sources.scan import Inspector
 from curbside.training.estimate import estimate_cost
+from curbside.training.recipe import sample_photos
+
+_MAX_DECODED = 200
+_MAX_DECODING_SECONDS = 0.3
 
 
-def plan(source: SourceLike, test: "SourceLike | None", settings: Settings, progress: Progress) -> Plan:
-    """Label and group a source as a run would, and estimate the run's cost. Nothing is stored or downloaded."""
+class _DryRunStore(Store):
+    """A view of a workspace that unpacks archives to a scratch folder, and neither downloads nor records photos."""
+
+    def __init__(self, store: Store, scratch: str) -> None:
+        super().__init__(store.root, store.progress)
+        self.unpack_folder = Path(scratch)
+
+    def download(self, source: Source, settings: Settings) -> Source:
+        """Leave the URLs as they are, and mark the local files that are missing or empty as failed."""
+        paths = source.files.filter(IS_USED, ~IS_URL)["path"].unique()
+        errors = {path: error for path in paths if (error := _check_file(path))}
+        return replace(source, files=_mark_failed(source.files, errors))
+
+    def scan(self, files: pl.DataFrame, inspector: Inspector | None = None, *, quiet: bool = False) -> pl.DataFrame:
+        """Add `content` for the photos that the catalog knows, which are those that can have a task's labels."""
+        known = self.catalog.known_files(files["path"].unique()).select("path", "content")
+        return files.join(known, on="path", how="left", maintain_order="left")
+
+
+def plan_run(store: Store, sources: Sequence[SourceLike], test: "SourceLike | None", settings: Settings) -> Plan:
+    """Return what a run would do, or raise the error that it would stop with."""
     with tempfile.TemporaryDirectory() as scratch:
-        training = read_source(source, settings, Path(scratch))
-        held_out = None if test is None else read_second_source(test, training, settings, Path(scratch), is_test=True)
-        draft = draft_dataset(training, held_out, settings)
-        for note in (*draft.notes, *draft.describe_choices()):
-            progress.note(note)
-        sizes = draft.class_sizes()
-        estimate = estimate_cost(draft.files.filter(IS_USED), list(sizes), settings)
-    return Plan(draft.files.select("path", "status", "reason", "label"), sizes, draft.count_named_groups(), estimate)
+        store = _DryRunStore(store, scratch)
+        return _plan_training(store, read_sources(store, sources, settings), test, settings)
+
+
+def plan_add(store: Store, source: SourceLike, settings: Settings) -> Plan:
+    """Return what `add` would find, and what a run on the source would do if it has enough labels for one."""
+    with tempfile.TemporaryDirectory() as scratch:
+        store = _DryRunStore(store, scratch)
+        listed = store.read(source, settings)
+        require_photos(listed.files)
+        try:
+            return _plan_training(store, listed, None, settings)
+        except NoPhotosError:
+            raise
+        except DatasetError as error:
+            store.progress.note(f"The photos can be added, but not yet trained on. {error}")
+            return Plan(listed.files.select("path", "status", "reason", label=None), {}, None, None, {})
+
+
+def _plan_training(store: Store, source: Source, test: "SourceLike | None", settings: Settings) -> Plan:
+    draft = label_sources(store, source, test, settings)
+    local_paths = draft.files.filter(IS_USED, ~IS_URL)["path"].unique(maintain_order=True)
+    sample, read_seconds = sample_photos(local_paths, _MAX_DECODED, _MAX_DECODING_SECONDS)
+    errors = dict(sample.drop_nulls("error").select("path", "error").iter_rows())
+    if errors and len(errors) == len(sample):
+        path, error = next(iter(errors.items()))
+        raise SourceError(f"None of {pluralise(len(sample), 'sampled photo')} can be read. The first, {path}: {error}.")
+    if errors and len(sample) < len(local_paths):
+        store.progress.note(f"{len(errors):,} of {len(sample):,} sampled photos can't be read, so expect more to fail.")
+    draft = replace(draft, files=_mark_failed(draft.files, errors))
+    dataset = preview_split(draft, settings)
+    split_sizes = {split: size for split in ("train", "validation", "test") if (size := len(dataset.photos(split)))}
+    estimate = estimate_cost(split_sizes, sample, read_seconds, settings)
+    files = dataset.files.select("path", "status", "reason", "label")
+    return Plan(files, draft.class_sizes(), draft.count_named_groups(), estimate, split_sizes)
+
+
+def _check_file(path: str) -> str | None:
+    """Return why a file can't be used, if its size alone shows that, in the decoder's words."""
+    with suppress(OSError, ValueError):
+        if os.path.getsize(path):
+            return None
+    return inspect_photo(path)[0][-1]
+
+
+def _mark_failed(files: pl.DataFrame, errors: Mapping[str, str]) -> pl.DataFrame:
+    error = pl.col("path").replace_strict(errors, default=None, return_dtype=pl.String)
+    return exclude(files, error.is_not_null(), error, "failed")

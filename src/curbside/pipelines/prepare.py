@@ -1,6 +1,6 @@
 """The first step of training: from a source, or from a saved model, to a labelled and split dataset."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,9 +29,10 @@ from curbside.pipelines.fit import PreparedJob, fit_to_training_split
 from curbside.pipelines.saved_datasets import load_dataset, rescan_dataset
 from curbside.pipelines.store import SavedModel, Store
 from curbside.settings import DATASET_SETTINGS, Settings
-from curbside.sources.photo_table import IS_USED, Source, set_label_source
-from curbside.sources.read import SourceLike
-from curbside.sources.second_source import read_second_source
+from curbside.sources.combine import apply_renames, check_renamed_fields, merge_sources, with_shared_label_field
+from curbside.sources.photo_table import IS_USED, Source, concat_photo_tables, set_label_source
+from curbside.sources.read import SourceLike, merge_file_arguments
+from curbside.storage import is_workspace
 from curbside.training.job import TrainingJob
 from curbside.training.recipe import surely_needs_backbone
 
@@ -45,10 +46,35 @@ def prepare_source_or_model(
     """Prepare a source's dataset or, if `source` names a saved model, reopen the dataset that it was trained on."""
     if not store.is_model(source):
         settings = Settings.load(preset, **options)
-        return prepare_dataset(store, store.read(source, settings), test, None, settings)
+        return prepare_dataset(store, read_sources(store, [source], settings), test, None, settings)
     if test is not None or preset:
         raise SettingsError(f"{source} is a model, which has its own test set and preset.")
     return reopen_dataset(store, store.open_model(source), options)
+
+
+def read_sources(store: Store, sources: Sequence[SourceLike], settings: Settings) -> Source:
+    """Read the sources to train on, or take all added sources if none is given, and combine them into one."""
+    listed = [store.read(source, settings) for source in merge_file_arguments(sources)] or store.added_sources()
+    check_renamed_fields(listed, settings)
+    listed = [apply_renames(source, settings) for source in listed]
+    if sources and len(listed) == 1:
+        return listed[0]
+    if sources:  # Added sources are exempt, because they often hold photos that are still to be labelled.
+        all_columns = concat_photo_tables(*(source.files.clear() for source in listed))
+        listed = with_shared_label_field(listed, settings.label or label_field(all_columns, None))
+    return merge_sources(listed)
+
+
+def label_sources(store: Store, source: Source, test: "SourceLike | None", settings: Settings) -> DatasetDraft:
+    """Read the test source, choose every photo's label and group, and print those choices."""
+    held_out = None
+    if test is not None:
+        held_out = apply_renames(store.read_beside(test, source, settings, is_test=True), settings)
+        held_out = _with_task_labels(store, held_out, settings)
+    draft = draft_dataset(_with_task_labels(store, source, settings), held_out, settings)
+    for note in (*draft.notes, *draft.describe_choices()):
+        store.progress.note(note)
+    return draft
 
 
 def prepare_dataset(
@@ -60,15 +86,8 @@ def prepare_dataset(
     download_backbone: bool = False,
 ) -> PreparedJob:
     """Label, scan and split the photos. Only then fit triage and pseudo-labels, to the training split alone."""
-
-    def read_beside_source(other: SourceLike, settings: Settings, is_test: bool) -> Source:
-        return store.download(read_second_source(other, source, settings, store.root, is_test), settings)
-
-    unlabelled = None if pseudo is None else read_beside_source(pseudo, replace(settings, label=None), False)
-    held_out = None if test is None else _with_task_labels(store, read_beside_source(test, settings, True), settings)
-    draft = draft_dataset(_with_task_labels(store, source, settings), held_out, settings)
-    for note in (*draft.notes, *draft.describe_choices()):
-        store.progress.note(note)
+    unlabelled = None if pseudo is None else store.read_beside(pseudo, source, replace(settings, label=None), False)
+    draft = label_sources(store, source, test, settings)
     photos = draft.files.filter(IS_USED)
     is_large = len(photos) > _MAX_PHOTOS_SCANNED_BEFORE_DOWNLOAD
     if download_backbone and is_large and surely_needs_backbone(photos, settings):
@@ -128,7 +147,7 @@ def _scan_and_split(store: Store, draft: DatasetDraft, settings: Settings, triag
 
 def _with_task_labels(store: Store, source: Source, settings: Settings) -> Source:
     """Fill in the labels from the catalog, if the label field is a labelling task with labels or renamed classes."""
-    tasks = stored_tasks(store.catalog)
+    tasks = stored_tasks(store.catalog) if is_workspace(store.root) else {}
     if (name := match_field(settings.label or label_field(source.files, None), tasks)) is None:
         return source
     history = pl.concat(store.catalog.history(task=task) for task in (TASKS if name in TASKS else [name])).sort("id")

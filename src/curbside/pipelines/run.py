@@ -1,7 +1,9 @@
 """The `run`, `train` and `demo` commands."""
 
+from collections.abc import Sequence
+
 from curbside.pipelines.fit import train_and_score
-from curbside.pipelines.prepare import prepare_dataset
+from curbside.pipelines.prepare import prepare_dataset, read_sources
 from curbside.pipelines.publish import publish
 from curbside.pipelines.store import Store
 from curbside.results import Result
@@ -12,16 +14,16 @@ from curbside.storage import atomic_write
 
 def run(
     store: Store,
-    source: "SourceLike | None",
+    sources: Sequence[SourceLike],
     test: "SourceLike | None",
     pseudo: "SourceLike | None",
     settings: Settings,
     name: str | None,
     overwrite: bool,
 ) -> Result:
-    """Prepare a dataset from a source, or from all added sources if it is None; train, score and save a model."""
+    """Prepare a dataset from the sources, or from all added ones if there are none. Train, score and save a model."""
     store.check_model_name(name, overwrite)
-    listed = store.merge_sources(store.added_sources()) if source is None else store.read(source, settings)
+    listed = read_sources(store, sources, settings)
     prepared = prepare_dataset(store, listed, test, pseudo, settings, download_backbone=True)
     return publish(store, train_and_score(prepared), prepared.name, name, overwrite)
 
@@ -36,4 +38,4 @@ def demo(store: Store) -> Result:
         with atomic_write(folder) as draft:
             draw_signs(draft)
     settings = Settings.load("signs", effort="quick", epochs=30)
-    return run(store, folder, None, None, settings, store.unused_name("drawn-signs"), overwrite=False)
+    return run(store, [folder], None, None, settings, store.unused_name("drawn-signs"), overwrite=False)

@@ -8,6 +8,7 @@ from curbside.errors import DatasetError
 from curbside.evaluation.scoring import build_test_dataset
 from curbside.pipelines.store import SavedModel, Store
 from curbside.settings import Settings
+from curbside.sources.combine import apply_renames, check_renamed_fields
 from curbside.sources.read import SourceLike
 
 
@@ -33,6 +34,13 @@ def load_test_set(store: Store, saved: SavedModel, source: "SourceLike | None", 
     """Return a dataset whose test split is a source's unseen, labelled photos, or with no source the model's own."""
     if source is not None:
         listed = store.read(source, replace(settings, label=settings.label or saved.model.label))
+        # The source may spell its fields and values as any of the model's training sources did.
+        trained_with = saved.model.about["settings"]
+        renames = {
+            name: trained_with.get(name, {}) | getattr(settings, name) for name in ("rename_field", "rename_value")
+        }
+        check_renamed_fields([listed], settings)
+        listed = apply_renames(listed, replace(settings, **renames))
         return build_test_dataset(saved.model, store.scan(listed.files), list(listed.notes), settings)
     stored = load_dataset(store, saved)
     if stored.photos("test").is_empty():

@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,9 +19,10 @@ from curbside.models.saved_model import MANIFEST, load_model, read_description
 from curbside.outputs import OutputLog
 from curbside.progress import Progress
 from curbside.settings import Settings
-from curbside.sources.photo_table import BOX_COLUMNS, IS_URL, IS_USED, Source, concat_photo_tables, exclude
+from curbside.sources.photo_table import IS_URL, IS_USED, Source, exclude
 from curbside.sources.read import SourceLike, read_source
 from curbside.sources.scan import MOVED, Inspector, find_moved_files, scan_photos
+from curbside.sources.second_source import read_second_source
 from curbside.storage import absolute_path, atomic_write, is_workspace
 
 if TYPE_CHECKING:
@@ -52,6 +53,7 @@ class Store:
         self.root, self.progress = absolute_path(folder), progress
         self.cache, self.outputs = self.root / "cache", OutputLog(self.root, progress)
         self.feature_cache = FeatureCache(self.cache, progress)
+        self.unpack_folder = self.root  # Readers write the photos of archives and arrays below it.
         self._loaded_models: dict[object, Model] = {}  # The most recently used comes last.
 
     @cached_property
@@ -63,7 +65,11 @@ class Store:
 
     def read(self, source: SourceLike, settings: Settings) -> Source:
         """List a source's files, and download those that are URLs."""
-        return self.download(read_source(source, settings, self.root), settings)
+        return self.download(read_source(source, settings, self.unpack_folder), settings)
+
+    def read_beside(self, source: SourceLike, training: Source, settings: Settings, is_test: bool) -> Source:
+        """Read a test set or unlabelled photos, whose table may use the same file names as the training source's."""
+        return self.download(read_second_source(source, training, settings, self.unpack_folder, is_test), settings)
 
     def download(self, source: Source, settings: Settings) -> Source:
         """Return the source with each URL replaced by the path of its downloaded file."""
@@ -87,6 +93,8 @@ class Store:
     def added_sources(self) -> list[Source]:
         """Return the added sources. A photo that has moved and was added again is excluded from its first source."""
         sources = [Source(*row) for row in self.catalog.sources()] if is_workspace(self.root) else []
+        if not sources:
+            raise WorkspaceError(f"Nothing has been added to {self.root}. Give a source, or use `add` first.")
         for index, source in enumerate(sources[:-1]):
             paths = source.files.filter(IS_USED)["path"]
             # Only the first photo is checked, since checking each one would double the cost of every command.
@@ -95,17 +103,6 @@ class Store:
                 moved = find_moved_files(self.catalog.known_files(paths), self.catalog.known_files(later_paths))
                 sources[index] = replace(source, files=exclude(source.files, pl.col("path").is_in(list(moved)), MOVED))
         return sources
-
-    def merge_sources(self, sources: Sequence[Source]) -> Source:
-        """Combine sources into one. A photo that is in several keeps the rows of the last."""
-        if not sources:
-            raise WorkspaceError(f"Nothing has been added to {self.root}. Give a source, or use `add` first.")
-        files = concat_photo_tables(*(source.files.with_columns(_source=index) for index, source in enumerate(sources)))
-        # Skipped rows all stay, because each table row that has no photo is listed under the table's own path.
-        in_last_source = pl.col("_source") == pl.col("_source").max().over("path")
-        is_distinct = pl.struct("path", *BOX_COLUMNS).is_last_distinct()
-        files = files.filter((in_last_source & is_distinct) | (pl.col("status") == "skipped")).drop("_source")
-        return Source(str(self.root), files, [note for source in sources for note in source.notes])
 
     def relocate_moved_files(self, files: pl.DataFrame) -> pl.DataFrame:
         """Replace the path of each missing photo with another path at which this workspace has read the same bytes."""

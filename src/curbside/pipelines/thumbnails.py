@@ -11,6 +11,7 @@ from curbside.listings.thumbnails import BEST_THUMBNAIL_COLUMN, SHOWS_CAR_COLUMN
 from curbside.pipelines.store import PathLike, Store
 from curbside.pipelines.triage import read_triage_options, scan_and_judge
 from curbside.settings import Settings
+from curbside.sources.combine import merge_sources
 from curbside.sources.photo_table import Source
 from curbside.sources.readers.base import photo_folder
 from curbside.sources.tables import as_table, read_table
@@ -30,7 +31,7 @@ def check_thumbnails(
     sources = [
         store.download(Source(origin, files), settings) for files in thumbnail_sources(table, origin, folder, settings)
     ]
-    _, verdicts = scan_and_judge(store, store.merge_sources(sources[::-1]), settings, options)
+    _, verdicts = scan_and_judge(store, merge_sources(sources[::-1]), settings, options)
     columns = thumbnail_columns(table, [source.files for source in sources], verdicts)
     if file:  # A Parquet file is read again, because `table` has every column as text.
         return (pl.read_parquet(file, glob=False) if file.suffix.lower() == ".parquet" else table).with_columns(columns)

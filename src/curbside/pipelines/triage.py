@@ -34,6 +34,7 @@ from curbside.pipelines.store import PathLike, Store
 from curbside.report.gallery import INDEX_FILE_NAME, MAX_SHOWN, gallery_sections, write_gallery
 from curbside.results import Triaged
 from curbside.settings import Settings
+from curbside.sources.combine import merge_sources
 from curbside.sources.duplicates import with_duplicate_ids
 from curbside.sources.photo_table import IS_USED, NoPhotosError, Source, require_photos
 from curbside.sources.read import SourceLike, merge_file_arguments
@@ -99,7 +100,7 @@ def triage(
 ) -> Triaged:
     """Add the sources, or take all added ones; give each photo a verdict; and write the table, gallery and `files`."""
     added = [store.record_source(store.read(source, settings)) for source in merge_file_arguments(sources)]
-    source = store.merge_sources(added or store.added_sources())
+    source = merge_sources(added or store.added_sources())
     if corrections is not None:
         _record_corrections(store, corrections)
     try:

@@ -139,6 +139,7 @@ class Source:
     location: str
     files: pl.DataFrame
     notes: Sequence[str] = field(default_factory=list)
+    table: pl.DataFrame | None = None  # The user's table, if the source is one. `rows` counts its rows from 1.
 
     def __post_init__(self) -> None:
         check_columns(self.files, LISTED_COLUMNS)

@@ -25,8 +25,10 @@ from curbside.sources.class_folders import apply_manifests
 from curbside.sources.folders import with_folder_roles, with_pattern_fields
 from curbside.sources.join import NO_ROW
 from curbside.sources.photo_table import URL_PATTERN, Source
+from curbside.sources.readers.annotations import ANNOTATION_READERS
 from curbside.sources.readers.array import ArrayReader
 from curbside.sources.readers.base import Reader, ReadRequest
+from curbside.sources.readers.containers import CONTAINER_READERS
 from curbside.sources.readers.files import PathListReader, PhotoFileReader, UrlReader
 from curbside.sources.readers.folder import FolderReader
 from curbside.sources.readers.table import DATABASE_URL, DatabaseReader, DataFrameReader, PackReader, TableFileReader
@@ -56,6 +58,8 @@ READERS: tuple[Reader, ...] = (
     UrlReader(),
     DatabaseReader(),
     PackReader(),
+    *ANNOTATION_READERS,
+    *CONTAINER_READERS,
     FolderReader(),  # This accepts every folder.
     ArchiveReader(),
     TableFileReader(),
@@ -84,7 +88,7 @@ def read_source(source: SourceLike, settings: Settings, workspace: Path) -> Sour
         extracted = with_pattern_fields(files.select("path", "status"), settings.pattern)
         files = files.with_columns(column for column in extracted if column.name not in files.columns)
     files = with_folder_roles(files, ids_are_classes=settings.label == "folder")
-    return Source(listed.location, apply_manifests(files), notes)
+    return replace(listed, files=apply_manifests(files), notes=notes)
 
 
 def merge_file_arguments(sources: Sequence[SourceLike]) -> list[SourceLike]:

@@ -43,6 +43,11 @@ def read_table(path: Path) -> pl.DataFrame:
         raise SourceError(f"{path} can't be read as a table: {str(error).splitlines()[0]}") from error
 
 
+def read_table_with_notes(path: Path, encoding: str | None = None) -> tuple[pl.DataFrame, list[str]]:
+    """Return the table, and notes on how the file was interpreted."""
+    return read_table(path), []
+
+
 def read_names(path: Path) -> dict[str, str]:
     """Map each class to its display name, from a table whose first two columns hold those."""
     table = read_table(path)

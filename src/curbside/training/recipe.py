@@ -78,20 +78,21 @@ def choose_method(sizes: pl.DataFrame, num_photos: int, settings: Settings) -> L
 
 def surely_needs_backbone(photos: pl.DataFrame, settings: Settings) -> bool:
     """Return whether a few sampled photos already show that training will use a backbone, before all are scanned."""
-    sizes, _ = sample_photo_sizes(photos["path"], 9)
+    sizes = sample_photos(photos["path"], 9, max_seconds=1)[0].select("width", "height")
     # Halving the sizes allows for a sample that happens to have the larger photos.
-    return choose_method(sizes.fill_null(0) / 2, len(photos), settings) == "backbone"
+    return choose_method(sizes.fill_null(strategy="mean").fill_null(0) / 2, len(photos), settings) == "backbone"
 
 
-def sample_photo_sizes(paths: pl.Series, max_photos: int) -> tuple[pl.DataFrame, float]:
-    """Read random photos for up to a second. Return their `width` and `height`, and the mean seconds for each."""
-    sizes, started = [], time.monotonic()
+def sample_photos(paths: pl.Series, max_photos: int, max_seconds: float) -> tuple[pl.DataFrame, float]:
+    """Decode random photos. Return their `path`, `width`, `height` and `error`, and the mean seconds for each."""
+    rows, started = [], time.monotonic()
     for path in paths.sample(min(len(paths), max_photos), seed=0, shuffle=True):
-        sizes.append(inspect_photo(path)[0][1:3])
-        if time.monotonic() - started > 1:
+        (_, width, height, _, _, error), _ = inspect_photo(path)
+        rows.append((path, width, height, error))
+        if time.monotonic() - started > max_seconds and any(row[-1] is None for row in rows):
             break
-    table = pl.DataFrame(sizes, schema={"width": pl.Int64, "height": pl.Int64}, orient="row")
-    return table.fill_null(strategy="mean"), (time.monotonic() - started) / len(sizes)
+    schema = {"path": pl.String, "width": pl.Int64, "height": pl.Int64, "error": pl.String}
+    return pl.DataFrame(rows, schema, orient="row"), (time.monotonic() - started) / max(len(rows), 1)
 
 
 def unused_settings(settings: Settings, method: str) -> list[str]:

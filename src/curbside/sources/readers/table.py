@@ -7,7 +7,7 @@ from curbside.settings import Settings
 from curbside.sources.join import join_table_to_photos
 from curbside.sources.photo_table import PACK_TABLE, Source
 from curbside.sources.readers.base import ReadRequest, photo_folder
-from curbside.sources.tables import TABLE_SUFFIXES, as_table, as_text, read_table
+from curbside.sources.tables import TABLE_SUFFIXES, as_table, as_text, read_table, read_table_with_notes
 from curbside.storage import fingerprint
 
 DATABASE_URL = r"\s*[A-Za-z][\w+]+://"  # This matches any URL scheme, but not a drive letter.
@@ -21,8 +21,9 @@ class TableFileReader:
 
     def read(self, request: ReadRequest) -> Source:
         file, settings = request.source, request.settings
-        files, notes = join_table_to_photos(read_table(file), str(file), photo_folder(settings, file.parent), settings)
-        return Source(str(file), files, notes)
+        table, table_notes = read_table_with_notes(file, settings.encoding)
+        files, notes = join_table_to_photos(table, str(file), photo_folder(settings, file.parent), settings)
+        return Source(str(file), files, [*table_notes, *notes], table)
 
 
 class PackReader:
@@ -51,7 +52,7 @@ class DatabaseReader:
         settings = request.settings
         database, table = query_table(request.source, settings.query)
         files, notes = join_table_to_photos(as_text(table), "the query", photo_folder(settings, Path.cwd()), settings)
-        return Source(f"Query {fingerprint(settings.query)} of {database}", files, notes)
+        return Source(f"Query {fingerprint(settings.query)} of {database}", files, notes, as_text(table))
 
 
 class DataFrameReader:
@@ -63,4 +64,4 @@ class DataFrameReader:
     def read(self, request: ReadRequest) -> Source:
         table, settings = as_table(request.source), request.settings
         files, notes = join_table_to_photos(table, "the DataFrame", photo_folder(settings, Path.cwd()), settings)
-        return Source(f"DataFrame {fingerprint(files['path'].to_list())}", files, notes)
+        return Source(f"DataFrame {fingerprint(files['path'].to_list())}", files, notes, table)

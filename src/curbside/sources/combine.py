@@ -1,0 +1,102 @@
+"""Combining several sources into one, and mapping their fields and values onto each other."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from curbside.errors import SourceError
+from curbside.formatting import abbreviate_list
+from curbside.names import match_field, match_names, normalise_case, normalise_name
+from curbside.settings import Settings
+from curbside.sources.photo_table import (
+    BOX_COLUMNS,
+    FIELD_PREFIX,
+    IS_USED,
+    Source,
+    align_field_names,
+    concat_photo_tables,
+    field_names,
+)
+
+_FOLDER = "folder"  # In `--rename-field`, this stands for the class folders.
+
+
+def merge_sources(sources: Sequence[Source]) -> Source:
+    """Stack sources, matching their fields whatever the spelling. A photo in several keeps the rows of the last."""
+    tables: list[pl.DataFrame] = []
+    for index, source in enumerate(sources):
+        files = align_field_names(source.files, concat_photo_tables(*(table.clear() for table in tables)))
+        tables.append(files.with_columns(_source=index))
+    in_last_source = pl.col("_source") == pl.col("_source").max().over("path")
+    is_distinct = pl.struct("path", *BOX_COLUMNS).is_last_distinct()
+    # Skipped rows all stay, because each table row that has no photo is listed under the table's own path.
+    files = concat_photo_tables(*tables).filter((in_last_source & is_distinct) | (pl.col("status") == "skipped"))
+    notes = [note for source in sources for note in source.notes]
+    return Source(" and ".join(source.location for source in sources), files.drop("_source"), notes)
+
+
+def apply_renames(source: Source, settings: Settings) -> Source:
+    """Apply `--rename-field` and `--rename-value`, and add a note for each field or value that they changed."""
+    files, changes = source.files, []
+    for old, new in settings.rename_field.items():
+        fields = field_names(files)
+        match, target = match_field(old, fields), FIELD_PREFIX + (match_field(new, fields) or new.strip())
+        if match is None and normalise_case(old) != _FOLDER:
+            continue
+        column = FIELD_PREFIX + match if match else "class_folder"
+        # A source that has both fields keeps the values that it has under the new name.
+        files = files.with_columns(pl.coalesce(pl.selectors.by_name(target, require_all=False), column).alias(target))
+        files = files.drop(column) if match and column != target else files
+        changes.append(f"{old} as {new}")
+    replacements = {normalise_case(old): new.strip() for old, new in settings.rename_value.items()}
+    for column in ["class_folder", *(FIELD_PREFIX + name for name in field_names(files))] if replacements else []:
+        values = files[column].drop_nulls().unique().sort()
+        renamed = {value: replacements[key] for value in values if (key := normalise_case(value)) in replacements}
+        files = files.with_columns(pl.col(column).replace(renamed))
+        changes += [f"{old!r} as {new!r}" for old, new in renamed.items()]
+    notes = [f"{Path(source.location).name} is read with {abbreviate_list(list(dict.fromkeys(changes)))}."]
+    return replace(source, files=files, notes=[*source.notes, *(notes if changes else [])])
+
+
+def check_renamed_fields(sources: Sequence[Source], settings: Settings) -> None:
+    """Raise `SourceError` if `--rename-field` names a field that none of the sources has."""
+    fields = sorted({name for source in sources for name in field_names(source.files)})
+    for old in settings.rename_field:
+        if normalise_name(old) not in map(normalise_name, [*fields, _FOLDER]):
+            raise SourceError(
+                f"--rename-field: no source has the field {old!r}. They have: {abbreviate_list(fields, 30) or 'none'}."
+            )
+
+
+def with_shared_label_field(sources: Sequence[Source], field: str) -> list[Source]:
+    """Make sure that every source has the label field, if any of them has.
+
+    A source without it uses its class folders, provided that they mostly name classes of the other sources. Otherwise
+    its photos would silently go unlabelled, so `SourceError` is raised.
+    """
+    matches = [match_field(field, field_names(source.files)) for source in sources]
+    columns = [source.files[FIELD_PREFIX + match] for source, match in zip(sources, matches, strict=True) if match]
+    if not columns:
+        return list(sources)
+    classes = pl.concat(columns).drop_nulls().unique()
+    return [
+        source if match else _label_by_folders(source, field, classes)
+        for source, match in zip(sources, matches, strict=True)
+    ]
+
+
+def _label_by_folders(source: Source, field: str, classes: pl.Series) -> Source:
+    folders = source.files.filter(IS_USED)["class_folder"].drop_nulls().unique()
+    if len(match_names(folders, classes)) <= min(len(folders), len(classes)) / 2:
+        choices = [*field_names(source.files), *([_FOLDER] if len(folders) else [])]
+        advice = f"Add --rename-field OLD={field}, where OLD is one of: {abbreviate_list(choices, 30)}."
+        raise SourceError(
+            f"{source.location} has no field {field!r}, which the other sources have. "
+            + (advice if choices else "If its photos are unlabelled, give it as --pseudo.")
+        )
+    files = source.files.with_columns(pl.col("class_folder").alias(FIELD_PREFIX + field))
+    return replace(
+        source, files=files, notes=[*source.notes, f"The class folders of {source.location} give its {field}."]
+    )
