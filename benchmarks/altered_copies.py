@@ -35,7 +35,7 @@ def planted(photos, folder, originals=COPIES):
         if not path.exists():
             alteration(Image.open(source).convert("RGB"), np.random.default_rng(number)).save(path, quality=85)
         rows.append({"path": str(path), "source": source, "alteration": alteration.__name__})
-    files = concat_photo_tables(photos, pl.DataFrame(rows)).with_columns(label=pl.lit("any"), external=False)
+    files = concat_photo_tables(photos, pl.DataFrame(rows)).with_columns(label=pl.lit("any"), from_test_source=False)
     return with_duplicate_ids(scan_photos(files, None, SILENT))
 
 
@@ -44,11 +44,11 @@ def measure(name, files, keys):
     files = with_split_units(files, Grouping("", keys, frames=False))
     seconds = time.process_time() - started
     photos = files.filter(pl.col("source").is_null())
-    copies = files.join(photos.select("unit", source="path"), on="source")
-    kept = copies.group_by("alteration").agg(share=(pl.col("unit") == pl.col("unit_right")).mean())
+    copies = files.join(photos.select("split_unit", source="path"), on="source")
+    kept = copies.group_by("alteration").agg(share=(pl.col("split_unit") == pl.col("unit_right")).mean())
     shares = [kept.filter(alteration=alteration.__name__)["share"].item() for alteration in ALTERATIONS]
-    merged = pl.col("picture").n_unique().over("original") > 1
-    crossing = merged & (pl.col("subject").n_unique().over("original") > 1)
+    merged = pl.col("duplicate_id").n_unique().over("original_id") > 1
+    crossing = merged & (pl.col("subject").n_unique().over("original_id") > 1)
     cells = [f"{share:.1%}" for share in (*shares, np.mean(shares))]
     cells += [f"{len(photos.filter(which)):,}" for which in (merged, crossing)]
     print(f"| {name} | {len(photos):,} | {' | '.join(cells)} | {seconds:.1f} s |", flush=True)
@@ -65,7 +65,10 @@ def measure_recognition(name, files):
         photos.filter(~pl.col("learned")),
     )
     known, copies, others = (perceptual_hashes(stack_signatures(part["signature"].to_list())) for part in parts)
-    mistaken = matches_known_hashes(others, known) & ~parts[2]["picture"].is_in(learned["picture"].implode()).to_numpy()
+    mistaken = (
+        matches_known_hashes(others, known)
+        & ~parts[2]["duplicate_id"].is_in(learned["duplicate_id"].implode()).to_numpy()
+    )
     return f"| {name} | {matches_known_hashes(copies, known).mean():.0%} | {mistaken.sum()} of {len(mistaken):,} |"
 
 

@@ -41,10 +41,10 @@ def split(data, scratch, rows=15_000_000):
         label=pl.lit(pl.Series(brands)).gather(((unit.hash() / 2**64) ** 3 * len(brands)).cast(pl.Int64)),
         view=pl.lit(pl.Series(VIEWS)).gather(row.hash(3) % len(VIEWS)),
         view_confidence=pl.lit(1, pl.Float32),
-        unit=unit,
-        picture=row,
+        split_unit=unit,
+        duplicate_id=row,
         status=pl.lit("used"),
-        external=False,
+        from_test_source=False,
         **dict.fromkeys(["reason", "given_split", "placed"], nothing),
     )
     settings, started = Settings.load("cars", per_cell=10_000, balance_by=["label", "view"]), time.perf_counter()

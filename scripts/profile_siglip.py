@@ -50,8 +50,8 @@ def main(data, name=DEFAULT_BACKBONE):
     across = side // patch
     inner = [row * across + column for row, column in product(range(1, across - 1), repeat=2)]
     sinks = np.flatnonzero(torch.stack(attention).amax(0) > MIN_SINK_ATTENTION / across**2)
-    lean = np.array([side - 2 * patch, patch, *np.setdiff1d(sinks, inner), *inner])
-    profile_file(folder).write_bytes(save(statistics | {"lean": lean}))
+    reduced = np.array([side - 2 * patch, patch, *np.setdiff1d(sinks, inner), *inner])
+    profile_file(folder).write_bytes(save(statistics | {"lean": reduced}))
 
 
 if __name__ == "__main__":

@@ -57,7 +57,9 @@ class Settings:
         bool, _source(None, "Let URLs reach private and loopback addresses.", defines_dataset=False)
     ] = False
 
-    label: Annotated[str | None, _labels("FIELD", "The field to learn, or a formula of fields.", "folder names")] = None
+    label: Annotated[
+        str | None, _labels("FIELD", "The field of labels, or a combination: brand:model.", "folder names")
+    ] = None
     group: Annotated[
         str | None,
         _labels(
@@ -109,7 +111,7 @@ class Settings:
 
     method: Annotated[
         Literal["auto", "scratch", "backbone"],
-        _network(None, "Train from scratch or on a pretrained backbone. auto goes by the photos' size and number."),
+        _network(None, "Train from scratch or on a pretrained backbone. auto trains from scratch on many tiny photos."),
     ] = "auto"
     network: Annotated[
         Any,
@@ -175,7 +177,11 @@ class Settings:
     shear: Annotated[float | str, _augmentation("RANGE|off", "Random shear in degrees.")] = 5.5
     mirroring: Annotated[
         float | Literal["off"],
-        _augmentation("0..1|off", "The probability of mirroring a photo whose mirrored class is known.", limits=(0, 1)),
+        _augmentation(
+            "0..1|off",
+            "The probability of a horizontal flip, for classes that the preset lets be flipped.",
+            limits=(0, 1),
+        ),
     ] = 0.5
     mirror_keeps: Annotated[
         Sequence[str],
@@ -212,7 +218,7 @@ class Settings:
     tta: Annotated[
         bool | None,
         _ensemble(
-            None, "Test-time augmentation: average over several crops, or the mirror image.", "on at the best effort"
+            None, "Test-time augmentation: average over several crops, or the mirror image.", "on with --effort best"
         ),
     ] = None
     refit: Annotated[
@@ -220,7 +226,7 @@ class Settings:
         _ensemble(
             None,
             "After choosing settings, retrain on the training and validation photos together.",
-            "on for a linear head, and from scratch at the best effort",
+            "on for a linear head, and from scratch with --effort best",
         ),
     ] = None
     per_view: Annotated[bool, _ensemble(None, "Train a network for each view of the car that triage finds.")] = False

@@ -32,7 +32,7 @@ class ScoreSummary:
         return self.usable or self.all_photos
 
     @property
-    def has_unusable(self) -> bool:
+    def headline_excludes_unusable(self) -> bool:
         """Whether the headline scores leave out photos that triage finds unusable."""
         return self.headline.accuracy.n < self.all_photos.accuracy.n
 
@@ -41,13 +41,13 @@ class ScoreSummary:
         lines = [
             f"{'Cross-validated' if self.cross_validated else 'Test'} {scores.measure} {accuracy.value:.2%} "
             f"(95% interval {accuracy.low:.2%} to {accuracy.high:.2%}) "
-            f"on {pluralise(accuracy.n, 'usable photo' if self.has_unusable else 'photo')}; "
+            f"on {pluralise(accuracy.n, 'usable photo' if self.headline_excludes_unusable else 'photo')}; "
             f"balanced {scores.balanced_accuracy.value:.2%}"
         ]
         if self.by_group:
             listings = self.by_group.accuracy
             lines.append(f"With one answer for each listing: {listings} on {pluralise(listings.n, 'listing')}")
-        if self.has_unusable:
+        if self.headline_excludes_unusable:
             overall = self.all_photos.accuracy
             lines.append(f"With the unusable photos too: {overall} on {pluralise(overall.n, 'photo')}")
         return "\n".join([*lines, describe_score_basis(scores.measure, self.left_out)])

@@ -1,4 +1,4 @@
-"""The public API. Each method is one command, and calls the module of `curbside.pipelines` that has its name.
+"""The public API. Each command is a method here, and most of them call a function in `curbside.pipelines`.
 
 The command line builds its arguments and help from these signatures and from the first line of each docstring.
 Pipelines are imported inside the methods, so that `--help` loads no large library, and `predict` loads no torch.
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 _SOURCE = "A photo, a folder, an archive, or a table of paths or URLs."
-Source = Annotated["SourceLike", Option("SOURCE", _SOURCE)]
+SourceArgument = Annotated["SourceLike", Option("SOURCE", _SOURCE)]
 MoreSources = Annotated["SourceLike", Option("SOURCE", "More sources to combine with the first.", "none")]
 SourceOrModel = Annotated["SourceLike", Option("SOURCE|MODEL", f"{_SOURCE} A model stands for its dataset.")]
 ScoredSource = Annotated["SourceLike | None", Option("SOURCE", "Labelled photos.", "the model's test split")]
@@ -35,7 +35,7 @@ TestSource = Annotated["SourceLike | None", Option("SOURCE", "Use these photos a
 PseudoSource = Annotated[
     "SourceLike | None", Option("SOURCE", "Unlabelled photos to pseudo-label and then train on.", section="Ensembles")
 ]
-Model = Annotated[PathLike, Option("MODEL", "A model's folder, or its name in the workspace.")]
+ModelArgument = Annotated[PathLike, Option("MODEL", "A model's folder, or its name in the workspace.")]
 Preset = Annotated[str | Path | None, Option("NAME|FILE", "cars, roads, signs, gtsrb, or a TOML file of settings.")]
 ModelName = Annotated[str | None, Option("NAME", "The name of the new model.", "the label, numbered if it is taken")]
 OverwriteModel = Annotated[bool, Option(None, "Replace the model of that name.")]
@@ -44,7 +44,7 @@ UnsureBelow = Annotated[float | None, Option("0..1", "Mark predictions under thi
 CorruptedSample = Annotated[int | None, Option("N", "The number of photos to corrupt.", "3,000, or 64 for a backbone")]
 Reject = Annotated[Sequence[str], Option("TEXT", "Also reject photos that match this text: 'car under a tarp'.")]
 RejectLike = Annotated[Sequence[PathLike], Option("SOURCE", "Also reject photos that resemble these examples.")]
-TaskName = Annotated[str, Option("TASK", "The field to label: view, or any other name.")]
+TaskName = Annotated[str, Option("TASK", "What to label, such as colour. `view` corrects triage.")]
 Classes = Annotated[Sequence[str] | Mapping[str, str], Option("A,B,C", "Classes to add to the task.")]
 Host = Annotated[str, Option("ADDRESS", "The address to listen on. Any but a loopback address requires a token.")]
 Port = Annotated[int, Option("N", "The port to listen on. 0 takes a free one.")]
@@ -79,7 +79,7 @@ class Workspace:
 
     def run(
         self,
-        source: Source,
+        source: SourceArgument,
         *more_sources: MoreSources,
         test: TestSource = None,
         pseudo: PseudoSource = None,
@@ -112,7 +112,7 @@ class Workspace:
 
     def plan(
         self,
-        source: Source,
+        source: SourceArgument,
         *more_sources: MoreSources,
         test: TestSource = None,
         preset: Preset = None,
@@ -126,7 +126,7 @@ class Workspace:
         self._store.check_model_name(name, overwrite)
         return plan_run(self._store, [source, *more_sources], test, Settings.load(preset, **settings))
 
-    def plan_add(self, source: Source, **settings: Any) -> "results.Plan":
+    def plan_add(self, source: SourceArgument, **settings: Any) -> "results.Plan":
         """Return what `plan` does, but only the status of each file if the source can't be trained on as it is."""
         from curbside.pipelines.plan import plan_add
 
@@ -134,8 +134,8 @@ class Workspace:
 
     def predict(
         self,
-        model: Model,
-        *sources: Source,
+        model: ModelArgument,
+        *sources: SourceArgument,
         top: Annotated[int, Option("K", "Give the K most probable classes.")] = 1,
         probabilities: Annotated[bool, Option(None, "Give the probability of every class.")] = False,
         unsure_below: UnsureBelow = None,
@@ -159,20 +159,20 @@ class Workspace:
         return pl.concat(self.stream(model, *sources, answers=answers, group=group, **settings))
 
     def stream(
-        self, model: Model, *sources: Source, answers: "Answers | None" = None, **settings: Any
+        self, model: ModelArgument, *sources: SourceArgument, answers: "Answers | None" = None, **settings: Any
     ) -> "Iterator[pl.DataFrame]":
         """Yield the rows of `predict` in small batches. `answers` chooses the columns."""
         from curbside.pipelines.predict import predict
 
         return predict(self._store, model, sources, answers, Settings.load(**settings))
 
-    def evaluate(self, model: Model, source: ScoredSource = None, **settings: Any) -> "results.Result":
+    def evaluate(self, model: ModelArgument, source: ScoredSource = None, **settings: Any) -> "results.Result":
         """Score a saved model on labelled photos, and write a report."""
         from curbside.pipelines.evaluate import evaluate
 
         return evaluate(self._store, model, source, Settings.load(**settings))
 
-    def add(self, source: Source, **settings: Any) -> "results.Added":
+    def add(self, source: SourceArgument, **settings: Any) -> "results.Added":
         """Check the photos of a source, and keep it in the workspace for `train`, `triage` and `label`.
 
         Adding a source again reads only the files that are new or changed.
@@ -295,12 +295,12 @@ class Workspace:
         preset: Preset = None,
         **settings: Any,
     ) -> "results.Applied":
-        """Store the labelling model's confident predictions as model labels for the unlabelled photos."""
+        """Label a task's remaining photos automatically where the model is confident."""
         from curbside.pipelines.label import apply
 
         return apply(self._store, task, above, Settings.load(preset, **settings))
 
-    def import_labels(self, task: TaskName, source: Source, **settings: Any) -> int:
+    def import_labels(self, task: TaskName, source: SourceArgument, **settings: Any) -> int:
         """Import a task's labels from a table or from class folders.
 
         Returns the number of distinct photos that got a label.
@@ -349,7 +349,8 @@ class Workspace:
             Mapping[str, Sequence[Any]] | None, Option("SETTING=A,B", "Train a model with each of these values.")
         ] = None,
         study: Annotated[
-            Literal["crop", "architecture", "views"] | None, Option(None, "Train the two models of a built-in study.")
+            Literal["crop", "architecture", "views"] | None,
+            Option(None, "Compare crops with whole photos, a CNN with a ViT, or a model for each view."),
         ] = None,
         test: TestSource = None,
         preset: Preset = None,
@@ -370,7 +371,7 @@ class Workspace:
 
     def ensemble(
         self,
-        *models: Model,
+        *models: ModelArgument,
         name: ModelName = None,
         overwrite: OverwriteModel = False,
         combine: Annotated[Literal["mean", "vote"], DECLARATIONS["combine"].option] = "mean",
@@ -383,7 +384,7 @@ class Workspace:
 
     def distil(
         self,
-        teacher: Model,
+        teacher: ModelArgument,
         *,
         pseudo: PseudoSource = None,
         name: ModelName = None,
@@ -416,7 +417,7 @@ class Workspace:
         )
 
     def robustness(
-        self, model: Model, source: ScoredSource = None, *, sample: CorruptedSample = None, **settings: Any
+        self, model: ModelArgument, source: ScoredSource = None, *, sample: CorruptedSample = None, **settings: Any
     ) -> "results.Corrupted":
         """Score a model in fog, at night, and under 17 other kinds of corruption."""
         from curbside.pipelines.robustness import robustness
@@ -441,8 +442,8 @@ class Workspace:
 
     def explain(
         self,
-        model: Model,
-        *sources: Source,
+        model: ModelArgument,
+        *sources: SourceArgument,
         kernel: Annotated[str, Option("NAME|ROWS", "The convolution kernel to show step by step.")] = "edges",
         **settings: Any,
     ) -> "results.Explained":
@@ -453,7 +454,7 @@ class Workspace:
 
     def export(
         self,
-        model: Model,
+        model: ModelArgument,
         file: Annotated[PathLike, Option("FILE.onnx", "The file to write.")],
         *,
         check: Annotated["SourceLike | None", Option("SOURCE", "Photos to check it on.", "the test split")] = None,

@@ -56,9 +56,9 @@ def test_altered_copies_share_a_unit_and_other_photos_do_not(tmp_path, kind):
         save(scene(seed), tmp_path / "ab"[seed % 2] / f"{seed}.jpg")
         save(ALTERATIONS[kind](scene(seed)), tmp_path / "ab"[seed % 2] / f"{seed}copy.jpg")
     photos = dataset_of(tmp_path, group="none").photos()
-    seeds = photos.group_by("unit", "split").agg(pl.col("path").str.extract(r"(\d+)(copy)?\.jpg$").n_unique())
+    seeds = photos.group_by("split_unit", "split").agg(pl.col("path").str.extract(r"(\d+)(copy)?\.jpg$").n_unique())
     assert seeds["path"].to_list() == [1] * 12
-    assert photos["picture"].n_unique() == 24
+    assert photos["duplicate_id"].n_unique() == 24
 
 
 def test_two_cars_on_one_backdrop_are_not_versions_of_one_photo(tmp_path):
@@ -66,7 +66,7 @@ def test_two_cars_on_one_backdrop_are_not_versions_of_one_photo(tmp_path):
         studio = scene(99)
         studio.paste(scene(seed).resize((70, 40)), (85, 70))
         save(studio, tmp_path / "ab"[seed % 2] / f"{seed}.jpg")
-    assert dataset_of(tmp_path, group="none").photos()["unit"].n_unique() == 16
+    assert dataset_of(tmp_path, group="none").photos()["split_unit"].n_unique() == 16
 
 
 def test_versions_under_three_labels_are_no_placeholder(tmp_path):
@@ -74,7 +74,7 @@ def test_versions_under_three_labels_are_no_placeholder(tmp_path):
     for label, kind in zip("abc", ALTERATIONS, strict=False):
         save(ALTERATIONS[kind](scene(0)), tmp_path / label / "version.jpg")
     dataset = dataset_of(tmp_path)
-    assert len(dataset.photos()) == 21 and dataset.photos()["unit"].n_unique() == 19
+    assert len(dataset.photos()) == 21 and dataset.photos()["split_unit"].n_unique() == 19
 
 
 def test_an_altered_copy_in_the_group_of_a_test_photo_is_excluded_of_the_users_split(tmp_path):
@@ -92,7 +92,7 @@ def test_a_banner_in_every_listing_chains_no_giant_unit_and_does_not_leak(tmp_pa
     for number, folder in enumerate(sorted(tmp_path.glob("*/*"))):
         save(scene(0).crop((number, 0, 240, 160 - number // 2)).rotate(number % 5, BICUBIC), folder / "banner.jpg")
     dataset = dataset_of(tmp_path)
-    assert dataset.files["unit"].value_counts()["count"].max() <= 24
+    assert dataset.files["split_unit"].value_counts()["count"].max() <= 24
     assert len(dataset.photos().filter(pl.col("path").str.ends_with(".png"))) == 100
     assert dataset.photos().filter(pl.col("path").str.ends_with("banner.jpg"))["split"].unique().to_list() == ["test"]
 
@@ -100,13 +100,13 @@ def test_a_banner_in_every_listing_chains_no_giant_unit_and_does_not_leak(tmp_pa
 def test_no_fold_learns_from_a_version_of_its_test_photo(tmp_path):
     photos = dataset_of(class_folders(tmp_path), folds=2).photos()
     tested, other = (photos.filter(fold=fold).row(0, named=True) for fold in "12")
-    photos = photos.with_columns(pl.col("original").replace(other["original"], tested["original"]))
+    photos = photos.with_columns(pl.col("original_id").replace(other["original_id"], tested["original_id"]))
     assert set(photos["path"]) - set(split.fold_split(photos, "1", Settings())["path"]) == {other["path"]}
 
 
 def test_the_check_catches_versions_in_two_splits(tmp_path):
     with pytest.raises(DatasetError, match="leaks"):
-        split.check_split(dataset_of(class_folders(tmp_path)).photos().with_columns(original=0))
+        split.check_split(dataset_of(class_folders(tmp_path)).photos().with_columns(original_id=0))
 
 
 def test_grouping_again_changes_nothing_even_if_a_file_is_gone(tmp_path):
@@ -116,7 +116,7 @@ def test_grouping_again_changes_nothing_even_if_a_file_is_gone(tmp_path):
     photos, grouping = dataset_of(tmp_path, group="none").photos(), groups.Grouping("", frames=False)
     assert groups.with_split_units(with_duplicate_ids(photos), grouping).select(photos.columns).equals(photos)
     (tmp_path / "a/grey.jpg").unlink()
-    assert groups.with_split_units(photos, grouping)["unit"].n_unique() == photos["unit"].n_unique() + 1
+    assert groups.with_split_units(photos, grouping)["split_unit"].n_unique() == photos["split_unit"].n_unique() + 1
 
 
 def test_a_models_hashes_recognise_altered_copies_and_no_other_photos(tmp_path):
@@ -157,7 +157,7 @@ def test_roboflows_versions_join_the_groups_of_a_field(tmp_path):
     put(tmp_path, *names)
     table = pl.DataFrame({"path": names, "label": list("aabb") * 10, "listing": [f"x{n}" for n in range(40)]})
     table.write_csv(tmp_path / "table.csv")
-    assert dataset_of(tmp_path / "table.csv", group="listing").photos()["unit"].n_unique() == 20
+    assert dataset_of(tmp_path / "table.csv", group="listing").photos()["split_unit"].n_unique() == 20
 
 
 @pytest.mark.parametrize("separate_test", [False, True])
@@ -181,13 +181,13 @@ def test_counters_that_each_class_reuses_link_photos_only_within_a_class(tmp_pat
 def test_a_name_that_a_whole_class_has_links_nothing(tmp_path):
     names = [f"{c}/{roboflow_name(name, n)}" for c, name in (("a", "image"), ("b", "download")) for n in range(15)]
     dataset = dataset_of(put(tmp_path, *names))
-    assert dataset.photos()["unit"].n_unique() == 30 and "seem to share 2 names" in dataset.grouping
+    assert dataset.photos()["split_unit"].n_unique() == 30 and "seem to share 2 names" in dataset.grouping
 
 
 def test_a_distinctive_name_links_versions_whatever_their_labels(tmp_path):
     class_folders(tmp_path)
     put(tmp_path, *(f"{c}/{roboflow_name('20240117_153012', c)}" for c in "ab"), first_seed=100)
-    assert dataset_of(tmp_path, group="none").photos()["unit"].n_unique() == 41
+    assert dataset_of(tmp_path, group="none").photos()["split_unit"].n_unique() == 41
 
 
 def test_tracks_are_read_from_the_names_that_an_export_has_kept(tmp_path):

@@ -58,10 +58,10 @@ def test_the_catalog_stores_every_row_and_the_scan_decodes_each_photo_once(folde
 def test_the_rows_of_a_photo_and_of_its_duplicate_stay_in_one_split(folder, options):
     picture(0).resize((192, 128)).save(folder / "0xcopy.png")
     photos = split_source(source_with_boxes(folder), **options).photos()
-    assert len(photos) == 63 and photos["unit"].n_unique() == 20 and photos["split"].n_unique() > 1
+    assert len(photos) == 63 and photos["split_unit"].n_unique() == 20 and photos["split"].n_unique() > 1
     assert photos.select("path", "group").n_unique() == 21
     photo = pl.col("path").str.replace("copy.png", ".png", literal=True)
-    assert photos.select(photo, "picture", "original", "unit", "split", "fold").n_unique() == 20
+    assert photos.select(photo, "duplicate_id", "original_id", "split_unit", "split", "fold").n_unique() == 20
 
 
 def test_the_limit_on_a_units_size_counts_photos_and_not_rows(folder):
@@ -69,7 +69,7 @@ def test_the_limit_on_a_units_size_counts_photos_and_not_rows(folder):
     source = source_with_boxes(folder, boxes_per_photo=30)
     is_version = pl.col("path").str.contains("car7_jpg")
     files = source.files.filter(is_version | (pl.int_range(pl.len()).over("path") < 3))
-    assert split_source(Source("", files)).photos().filter(is_version)["unit"].n_unique() == 1
+    assert split_source(Source("", files)).photos().filter(is_version)["split_unit"].n_unique() == 1
 
 
 def test_rows_of_one_photo_are_no_evidence_for_a_grouping(tmp_path):

@@ -14,11 +14,17 @@ from pictures import class_folders, column, dataset_of, picture, put
 
 
 def make_photo_table(rows, **columns):
-    table = pl.DataFrame(rows, schema=["unit", "label"], orient="row").with_row_index("picture")
+    table = pl.DataFrame(rows, schema=["split_unit", "label"], orient="row").with_row_index("duplicate_id")
     blank = pl.lit(None, pl.String)
-    defaults = {"status": pl.lit("used"), "reason": blank, "given_split": blank, "placed": blank, "external": False}
+    defaults = {
+        "status": pl.lit("used"),
+        "reason": blank,
+        "given_split": blank,
+        "placed": blank,
+        "from_test_source": False,
+    }
     return table.with_columns(
-        content=pl.col("picture").cast(str), path="picture", original="picture", **defaults | columns
+        content=pl.col("duplicate_id").cast(str), path="duplicate_id", original_id="duplicate_id", **defaults | columns
     )
 
 
@@ -30,7 +36,7 @@ def split_sizes(dataset):
 def test_no_unit_is_divided_and_every_class_is_learned(rows, seed):
     photos = split.split_photos(make_photo_table(rows), Settings(seed=seed))
     assert photos["split"].null_count() == 0
-    assert photos.group_by("unit").agg(pl.col("split").n_unique())["split"].max() == 1
+    assert photos.group_by("split_unit").agg(pl.col("split").n_unique())["split"].max() == 1
     assert set(photos.filter(split="train")["label"]) == set(photos["label"])
 
 
@@ -47,7 +53,9 @@ def test_a_class_with_three_groups_is_in_every_split(classes):
 
 
 def test_shares_hold_in_every_stratum():
-    table = make_photo_table([(n, "ab"[n % 2]) for n in range(400)], **{"field:light": (pl.col("unit") < 40).cast(str)})
+    table = make_photo_table(
+        [(n, "ab"[n % 2]) for n in range(400)], **{"field:light": (pl.col("split_unit") < 40).cast(str)}
+    )
     photos = split.split_photos(table, Settings(stratify=["light"]))
     assert photos.filter(split="test").group_by("label", "field:light").len()["len"].sort().to_list() == [4, 4, 36, 36]
     assert len(photos.filter(split="validation")) == 40
@@ -132,7 +140,7 @@ def test_folds_keep_groups_together_and_share_out_classes(tmp_path):
     )
     assert dataset.photos().group_by("fold", "label").len()["len"].to_list() == [4] * 8
     one_round = split.fold_split(dataset.photos(), "2", Settings())
-    assert len(one_round) == 32 and one_round.group_by("unit").agg(pl.col("split").n_unique())["split"].max() == 1
+    assert len(one_round) == 32 and one_round.group_by("split_unit").agg(pl.col("split").n_unique())["split"].max() == 1
 
 
 def test_gtsrbs_own_leak_is_found(real_data):
@@ -140,4 +148,6 @@ def test_gtsrbs_own_leak_is_found(real_data):
     dropped = dataset.files.filter(status="skipped")
     assert len(dropped.filter(pl.col("field:track") == "00014_00023", reason=split.DUPLICATE_OF_HELD_OUT)) >= 8
     assert dropped["field:track"].n_unique() < 0.005 * dataset.files["field:track"].n_unique()
-    assert dataset.photos("train").group_by("picture").agg(pl.col("field:track").n_unique())["field:track"].max() == 1
+    assert (
+        dataset.photos("train").group_by("duplicate_id").agg(pl.col("field:track").n_unique())["field:track"].max() == 1
+    )

@@ -28,7 +28,7 @@ def test_reduced_decoding_matches_full_decoding(orientation, tmp_path):
     exif[0x0112] = orientation
     picture(0, (1001, 603)).save(tmp_path / "photo.jpg", exif=exif, quality=95)
     upright = ImageOps.exif_transpose(Image.open(tmp_path / "photo.jpg"))
-    reduced = decode(read_file(str(tmp_path / "photo.jpg")), at_least=72)
+    reduced = decode(read_file(str(tmp_path / "photo.jpg")), min_side=72)
     assert reduced.size == upright.size and max(reduced.image.size) < 200
     gap = crop_to_square(str(tmp_path / "photo.jpg"), 48) - np.asarray(upright.resize((48, 48)), float)
     assert np.abs(gap).mean() < 1.2
@@ -84,7 +84,7 @@ def test_a_bad_file_names_its_cause(data, cause):
 
 
 def test_a_200_megapixel_photo_is_read():
-    assert decode(encoded(Image.new("L", (16320, 12240), 90)), at_least=96).size == (16320, 12240)
+    assert decode(encoded(Image.new("L", (16320, 12240), 90)), min_side=96).size == (16320, 12240)
 
 
 def test_an_empty_batch_gives_no_frames():

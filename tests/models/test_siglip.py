@@ -39,9 +39,9 @@ def test_the_built_graphs_give_what_transformers_does(grid, backbone, tmp_path):
     assert min(similarity_to_transformers(Backbone(backbone, tmp_path, SILENT, grid=grid), frames)) > 0.999
 
 
-@pytest.mark.parametrize(("lean", "side"), [(False, 224), (True, 192)])
-def test_the_default_backbone_loses_little_to_int8_and_ignores_the_rest_of_the_batch(lean, side, scrape, tmp_path):
-    backbone = Backbone(Settings().backbone_name, tmp_path, SILENT, lean=lean)
+@pytest.mark.parametrize(("reduced", "side"), [(False, 224), (True, 192)])
+def test_the_default_backbone_loses_little_to_int8_and_ignores_the_rest_of_the_batch(reduced, side, scrape, tmp_path):
+    backbone = Backbone(Settings().backbone_name, tmp_path, SILENT, reduced=reduced)
     frames = np.stack([crop_to_square(path, side) for path in scrape["path"][::40]])
     assert min(similarity_to_transformers(backbone, frames)) > 0.995
     assert np.array_equal(backbone.network.run(frames[2:3])[0], backbone.network.run(frames)[2])
@@ -49,12 +49,14 @@ def test_the_default_backbone_loses_little_to_int8_and_ignores_the_rest_of_the_b
 
 def test_the_lean_form_gives_nearly_the_embeddings_of_the_full_form(scrape, backbone, tmp_path):
     crops = [(path, FULL_BOX) for path in scrape["path"][::40]]
-    full, lean = (
-        Backbone(Settings().backbone_name, tmp_path, SILENT, lean=is_lean).network.run_shard(crops)[0]
-        for is_lean in (False, True)
+    full, reduced = (
+        Backbone(Settings().backbone_name, tmp_path, SILENT, reduced=is_reduced).network.run_shard(crops)[0]
+        for is_reduced in (False, True)
     )
-    assert (full * lean).sum(1).mean() > 0.9
-    assert Backbone(backbone, tmp_path, SILENT, lean=True).spec.side == 32  # Unprofiled weights have no lean form.
+    assert (full * reduced).sum(1).mean() > 0.9
+    assert (
+        Backbone(backbone, tmp_path, SILENT, reduced=True).spec.side == 32
+    )  # Unprofiled weights have no reduced form.
 
 
 def test_a_checkpoint_that_siglips_family_rejects_runs_through_transformers(backbone, tmp_path):

@@ -87,7 +87,7 @@ def scores_with(matches):
 
 def robustness_with(clean, corrupted, **by_kind):
     """Return results with this many photos right when clean, when corrupted, and under any kinds that differ."""
-    photos = pl.DataFrame({"unit": range(PHOTOS)})
+    photos = pl.DataFrame({"split_unit": range(PHOTOS)})
     correct = {kind: np.tile(np.arange(PHOTOS) < by_kind.get(kind, corrupted), (5, 1)) for kind in CORRUPTIONS}
     return Robustness(photos, np.zeros(PHOTOS, int), np.arange(PHOTOS) < clean, 1, correct, {}, {}, {})
 

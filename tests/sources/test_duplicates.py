@@ -27,8 +27,8 @@ def save_copies(image, folder):
 def test_each_kind_of_duplicate_is_found(tmp_path):
     save_copies(picture(99, (400, 300)), tmp_path / "copies")
     files = find_duplicates(put(tmp_path, *(f"{n}.jpg" for n in range(30))))
-    assert files.filter(pl.col("path").str.contains("/copies/"))["picture"].n_unique() == 1
-    assert files["picture"].n_unique() == 31
+    assert files.filter(pl.col("path").str.contains("/copies/"))["duplicate_id"].n_unique() == 1
+    assert files["duplicate_id"].n_unique() == 31
 
 
 def test_two_cars_in_one_studio_are_not_duplicates(tmp_path):
@@ -38,13 +38,13 @@ def test_two_cars_in_one_studio_are_not_duplicates(tmp_path):
         pen.rectangle((200, 150, 440, 280), paint if name != "c" else "silver")
         pen.rectangle((300, 230, 300 + grille, 245), "black")
         studio.save(tmp_path / f"{name}.jpg")
-    assert len(set(column(find_duplicates(tmp_path), "picture", tmp_path).values())) == 4
+    assert len(set(column(find_duplicates(tmp_path), "duplicate_id", tmp_path).values())) == 4
 
 
 def test_duplicates_of_real_cars_are_found_and_no_listings_merge(real_data, tmp_path):
     originals = sorted((real_data / "dealer").glob("*/[1-3].jpg"))
     for number, path in enumerate(originals):
         save_copies(Image.open(path), tmp_path / str(number))
-    assert find_duplicates(tmp_path)["picture"].n_unique() == len(originals)
-    files = find_duplicates(real_data / "dealer", real_data / "listings/photos").drop_nulls("picture")
-    assert files.group_by("picture").agg(pl.col("path").str.replace("/[^/]*$", "").n_unique())["path"].max() == 1
+    assert find_duplicates(tmp_path)["duplicate_id"].n_unique() == len(originals)
+    files = find_duplicates(real_data / "dealer", real_data / "listings/photos").drop_nulls("duplicate_id")
+    assert files.group_by("duplicate_id").agg(pl.col("path").str.replace("/[^/]*$", "").n_unique())["path"].max() == 1

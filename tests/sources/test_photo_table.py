@@ -20,9 +20,12 @@ IS_AUDI = pl.col("field:Brand") == "Audi"
     [
         (lambda: Source("", FILES.drop("reason")), "`reason` is missing"),
         (lambda: Source("", FILES.with_columns(x1=pl.lit("7"))), "`x1` is String instead of Float64"),
-        (lambda: Source("", FILES.with_columns(unit=0.5)), "`unit` is Float64 instead of Int64"),
+        (lambda: Source("", FILES.with_columns(split_unit=0.5)), "`split_unit` is Float64 instead of Int64"),
         (lambda: DatasetDraft(FILES, "folder", Grouping(""), []), "`label` is missing"),
-        (lambda: Dataset(FILES.with_columns(label=pl.lit("a"), external=False), [], "", "", []), "`split` is missing"),
+        (
+            lambda: Dataset(FILES.with_columns(label=pl.lit("a"), from_test_source=False), [], "", "", []),
+            "`split` is missing",
+        ),
     ],
 )
 def test_a_table_that_breaks_the_schema_is_refused_at_a_package_boundary(make, problem):

@@ -16,40 +16,47 @@ def _all_settings_except(*excluded: str) -> list[str]:
     return [name for name, setting in DECLARATIONS.items() if setting.option.on_command_line and name not in excluded]
 
 
-_READING = [name for name, setting in DECLARATIONS.items() if setting.option.section == "Finding photos"]
-_SELECTING = ["label", "group", "where", *_READING]
-_SCORING = [*_SELECTING, "rename_field", "rename_value"]
-_EXPERIMENTING = _all_settings_except("pseudo_above")
+_SOURCE_SETTINGS = [name for name, setting in DECLARATIONS.items() if setting.option.section == "Finding photos"]
+_SELECTION_SETTINGS = ["label", "group", "where", *_SOURCE_SETTINGS]
+_SCORING_SETTINGS = [*_SELECTION_SETTINGS, "rename_field", "rename_value"]
+_EXPERIMENT_SETTINGS = _all_settings_except("pseudo_above")
 
 COMMANDS = (
     Command(handlers.demo, ""),
     Command(handlers.run, "listings.csv --label brand --preset cars", _all_settings_except()),
-    Command(handlers.predict, "brand new-photos/ --csv predictions.csv", _READING),
-    Command(handlers.triage, "scrape/ --csv triage.csv", [*_SELECTING, "backbone"]),
-    Command(handlers.thumbnails, "listings.csv --csv checked.csv", [*_READING, "backbone"]),
-    Command(handlers.evaluate, "brand other-dealer.csv", _SCORING),
-    Command(handlers.add, "listings.csv --photos photos/", ["label", *_READING]),
+    Command(handlers.predict, "brand new-photos/ --csv predictions.csv", _SOURCE_SETTINGS),
+    Command(handlers.triage, "scrape/ --csv triage.csv", [*_SELECTION_SETTINGS, "backbone"]),
+    Command(handlers.thumbnails, "listings.csv --csv checked.csv", [*_SOURCE_SETTINGS, "backbone"]),
+    Command(handlers.evaluate, "brand other-dealer.csv", _SCORING_SETTINGS),
+    Command(handlers.add, "listings.csv --photos photos/", ["label", *_SOURCE_SETTINGS]),
     Command(handlers.remove, "listings.csv"),
-    Command(handlers.train, "--label colour --preset cars", _all_settings_except(*_READING)),
+    Command(handlers.train, "--label colour --preset cars", _all_settings_except(*_SOURCE_SETTINGS)),
     Command(handlers.status, "-w cars/"),
-    Command(handlers.label, "colour photos/ --classes red,blue,white", ["backbone", "prompt", *_READING], "Labelling"),
+    Command(
+        handlers.label,
+        "colour photos/ --classes red,blue,white",
+        ["backbone", "prompt", *_SOURCE_SETTINGS],
+        "Labelling",
+    ),
     Command(handlers.task, "colour --rename gray=grey", panel="Labelling"),
     Command(handlers.apply, "colour --above 0.95", ["backbone", "prompt"], "Labelling"),
-    Command(handlers.import_labels, "colour labels.csv", ["label", *_READING], "Labelling"),
+    Command(handlers.import_labels, "colour labels.csv", ["label", *_SOURCE_SETTINGS], "Labelling"),
     Command(handlers.export_labels, "colour labels.csv", panel="Labelling"),
-    Command(handlers.preview, "signs/ --per-cell 500", _EXPERIMENTING, "Experiments"),
-    Command(handlers.compare, "signs/ --sweep rotation=off,10,30", _EXPERIMENTING, "Experiments"),
+    Command(handlers.preview, "signs/ --per-cell 500", _EXPERIMENT_SETTINGS, "Experiments"),
+    Command(handlers.compare, "signs/ --sweep rotation=off,10,30", _EXPERIMENT_SETTINGS, "Experiments"),
     Command(handlers.ensemble, "sign sign-2 --tta", panel="Experiments"),
-    Command(handlers.distil, "brand --name small", _all_settings_except(*DATASET_SETTINGS, *_READING), "Experiments"),
+    Command(
+        handlers.distil, "brand --name small", _all_settings_except(*DATASET_SETTINGS, *_SOURCE_SETTINGS), "Experiments"
+    ),
     Command(handlers.fetch, "gtsrb data/gtsrb", panel="Experiments"),
-    Command(handlers.robustness, "sign --json robustness.json", [*_SCORING, "seed"], "Diagnostics"),
+    Command(handlers.robustness, "sign --json robustness.json", [*_SCORING_SETTINGS, "seed"], "Diagnostics"),
     Command(
         handlers.bias,
         "frames.csv --label road --on light=day",
         _all_settings_except("pseudo_above", "robust", "folds"),
         "Diagnostics",
     ),
-    Command(handlers.explain, "brand car.jpg", _READING, "Diagnostics"),
+    Command(handlers.explain, "brand car.jpg", _SOURCE_SETTINGS, "Diagnostics"),
     Command(handlers.export, "brand brand.onnx", panel="Deployment"),
     Command(handlers.serve, "brand --port 8000", panel="Deployment"),
 )

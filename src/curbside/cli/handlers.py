@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 CsvFile = Annotated[Path | None, Option("FILE", "Write the rows to this CSV file.")]
 DryRun = Annotated[bool, Option(None, "Show the labels, groups, counts, time and disk space, and store nothing.")]
 
+# An existing file is taken for an earlier output of the same command if it has that command's marker near its start.
+_PREDICTIONS_MARKER, _SUBMISSION_MARKER = b"path,label,confidence,error", b".ppm; "
+_TRIAGE_MARKER, _THUMBNAILS_MARKER = b"path,usable,reason,view,x1", b"thumbnail_shows_car,best_thumbnail"
+_ROBUSTNESS_MARKER = b'{\n  "clean":'
 _NOTHING_READ = "No photo could be read."
 
 
@@ -47,10 +51,11 @@ def predict(
     overwrite: OverwriteFile = False,
     **options: Any,
 ) -> None:
+    """Write the rows as they arrive from `Workspace.stream`. The options are declared on `Workspace.predict`."""
     from curbside.inference.prediction_table import Answers
     from curbside.sources.gtsrb import submission_lines
 
-    file = output.reserve_file(workspace, csv, b".ppm; " if submission else b"path,label,confidence,error", overwrite)
+    file = output.reserve_file(workspace, csv, _SUBMISSION_MARKER if submission else _PREDICTIONS_MARKER, overwrite)
     answers = Answers(**{column.name: options.pop(column.name) for column in fields(Answers) if column.name in options})
     batches = workspace.stream(*arguments, answers=answers, **options)
     with file as stream:
@@ -93,7 +98,7 @@ def triage(workspace: Workspace, *sources: str, csv: CsvFile = None, **options: 
     holds_corrections = csv is not None and csv.resolve() == Path(options.get("corrections", "")).resolve()
     # With a pack or a boxes file, --overwrite may be meant for that alone, so an edited CSV is backed up.
     back_up = holds_corrections or (overwrite and ("pack" in options or "write_boxes" in options))
-    file = output.reserve_file(workspace, csv, b"path,usable,reason,view,x1", overwrite, back_up)
+    file = output.reserve_file(workspace, csv, _TRIAGE_MARKER, overwrite, back_up)
     triaged = workspace.triage(*sources, **options)
     if csv:
         with file as stream, triaged.csv.open("rb") as written:
@@ -109,7 +114,7 @@ def thumbnails(
     from curbside.listings.thumbnails import SHOWS_CAR_COLUMN
     from curbside.sources.tables import as_text
 
-    file = output.reserve_file(workspace, csv, b"thumbnail_shows_car,best_thumbnail", overwrite)
+    file = output.reserve_file(workspace, csv, _THUMBNAILS_MARKER, overwrite)
     listings = workspace.thumbnails(table, **options)
     with file as stream:
         output.write_csv([as_text(listings)], stream)
@@ -170,7 +175,7 @@ def robustness(
     overwrite: OverwriteFile = False,
     **options: Any,
 ) -> None:
-    file = output.reserve_file(workspace, json, b'{\n  "clean":', overwrite)
+    file = output.reserve_file(workspace, json, _ROBUSTNESS_MARKER, overwrite)
     result = workspace.robustness(*arguments, **options)
     if json:
         with file as stream:

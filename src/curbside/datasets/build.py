@@ -69,14 +69,14 @@ class DatasetDraft:
 
     def class_sizes(self) -> dict[str, int]:
         """Return the number of samples in each class of the training source, in natural order."""
-        sizes = dict(self.files.filter(IS_USED, external=False)["label"].value_counts().iter_rows())
+        sizes = dict(self.files.filter(IS_USED, from_test_source=False)["label"].value_counts().iter_rows())
         return {name: sizes[name] for name in sorted(sizes, key=natural_sort_key)}
 
     def count_named_groups(self) -> int | None:
         """Return the number of groups in the training source, or None if only the photos' pixels can tell."""
         if not self.grouping.keys:
             return None
-        photos = self.files.filter(IS_USED, external=False)
+        photos = self.files.filter(IS_USED, from_test_source=False)
         return int(photos.select(self.grouping.keys[0].drop_nulls().n_unique()).item())
 
     def describe_choices(self) -> list[str]:
@@ -96,7 +96,7 @@ def draft_dataset(source: Source, test: Source | None, settings: Settings) -> Da
         field_column(source.files, name, "--stratify")  # This reports a mistyped field before any photo is read.
     require_photos(source.files)
     files, label_notes = labels.with_labels(labels.apply_where(source.files, settings), field)
-    files = labels.exclude_rare_classes(files, settings.min_class_size).with_columns(external=False)
+    files = labels.exclude_rare_classes(files, settings.min_class_size).with_columns(from_test_source=False)
     photos = files.filter(IS_USED)
     classes = labels.require_classes(photos, field)
     grouping = groups.choose_grouping(photos, settings.group)
@@ -119,7 +119,7 @@ def _append_test_files(files: pl.DataFrame, test_files: pl.DataFrame, test_locat
     """Append the labelled files of `--test` as the test split, in place of any that the training source has."""
     if test_files["given_split"].eq("test").any():  # The test source has splits itself, and only its test split counts.
         test_files = test_files.filter(pl.col("given_split").fill_null("test") == "test")
-    test_files = align_field_names(test_files, files).with_columns(external=True, given_split=pl.lit("test"))
+    test_files = align_field_names(test_files, files).with_columns(from_test_source=True, given_split=pl.lit("test"))
     files = exclude(files, pl.col("given_split") == "test", REPLACED_BY_TEST)
     _check_shared_files(files.filter(IS_USED), test_files.filter(IS_USED), test_location)
     return concat_photo_tables(files, test_files)
@@ -149,21 +149,21 @@ def split_scheme_id(draft: DatasetDraft, settings: Settings) -> str:
 
 
 def find_draft_duplicates(draft: DatasetDraft, scanned: pl.DataFrame) -> DatasetDraft:
-    """Return the draft with `scanned`, which is its table after the scan, and with the duplicate id `picture`."""
+    """Return the draft with `scanned`, which is its table after the scan, and with the duplicate id `duplicate_id`."""
     return _without_training_set_in_test(draft, with_duplicate_ids(scanned))
 
 
 def _without_training_set_in_test(draft: DatasetDraft, files: pl.DataFrame) -> DatasetDraft:
     """Return the draft with `files`. If the test source contains the training set, that leaves the test split."""
-    external = pl.col("external")
-    training_ids = files.filter(IS_USED, ~external)["picture"].unique()
-    test_ids = files.filter(IS_USED, external)["picture"].unique()
+    external = pl.col("from_test_source")
+    training_ids = files.filter(IS_USED, ~external)["duplicate_id"].unique()
+    test_ids = files.filter(IS_USED, external)["duplicate_id"].unique()
     if test_ids.is_empty() or training_ids.is_in(test_ids.implode()).sum() < _MIN_SHARE_INSIDE_TEST * len(training_ids):
         return replace(draft, files=files)
     files = files.filter(~(external & pl.col("path").is_in(files.filter(~external)["path"].implode())))
-    files = exclude(files, external & pl.col("picture").is_in(training_ids.implode()), ALSO_IN_TRAINING)
+    files = exclude(files, external & pl.col("duplicate_id").is_in(training_ids.implode()), ALSO_IN_TRAINING)
     if files.filter(IS_USED, external).is_empty():
-        files = files.with_columns(given_split=pl.when(~external).then("given_split"), external=False)
+        files = files.with_columns(given_split=pl.when(~external).then("given_split"), from_test_source=False)
         note = "The test set is the same as the training set, so the photos are split once instead."
     else:
         note = "The test source holds the training set too. Only its other photos are scored."
@@ -192,17 +192,20 @@ def split_dataset(
     if not settings.folds and photos.filter(IS_USED, split="test").is_empty():
         raise DatasetError(
             f"No photo can be scored. Each class needs {MIN_GROUPS_PER_CLASS} groups, and {len(classes):,} classes "
-            f"share {pluralise(photos['unit'].n_unique(), 'group')}, which come from {draft.grouping.description}. "
+            f"share {pluralise(photos['split_unit'].n_unique(), 'group')}, "
+            f"which come from {draft.grouping.description}. "
             "Add photos, cross-validate with --folds, or choose other groups with --group FIELD or --group none."
         )
     files = concat_photo_tables(photos, assign_to_training(training_only, photos), files.filter(~IS_USED))
-    return Dataset(files.drop("fresh", "placed"), classes, draft.label, draft.grouping.description, list(draft.notes))
+    return Dataset(
+        files.drop("newly_scanned", "placed"), classes, draft.label, draft.grouping.description, list(draft.notes)
+    )
 
 
 def preview_split(draft: DatasetDraft, settings: Settings) -> Dataset:
     """Split a draft that hasn't been scanned, as if no photo were a duplicate of another."""
     unknown = {name: pl.lit(None, column.dtype) for name, column in (SCANNED_COLUMNS | UNSTORED_SCAN_COLUMNS).items()}
-    files = draft.files.with_columns(**unknown).with_columns(content="path", picture=pl.col("path").rank("dense"))
+    files = draft.files.with_columns(**unknown).with_columns(content="path", duplicate_id=pl.col("path").rank("dense"))
     placements = pl.DataFrame(schema=column_types(["content", "split"]))
     return split_dataset(_without_training_set_in_test(draft, files), placements, settings)
 
@@ -267,13 +270,13 @@ def draft_without_required_labels(source: Source, settings: Settings) -> Dataset
     require_photos(files)
     if settings.label is None and field == labels.FROM_FOLDERS and field_names(files):
         # The user will choose one of the table's fields as the label, and the folders may well be listings.
-        files = files.with_columns(label=pl.lit(""), external=False)
+        files = files.with_columns(label=pl.lit(""), from_test_source=False)
     else:
         labelled, _ = labels.with_labels(files, field)
-        files = files.with_columns(label=labelled["label"].fill_null(""), external=False)
+        files = files.with_columns(label=labelled["label"].fill_null(""), from_test_source=False)
     return DatasetDraft(files, field, groups.choose_grouping(files.filter(IS_USED), settings.group), list(source.notes))
 
 
 def split_without_required_labels(draft: DatasetDraft, placements: pl.DataFrame, settings: Settings) -> pl.DataFrame:
-    """Return the used photos of a scanned `draft_without_required_labels`, with their `unit` and `split`."""
+    """Return the used photos of a scanned `draft_without_required_labels`, with their `split_unit` and `split`."""
     return split_photos(_prepare_for_split(draft.files, draft.grouping, placements), settings).filter(IS_USED)

@@ -25,6 +25,14 @@ from curbside.storage import atomic_write, fingerprint, relative_to, resolve_aga
 
 CHANGED = "changed or gone since the split"  # This is a value of `reason`.
 _MAX_STORED_VALIDATION_PHOTOS = 20_000
+# Format 1 stores these columns under other names.
+_STORED_NAMES = {
+    "duplicate_id": "picture",
+    "original_id": "original",
+    "split_unit": "unit",
+    "unusable_reason": "why",
+    "from_test_source": "external",
+}
 _METADATA_FIELDS = ("classes", "label", "grouping", "notes")
 _READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, KeyError, ValueError)
 
@@ -89,7 +97,7 @@ class Dataset:
         """Return a line of text that gives the size of each split and the number of excluded files."""
         by_split = {split: self.photos(split) for split in ("train", "validation", "test")}
         sizes = [
-            f"{split} {len(photos):,} in {pluralise(photos['unit'].n_unique(), 'group')}"
+            f"{split} {len(photos):,} in {pluralise(photos['split_unit'].n_unique(), 'group')}"
             for split, photos in by_split.items()
             if len(photos)
         ]
@@ -109,6 +117,7 @@ class Dataset:
         metadata = {"format": 1} | {name: getattr(self, name) for name in _METADATA_FIELDS}
         files = self.files.drop("signature").with_columns(relative_to(workspace, pl.col("path")))
         dataset_id = fingerprint(metadata, files.schema, files.hash_rows().to_numpy().tobytes())
+        files = files.rename(_STORED_NAMES, strict=False)
         _write_parquet(files, metadata, dataset_file(workspace, dataset_id))
         if self.plan:
             samples, ranges = self.plan.samples, self.plan.augmentation_ranges
@@ -141,8 +150,9 @@ def dataset_file(workspace: Path, dataset_id: str) -> Path:
 def scan_dataset(workspace: Path, dataset_id: str) -> pl.LazyFrame:
     """Return the photo table of a stored dataset as a LazyFrame, so that a query reads only what it needs."""
     files = pl.scan_parquet(dataset_file(workspace, dataset_id), glob=False)
+    files = files.rename({stored: name for name, stored in _STORED_NAMES.items()}, strict=False)
     if "teacher" not in files.collect_schema():  # Release 0.1.0 stored neither of these columns.
-        files = files.with_columns(teacher=pl.lit(None, pl.String), original="picture")
+        files = files.with_columns(teacher=pl.lit(None, pl.String), original_id="duplicate_id")
     check_columns(files, DATASET_COLUMNS)
     return files.with_columns(resolve_against(workspace, pl.col("path")))
 

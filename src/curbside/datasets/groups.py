@@ -125,7 +125,7 @@ def _is_one_to_one(photos: pl.DataFrame, first: str, second: str) -> bool:
 
 def _scope_to_source(key: pl.Expr) -> pl.Expr:
     """Prefix short keys from `--test`, whose folder `1` is not the training set's. A listing id is left as it is."""
-    return pl.when(pl.col("external") & ~key.str.contains(LISTING_ID)).then("test:" + key).otherwise(key)
+    return pl.when(pl.col("from_test_source") & ~key.str.contains(LISTING_ID)).then("test:" + key).otherwise(key)
 
 
 def find_placeholders(files: pl.DataFrame, grouping: Grouping) -> pl.Series:
@@ -136,8 +136,8 @@ def find_placeholders(files: pl.DataFrame, grouping: Grouping) -> pl.Series:
     files = files.with_columns(key=grouping.keys[0] if grouping.keys else pl.lit(None, pl.String))
     # A photo that has a row for each of its objects counts once, under one label and in one group.
     files = files.with_columns(pl.when(IS_USED).then(pl.col("label", "key")).min().over("path"))
-    label_count = pl.col("label").filter(IS_USED).drop_nulls().n_unique().over("picture")
-    group_count = pl.col("key").filter(IS_USED).drop_nulls().n_unique().over("picture")
+    label_count = pl.col("label").filter(IS_USED).drop_nulls().n_unique().over("duplicate_id")
+    group_count = pl.col("key").filter(IS_USED).drop_nulls().n_unique().over("duplicate_id")
     # If the user's table names one file in many listings, those rows were merged into one that has no group.
     may_be_merged = pl.col("key").is_null() & pl.col("reason").ne_missing(SEVERAL_OBJECTS)
     table_row_count = pl.when(may_be_merged).then(pl.col("rows").str.count_matches(":")).fill_null(0)
@@ -148,22 +148,22 @@ def find_placeholders(files: pl.DataFrame, grouping: Grouping) -> pl.Series:
 
 
 def with_split_units(photos: pl.DataFrame, grouping: Grouping) -> pl.DataFrame:
-    """Add the ids `group`, `original` and `unit` to used photos that have `picture`.
+    """Add the ids `group`, `original_id` and `split_unit` to used photos that have `duplicate_id`.
 
-    A photo shares its `original` with its duplicates and its altered versions. A `unit` is a connected set of groups
-    and originals. Versions that would make a unit huge don't merge their units, and the split excludes them from
+    A photo shares its `original_id` with its duplicates and its altered versions. A `split_unit` is a connected set of
+    groups and originals. Versions that would make a unit huge don't merge their units, and the split excludes them from
     training instead. All rows of one photo get the same ids.
     """
     photos = photos.with_row_index("row")
     row_count = len(photos)
-    same_photo = _pair_rows_by_key(photos, pl.struct("path", "external"))
+    same_photo = _pair_rows_by_key(photos, pl.struct("path", "from_test_source"))
     is_first_row = same_photo[:, 0] == same_photo[:, 1]
     same_group = [same_photo[~is_first_row], *(_pair_rows_by_key(photos, key) for key in grouping.keys)]
     has_pixels = photos["signature"].is_not_null().any()  # A dry run has none.
     if grouping.frames and has_pixels:
         without_key = photos.filter(pl.Series(is_first_row), *(key.is_null() for key in grouping.keys))
-        same_group += [_pair_video_frames(source) for source in without_key.partition_by("external")]
-    duplicates = _pair_rows_by_key(photos, pl.col("picture"))
+        same_group += [_pair_video_frames(source) for source in without_key.partition_by("from_test_source")]
+    duplicates = _pair_rows_by_key(photos, pl.col("duplicate_id"))
     same_name = _pair_rows_by_key(photos, pl.lit(find_version_keys(photos, grouping.keys)["key"]))
 
     max_size = max(_ALWAYS_ALLOWED_UNIT_SIZE, int(_MAX_UNIT_SHARE * is_first_row.sum()))
@@ -174,8 +174,8 @@ def with_split_units(photos: pl.DataFrame, grouping: Grouping) -> pl.DataFrame:
     accepted = altered[originals[altered[:, 0]] == originals[altered[:, 1]]]
     return photos.drop("row").with_columns(
         group=pl.Series(connected_components(row_count, *same_group)),
-        original=pl.Series(originals),
-        unit=pl.Series(_merge_sets(units, accepted, is_first_row, max_size)),
+        original_id=pl.Series(originals),
+        split_unit=pl.Series(_merge_sets(units, accepted, is_first_row, max_size)),
     )
 
 
@@ -197,10 +197,10 @@ def _pair_altered_versions(photos: pl.DataFrame, units: np.ndarray) -> np.ndarra
     """Return [pair, 2] row numbers of the photos that are cropped, rotated or recoloured versions of each other."""
     # Photos with the same key will be in the same split anyway, so they aren't compared. All of `--test` has key 0.
     unit_and_split = pl.struct(pl.lit(pl.Series(units)), "given_split").rank("dense")
-    key = pl.when("external").then(None).otherwise(unit_and_split).fill_null(0)
+    key = pl.when("from_test_source").then(None).otherwise(unit_and_split).fill_null(0)
     # Sorting by content makes the result independent of the files' names and order.
-    searched = photos.select("row", "path", "content", "picture", "signature", key=key).sort("content")
-    searched = searched.unique(["picture", "key"], keep="first", maintain_order=True)
+    searched = photos.select("row", "path", "content", "duplicate_id", "signature", key=key).sort("content")
+    searched = searched.unique(["duplicate_id", "key"], keep="first", maintain_order=True)
     signatures = stack_signatures(searched["signature"].to_list())
     pairs = altered_duplicate_pairs(signatures, searched["path"].to_list(), searched["key"].to_numpy())
     return np.asarray(searched["row"].to_numpy()[pairs], np.int64)

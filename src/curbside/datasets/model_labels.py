@@ -82,7 +82,7 @@ def assign_to_training(photos: pl.DataFrame, already_split: pl.DataFrame) -> pl.
     A photo is excluded if it shares a unit or an original with a held-out photo of `already_split`.
     """
     held_out = already_split.filter(IS_USED, pl.col("split") != "train")
-    is_related = pl.any_horizontal(pl.col(key).is_in(held_out[key].implode()) for key in ("unit", "original"))
+    is_related = pl.any_horizontal(pl.col(key).is_in(held_out[key].implode()) for key in ("split_unit", "original_id"))
     return exclude(photos, is_related, RELATED_TO_HELD_OUT).with_columns(
         label=pl.when(teacher=TEACHER_GIVEN).then("label"),
         split=pl.when(IS_USED).then(pl.lit("train")),

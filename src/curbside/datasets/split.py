@@ -19,7 +19,7 @@ GROUPED_WITH_HELD_OUT = "in one group with a held-out photo"
 NEEDS_SPLIT = pl.col("given_split").fill_null("train") == "train"
 # This is true for a unit that the user's folders or column put in two splits. Such a leak is reported, not repaired.
 _IS_DIVIDED_BY_USER = (
-    pl.col("given_split").filter(IS_USED & ~pl.col("external")).drop_nulls().n_unique().over("unit") > 1
+    pl.col("given_split").filter(IS_USED & ~pl.col("from_test_source")).drop_nulls().n_unique().over("split_unit") > 1
 )
 _PRIORITY = {"train": 0, "validation": 1, "test": 2}  # Of related photos in two splits, the lower are excluded.
 
@@ -27,8 +27,9 @@ _PRIORITY = {"train": 0, "validation": 1, "test": 2}  # Of related photos in two
 def split_photos(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
     """Add `split` to labelled photos, and exclude those that would leak a held-out photo into a lower split.
 
-    The photos need `picture`, `original`, `unit` and `placed`, which is their split in earlier runs, or null. The
-    user's `given_split` is kept, then `placed` is kept, and the remaining units are assigned by `settings.shares`.
+    The photos need `duplicate_id`, `original_id`, `split_unit` and `placed`, which is their split in earlier runs, or
+    null. The user's `given_split` is kept, then `placed` is kept, and the remaining units are assigned by
+    `settings.shares`.
     """
     photos = _exclude_leaks(photos.with_columns(split=pl.coalesce("given_split", "placed")))
     provided = set(photos.filter(IS_USED)["given_split"].drop_nulls())
@@ -39,7 +40,7 @@ def split_photos(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
         # A held-out split that the user didn't provide is taken from what they call the training split.
         photos = photos.with_columns(split=pl.when(given_split="train").then("placed").otherwise("split"))
     assigned = assign_splits(photos.filter(IS_USED, NEEDS_SPLIT), shares, settings)
-    photos = photos.join(assigned, on="unit", how="left", maintain_order="left")
+    photos = photos.join(assigned, on="split_unit", how="left", maintain_order="left")
     photos = photos.with_columns(split=pl.when(IS_USED).then(pl.coalesce("split", "assigned_split"))).drop(
         "assigned_split"
     )
@@ -49,7 +50,7 @@ def split_photos(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
 
 
 def assign_splits(photos: pl.DataFrame, shares: list[float], settings: Settings) -> pl.DataFrame:
-    """Return a table of each `unit` and its `assigned_split`. `shares` follows the order of `SPLITS`.
+    """Return a table of each `split_unit` and its `assigned_split`. `shares` follows the order of `SPLITS`.
 
     A unit keeps any `split` that its photos have already. One that holds a class with too few groups goes to training.
     """
@@ -58,14 +59,16 @@ def assign_splits(photos: pl.DataFrame, shares: list[float], settings: Settings)
             "Nothing is left to train on: every photo is a duplicate of a test photo, or in one group with one. "
             "Leave out --test to split the photos afresh."
         )
-    photos = photos.with_columns(is_rare=pl.col("unit").n_unique().over("label") < MIN_GROUPS_PER_CLASS)
-    existing = pl.col("split").replace_strict(SPLITS, range(3), default=None, return_dtype=pl.Int64).max().over("unit")
-    default = pl.when(pl.col("is_rare").any().over("unit")).then(SPLITS.index("train")).otherwise(UNASSIGNED)
+    photos = photos.with_columns(is_rare=pl.col("split_unit").n_unique().over("label") < MIN_GROUPS_PER_CLASS)
+    existing = (
+        pl.col("split").replace_strict(SPLITS, range(3), default=None, return_dtype=pl.Int64).max().over("split_unit")
+    )
+    default = pl.when(pl.col("is_rare").any().over("split_unit")).then(SPLITS.index("train")).otherwise(UNASSIGNED)
     indexed = _with_indices(photos, settings).with_columns(split_index=pl.coalesce(existing, default))
     units = indexed.unique("unit_index").sort("unit_index")
     unit_indices, strata, classes = (indexed[name].to_numpy() for name in ("unit_index", "stratum", "class_index"))
     assignments = allocate(unit_indices, strata, units["split_index"].to_numpy(), shares, settings.seed, classes)
-    return units.select("unit", pl.Series("assigned_split", [SPLITS[index] for index in assignments]))
+    return units.select("split_unit", pl.Series("assigned_split", [SPLITS[index] for index in assignments]))
 
 
 def with_folds(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
@@ -87,8 +90,8 @@ def with_folds(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
         raise DatasetError(f"--folds {settings.folds} needs that many groups, and there are {len(units)}.")
     unit_indices, strata = indexed["unit_index"].to_numpy(), indexed["stratum"].to_numpy()
     folds = allocate(unit_indices, strata, np.full(len(units), UNASSIGNED), [1] * settings.folds, settings.seed)
-    units = units.select("unit", fold=pl.Series(folds + 1).cast(pl.String))
-    photos = photos.join(units, on="unit", how="left", maintain_order="left")
+    units = units.select("split_unit", fold=pl.Series(folds + 1).cast(pl.String))
+    photos = photos.join(units, on="split_unit", how="left", maintain_order="left")
     return photos.with_columns(fold=pl.when(needs_fold).then("fold"))
 
 
@@ -99,8 +102,8 @@ def fold_split(photos: pl.DataFrame, fold: str, settings: Settings) -> pl.DataFr
     """
     photos = photos.filter(pl.col("split") != "test").with_columns(split=pl.when(fold=fold).then(pl.lit("test")))
     test = photos.filter(split="test")
-    unrelated = photos.join(test, on="unit", how="anti", maintain_order="left")
-    unrelated = unrelated.join(test, on="original", how="anti", maintain_order="left")
+    unrelated = photos.join(test, on="split_unit", how="anti", maintain_order="left")
+    unrelated = unrelated.join(test, on="original_id", how="anti", maintain_order="left")
     if unrelated["label"].n_unique() < 2:
         raise DatasetError(
             f"Without fold {fold} and the groups that reach into it, under two classes are left to learn. "
@@ -108,7 +111,7 @@ def fold_split(photos: pl.DataFrame, fold: str, settings: Settings) -> pl.DataFr
         )
     assigned = assign_splits(unrelated, _shares_without({"test"}, settings), settings)
     unrelated = (
-        unrelated.join(assigned, on="unit", maintain_order="left")
+        unrelated.join(assigned, on="split_unit", maintain_order="left")
         .with_columns(split="assigned_split")
         .drop("assigned_split")
     )
@@ -128,7 +131,7 @@ def _with_indices(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
     """
     stratum_columns = ["label", *(field_column(photos, name, "--stratify") for name in settings.stratify)]
     return photos.with_columns(
-        unit_index=pl.col("content").min().over("unit").rank("dense") - 1,
+        unit_index=pl.col("content").min().over("split_unit").rank("dense") - 1,
         stratum=pl.concat_str(stratum_columns, separator="\x1f", ignore_nulls=True).rank("dense") - 1,
         class_index=pl.col("label").rank("dense") - 1,
     )
@@ -146,7 +149,7 @@ def _exclude_leaks(photos: pl.DataFrame) -> pl.DataFrame:
 
     # Both conditions are computed first, because an exclusion changes what they depend on.
     photos = photos.with_columns(
-        by_original=is_outranked("original"), by_unit=is_outranked("unit") & ~_IS_DIVIDED_BY_USER
+        by_original=is_outranked("original_id"), by_unit=is_outranked("split_unit") & ~_IS_DIVIDED_BY_USER
     )
     photos = exclude(photos, pl.col("by_original"), DUPLICATE_OF_HELD_OUT)
     return exclude(photos, pl.col("by_unit"), GROUPED_WITH_HELD_OUT).drop("by_original", "by_unit")
@@ -157,7 +160,11 @@ def check_split(photos: pl.DataFrame) -> None:
 
     The check is independent of the code that assigns the splits, so that it can catch a fault there.
     """
-    for key, checked in (("picture", photos), ("original", photos), ("unit", photos.filter(~_IS_DIVIDED_BY_USER))):
+    for key, checked in (
+        ("duplicate_id", photos),
+        ("original_id", photos),
+        ("split_unit", photos.filter(~_IS_DIVIDED_BY_USER)),
+    ):
         leaking = checked.filter(pl.col("split").n_unique().over(key) > 1)
         if len(leaking):
             raise DatasetError(

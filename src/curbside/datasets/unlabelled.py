@@ -27,20 +27,22 @@ def with_unlabelled(dataset: Dataset, scanned: pl.DataFrame, settings: Settings)
     existing = dataset.files.filter(pl.col("signature").is_not_null())
     grouping = choose_grouping(existing.filter(IS_USED), settings.group)
     # Even the dataset's excluded photos are compared, so they count as used here.
-    existing = existing.with_columns(status=pl.lit("used"), is_new=False, old_unit="unit", old_original="original")
+    existing = existing.with_columns(
+        status=pl.lit("used"), is_new=False, old_split_unit="split_unit", old_original_id="original_id"
+    )
     new = align_field_names(scanned, existing).filter(IS_USED)
-    new = new.with_columns(is_new=True, external=False, label=pl.lit(""), given_split=None)
+    new = new.with_columns(is_new=True, from_test_source=False, label=pl.lit(""), given_split=None)
     combined = with_split_units(with_duplicate_ids(concat_photo_tables(existing, new)), grouping)
-    is_in_dataset = (~pl.col("is_new")).any().over("picture")
+    is_in_dataset = (~pl.col("is_new")).any().over("duplicate_id")
     combined = exclude(combined, is_in_dataset, "not pseudo-labelled: in the dataset already")
     # A new photo takes the ids of the dataset's photos that it is linked to, so that any later split keeps them
     # together. Its other ids are offset, so that they don't collide with the dataset's.
     offset = len(dataset.files)
-    for key in ("original", "unit"):
+    for key in ("original_id", "split_unit"):
         old_ids = pl.col(f"old_{key}").drop_nulls()
         combined = exclude(combined, old_ids.n_unique().over(key) > 1, "not pseudo-labelled: it links two groups")
         combined = combined.with_columns(pl.coalesce(old_ids.first().over(key), pl.col(key) + offset).alias(key))
-    new = combined.filter("is_new").with_columns(pl.col("picture", "group") + offset)
+    new = combined.filter("is_new").with_columns(pl.col("duplicate_id", "group") + offset)
     new = concat_photo_tables(new, scanned.filter(~IS_USED)).with_columns(teacher=pl.lit(TEACHER_RUN))
     new = assign_to_training(new, dataset.files).select(pl.selectors.by_name(dataset.files.columns, require_all=False))
     new = new.with_columns(pl.lit("model").alias(label_source_column_name(dataset.files)))

@@ -50,7 +50,7 @@ def comparison_table(models: Sequence[ComparedModel]) -> pl.DataFrame:
             )
     ranking = _rank_on_validation(models)
     first, *others = ranking
-    baseline, groups = tests[first]["correct"].to_numpy(), tests[first]["unit"].to_numpy()
+    baseline, groups = tests[first]["correct"].to_numpy(), tests[first]["split_unit"].to_numpy()
     differences = [paired_difference(tests[index]["correct"].to_numpy(), baseline, groups) for index in others]
     p_values = holm_correction([difference.p for difference in differences])
     rows = []
@@ -84,11 +84,11 @@ def _verdict(difference: float, p: float) -> str:
 
 
 def _photo_results(photos: pl.DataFrame, probabilities: np.ndarray, model: Model) -> pl.DataFrame:
-    """Return each photo's key, `unit`, `correct` and `loss`, sorted by key so that two models' rows line up."""
+    """Return each photo's key, `split_unit`, `correct` and `loss`, sorted by key so that two models' rows line up."""
     targets = photos["label"].replace_strict(model.classes, range(len(model.classes))).to_numpy()
     loss = -np.log(probabilities[np.arange(len(targets)), targets] + 1e-9)
     results = pl.DataFrame({"correct": probabilities.argmax(1) == targets, "loss": loss})
-    return photos.select(*_PHOTO_KEY, "unit").hstack(results).sort(_PHOTO_KEY)
+    return photos.select(*_PHOTO_KEY, "split_unit").hstack(results).sort(_PHOTO_KEY)
 
 
 def _rank_on_validation(models: Sequence[ComparedModel]) -> dict[int, float | None]:

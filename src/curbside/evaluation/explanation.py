@@ -63,5 +63,5 @@ def find_similar_training_photos(
     batches = chunked(np.arange(len(train_outputs)), 2048)
     similarities = np.concatenate([normalise(train_outputs[batch]) @ queries.T for batch in batches])
     rankings = (train.with_columns(similarity=column).sort("similarity", descending=True) for column in similarities.T)
-    repeats_group = ~pl.col("unit").is_first_distinct()
+    repeats_group = ~pl.col("split_unit").is_first_distinct()
     return [ranking.sort(repeats_group, maintain_order=True).head(_NEIGHBOURS) for ranking in rankings]

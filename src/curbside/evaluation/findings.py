@@ -46,7 +46,7 @@ def find_conflicting_duplicates(dataset: Dataset, settings: Settings) -> pl.Data
     A mirror image that has the mirrored label, as the mirror map gives it, is not a conflict.
     """
     photos = dataset.files.filter(
-        pl.col("picture").is_not_null(),
+        pl.col("duplicate_id").is_not_null(),
         pl.col("label").is_in(dataset.classes),
         pl.col("reason").ne_missing(groups.PLACEHOLDER),
     )
@@ -54,8 +54,8 @@ def find_conflicting_duplicates(dataset: Dataset, settings: Settings) -> pl.Data
     mirror_map = replace(settings, mirroring=0.5).mirror_map(dataset.classes)
     pair_ids = [min(index, mirrored) if mirrored >= 0 else index for index, mirrored in enumerate(mirror_map)]
     pair_id = pl.col("label").replace_strict(dataset.classes, pair_ids, return_dtype=pl.Int64)
-    conflicts = (pair_id.n_unique().over("picture") > 1) | (pl.col("label").n_unique().over("content") > 1)
-    return photos.join(photos.filter(conflicts), on="picture", how="semi").sort("picture", "path")
+    conflicts = (pair_id.n_unique().over("duplicate_id") > 1) | (pl.col("label").n_unique().over("content") > 1)
+    return photos.join(photos.filter(conflicts), on="duplicate_id", how="semi").sort("duplicate_id", "path")
 
 
 def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
@@ -76,7 +76,7 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
     if learned := excluded.get(LEARNED):
         text = f"It learned from {pluralise(learned, 'photo')} given here. Such photos and their groups aren't scored."
         yield Finding("The model has seen some of these photos", text, serious=False)
-    if leaking := photos.filter(pl.col("split").n_unique().over("unit") > 1)["unit"].n_unique():
+    if leaking := photos.filter(pl.col("split").n_unique().over("split_unit") > 1)["split_unit"].n_unique():
         yield Finding(
             "Your split leaks",
             f"The photos of {pluralise(leaking, 'group')} are in more than one split, so the scores are too high. "
@@ -86,14 +86,16 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
         text = f"The dataset excludes {pluralise(placeholders, 'photo')} whose image recurs in unrelated places."
         yield Finding("Placeholders were excluded", text, serious=False)
     if len(conflicts := find_conflicting_duplicates(dataset, settings)):
-        example = conflicts.filter(picture=conflicts["picture"][0]).unique("label", maintain_order=True).head(2)
+        example = (
+            conflicts.filter(duplicate_id=conflicts["duplicate_id"][0]).unique("label", maintain_order=True).head(2)
+        )
         pair = " and ".join(f"{path} ({label})" for path, label in example.select("path", "label").iter_rows())
         yield Finding(
             "Some duplicates have conflicting labels",
-            f"The dataset has {pluralise(conflicts['picture'].n_unique(), 'image')} with more than one label. "
+            f"The dataset has {pluralise(conflicts['duplicate_id'].n_unique(), 'image')} with more than one label. "
             f"For example, {pair} are duplicates.",
         )
-    if repeats := len(photos) - photos["picture"].n_unique():
+    if repeats := len(photos) - photos["duplicate_id"].n_unique():
         yield Finding(
             "Some photos are duplicates",
             f"The dataset has {pluralise(repeats, 'duplicate')}, counting exact, re-saved, resized and mirrored copies "
@@ -168,7 +170,7 @@ def score_findings(dataset: Dataset, test: Evaluation) -> Iterator[Finding]:
     """Yield the reasons to doubt the overall score: a leak, no gain on guessing, or a wide interval."""
     scores, accuracy = test.scores, test.scores.accuracy
     has_fold = test.photos["fold"].is_not_null()
-    leaked = (test.photos["unit"].is_in(dataset.photos("train")["unit"].implode()) & ~has_fold).to_numpy()
+    leaked = (test.photos["split_unit"].is_in(dataset.photos("train")["split_unit"].implode()) & ~has_fold).to_numpy()
     if leaked.all():
         yield Finding("The leak affects every test photo", "Each test photo's group also has photos in training.")
     elif leaked.any():

@@ -48,6 +48,7 @@ class Robustness:
 
     @property
     def measure(self) -> Measure:
+        """What the scores measure: accuracy, or agreement with a model's labels."""
         return measure_name(self.photos)
 
     @property
@@ -58,7 +59,7 @@ class Robustness:
     @property
     def groups(self) -> np.ndarray:
         """Each photo's group, as in `Evaluation.groups`."""
-        return self.photos["unit"].to_numpy()
+        return self.photos["split_unit"].to_numpy()
 
     @property
     def clean(self) -> Score:

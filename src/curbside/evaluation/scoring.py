@@ -52,13 +52,13 @@ class Evaluation:
     @property
     def groups(self) -> np.ndarray:
         """Each photo's group, with groups that share a duplicate merged. Intervals and tests resample whole groups."""
-        return self.photos["unit"].to_numpy()
+        return self.photos["split_unit"].to_numpy()
 
 
 def score_predictions(photos: pl.DataFrame, probabilities: np.ndarray, dataset: Dataset) -> Evaluation:
     """Score probabilities, as [photo, class] in the order of the dataset's classes, against the photos' labels."""
     targets = dataset.targets(photos)
-    scores = compute_scores(probabilities, targets, photos["unit"].to_numpy())
+    scores = compute_scores(probabilities, targets, photos["split_unit"].to_numpy())
     return Evaluation(photos, probabilities, targets, replace(scores, measure=measure_name(photos)))
 
 
@@ -85,13 +85,13 @@ def build_test_dataset(model: Model, scanned: pl.DataFrame, notes: list[str], se
         note = f"The model doesn't know {pluralise(len(unknown), 'class')}, whose photos are excluded"
         notes = [*notes, f"{note}: {abbreviate_list(unknown)}."]
     files = exclude(files, pl.col("label").is_in(unknown), _UNKNOWN_CLASS)
-    files = with_duplicate_ids(files).with_columns(external=False)
+    files = with_duplicate_ids(files).with_columns(from_test_source=False)
     photos = files.filter(IS_USED)
     grouping = groups.choose_grouping(photos, settings.group)
     photos = groups.with_split_units(photos, grouping)
     learned = matches_known_hashes(perceptual_hashes(stack_signatures(photos["signature"].to_list())), model.learned)
     photos = exclude(photos, pl.lit(pl.Series(learned)), LEARNED)
-    photos = exclude(photos, (pl.col("reason") == LEARNED).any().over("unit"), _GROUPED_WITH_LEARNED)
+    photos = exclude(photos, (pl.col("reason") == LEARNED).any().over("split_unit"), _GROUPED_WITH_LEARNED)
     if len(photos.filter(IS_USED, ~is_unscorable(photos))):
         photos = exclude(photos, is_unscorable(photos), NOT_SCORED)
     if photos.filter(IS_USED).is_empty():

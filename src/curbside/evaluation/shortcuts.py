@@ -42,7 +42,7 @@ def shortcut_findings(dataset: Dataset, class_names: list[str]) -> Iterator[Find
         return
     qualities = bin_by_quality(photos)
     conditions = {name: values for name, values in categorical_fields(photos) if name.lower() in CONDITION_FIELDS}
-    properties, targets, groups = qualities | conditions, dataset.targets(photos), photos["unit"].to_numpy()
+    properties, targets, groups = qualities | conditions, dataset.targets(photos), photos["split_unit"].to_numpy()
     for name, values in properties.items():
         # The false alarm rate is divided among the properties that are tested (Bonferroni's correction).
         association = _find_association(values, targets, groups, _FALSE_ALARM_RATE / len(properties))

@@ -81,18 +81,18 @@ def read_file(path: str) -> bytes:
         raise PhotoError(f"unreadable: {getattr(error, 'strerror', error)}") from error
 
 
-def decode(data: bytes, at_least: int | None = None) -> DecodedImage:
+def decode(data: bytes, min_side: int | None = None) -> DecodedImage:
     """Decode the first frame of an image file, or raise `PhotoError` with the cause.
 
-    With `at_least`, a JPEG may be decoded at a reduced size, and a HEIC may give its embedded preview, as long as both
+    With `min_side`, a JPEG may be decoded at a reduced size, and a HEIC may give its embedded preview, as long as both
     sides keep that many pixels.
     """
     if data.startswith(b"\xff\xd8") and has_more_scans(data, MAX_SCANS):
         raise PhotoError(f"oversized: a JPEG of over {MAX_SCANS} scans")
-    if small := _decode_small_jpeg(data, at_least):
+    if small := _decode_small_jpeg(data, min_side):
         return small
     with _as_photo_errors(data):
-        return _decode(data, at_least)
+        return _decode(data, min_side)
 
 
 def check_image_header(data: bytes) -> None:
@@ -133,7 +133,7 @@ def to_pixels(photo: Image.Image | bytes) -> np.ndarray:
     return np.asarray(image)
 
 
-def _decode_small_jpeg(data: bytes, at_least: int | None) -> DecodedImage | None:
+def _decode_small_jpeg(data: bytes, min_side: int | None) -> DecodedImage | None:
     """Decode a small colour JPEG that has no metadata, or return None to leave the file to Pillow.
 
     The pixels equal Pillow's but take half the time, because on a tiny file Pillow mostly parses the header in Python.
@@ -143,7 +143,7 @@ def _decode_small_jpeg(data: bytes, at_least: int | None) -> DecodedImage | None
         return None
     try:
         height, width, colour_space, _ = simplejpeg.decode_jpeg_header(data)
-        reducible = at_least and min(width, height) >= 2 * at_least
+        reducible = min_side and min(width, height) >= 2 * min_side
         if colour_space != "YCbCr" or reducible or width * height > _SMALL_JPEG_PIXELS:
             return None
         return DecodedImage(Image.frombytes("RGB", (width, height), simplejpeg.decode_jpeg(data).data), (width, height))
@@ -163,7 +163,7 @@ def _set_up_pillow() -> None:
     warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def _decode(data: bytes, at_least: int | None) -> DecodedImage:
+def _decode(data: bytes, min_side: int | None) -> DecodedImage:
     """Decode with Pillow, convert to sRGB and apply the EXIF orientation."""
     image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
     if image.width * image.height > MAX_PIXELS:
@@ -171,10 +171,10 @@ def _decode(data: bytes, at_least: int | None) -> DecodedImage:
     if image.format == "HEIF":
         _reject_truncated_heif(data)
     stored_size = image.size
-    reduced = image.draft(None, (at_least, at_least)) if at_least else None
-    if at_least and image.info.get("progressive") and stored_size[0] > 3 * image.width:
+    reduced = image.draft(None, (min_side, min_side)) if min_side else None
+    if min_side and image.info.get("progressive") and stored_size[0] > 3 * image.width:
         image = Image.open(io.BytesIO(keep_coarse_scans(data)), formats=_FORMATS)
-        image.draft(None, (at_least, at_least))
+        image.draft(None, (min_side, min_side))
     image.load()
     width, height = stored_size if reduced else image.size  # A TIFF turns itself upright as it loads.
     # `draft` returns the mode and the box, in fractional pixels, that the photo fills in the reduced image.

@@ -40,9 +40,9 @@ def crop_and_resize(
     the six numbers of an affine warp after its four edges, and that warp is applied too.
     """
     box_width, box_height = abs(box[2] - box[0]), box[3] - box[1]
-    at_least = round(detail * min(size) / min(box_width, box_height))
+    min_side = round(detail * min(size) / min(box_width, box_height))
     photo = read_file(photo) if isinstance(photo, str) else photo
-    decoded = decode(photo, at_least) if isinstance(photo, bytes) else decode_array(photo)
+    decoded = decode(photo, min_side) if isinstance(photo, bytes) else decode_array(photo)
     image = decoded.resized(size, box[:4])
     if not box[4:]:
         return image

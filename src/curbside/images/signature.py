@@ -26,11 +26,11 @@ def inspect_shard(paths: Sequence[str]) -> list[Inspection]:
     return [inspect_photo(path)[0] for path in paths]
 
 
-def inspect_photo(path: str, at_least: int = 6 * SIGNATURE_SIDE) -> tuple[Inspection, DecodedImage | None]:
-    """Return a photo's inspection and its pixels, decoded with sides of `at_least`. The pixels are None on an error."""
+def inspect_photo(path: str, min_side: int = 6 * SIGNATURE_SIDE) -> tuple[Inspection, DecodedImage | None]:
+    """Return a photo's inspection and its pixels, decoded with sides of `min_side`. The pixels are None on an error."""
     try:
         data = read_file(path)
-        decoded = decode(data, at_least)
+        decoded = decode(data, min_side)
     except PhotoError as error:
         return (None, None, None, None, None, str(error)), None
     sketch = decoded.resized((SIGNATURE_SIDE, SIGNATURE_SIDE), kernel=Image.Resampling.BILINEAR).convert("YCbCr")

@@ -142,7 +142,7 @@ def _output_rows(model: Model, photos: pl.DataFrame, probabilities: np.ndarray, 
         parent_confidence = (probabilities * (parents == parents[top[:, :1]])).sum(1)
         columns |= {"parent": pl.Series(parents[top[:, 0]]), "parent_confidence": parent_confidence}
     if model.triages:
-        columns |= {"usable": no_or_yes[photos["usable"].cast(pl.UInt8)], "reason": photos["why"]}
+        columns |= {"usable": no_or_yes[photos["usable"].cast(pl.UInt8)], "reason": photos["unusable_reason"]}
     for rank in range(1, top.shape[1]):
         columns |= {f"label_{rank + 1}": classes[top[:, rank]], f"confidence_{rank + 1}": confidences[:, rank]}
     if answers.probabilities:

@@ -50,7 +50,7 @@ class TriageOutput:
     """The triage network's output for some photos, with a row for each in every array.
 
     - `logits` has the tasks `usable`, over `USABILITY_CLASSES`, and `view`, over `VIEWS`.
-    - `outside_seen` says whether the photo shows a car's exterior.
+    - `shows_exterior` says whether the photo shows a car's exterior.
     - `boxes` holds the main car's box, in shares of the photo.
     """
 
@@ -70,20 +70,20 @@ class TriageOutput:
         return cls(logits, seen, boxes, fields["sharpness"][:, 0], fields["embedding"])
 
     def verdicts(self) -> pl.DataFrame:
-        """Return `usable`, `why`, `view`, their confidences, the box columns in shares of the photo, and `blurred`.
+        """Return `usable`, `unusable_reason`, `view`, their confidences, the box from 0 to 1, and `blurred`.
 
-        `why` is the reason that a photo is unusable. The view and the box are null unless a car's exterior is seen.
+        The view and the box are null unless a car's exterior is seen.
         """
         usability, views = softmax(self.logits["usable"]), softmax(self.logits["view"])
         usable = usability[:, 0] >= 0.5
         table = pl.DataFrame(
             {
                 "usable": usable,
-                "why": pl.Series(USABILITY_CLASSES[1:])[usability[:, 1:].argmax(1)],
+                "unusable_reason": pl.Series(USABILITY_CLASSES[1:])[usability[:, 1:].argmax(1)],
                 "view": pl.Series(VIEWS)[views.argmax(1)],
                 **dict(zip(BOX_COLUMNS, self.boxes.T.astype(float), strict=True)),
                 "usable_probability": usability[:, 0],
-                "why_confidence": usability[:, 1:].max(1) / (usability[:, 1:].sum(1) + 1e-30),
+                "reason_confidence": usability[:, 1:].max(1) / (usability[:, 1:].sum(1) + 1e-30),
                 "view_confidence": views.max(1),
                 "blurred": self.sharpness < _MIN_SHARPNESS,
             }
@@ -91,7 +91,7 @@ class TriageOutput:
         shows_exterior = pl.lit(pl.Series(usable | self.shows_exterior))
         return table.with_columns(
             pl.when(shows_exterior).then(pl.col("view", *BOX_COLUMNS, "view_confidence")),
-            pl.when(~pl.col("usable")).then(pl.col("why", "why_confidence")),
+            pl.when(~pl.col("usable")).then(pl.col("unusable_reason", "reason_confidence")),
         )
 
 
@@ -118,7 +118,7 @@ def crop_expression() -> pl.Expr:
 
 
 def with_crops(photos: pl.DataFrame, verdicts: pl.DataFrame) -> pl.DataFrame:
-    """Add `crop`, `box`, `usable`, `why`, `view` and `view_confidence` from the verdicts to the photos.
+    """Add `crop`, `box`, `usable`, `unusable_reason`, `view` and `view_confidence` from the verdicts to the photos.
 
     A photo that is a crop already, as those in a pack are, counts as usable.
     """
@@ -130,7 +130,7 @@ def with_crops(photos: pl.DataFrame, verdicts: pl.DataFrame) -> pl.DataFrame:
             box=pl.concat_list(pl.col(BOX_COLUMNS).fill_null(np.nan)),
             crop=crop_expression(),
             usable=pl.col("usable") | is_cropped,
-            why=pl.when(~is_cropped).then("why"),
+            unusable_reason=pl.when(~is_cropped).then("unusable_reason"),
         )
     )
 

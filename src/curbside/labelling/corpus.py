@@ -109,6 +109,7 @@ class Corpus:
         if task.is_triage:
 
             def triage_inputs(rows: np.ndarray) -> ProbeInputs:
+                """Return these rows' embeddings and the triage network's logits."""
                 return ProbeInputs([index[rows] for _, index in embeddings], self._triage_logits(rows))
 
             triaged = self.triage.computed.copy()

@@ -125,7 +125,7 @@ class LabelStore:
         return Labels([*view.classes, UNUSABLE], targets, np.where(is_unusable, usable.sources, view.sources))
 
     def stored_labels(self, task: Task, rows: Rows = _ALL_ROWS) -> Labels:
-        """Return each photo's label from its strongest source. Triage's two tasks are not combined."""
+        """Return each photo's label from the highest source in `SOURCES`, keeping `usable` and `view` separate."""
         size = len(self._slots[rows])
         targets, sources = np.full(size, -1, np.int16), np.zeros(size, np.int8)
         for source, source_targets in self.targets_by_source(task, rows).items():

@@ -21,7 +21,13 @@ from curbside.storage import atomic_write, cache_key
 HOLD_OUT_EVERY = 6  # One group in this many is held out, and one question in this many is drawn from those groups.
 _MIN_GROUPS = 20  # With fewer groups than this, each set of duplicates is treated as a group of its own.
 _CACHE_FORMAT = 2
-_SCHEMA = {"content": pl.String, "width": pl.Int64, "height": pl.Int64, "picture": pl.Int64, "unit": pl.Int64}
+_SCHEMA = {
+    "content": pl.String,
+    "width": pl.Int64,
+    "height": pl.Int64,
+    "duplicate_id": pl.Int64,
+    "split_unit": pl.Int64,
+}
 _PATH_COLUMNS = ["path", "all_paths", "class_folder", "given_split"]
 
 
@@ -60,17 +66,17 @@ class Pool:
     @cached_property
     def duplicate_ids(self) -> np.ndarray:
         """An integer for each row, which duplicates and near-duplicates share."""
-        return self.photos["picture"].to_numpy()
+        return self.photos["duplicate_id"].to_numpy()
 
     @cached_property
     def groups(self) -> np.ndarray:
         """An integer for each row, which the photos that a split must keep together share."""
-        return self.photos["unit"].to_numpy()
+        return self.photos["split_unit"].to_numpy()
 
     @cached_property
     def held_out(self) -> np.ndarray:
         """The mask of the groups that live accuracy is measured on. A hash selects them, so it survives restarts."""
-        group_hash = pl.col("content").min().over("unit").str.tail(6).str.to_integer(base=16)
+        group_hash = pl.col("content").min().over("split_unit").str.tail(6).str.to_integer(base=16)
         return self.photos.select(group_hash % HOLD_OUT_EVERY == 0).to_series().to_numpy()
 
     def include_duplicates(self, mask: np.ndarray) -> np.ndarray:
@@ -95,8 +101,8 @@ def load_pool(catalog: Catalog, cache: Path) -> Pool:
         return Pool(concat_photo_tables(pl.DataFrame(schema=_SCHEMA | {"all_paths": pl.String})))
     draft = draft_without_required_labels(Source("", with_relative_boxes(files)), Settings())
     photos = with_split_units(with_duplicate_ids(draft.files), draft.grouping)
-    if photos["unit"].n_unique() < _MIN_GROUPS:
-        photos = photos.with_columns(unit="picture")
+    if photos["split_unit"].n_unique() < _MIN_GROUPS:
+        photos = photos.with_columns(split_unit="duplicate_id")
     # A file that occurs several times is listed once, and `all_paths` lets it be found by any of its names.
     repeated = photos.filter(pl.col("content").is_duplicated()).group_by("content")
     all_paths = repeated.agg(all_paths=pl.col("path").str.join("\n"))

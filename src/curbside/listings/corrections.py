@@ -126,11 +126,11 @@ def apply_corrections(verdicts: pl.DataFrame, contents: pl.Series, corrections: 
     return verdicts.with_columns(
         *(pl.coalesce(edges.get(index), name).alias(name) for index, name in enumerate(BOX_COLUMNS)),
         usable=pl.coalesce(usable == "yes", "usable"),
-        why=pl.when((usable == "no") & reason.is_not_null())
+        unusable_reason=pl.when((usable == "no") & reason.is_not_null())
         .then(reason)
         .when(changed)
         .then(pl.when(usable == "no").then(pl.lit("your correction")))
-        .otherwise("why"),
+        .otherwise("unusable_reason"),
         usable_probability=pl.coalesce((usable == "yes").cast(pl.Float32), "usable_probability"),
         view=pl.coalesce(view, "view"),
         view_confidence=pl.when(view.is_not_null()).then(1).otherwise("view_confidence"),

@@ -20,7 +20,7 @@ from curbside.storage import atomic_write, escape_for_spreadsheets
 def write_pack(photos: pl.DataFrame, file: Path, longest_side: int | None, progress: Progress) -> None:
     """Write a JPEG crop of each photo into a zip, with a table of them as both Parquet and CSV.
 
-    `photos` are the usable photos, with their verdicts, `unit` and `split`. Crops are shrunk to `longest_side`.
+    `photos` are the usable photos, with their verdicts, `split_unit` and `split`. Crops are shrunk to `longest_side`.
     """
 
     def encode_shard(shard: pl.DataFrame) -> list[bytes]:
@@ -45,7 +45,7 @@ def _pack_table(photos: pl.DataFrame) -> pl.DataFrame:
     folder = pl.col("class_folder").str.replace_all(r"^\.+|[/\\:]", "_")
     file_name = pl.row_index().cast(pl.String) + ".jpg"
     path = pl.concat_str(pl.lit("photos"), folder, file_name, separator="/", ignore_nulls=True)
-    reserved = {"path": path, "split": pl.col("split"), "group_id": pl.col("unit")}
+    reserved = {"path": path, "split": pl.col("split"), "group_id": pl.col("split_unit")}
     fields = {f"source_{name}" if name in reserved else name: FIELD_PREFIX + name for name in field_names(photos)}
     fields.setdefault("triage_view", "view")
     return photos.select(**reserved, **fields)

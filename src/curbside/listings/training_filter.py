@@ -56,11 +56,13 @@ def filter_and_crop(dataset: Dataset, feature_cache: FeatureCache) -> tuple[Data
     corrections = _stored_corrections(dataset.photos("train", "validation"))
     corrected = apply_corrections(verdicts, photos["content"], corrections)
     photos = with_crops(photos, verdicts.with_columns(corrected.select(*BOX_COLUMNS, "view", "view_confidence")))
-    photos = photos.with_columns(keep=corrected["usable"] | photos["cropped"].fill_null(False), why=corrected["why"])
+    photos = photos.with_columns(
+        keep=corrected["usable"] | photos["cropped"].fill_null(False), unusable_reason=corrected["unusable_reason"]
+    )
     # A class whose training photos are all unusable keeps them, since it could not be learned otherwise.
     learnable = (pl.col("keep") & (pl.col("split") == "train")).any().over("label")
     unusable = ~pl.col("keep") & (pl.col("split") != "test")
-    reason = f"{REMOVED_BY_TRIAGE}: " + pl.col("why")
+    reason = f"{REMOVED_BY_TRIAGE}: " + pl.col("unusable_reason")
     photos = exclude(photos, unusable & (learnable | pl.col("label").is_null()), reason)
     photos = photos.drop("keep").with_columns(split=pl.when(IS_USED).then("split"))
     files = concat_photo_tables(photos, dataset.files.filter(~IS_USED))

@@ -47,7 +47,7 @@ def infer_scanned_photos(
 
     With more than `thumbnails_up_to` such photos it does nothing, and the feature cache computes their outputs later.
     """
-    photos = photos.filter(~pl.col("fresh")).unique("content", maintain_order=True)
+    photos = photos.filter(~pl.col("newly_scanned")).unique("content", maintain_order=True)
     if photos.is_empty():
         return
     contents = photos["content"].to_numpy().astype("S32")

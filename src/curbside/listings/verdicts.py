@@ -21,9 +21,9 @@ from curbside.sources.photo_table import BOX_COLUMNS, IS_USED
 _MIN_HIGHLIGHT = 60  # A photo is flagged as dark if the 95th percentile of its brightness is below this, out of 255.
 _MIN_SIDE = 120  # A photo is flagged as tiny if a side has fewer pixels.
 NO_VERDICTS = pl.DataFrame(
-    schema=dict.fromkeys(["path", "url", "why", "view", "flags"], pl.String)
-    | dict.fromkeys([*BOX_COLUMNS, "usable_probability", "why_confidence", "view_confidence"], pl.Float32)
-    | {"usable": pl.Boolean, "picture": pl.Int64, "width": pl.Int64, "height": pl.Int64}
+    schema=dict.fromkeys(["path", "url", "unusable_reason", "view", "flags"], pl.String)
+    | dict.fromkeys([*BOX_COLUMNS, "usable_probability", "reason_confidence", "view_confidence"], pl.Float32)
+    | {"usable": pl.Boolean, "duplicate_id": pl.Int64, "width": pl.Int64, "height": pl.Int64}
 )
 
 
@@ -88,8 +88,8 @@ def _reject(verdicts: pl.DataFrame, probability: np.ndarray, reason: str) -> pl.
     if_rejected = pl.when(chance > 0.5)
     return verdicts.with_columns(
         usable=pl.col("usable") & (chance <= 0.5),
-        why=if_rejected.then(pl.lit(reason)).otherwise("why"),
-        why_confidence=if_rejected.then(chance).otherwise("why_confidence"),
+        unusable_reason=if_rejected.then(pl.lit(reason)).otherwise("unusable_reason"),
+        reason_confidence=if_rejected.then(chance).otherwise("reason_confidence"),
         usable_probability=if_rejected.then(1 - chance).otherwise("usable_probability"),
     )
 
@@ -148,12 +148,12 @@ def verdicts_as_labels(judged: pl.DataFrame) -> pl.DataFrame:
 
 def verdicts_as_table(judged: pl.DataFrame) -> pl.DataFrame:
     """Return the result of `decide_verdicts` in the columns of `triage --csv`, with boxes in pixels."""
-    first_duplicate = pl.col("path").first().over("picture")
+    first_duplicate = pl.col("path").first().over("duplicate_id")
     usable = pl.when("usable").then(pl.lit("yes")).otherwise(pl.lit("no"))
     return judged.select(
         "path",
         usable.alias("usable"),
-        pl.col("why").alias("reason"),
+        pl.col("unusable_reason").alias("reason"),
         "view",
         *(
             (pl.col(name) * pl.col(side)).round().cast(pl.Int64)
@@ -162,7 +162,7 @@ def verdicts_as_table(judged: pl.DataFrame) -> pl.DataFrame:
         duplicate_of=pl.when(first_duplicate != pl.col("path")).then(first_duplicate),
         error=pl.lit(None, pl.String),
         usable_confidence=pl.max_horizontal("usable_probability", 1 - pl.col("usable_probability")),
-        reason_confidence=pl.when(~pl.col("usable")).then("why_confidence"),
+        reason_confidence=pl.when(~pl.col("usable")).then("reason_confidence"),
         view_confidence="view_confidence",
         flags="flags",
         url="url",

@@ -43,7 +43,7 @@ class Backbone:
     equalise: str = "off"
     device: str = "auto"
     grid: int = 0  # If set, the embeddings of `grid` × `grid` cells follow that of the whole image.
-    lean: bool = False  # Whether to use the faster form with a smaller input, if the checkpoint has one.
+    reduced: bool = False  # Whether to use the faster form with a smaller input, if the checkpoint has one.
 
     @classmethod
     def from_settings(cls, settings: Settings, cache: Path, progress: Progress) -> "Backbone":
@@ -64,9 +64,9 @@ class Backbone:
     @cached_property
     def spec(self) -> ImageEncoderSpec:
         """Everything that determines what the image encoder computes."""
-        use_lean_form = self.lean and not (self.image_size or self.grid)
-        lean = self.family.lean_form(self.checkpoint) if use_lean_form else None
-        return ImageEncoderSpec(self.checkpoint, self.image_size, self.grayscale, self.equalise, self.grid, lean)
+        use_reduced_input = self.reduced and not (self.image_size or self.grid)
+        reduced = self.family.reduced_input(self.checkpoint) if use_reduced_input else None
+        return ImageEncoderSpec(self.checkpoint, self.image_size, self.grayscale, self.equalise, self.grid, reduced)
 
     @cached_property
     def network(self) -> Network:

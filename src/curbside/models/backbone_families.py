@@ -16,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 
 from curbside.errors import ModelError
 from curbside.models.checkpoint import WEIGHTS_FILE, Checkpoint
-from curbside.models.siglip_profile import Lean, load_profile
+from curbside.models.siglip_profile import ReducedInput, load_profile
 from curbside.storage import atomic_write
 
 if TYPE_CHECKING:
@@ -37,12 +37,12 @@ class ImageEncoderSpec:
     grayscale: bool
     equalise: str
     grid: int
-    lean: Lean | None
+    reduced: ReducedInput | None
 
     @property
     def side(self) -> int:
         """The side of the square input, in pixels."""
-        return self.lean.side if self.lean else self.image_size or self.checkpoint.side
+        return self.reduced.side if self.reduced else self.image_size or self.checkpoint.side
 
     @property
     def has_native_preprocessing(self) -> bool:
@@ -56,7 +56,7 @@ class ImageEncoderSpec:
         # timm builds some networks for one input size, which has to be given when they are loaded.
         has_fixed_size = self.checkpoint.preprocessing.get("fixed_input_size")
         options = {"model_args": {"img_size": self.side}} if has_fixed_size else {}
-        return ImageEncoder(self.checkpoint.folder, self.image_size is not None, self.grid, self.lean, **options)
+        return ImageEncoder(self.checkpoint.folder, self.image_size is not None, self.grid, self.reduced, **options)
 
     def preprocessor(self) -> "Preprocessor":
         """Return the torch module that normalises pixels for the encoder."""
@@ -78,14 +78,14 @@ class BackboneFamily:
         """Return whether this family can build the checkpoint's encoders."""
         return True
 
-    def lean_form(self, checkpoint: Checkpoint) -> Lean | None:
+    def reduced_input(self, checkpoint: Checkpoint) -> ReducedInput | None:
         """Return the checkpoint's faster form with a smaller input, if it has one."""
         return None
 
     def graph_key(self, spec: ImageEncoderSpec) -> tuple[object, ...]:
         """Return what the graph depends on besides the checkpoint, the preprocessing and the grid, for a cache key."""
         is_quantised = False
-        return is_quantised, spec.lean
+        return is_quantised, spec.reduced
 
     def write_image_graph(self, spec: ImageEncoderSpec, file: Path) -> None:
         """Write an ONNX graph from one uint8 [1, side, side, 3] frame to the output of `pretrained.ImageEncoder`."""
@@ -123,13 +123,13 @@ class SiglipFamily(BackboneFamily):
             and isinstance(checkpoint.pad_token, str)
         )
 
-    def lean_form(self, checkpoint: Checkpoint) -> Lean | None:
-        return load_profile(checkpoint.folder).lean
+    def reduced_input(self, checkpoint: Checkpoint) -> ReducedInput | None:
+        return load_profile(checkpoint.folder).reduced
 
     def graph_key(self, spec: ImageEncoderSpec) -> tuple[object, ...]:
         statistics = load_profile(spec.checkpoint.folder).channel_statistics
         is_quantised = spec.has_native_preprocessing
-        return is_quantised, spec.lean, *(statistics[layer].tobytes() for layer in sorted(statistics))
+        return is_quantised, spec.reduced, *(statistics[layer].tobytes() for layer in sorted(statistics))
 
     def write_image_graph(self, spec: ImageEncoderSpec, file: Path) -> None:
         if not spec.has_native_preprocessing:  # Other preprocessing exists only in torch, so it has to be traced.
@@ -137,7 +137,7 @@ class SiglipFamily(BackboneFamily):
             return
         from curbside.models.siglip import build_image_graph
 
-        graph = build_image_graph(spec.checkpoint, spec.grid, spec.lean)
+        graph = build_image_graph(spec.checkpoint, spec.grid, spec.reduced)
         with atomic_write(file) as draft:
             draft.write_bytes(graph.SerializeToString())
 

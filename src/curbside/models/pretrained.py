@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from curbside.errors import ModelError
 from curbside.models.cells import cell_block_index, cell_weights
-from curbside.models.siglip_profile import Lean
+from curbside.models.siglip_profile import ReducedInput
 from curbside.parallel import chunked
 
 
@@ -26,17 +26,17 @@ class ImageEncoder(nn.Module):
     says that the input size may differ from the pretraining size. `options` are passed to `from_pretrained`.
     """
 
-    def __init__(self, folder: Path, resized: bool, grid: int, lean: Lean | None, **options: Any) -> None:
+    def __init__(self, folder: Path, resized: bool, grid: int, reduced: ReducedInput | None, **options: Any) -> None:
         super().__init__()
         pretrained = _load_float32_model(folder, **options)
         if pretrained.config.model_type == "vit":
             pretrained.pooler = None  # A classifier's checkpoint has no weights for it.
         if hasattr(pretrained, "text_model"):
             del pretrained.text_model
-        if lean:
-            embeddings, padding = pretrained.vision_model.embeddings, [lean.margin] * 4
+        if reduced:
+            embeddings, padding = pretrained.vision_model.embeddings, [reduced.margin] * 4
             embeddings.register_forward_pre_hook(lambda _, inputs: functional.pad(inputs[0], padding, "replicate"))
-            embeddings.register_forward_hook(lambda _, __, tokens: tokens[:, lean.places])
+            embeddings.register_forward_hook(lambda _, __, tokens: tokens[:, reduced.kept_positions])
         self.pretrained, self.grid = pretrained, grid
         can_interpolate = "interpolate_pos_encoding" in inspect.signature(self._embed).parameters
         self._embed_options = {"interpolate_pos_encoding": True} if resized and can_interpolate else {}

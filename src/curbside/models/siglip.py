@@ -19,7 +19,7 @@ from curbside.models.cells import cell_block_index, cell_weights
 from curbside.models.checkpoint import WEIGHTS_FILE, Checkpoint
 from curbside.models.onnx_builder import GraphBuilder
 from curbside.models.runtime import compile_graph, openvino_core
-from curbside.models.siglip_profile import Lean, load_profile
+from curbside.models.siglip_profile import ReducedInput, load_profile
 
 # A config.json leaves out the settings that have these values.
 _DEFAULT_CONFIG = {"num_hidden_layers": 12, "num_attention_heads": 12, "layer_norm_eps": 1e-6}
@@ -28,26 +28,26 @@ _POSITION_EMBEDDINGS = "embeddings.position_embedding.weight"
 _GELU_ZERO_POINT, _GELU_MIN_SCALE = 32, 0.17 / 32
 
 
-def build_image_graph(checkpoint: Checkpoint, grid: int, lean: Lean | None) -> ModelProto:
+def build_image_graph(checkpoint: Checkpoint, grid: int, reduced: ReducedInput | None) -> ModelProto:
     """Return a graph from one uint8 [1, side, side, 3] frame to the output of `pretrained.ImageEncoder`."""
     graph = GraphBuilder()
     tower = _Tower(graph, checkpoint, "vision", load_profile(checkpoint.folder).channel_statistics)
     mean, std = checkpoint.mean_and_std
     pixels = graph.Div(graph.Sub(graph.Cast("frames", to=TensorProto.FLOAT), mean), std)
     pixels = graph.Transpose(pixels, perm=[0, 3, 1, 2])
-    if lean:
-        pixels = graph.Pad(pixels, [0, 0, lean.margin, lean.margin] * 2, mode="edge")
+    if reduced:
+        pixels = graph.Pad(pixels, [0, 0, reduced.margin, reduced.margin] * 2, mode="edge")
     kernels, bias = tower.weight_and_bias("embeddings.patch_embedding")
     patches = graph.Conv(pixels, kernels, bias, strides=kernels.shape[2:])
     tokens = tower.add_positions(graph.Transpose(graph.Reshape(patches, [1, tower.width, -1]), perm=[0, 2, 1]))
-    hidden_states = tower.encode(graph.Gather(tokens, lean.places, axis=1) if lean else tokens)
+    hidden_states = tower.encode(graph.Gather(tokens, reduced.kept_positions, axis=1) if reduced else tokens)
     features = _l2_normalise(graph, tower.attention_pool(tower.layer_norm(hidden_states[-1], "post_layernorm")))
     if grid:
         patch_embeddings = _l2_normalise(graph, hidden_states[cell_block_index(len(hidden_states))])
         cells = graph.MatMul(cell_weights(math.isqrt(tower.num_tokens), grid), patch_embeddings)
         features = graph.Concat(features, cells, axis=1)
     graph.Reshape(features, [1, -1], name="features")
-    side = lean.side if lean else checkpoint.side
+    side = reduced.side if reduced else checkpoint.side
     return graph.model(
         {"frames": (TensorProto.UINT8, [1, side, side, 3])},
         {"features": (TensorProto.FLOAT, [1, (1 + grid**2) * tower.width])},

@@ -16,7 +16,7 @@ from curbside.storage import fingerprint
 
 
 @dataclass(frozen=True)
-class Lean:
+class ReducedInput:
     """A faster form of a ViT, which takes a smaller image and keeps the position embeddings that it was trained with.
 
     A few positions on the border are attention sinks: most attention goes to them, whatever they show. Interpolating
@@ -26,7 +26,7 @@ class Lean:
 
     side: int
     margin: int  # The padding on each edge, in pixels.
-    places: tuple[int, ...]  # The positions of the tokens that are kept.
+    kept_positions: tuple[int, ...]  # The positions of the tokens that are kept.
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Profile:
     are far wider than the rest, and would use up the range of a byte if they weren't rescaled.
     """
 
-    lean: Lean | None
+    reduced: ReducedInput | None
     channel_statistics: Mapping[str, np.ndarray]
 
 
@@ -57,6 +57,6 @@ def load_profile(folder: Path) -> Profile:
     if not file.is_file():
         return Profile(None, {})
     tensors = load_file(file)
-    side, margin, *places = tensors.pop("lean").tolist()
+    side, margin, *kept_positions = tensors.pop("lean").tolist()
     statistics = {layer: values.astype(np.float32) for layer, values in tensors.items()}
-    return Profile(Lean(side, margin, tuple(places)), statistics)
+    return Profile(ReducedInput(side, margin, tuple(kept_positions)), statistics)

@@ -19,7 +19,9 @@ def add(store: Store, source: SourceLike, settings: Settings) -> Added:
     """Record a source in the catalog, and scan its new and changed photos."""
     files = store.scan(store.record_source(store.read(source, settings)).files, quiet=True)
     duplicates = _count_duplicates(files, store.cache)
-    return Added(files.select("path", "status", "reason"), int(files["fresh"].sum()), duplicates, field_names(files))
+    return Added(
+        files.select("path", "status", "reason"), int(files["newly_scanned"].sum()), duplicates, field_names(files)
+    )
 
 
 def remove(store: Store, source: PathLike) -> int:
@@ -42,5 +44,5 @@ def _count_duplicates(scanned: pl.DataFrame, cache: Path) -> int:
         from curbside.sources.duplicates import with_duplicate_ids
 
         with atomic_write(file) as draft:
-            draft.write_text(str(len(contents) - with_duplicate_ids(scanned)["picture"].drop_nulls().n_unique()))
+            draft.write_text(str(len(contents) - with_duplicate_ids(scanned)["duplicate_id"].drop_nulls().n_unique()))
     return int(file.read_text() or 0)

@@ -77,13 +77,15 @@ def _restrict_to_slice(dataset: Dataset, condition: str, settings: Settings) -> 
         if photos["given_split"].is_null().all():  # The old test split may lie wholly outside the slice.
             unassigned = photos.filter(IS_USED).with_columns(split=pl.lit(None, pl.String))
             splits = assign_splits(unassigned, list(settings.shares), settings).rename({"assigned_split": "split"})
-            photos = photos.drop("split").join(splits, on="unit", how="left", maintain_order="left")
+            photos = photos.drop("split").join(splits, on="split_unit", how="left", maintain_order="left")
         return photos.with_columns(split=pl.when(IS_USED).then("split"))
 
     inside = resplit(dataset, split_slice)
     inside = replace(inside, files=apply_where(inside.files, rule))
     outside = inside.files.filter(pl.col("reason").str.starts_with(FILTERED_OUT), ~IS_TRAINING_ONLY)
-    outside = outside.with_columns(status=pl.lit("used")).join(inside.photos("train", "validation"), "unit", "anti")
+    outside = outside.with_columns(status=pl.lit("used")).join(
+        inside.photos("train", "validation"), "split_unit", "anti"
+    )
     if inside.photos("train")["label"].n_unique() < 2 or inside.photos("test").is_empty() or outside.is_empty():
         raise DatasetError(
             f"--on {condition} must leave two classes to learn, test photos, and groups outside it. "

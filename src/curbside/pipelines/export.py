@@ -104,7 +104,7 @@ def _find_photos(
     )
     draw_signs(scratch / "drawn", tracks=4, frames=1)
     drawn = store.read(scratch / "drawn", Settings()).files
-    return drawn, drawn.clear(), "drawn pictures"
+    return drawn, drawn.clear(), "drawn images"
 
 
 def _predict_readable(model: Model, photos: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray]:

@@ -43,6 +43,7 @@ class SavedModel:
 
     @property
     def name(self) -> str:
+        """The name of the model's folder."""
         return self.folder.name
 
 

@@ -25,7 +25,7 @@ MAX_SHOWN = 10_000  # Every run writes a new gallery, and this many listing phot
 _PHOTOS_PER_PREVIEW, _PHOTOS_PER_PAGE, _MAX_FAILURES_LISTED = 10, 250, 200
 _CARD_COLUMNS = (
     *("path", "content", "width", "height", *BOX_COLUMNS),
-    *("usable", "usable_probability", "why", "view", "view_confidence", "flags", "duplicate_of", "copies"),
+    *("usable", "usable_probability", "unusable_reason", "view", "view_confidence", "flags", "duplicate_of", "copies"),
 )
 
 
@@ -45,15 +45,20 @@ def gallery_sections(verdicts: pl.DataFrame) -> list[GallerySection]:
     """
     if verdicts.is_empty():
         return []
-    photos = verdicts.with_columns(copies=pl.len().over("picture") - 1).select(_CARD_COLUMNS)
+    photos = verdicts.with_columns(copies=pl.len().over("duplicate_id") - 1).select(_CARD_COLUMNS)
     duplicates = photos.filter(pl.col("copies") > 0).sort(pl.coalesce("duplicate_of", "path"), maintain_order=True)
     photos = photos.sort((pl.col("usable_probability") - 0.5).abs(), maintain_order=True)
-    reasons = photos["why"].drop_nulls().value_counts().sort("count", "why", descending=[True, False])["why"]
+    reasons = (
+        photos["unusable_reason"]
+        .drop_nulls()
+        .value_counts()
+        .sort("count", "unusable_reason", descending=[True, False])["unusable_reason"]
+    )
     by_title = {
         f"Usable: {view or 'view unknown'}": photos.filter("usable", pl.col("view").eq_missing(view))
         for view in (*VIEWS, None)
     }
-    by_title |= {f"Not usable: {reason}": photos.filter(why=reason) for reason in reasons}
+    by_title |= {f"Not usable: {reason}": photos.filter(unusable_reason=reason) for reason in reasons}
     by_title |= {"Flagged": photos.drop_nulls("flags"), "Duplicates": duplicates}
     limit = MAX_SHOWN if len(photos) <= MAX_SHOWN else _limit_per_section([len(rows) for rows in by_title.values()])
     return [GallerySection(title, len(rows), rows.head(limit)) for title, rows in by_title.items() if len(rows)]

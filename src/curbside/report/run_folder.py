@@ -30,14 +30,14 @@ def write_run_report(run: RunEvaluation, name: str, folder: Path) -> None:
 
 def _split_table(files: pl.DataFrame) -> pl.DataFrame:
     """Return the rows of `split.csv`: each used photo, with its split, label, group and fold."""
-    group = pl.col("unit").alias("group")
+    group = pl.col("split_unit").alias("group")
     return files.filter(IS_USED).select("path", "split", "label", group, "fold", *label_source_columns_to_write(files))
 
 
 def _files_table(files: pl.DataFrame) -> pl.DataFrame:
     """Return the rows of `files.csv`: every file, with any reason for excluding it and the first file it duplicates."""
-    reason, original = pl.when(~IS_USED).then("reason"), pl.col("path").first().over("picture")
-    is_duplicate = pl.col("picture").is_not_null() & (original != pl.col("path"))
+    reason, original = pl.when(~IS_USED).then("reason"), pl.col("path").first().over("duplicate_id")
+    is_duplicate = pl.col("duplicate_id").is_not_null() & (original != pl.col("path"))
     duplicate_of = pl.when(is_duplicate).then(original).alias("duplicate_of")
     return files.select("path", "status", reason, "label", "split", duplicate_of, *label_source_columns_to_write(files))
 

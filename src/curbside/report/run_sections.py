@@ -44,14 +44,16 @@ def files(run: RunEvaluation) -> Section:
         notes=run.dataset.notes,
         used=len(run.dataset.photos()),
         excluded=by_reason.sort("status", "len", "reason", descending=[False, True, False]).rows(),
-        conflicts=[duplicates.select(short_path, "label").rows() for duplicates in conflicts.partition_by("picture")],
+        conflicts=[
+            duplicates.select(short_path, "label").rows() for duplicates in conflicts.partition_by("duplicate_id")
+        ],
     )
     return Section("What happened to every file", html=html, anchor="files")
 
 
 def split(run: RunEvaluation) -> Section:
     """Show how many photos and groups each split has."""
-    sizes = [(name, len(photos), photos["unit"].n_unique()) for name, photos in _photos_by_split(run).items()]
+    sizes = [(name, len(photos), photos["split_unit"].n_unique()) for name, photos in _photos_by_split(run).items()]
     text = (
         "The model learns from training photos, validation photos guide its settings, and test photos are only scored. "
         f"A group is the photos of one thing. Groups come from {run.dataset.grouping}."

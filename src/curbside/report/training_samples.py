@@ -89,7 +89,7 @@ def _write_sample_list(samples: pl.DataFrame, file: Path) -> None:
     # A box has its four edges, followed by the six numbers of its warp if it has one.
     boxes = np.array([(*box, *_IDENTITY_WARP)[: len(_CROP_COLUMNS)] for box in crop_boxes(samples)])
     crops = pl.DataFrame(boxes, _CROP_COLUMNS, orient="row")
-    group = pl.col("unit").alias("group")
+    group = pl.col("split_unit").alias("group")
     table = samples.select("path", "label", "split", group, *crops, *label_source_columns_to_write(samples))
     escape_for_spreadsheets(table, relative=False).write_csv(file, float_precision=5)
 
@@ -100,7 +100,7 @@ def _write_sample_folders(samples: pl.DataFrame, classes: list[str], root: Path,
     # Each file name starts with the group, so that a run on these folders keeps the group together again.
     file_names = [
         f"{split}/{class_folders[label]}/{group:06}_{index}.jpg"
-        for index, (split, label, group) in enumerate(samples.select("split", "label", "unit").iter_rows())
+        for index, (split, label, group) in enumerate(samples.select("split", "label", "split_unit").iter_rows())
     ]
 
     def write_sample(index: int) -> None:

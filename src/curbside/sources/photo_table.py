@@ -46,7 +46,9 @@ LISTED_COLUMNS = {
 # `draft_dataset` adds these columns.
 LABELLED_COLUMNS = {
     "label": Column(pl.String, "The sample's class. It is empty or null while the sample has no label."),
-    "external": Column(pl.Boolean, "Whether the row comes from the --test source instead of the training source."),
+    "from_test_source": Column(
+        pl.Boolean, "Whether the row comes from the --test source instead of the training source."
+    ),
 }
 # `scan_photos` adds these columns. They are null for a photo that it didn't decode.
 SCANNED_COLUMNS = {
@@ -59,14 +61,18 @@ SCANNED_COLUMNS = {
 # `scan_photos` adds these columns too, but a stored dataset doesn't keep them.
 UNSTORED_SCAN_COLUMNS = {
     "signature": Column(pl.Binary, "A 16×16 thumbnail, by which near-duplicates are found."),
-    "fresh": Column(pl.Boolean, "Whether this scan decoded the file, instead of finding it in the catalog."),
+    "newly_scanned": Column(pl.Boolean, "Whether this scan decoded the file, instead of finding it in the catalog."),
 }
 # `with_duplicate_ids`, `with_split_units` and `split_dataset` add these columns.
 SPLIT_COLUMNS = {
-    "picture": Column(pl.Int64, "An id shared by a photo and its exact, re-saved, resized and mirrored duplicates."),
-    "original": Column(pl.Int64, "An id shared by those duplicates and by cropped, rotated or recoloured versions."),
+    "duplicate_id": Column(
+        pl.Int64, "An id shared by a photo and its exact, re-saved, resized and mirrored duplicates."
+    ),
+    "original_id": Column(pl.Int64, "An id shared by those duplicates and by cropped, rotated or recoloured versions."),
     "group": Column(pl.Int64, "An id shared by the photos of one listing, track or recording."),
-    "unit": Column(pl.Int64, "An id shared by all groups that have an original in common. A split keeps it whole."),
+    "split_unit": Column(
+        pl.Int64, "An id shared by all groups that have an original in common. A split keeps it whole."
+    ),
     "split": Column(pl.String, "`train`, `validation` or `test`."),
     "fold": Column(pl.String, "The cross-validation fold in which the sample is held out."),
     "teacher": Column(pl.String, "Where a training-only sample gets its label: `given`, `triage` or `run`."),
@@ -74,7 +80,7 @@ SPLIT_COLUMNS = {
 # A dataset has these columns if triage has run on it. It may also have columns that start with `CORRECTION_PREFIX`.
 TRIAGE_COLUMNS = {
     "usable": Column(pl.Boolean, "Whether triage finds that the photo shows the outside of one whole car."),
-    "why": Column(pl.String, "Triage's reason for calling the photo unusable."),
+    "unusable_reason": Column(pl.String, "Triage's reason for calling the photo unusable."),
     "view": Column(pl.String, "The direction from which the car is seen."),
     "view_confidence": Column(pl.Float32, "The probability of that view."),
     "box": Column(pl.List, "Triage's box around the car, as [x1, y1, x2, y2] from 0 to 1, or NaNs if it has none."),

@@ -49,12 +49,12 @@ def scan_photos(
     unread = stats.join(known, on="path", how="anti", maintain_order="left")
     if catalog:
         require_disk_space(catalog.root, len(unread) * CATALOG_BYTES_PER_PHOTO, "The catalog")
-    results = [pl.DataFrame(schema=_INSPECTION_SCHEMA), known.with_columns(fresh=False)]
+    results = [pl.DataFrame(schema=_INSPECTION_SCHEMA), known.with_columns(newly_scanned=False)]
     for shard in _inspect_in_shards(unread, inspector or partial(map_in_processes, inspect_shard), progress):
         if catalog:
             # A failure isn't recorded, because its cause, such as a missing permission, may be temporary.
             catalog.record_files(shard.filter(pl.col("error").is_null()).drop("error"))
-        results.append(shard.with_columns(fresh=True))
+        results.append(shard.with_columns(newly_scanned=True))
     inspections = pl.concat(results, how="diagonal").drop("bytes", "modified")
     files = files.join(inspections, on="path", how="left", maintain_order="left")
     files = with_relative_boxes(exclude(files, pl.col("error").is_not_null(), pl.col("error"), "failed").drop("error"))
@@ -83,7 +83,10 @@ def _inspect_in_shards(files: pl.DataFrame, inspector: Inspector, progress: Prog
 
 
 def with_relative_boxes(files: pl.DataFrame) -> pl.DataFrame:
-    """Convert boxes to fractions of the photo. A box with no area inside it becomes null, and sets `bad_box`."""
+    """Convert boxes to fractions of the photo. A box that has a coordinate above 1.5 is taken to be in pixels.
+
+    A box that is under 2 pixels wide or high inside the photo becomes null, and sets `bad_box`.
+    """
     in_pixels = pl.max_horizontal(BOX_COLUMNS) > _MAX_RELATIVE_EDGE
     edges = [
         (pl.col(name) / pl.when(in_pixels).then(pl.col(extent)).otherwise(1)).clip(0, 1).fill_nan(None)

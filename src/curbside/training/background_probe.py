@@ -29,7 +29,7 @@ def score_background(dataset: Dataset) -> BackgroundScore | None:
         return None
     photos, targets = photos.filter(has_box), targets[has_box]
     features = _background_features(stack_signatures(photos["signature"].to_list()), boxes[has_box])
-    groups = photos["unit"].rank("dense").to_numpy()
+    groups = photos["split_unit"].rank("dense").to_numpy()
     if features.shape[1] < SIGNATURE_SIDE or groups.max() < _MIN_GROUPS:
         return None
     candidate = HeadCandidate(features, zero_weights(features, targets.max() + 1), balance=0)

@@ -54,7 +54,7 @@ def embed_samples(job: TrainingJob, photos: pl.DataFrame, network: Network) -> H
     folds = region_folds = [Fold(~mask, mask & is_scorable) for mask in masks if (mask & is_scorable).any()]
     # Two or three groups, such as dashcam drives, are too few to choose among so many regions. So each group is cut
     # into consecutive segments by file name, and the segments are held out instead.
-    segment = ((pl.col("path").rank("ordinal") - 1) * _NUM_FOLDS // pl.len()).over("unit", "label")
+    segment = ((pl.col("path").rank("ordinal") - 1) * _NUM_FOLDS // pl.len()).over("split_unit", "label")
     segments = photos.select(segment).to_series().to_numpy()[photo_rows]
     if 1 < len(folds) < _NUM_FOLDS and segments.max() == _NUM_FOLDS - 1:
         region_folds = [Fold(segments != fold, (segments == fold) & is_plain) for fold in range(_NUM_FOLDS)]
@@ -107,7 +107,7 @@ def _held_out_masks(
     """Return a mask over the photos for each fold: the validation split if it is large, or else grouped folds."""
     if is_validation.sum() >= _MIN_PHOTOS_FOR_SINGLE_FOLD:
         return [is_validation]
-    groups = photos.select(pl.col("content").min().over("unit").rank("dense") - 1).to_series().to_numpy()
+    groups = photos.select(pl.col("content").min().over("split_unit").rank("dense") - 1).to_series().to_numpy()
     folds = allocate(groups, targets, np.full(groups.max() + 1, UNASSIGNED), [1] * _NUM_FOLDS, seed)[groups]
     # A photo whose class the other folds lack could only be misclassified, and would distort the temperature.
     return [(folds == fold) & np.isin(targets, targets[folds != fold]) for fold in range(_NUM_FOLDS)]

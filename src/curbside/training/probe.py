@@ -38,8 +38,8 @@ def train_probe(job: TrainingJob) -> TrainingResult:
     """Fit a linear head on the job's backbone, and try regions of the image if the whole image does badly."""
     settings = job.settings
     # A car that triage has cropped fills the image, so a slightly smaller input costs little accuracy.
-    lean = settings.triage and settings.effort != "best" and not settings.unfreeze
-    backbone = replace(Backbone.from_settings(settings, job.cache, job.progress), lean=lean)
+    reduced = settings.triage and settings.effort != "best" and not settings.unfreeze
+    backbone = replace(Backbone.from_settings(settings, job.cache, job.progress), reduced=reduced)
     photos = job.dataset.samples().sort("content", "label", maintain_order=True)
     if not settings.regions:
         result, accuracy = _fit_probe(job, photos, backbone)
@@ -69,7 +69,7 @@ def _fit_probe(job: TrainingJob, photos: pl.DataFrame, backbone: Backbone) -> tu
     zero_shot_weights, make_check = _embed_class_names(replace(backbone), names, settings.prompt)
     # A large set selects its recipe on every nth group, and only the last fit streams through all of them.
     stride = 1 if backbone.grid or settings.robust else math.ceil(len(photos) / _MAX_PHOTOS_IN_MEMORY)
-    samples = embed_samples(job, photos.filter(pl.col("unit").rank("dense") % stride == 0), backbone.network)
+    samples = embed_samples(job, photos.filter(pl.col("split_unit").rank("dense") % stride == 0), backbone.network)
     regions = candidate_regions(backbone.grid)
     # NumPy's and SciPy's BLAS each keep a pool of spinning threads, and on small products they starve each other.
     with threadpool_limits(1 if len(samples.targets) < 20_000 else None):

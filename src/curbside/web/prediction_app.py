@@ -164,5 +164,7 @@ def _triage_upload(batch: list[bytes]) -> list[Result]:
     edge_scales = zip(BOX_COLUMNS, (*image.size, *image.size), strict=True)
     box = None if row["x1"] is None else [round(row[edge] * pixels) for edge, pixels in edge_scales]
     confidence = max(row["usable_probability"], 1 - row["usable_probability"])
-    verdict = Verdict(usable=row["usable"], reason=row["why"], confidence=confidence, view=row["view"], box=box)
+    verdict = Verdict(
+        usable=row["usable"], reason=row["unusable_reason"], confidence=confidence, view=row["view"], box=box
+    )
     return [verdict.model_dump()]

@@ -9,6 +9,7 @@ import { STORED_LABEL_SCREEN } from "./session.js";
 
 const PREFETCH_COUNT = 4;
 
+/** Shows one photo at a time from a prefetched queue. After an undo, `undone.photos` come first. */
 export function labelScreen(root, session, undone) {
   const editor = photoEditor(session, STORED_LABEL_SCREEN, saveAnswer, button("", skip, "Skip ", kbd("→")));
   const storageKey = `queue:${session.taskName}`;

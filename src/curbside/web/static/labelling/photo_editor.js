@@ -73,6 +73,7 @@ export function photoEditor(session, screen, onAnswer, ...extraControls) {
     if (label !== undefined) answer(label, session.isTriageTask && label === "unusable" ? currentPhoto.reason : null);
   }
 
+  /** Enter accepts the suggestion, and other keys go to the class buttons. Returns whether the key was used. */
   function onKey(event) {
     if (event.key !== "Enter" || event.target.matches("button, a")) return answerButtons.onKey(event);
     acceptSuggestion();
