@@ -73,8 +73,9 @@ def test_a_photo_with_many_objects_is_no_placeholder(with_boxes, tmp_path):
         for box in range(6)
     ]
     dataset = dataset_of(pl.DataFrame(rows))
-    assert len(dataset.photos()) == 34 and dataset.files.filter(reason=PLACEHOLDER).is_empty()
-    assert count_unscored_photos(dataset) == {SEVERAL_OBJECTS: 6} and not dataset.files["bad_box"].any()
+    assert len(dataset.photos()) == (240 if with_boxes else 34) and dataset.files.filter(reason=PLACEHOLDER).is_empty()
+    assert count_unscored_photos(dataset) == ({} if with_boxes else {SEVERAL_OBJECTS: 6})
+    assert not dataset.files["bad_box"].any()
 
 
 def test_every_score_says_which_test_photos_it_leaves_out(backbone, tmp_path):

@@ -76,3 +76,16 @@ def test_doubt_about_columns_is_an_error(tmp_path):
         read_csv_text(tmp_path, "rank,doors\n1,2\n2,1\n")
     with pytest.raises(SourceError, match="--photos"):
         read_csv_text(tmp_path, "id,brand\n8,Audi\n9,BMW\n")
+
+
+@pytest.mark.parametrize(("key", "a", "b"), [("file", "a.jpg", "b.jpg"), ("image_id", "a", "b")])
+def test_each_box_of_a_photo_is_a_row(key, a, b, tmp_path):
+    text = f"{key},label,x1,y1,x2,y2\n{a},car,0,0,9,9\n{a},bus,0,0,9,20\n{b},van,1,1,5,5\n"
+    files = read_csv_text(put(tmp_path, "a.jpg", "b.jpg"), text).files
+    assert files.select("field:label", "y2", "reason").rows() == [("car", 9, None), ("bus", 20, None), ("van", 5, None)]
+
+
+def test_one_box_with_two_labels_has_none(tmp_path):
+    text = "file,label,x1,y1,x2,y2\na.jpg,car,0,0,9,9\na.jpg,bus,0,0,9,9\na.jpg,van,1,1,5,5\n"
+    files = read_csv_text(put(tmp_path, "a.jpg"), text).files
+    assert files.select("field:label", "y2", "rows").rows() == [(None, 9, "1:0 2:0"), ("van", 5, "3:0")]

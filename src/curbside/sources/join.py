@@ -63,30 +63,27 @@ def join_table_to_photos(
 
 
 def merge_repeated_rows(rows: pl.DataFrame, key: str) -> pl.DataFrame:
-    """Merge the rows that share a value in the column `key` into one, and give it a `reason` that says so.
+    """Merge the rows that have the same box and the same value in the column `key`, and give a `reason` that says so.
 
-    Where those rows disagree, the value becomes null, because either of them may be wrong.
+    Where those rows disagree, the value becomes null, because either of them may be wrong. Rows with different boxes
+    describe different objects, so they stay separate.
     """
-    if not rows[key].is_duplicated().any():
+    sample_key = [key, *(name for name in BOX_COLUMNS if name in rows.columns)]
+    if not rows.select(sample_key).is_duplicated().any():
         return rows
-    values = pl.exclude(key, "reason", "status", "rows")
+    values = pl.exclude(*sample_key, "reason", "status", "rows")
     agreed = pl.when(values.drop_nulls().n_unique() == 1).then(values.drop_nulls().first()).name.keep()
-    lists_objects = key == "path" and _has_a_row_for_each_object(rows)
+    lists_objects = key == "path" and _lists_objects_without_boxes(rows)
     cause = SEVERAL_OBJECTS if lists_objects else "listed twice with different values"
     reason = pl.when(pl.len() > 1).then(pl.lit(cause)).otherwise(pl.col("reason").first() if "reason" in rows else None)
-    merged = rows.group_by(key, maintain_order=True).agg(agreed, reason.alias("reason"), pl.col("rows").str.join(" "))
-    if "x1" not in rows.columns:
-        return merged
-    # Two different boxes may agree on some edges, and those edges alone are not a box.
-    had_several_boxes = pl.col("reason").eq_missing(cause) & pl.any_horizontal(pl.col(BOX_COLUMNS).is_null())
-    return merged.with_columns(pl.when(~had_several_boxes).then(pl.col(BOX_COLUMNS)))
+    groups = rows.group_by(sample_key, maintain_order=True)
+    return groups.agg(agreed, reason.alias("reason"), pl.col("rows").str.join(" "))
 
 
-def _has_a_row_for_each_object(rows: pl.DataFrame) -> bool:
-    """Return whether a table has boxes, or repeats many photos. A table of listings repeats only a few stock photos."""
-    if "x1" in rows.columns and rows["x1"].is_not_null().any():
-        return True
-    repeated_count = rows.filter(pl.col("path").is_duplicated())["path"].n_unique()
+def _lists_objects_without_boxes(rows: pl.DataFrame) -> bool:
+    """Return whether a table repeats many photos without a box. A table of listings repeats only a few stock photos."""
+    paths = (rows.filter(pl.col("x1").is_null()) if "x1" in rows.columns else rows)["path"]
+    repeated_count = paths.filter(paths.is_duplicated()).n_unique()
     return repeated_count >= max(_MIN_REPEATED_PHOTOS, _MIN_REPEATED_SHARE * rows["path"].n_unique())
 
 
