@@ -25,5 +25,5 @@ def test_photos_that_are_not_signs_are_marked_unsure(trained, signs, tmp_path):
     familiar = workspace.predict("signs", signs)
     assert (unfamiliar["unsure"] == "yes").mean() > 0.3 + (familiar["unsure"] == "yes").mean()
     assert unfamiliar["label"].null_count() == 0
-    with pytest.raises(CurbsideError, match="Ask for less"):
+    with pytest.raises(CurbsideError, match="Ask for a lower one"):
         workspace.predict("signs", signs, precision=0.999)
