@@ -14,6 +14,7 @@ CLEAN = "path,label\na.jpg,07\nb.jpg,NA\nŠkoda.jpg,None\n"
     [
         CLEAN.encode(),
         CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("cp1252"),
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.replace(",", ";").replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
@@ -24,7 +25,7 @@ CLEAN = "path,label\na.jpg,07\nb.jpg,NA\nŠkoda.jpg,None\n"
         CLEAN.replace("b.jpg", "path,label\nb.jpg").encode(),
         CLEAN.removeprefix("path,label\n").encode(),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_ordinary_ways_to_save_a_table_read_alike(data, tmp_path):
     (tmp_path / "table.csv").write_bytes(data)
@@ -46,14 +47,13 @@ def test_typed_tables_become_text(name, write, tmp_path):
         {"photos": [["a.jpg", "b.jpg"], ["c.jpg"]], "year": [2014.0, None], "seller": [{"id": 1}, None]}
     )
     getattr(table, write)(tmp_path / name)
-    assert read_table(tmp_path / name).rows() == [("a.jpg|b.jpg", "2014", '{"id":1}'), ("c.jpg", None, None)]
+    assert read_table(tmp_path / name).rows() == [("a.jpg|b.jpg", "2014", "1"), ("c.jpg", None, None)]
 
 
 @pytest.mark.parametrize(
     ("name", "data", "cause"),
     [
         ("t.csv", b"", "empty"),
-        ("t.csv", CLEAN.encode("cp1252"), "CSV UTF-8"),
         ("t.csv", b"path,a,a\nx.jpg,1,2\n", "two columns named 'a'"),
         ("t.csv", b"x.jpg,1,2\n", "no header"),
         ("t.csv", CLEAN.encode() + b"d.jpg,Speed limit, 30\n", "more cells than the header"),

@@ -9,7 +9,7 @@ from curbside.formatting import abbreviate_list
 from curbside.names import match_field, normalise_name
 from curbside.sources.folders import file_stem, parse_split_name
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX
-from curbside.sources.tables import IMAGE_SUFFIX_PATTERN, PHOTO_CELL_PATTERN
+from curbside.sources.table_formats.cells import IMAGE_SUFFIX_PATTERN, PHOTO_CELL_PATTERN
 
 _URL_CELL = r"(?i)^\W*https?://"
 # This matches a Windows network path, as typed or with every backslash doubled, as it is in a Python or JSON list.
@@ -67,16 +67,18 @@ def _prefer_photo_urls(table: pl.DataFrame, names: list[str]) -> list[str]:
 
 
 def _is_path_column_name(name: str) -> bool:
-    return re.fullmatch(_PATH_COLUMN_NAME, normalise_name(name)) is not None
+    """Return whether a name suggests paths. Each part of a dotted name must: `photos.url`, but not `dealer.url`."""
+    return all(re.fullmatch(_PATH_COLUMN_NAME, normalise_name(part)) for part in name.split("."))
 
 
 def parse_path_cells(columns: list[str]) -> pl.Expr:
     """Return an expression for each row's list of paths, from cells such as `a.jpg|b.jpg` or `['a.jpg', 'b.jpg']`."""
     cell = pl.concat_str(columns, separator="|", ignore_nulls=True).str.replace(r"""^\[\s*['"]|^\[\]$""", "")
+    cell = cell.str.strip_chars("|")  # A photo object with no path leaves an empty entry.
     # A path may itself hold commas and spaces. So a cell is cut only after an image suffix or before a URL's scheme,
     # and each cut is marked with the control character \x1f.
-    after_suffix = rf"""(?i)({IMAGE_SUFFIX_PATTERN})['"]?\s*(?:[|;,\s]\s*['"]?|\]$)"""
-    before_scheme = r"""(?i)['"]?\s*[|;,\s]\s*['"]?(https?://)"""
+    after_suffix = rf"""(?i)({IMAGE_SUFFIX_PATTERN})['"]?\s*(?:[|;,\s][|\s]*['"]?|\]$)"""
+    before_scheme = r"""(?i)['"]?\s*[|;,\s][|\s]*['"]?(https?://)"""
     marked_paths = cell.str.replace_all(after_suffix, "$1\x1f")
     marked_urls = cell.str.replace(r"""['"]\s*\]$""", "").str.replace_all(before_scheme, "\x1f$1")
     paths = pl.when(cell.str.contains(_URL_CELL)).then(marked_urls).otherwise(marked_paths).str.split("\x1f")
