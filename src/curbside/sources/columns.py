@@ -1,14 +1,15 @@
-"""Recognition of the columns of a user's table that hold paths, a box or a split. The other columns are fields."""
+"""Recognition of the columns of a user's table that hold paths, a box, one-hot classes or a split."""
 
 import re
 
 import polars as pl
 
 from curbside.errors import SourceError
-from curbside.formatting import abbreviate_list
+from curbside.formatting import abbreviate_list, pluralise
 from curbside.names import match_field, normalise_name
+from curbside.sources.box_columns import ColumnReading, find_box
 from curbside.sources.folders import file_stem, parse_split_name
-from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX
+from curbside.sources.photo_table import FIELD_PREFIX
 from curbside.sources.table_formats.cells import IMAGE_SUFFIX_PATTERN, PHOTO_CELL_PATTERN
 
 _URL_CELL = r"(?i)^\W*https?://"
@@ -16,13 +17,15 @@ _URL_CELL = r"(?i)^\W*https?://"
 _UNC_PATH = r"^\\{4}|^\\{2}[^\\]+(/|\\[^\\])"
 _PATH_COLUMN_NAME = r"(local)?((image|img|photo|picture|file)s?)?((file)?(path|name|url)s?|files?)?"
 _SPLIT_COLUMN_NAMES = ("split", "set", "subset", "partition", "usage")
-_CORNER_NAMES = (
-    BOX_COLUMNS,
-    ["xmin", "ymin", "xmax", "ymax"],
-    ["roix1", "roiy1", "roix2", "roiy2"],
-    ["left", "top", "right", "bottom"],
-)
-_CORNER_AND_SIZE_NAMES = (["x", "y", "w", "h"], ["x", "y", "width", "height"], ["left", "top", "width", "height"])
+_SPLIT_FLAG_NAME = r"(?:is|in|for)?(test|testing|val|valid|validation|train|training)(?:set|data|split|img|image)?"
+_FLAG_VALUES = {
+    **dict.fromkeys(["1", "1.0", "true", "yes", "y"], True),
+    **dict.fromkeys(["0", "0.0", "false", "no", "n"], False),
+}
+_LABEL_COLUMN_NAMES = ("label", "class", "classid", "classname")
+# A one-hot table may also have a saved index and a split.
+_NOT_A_CLASS = "|".join(["column1", "unnamed0", "index", *_SPLIT_COLUMN_NAMES, f"is{_SPLIT_FLAG_NAME}"])
+SEVERAL_CLASSES = "its row marks several classes, and a classifier learns one for each photo"  # A value of `reason`.
 _SAMPLED_ROWS = 1000
 
 
@@ -93,33 +96,106 @@ def _with_forward_slashes(path: pl.Expr) -> pl.Expr:
 
 def to_photo_columns(table: pl.DataFrame) -> pl.DataFrame:
     """Convert a user's table of text to columns of the photo table: the box, `given_split` and the fields."""
-    edges, box_names = _find_box(table)
-    fields = [pl.col(name).alias(FIELD_PREFIX + name) for name in table.columns if name not in box_names]
-    return table.select(*edges, *_find_given_split(table), *fields)
+    box, label, split = _interpret(table)
+    fields = [pl.col(name).alias(FIELD_PREFIX + name) for name in table.columns if name not in box.names]
+    return table.select(*box.expressions, *split.expressions, *label.expressions, *fields)
 
 
-def _find_box(table: pl.DataFrame) -> tuple[list[pl.Expr], list[str]]:
-    """Return expressions for `x1`, `y1`, `x2` and `y2`, and the columns they read. Both are empty without a box."""
-    by_short_name = {re.sub(r"^(bbox|box)", "", normalise_name(name)): name for name in table.columns}
-    for convention in _CORNER_NAMES + _CORNER_AND_SIZE_NAMES:
-        if all(name in by_short_name for name in convention):
-            names = [by_short_name[name] for name in convention]
-            edges = [pl.col(name).str.replace(",", ".").cast(pl.Float64, strict=False) for name in names]
-            if convention in _CORNER_AND_SIZE_NAMES:
-                left, top, width, height = edges
-                edges = [left, top, left + width, top + height]
-            return [edge.alias(name) for edge, name in zip(edges, BOX_COLUMNS, strict=True)], names
-    return [], []
+def describe_columns(table: pl.DataFrame, origin: str) -> list[str]:
+    """Return a note on each guess that `to_photo_columns` makes about a table."""
+    return [f"In {origin}, {reading.note}" for reading in _interpret(table) if reading.note]
 
 
-def _find_given_split(table: pl.DataFrame) -> list[pl.Expr]:
-    """Return a list with the expression for `given_split`, or an empty list if no column holds a split."""
+def _interpret(table: pl.DataFrame) -> tuple[ColumnReading, ColumnReading, ColumnReading]:
+    """Return how the box, a one-hot label and the split are read from a table."""
+    label = _find_one_hot_label(table)
+    # A one-hot class may be called `train`.
+    return find_box(table), label, _find_named_split(table) or _find_split_flags(table.drop(label.names))
+
+
+def _find_named_split(table: pl.DataFrame) -> ColumnReading | None:
+    """Return the reading of the column that holds names of splits, or None."""
     for name in table.columns:
         if normalise_name(name) in _SPLIT_COLUMN_NAMES:
             splits = {value: parse_split_name(value) for value in table[name].drop_nulls().unique().head(50)}
             if "train" in splits.values() and {"test", "validation"} & set(splits.values()):
-                return [pl.col(name).replace_strict(splits, default=None, return_dtype=pl.String).alias("given_split")]
-    return []
+                split = pl.col(name).replace_strict(splits, default=None, return_dtype=pl.String)
+                return ColumnReading([split.alias("given_split")], [name])
+    return None
+
+
+def _as_flags(column: pl.Series) -> pl.Series | None:
+    """Return a column of booleans, 0s and 1s, or yeses and nos as booleans. Return None for any other column."""
+    values = {cell: _FLAG_VALUES.get(cell.lower()) for cell in column.head(_SAMPLED_ROWS).drop_nulls().unique()}
+    if not values or None in values.values():
+        return None
+    flags = column.str.to_lowercase().replace_strict(_FLAG_VALUES, default=None, return_dtype=pl.Boolean)
+    return flags if flags.count() == column.count() else None
+
+
+def _find_split_flags(table: pl.DataFrame) -> ColumnReading:
+    """Read the split from columns of flags such as `is_test`, `is_valid` or `train`."""
+    flags: dict[str, pl.Series] = {}
+    for column in table:
+        name = re.fullmatch(_SPLIT_FLAG_NAME, normalise_name(column.name))
+        if name is None or (marked := _as_flags(column)) is None or marked.sum() in (0, len(marked)):
+            continue
+        split, share = parse_split_name(name[1]), marked.sum() / len(marked)
+        # `is_valid` may mark the good rows instead, and `train` the photos of trains. Their shares give that away.
+        is_implausible = (name[1] == "valid" and share > 0.5) or (name[0] == "train" and share < 0.5)
+        if split and not is_implausible:
+            flags[split] = marked.fill_null(False)
+    if not flags:
+        return ColumnReading()
+    rest = next((split for split in ("train", "test") if split not in flags), None)
+    # A row that is marked for two splits is kept out of training.
+    choices = [pl.when(flags[split]).then(pl.lit(split)) for split in ("test", "validation", "train") if split in flags]
+    meanings = ", ".join(f"{marked.name!r} marks the {split} photos" for split, marked in flags.items())
+    note = f"{meanings}, and the others are {rest} photos." if rest else f"{meanings}."
+    given_split = pl.coalesce(*choices, pl.lit(rest, pl.String)).alias("given_split")
+    return ColumnReading([given_split], [marked.name for marked in flags.values()], note)
+
+
+def _find_one_hot_label(table: pl.DataFrame) -> ColumnReading:
+    """Read the label from a table that has only a photo's name and a column of flags for each class."""
+    if table.width < 3 or any(normalise_name(name) in _LABEL_COLUMN_NAMES for name in table.columns):
+        return ColumnReading()
+    names = [name for name in table.columns if not re.fullmatch(_NOT_A_CLASS, normalise_name(name))]
+    flags = {name: marked.fill_null(False) for name in names if (marked := _as_flags(table[name])) is not None}
+    others = [name for name in names if name not in flags]
+    if len(flags) < 2 or len(others) != 1 or all(re.fullmatch(_SPLIT_FLAG_NAME, normalise_name(n)) for n in flags):
+        return ColumnReading()
+    flag_count = pl.DataFrame(flags).sum_horizontal()
+    # Unrelated features are seldom exclusive. Roboflow's tables, which start with `filename`, may be multi-label.
+    exclusive_share = (flag_count == 1).sum() / len(table)
+    is_roboflow = others == ["filename"] and (exclusive_share >= 0.6 or table["filename"].str.contains(r"\.rf\.").any())
+    if not is_roboflow and exclusive_share < 0.9:
+        return ColumnReading()
+    classes = [name for name in flags if name != "Unlabeled"]  # Roboflow marks the photos with no class in this one.
+    class_count = pl.DataFrame([flags[name] for name in classes]).sum_horizontal()
+    label = pl.when(class_count == 1).then(pl.coalesce(pl.when(flags[name]).then(pl.lit(name)) for name in classes))
+    reason = pl.when(class_count > 1).then(pl.lit(SEVERAL_CLASSES))
+    note = f"the one-hot columns are the classes: {abbreviate_list(classes)}."
+    if multi_label_count := int((class_count > 1).sum()):
+        note += f" Several classes are marked in {pluralise(multi_label_count, 'row')}, so those photos are excluded."
+    return ColumnReading([label.alias(FIELD_PREFIX + "label"), reason.alias("reason")], list(flags), note)
+
+
+def with_per_photo_fields(photos: pl.DataFrame, path_column: str) -> pl.DataFrame:
+    """Give each photo from a list of photo objects its own values, such as `photos.view` beside `photos.file`.
+
+    `photos` has a row for each photo, whose `rows` holds its position in the list and whose fields hold whole lists.
+    """
+    parent = path_column.rpartition(".")[0]
+    siblings = [name for name in photos.columns if parent and name.startswith(f"{FIELD_PREFIX}{parent}.")]
+    if not siblings:
+        return photos
+    row, position = pl.col("rows").str.extract(r"^(\d+)"), pl.col("rows").str.extract(r"(\d+)$").cast(pl.Int64)
+    values = pl.col(siblings).str.split("|")
+    # A list of another length can't be matched to the photos, and a single value belongs to them all.
+    own_value = values.list.get(position, null_on_oob=True).replace("", None)
+    shared_value = pl.when(values.list.len() == 1).then(pl.col(siblings))
+    return photos.with_columns(pl.when(values.list.len() == pl.len().over(row)).then(own_value).otherwise(shared_value))
 
 
 def has_gtsrb_columns(table: pl.DataFrame) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from curbside.errors import SourceError
+from curbside.sources.columns import describe_columns
 from curbside.sources.table_formats.cells import IMAGE_SUFFIX_PATTERN as IMAGE_SUFFIX_PATTERN
 from curbside.sources.table_formats.cells import PHOTO_CELL_PATTERN as PHOTO_CELL_PATTERN
 from curbside.sources.table_formats.cells import as_text as as_text
@@ -29,7 +30,8 @@ def read_table(path: Path, encoding: str | None = None) -> pl.DataFrame:
 
 def read_table_with_notes(path: Path, encoding: str | None = None) -> tuple[pl.DataFrame, list[str]]:
     """Return the table, and notes on how the file was interpreted. `encoding` overrules that of a text file."""
-    return _parse(path, encoding)
+    table, notes = _parse(path, encoding)
+    return table, [*notes, *describe_columns(table, path.name)]
 
 
 def _parse(path: Path, encoding: str | None) -> tuple[pl.DataFrame, list[str]]:
@@ -44,9 +46,8 @@ def _parse(path: Path, encoding: str | None) -> tuple[pl.DataFrame, list[str]]:
             text, file_notes = read_text(path, encoding)
             if not text.strip():
                 raise SourceError(f"{path} is empty.")
-            table, layout_notes = (read_json if suffix in (".json", ".jsonl", ".ndjson") else read_delimited)(
-                text, path
-            )
+            parse_text = read_json if suffix in (".json", ".jsonl", ".ndjson") else read_delimited
+            table, layout_notes = parse_text(text, path)
         return table, [*file_notes, *layout_notes]
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, csv.Error, zipfile.BadZipFile) as error:
         raise SourceError(f"{path} can't be read as a table: {str(error).splitlines()[0]}") from error

@@ -17,9 +17,11 @@ MAX_FIELDS = 2000
 _BATCH_ROWS = 20_000  # Rows are held as Python objects only this many at a time.
 _PHOTO_LIST_NAME = re.compile(r"(?i)image|img|photo|pic|media|gallery|file|attachment|thumb|asset|url|shot|frame")
 _BOX_KEYS = frozenset(["bbox", "bboxes", "box", "boxes", "bndbox", "xmin", "x_min", "x1"])
+_CREATE_ML_KEYS = frozenset(["label", "coordinates"])
 _CLASS_KEYS = ("category_name", "class_name", "label", "labels", "category", "categories", "class", "classes")
 _CLASS_KEYS_OF_LAST_RESORT = ("name", "category_id", "class_id")
-_ROW_NUMBER = "\0row"
+# These name columns that exist only while a table is flattened.
+_ROW_NUMBER, _OBJECT_CLASS = "\0row", "\0class"
 
 Row = dict[str, str | None]
 
@@ -30,13 +32,15 @@ class _TooDeepError(Exception):
 
 def flatten_columns(table: pl.DataFrame, origin: str) -> pl.DataFrame:
     """Convert a typed table to text, with a column for each field of its structs. Nested bytes are left out."""
-    nested = [name for name, dtype in table.schema.items() if _holds_structs(dtype)]
+    schema = table.schema
+    has_box_lists = any(name in _BOX_KEYS and _count_list_levels(dtype) > 1 for name, dtype in schema.items())
+    nested = [name for name, dtype in schema.items() if _holds_structs(dtype) or (has_box_lists and dtype.is_nested())]
     if not nested or table.is_empty():
         return as_text(table)
     # A label of the whole photo goes along, because it is renamed if the photo's objects have labels too.
     nested += ["label"] if "label" in table.columns and "label" not in nested else []
     flat = flatten_records(table.select(nested).with_row_index(_ROW_NUMBER).iter_rows(named=True), origin)
-    plain = as_text(table.drop(nested, *flat.columns, strict=False))
+    plain = as_text(table.drop(*nested, *flat.columns, strict=False))
     columns = [column.gather(flat[_ROW_NUMBER].cast(pl.Int64)) for column in plain] + flat.get_columns()
     positions = {name: position for position, name in enumerate(table.columns)}
     columns.sort(key=lambda column: positions.get(column.name, positions.get(column.name.split(".")[0], table.width)))
@@ -56,6 +60,10 @@ def expand_objects_column(table: pl.DataFrame, origin: str) -> pl.DataFrame:
 
     records = (row | {"objects": parse(row["objects"] or "{}")} for row in table.iter_rows(named=True))
     return flatten_records(records, origin)
+
+
+def _count_list_levels(dtype: Any) -> int:
+    return 1 + _count_list_levels(dtype.inner) if isinstance(dtype, pl.List | pl.Array) else 0
 
 
 def _holds_structs(dtype: Any) -> bool:
@@ -82,24 +90,29 @@ def flatten_records(records: Iterable[dict[str, Any]], origin: str) -> pl.DataFr
     if not names:
         raise SourceError(f"{origin} has no rows.")
     table = as_text(pl.concat(batches, how="diagonal"))
+    if _OBJECT_CLASS in names:
+        has_classes = table[_OBJECT_CLASS].count() > 0
+        renames = {"label": "image_label", _OBJECT_CLASS: "label"}
+        table = table.rename(renames, strict=False) if has_classes else table.drop(_OBJECT_CLASS)
     # An object that is null in some records leaves an empty column beside those of its fields.
     parents = {name.rpartition(".")[0] for name in names}
-    return table.drop(name for name in parents & names.keys() if not table[name].count())
+    return table.drop(name for name in parents.intersection(table.columns) if not table[name].count())
 
 
 def _expand(record: dict[str, Any], prefix: str, depth: int) -> Iterator[Row]:
     """Yield a record's rows. Its own fields are repeated for each box or inner record in the first list of those."""
+    if not _BOX_KEYS.isdisjoint(record) and (objects := _as_objects(record)):
+        # The parallel lists of boxes and classes are fields of the record itself.
+        record = {key: value for key, value in record.items() if key not in objects[0]} | {"objects": objects}
     for key, value in record.items():
         if not isinstance(value, dict | list):
             continue
         if (objects := _as_objects(value)) is not None:
             shared = _flatten_without(record, key, prefix, depth)
-            if "label" in shared:
-                shared["image_label"] = shared.pop("label")
             for item in objects:
                 fields = _flatten(item, f"{prefix}{key}.", depth + 1, {})
                 names = (f"{prefix}{key}.{name}" for name in _CLASS_KEYS + _CLASS_KEYS_OF_LAST_RESORT)
-                yield shared | fields | {"label": next((fields[name] for name in names if name in fields), None)}
+                yield shared | fields | {_OBJECT_CLASS: next(filter(None, map(fields.get, names)), None)}
             if not objects:
                 yield shared
             return
@@ -117,7 +130,8 @@ def _flatten_without(record: dict[str, Any], key: str, prefix: str, depth: int) 
 def _as_objects(value: Any) -> list[dict[str, Any]] | None:
     """Return the objects in a list of boxes, or in Hugging Face's parallel lists of them. Otherwise return None."""
     if _is_list_of_objects(value):
-        return value if not _BOX_KEYS.isdisjoint(value[0]) and not holds_photo(value[0], 1) else None
+        has_box = not _BOX_KEYS.isdisjoint(value[0]) or value[0].keys() >= _CREATE_ML_KEYS
+        return value if has_box and not holds_photo(value[0], 1) else None
     if not isinstance(value, dict):
         return None
     boxes = next((value[key] for key in value if key in _BOX_KEYS), None)
