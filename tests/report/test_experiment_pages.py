@@ -119,7 +119,8 @@ def test_robust_training_is_said_to_help_only_if_the_data_shows_it(matches, verd
     ],
 )
 def test_a_study_answers_in_the_words_of_its_question(verdict, opening):
-    models = [SimpleNamespace(name=name, test=SimpleNamespace(scores=scores_with(20))) for name in ("crop", "whole")]
+    test = SimpleNamespace(scores=scores_with(20), photos=pl.DataFrame())
+    models = [SimpleNamespace(name=name, test=test) for name in ("crop", "whole")]
     ranking = pl.DataFrame({"model": ["whole", "crop"], "validation": 0.9, "test": 0.5, "verdict": ["first", verdict]})
     assert comparison_summary(models, ranking, "crop", "")[0].startswith(opening)
 

@@ -14,6 +14,7 @@ from curbside.errors import SettingsError
 from curbside.images.warp import DRAWS_PER_WARP, affine_matrices
 from curbside.names import match_field, normalise_name
 from curbside.settings import Settings
+from curbside.sources.objects import is_object, sample_key
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, LABEL_SOURCE_FIELD, field_column, field_names
 
 MAX_SAMPLES = 20_000_000
@@ -25,7 +26,7 @@ _MIRRORED_WORDS = {"left": "right", "right": "left", "Left": "Right", "Right": "
 class BalancingPlan:
     """The samples that a balanced training split consists of.
 
-    `samples` has a row for each sample: the `content` of its photo, its `label` and `cell`, whether it is `mirrored`,
+    `samples` has a row for each sample: its `sample_key`, its `label` and `cell`, whether it is `mirrored`,
     and a `seed` if it is warped. `cells` has a row for each `cell`: the number of photos that it had `before`, and the
     numbers of samples that are `kept`, `mirrored` and `warped`. `augmentation_ranges` limits the warps.
     """
@@ -33,6 +34,11 @@ class BalancingPlan:
     samples: pl.DataFrame
     cells: pl.DataFrame
     augmentation_ranges: dict[str, tuple[float, float]]
+
+    @property
+    def key(self) -> list[str]:
+        """The columns of `samples` that say which photo or object each is made from."""
+        return [name for name in ("content", *BOX_COLUMNS) if name in self.samples.columns]
 
     def sample_rows(self, photos: pl.DataFrame, samples: pl.DataFrame | None = None) -> pl.DataFrame:
         """Return the row of `photos` for each of `samples` (by default all of the plan's), with `BALANCING_COLUMNS`."""
@@ -44,10 +50,11 @@ class BalancingPlan:
             warp=pl.Series(matrices.reshape(-1, 6).round(5), dtype=pl.Array(pl.Float64, 6))
         )
         samples = samples.join(warps, on="seed", how="left", maintain_order="left")
-        photos = photos.unique("content", keep="first").drop("label")
-        samples = samples.join(photos, on="content", maintain_order="left")
-        # A photo's box doesn't fit its mirrored or warped versions.
-        return samples.with_columns(pl.when(~pl.col("mirrored") & pl.col("seed").is_null()).then(pl.col(BOX_COLUMNS)))
+        photos = photos.unique(self.key, keep="first").drop("label")
+        samples = samples.join(photos, on=self.key, maintain_order="left", nulls_equal=True)
+        # A photo's box doesn't fit its mirrored or warped versions. An object keeps its box, which is what gets warped.
+        keeps_box = is_object(photos) | (~pl.col("mirrored") & pl.col("seed").is_null())
+        return samples.with_columns(pl.when(keeps_box).then(pl.col(BOX_COLUMNS)))
 
 
 def plan_balancing(train: pl.DataFrame, label: str, classes: Sequence[str], settings: Settings) -> BalancingPlan | None:
@@ -82,7 +89,7 @@ def plan_balancing(train: pl.DataFrame, label: str, classes: Sequence[str], sett
 def _list_candidates(train: pl.DataFrame, label: str, classes: Sequence[str], settings: Settings) -> pl.DataFrame:
     """Return a row for each photo and for each mirror image whose label is known.
 
-    The columns are `content`, `label`, `cell`, `mirrored`, the row's `position` in its cell, and the `cell_size`.
+    The columns are the key, `label`, `cell`, `mirrored`, the row's `position` in its cell, and the `cell_size`.
     """
     fields = [name for name in settings.balance_by if not match_field(name, [label, "label"])]
     columns, is_view_known = _cell_columns(train, label, fields)
@@ -91,7 +98,8 @@ def _list_candidates(train: pl.DataFrame, label: str, classes: Sequence[str], se
     mirror_map = zip(classes, settings.mirror_map(classes), strict=True)
     mirrored_labels = {name: classes[index] for name, index in mirror_map if index >= 0}
     # Sorting by hash is as good as a shuffle.
-    photos = train.select("content", "label", **columns, is_view_known=is_view_known).sort("content")
+    key = sample_key(train)
+    photos = train.select(*key, "label", **columns, is_view_known=is_view_known).sort(key)
     mirror_images = photos.filter("is_view_known", pl.col("label").is_in(list(mirrored_labels))).with_columns(
         pl.col("label").replace(mirrored_labels),
         pl.col("^view$").str.replace_many(_MIRRORED_WORDS),  # As a pattern, the name may match no column.
@@ -101,7 +109,7 @@ def _list_candidates(train: pl.DataFrame, label: str, classes: Sequence[str], se
     candidates = pl.concat([photos.with_columns(mirrored=False), mirror_images])
     candidates = candidates.with_columns(cell=pl.concat_str(pl.col(cell_names).fill_null("(none)"), separator=" · "))
     position, cell_size = pl.int_range(pl.len()).over("cell"), pl.len().over("cell")
-    return candidates.select("content", "label", "cell", "mirrored", position=position, cell_size=cell_size)
+    return candidates.select(*key, "label", "cell", "mirrored", position=position, cell_size=cell_size)
 
 
 def _cell_columns(train: pl.DataFrame, label: str, fields: list[str]) -> tuple[dict[str, pl.Expr], pl.Expr]:

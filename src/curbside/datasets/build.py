@@ -1,6 +1,6 @@
 """The steps from a listed source to a dataset.
 
-1. `draft_dataset` chooses the labels and the grouping from paths and fields, before any photo is opened.
+1. `draft_dataset` chooses the labels and the grouping from paths and fields, before any photo is decoded.
 2. The caller scans the photos, and `find_draft_duplicates` compares them.
 3. `split_dataset` finds the units and assigns them to splits.
 """
@@ -20,12 +20,14 @@ from curbside.datasets.model_labels import (
     is_model_labelled,
     is_unscorable,
 )
+from curbside.datasets.objects import choose_samples, choose_test_samples
 from curbside.datasets.split import MIN_GROUPS_PER_CLASS, NEEDS_SPLIT, split_photos, with_folds
 from curbside.errors import DatasetError
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.names import natural_sort_key
 from curbside.settings import Settings
 from curbside.sources.duplicates import with_duplicate_ids
+from curbside.sources.objects import exclude_unusable_boxes, has_objects
 from curbside.sources.photo_table import (
     IS_USED,
     LABELLED_COLUMNS,
@@ -67,6 +69,11 @@ class DatasetDraft:
     def __post_init__(self) -> None:
         check_columns(self.files, LISTED_COLUMNS | LABELLED_COLUMNS)
 
+    @property
+    def learns_from_boxes(self) -> bool:
+        """Whether the samples of the training source are its boxes."""
+        return has_objects(self.files.filter(IS_USED, from_test_source=False))
+
     def class_sizes(self) -> dict[str, int]:
         """Return the number of samples in each class of the training source, in natural order."""
         sizes = dict(self.files.filter(IS_USED, from_test_source=False)["label"].value_counts().iter_rows())
@@ -81,9 +88,9 @@ class DatasetDraft:
 
     def describe_choices(self) -> list[str]:
         """Return the sentences that tell the user where the labels and the groups come from."""
-        sizes = self.class_sizes()
+        sizes, noun = self.class_sizes(), "object" if self.learns_from_boxes else "photo"
         return [
-            f"Labels come from {labels.describe_label_field(self.label)}: {pluralise(sum(sizes.values()), 'photo')} "
+            f"Labels come from {labels.describe_label_field(self.label)}: {pluralise(sum(sizes.values()), noun)} "
             f"in {pluralise(len(sizes), 'class')} ({abbreviate_list(list(sizes), 5)}).",
             f"Groups come from {self.grouping.description}.",
         ]
@@ -96,17 +103,20 @@ def draft_dataset(source: Source, test: Source | None, settings: Settings) -> Da
         field_column(source.files, name, "--stratify")  # This reports a mistyped field before any photo is read.
     require_photos(source.files)
     files, label_notes = labels.with_labels(labels.apply_where(source.files, settings), field)
+    files, sample_notes = choose_samples(files, field, settings.crop)
     files = labels.exclude_rare_classes(files, settings.min_class_size).with_columns(from_test_source=False)
     photos = files.filter(IS_USED)
     classes = labels.require_classes(photos, field)
     grouping = groups.choose_grouping(photos, settings.group)
-    notes = [*source.notes, *label_notes]
+    notes = [*source.notes, *label_notes, *sample_notes]
     if given_splits := _given_splits(photos):
         notes.append(f"Your own split ({', '.join(given_splits)}) is kept.")
     if test:
         test_files = labels.apply_where(test.files, settings, skip_missing_fields=True)
-        files = _append_test_files(files, labels.with_known_labels(test_files, field, None, classes), test.location)
-        notes += test.notes
+        test_files = labels.with_known_labels(test_files, field, None, classes)
+        test_files, sample_notes = choose_test_samples(test_files, field, settings.crop, has_objects(photos))
+        files = _append_test_files(files, test_files, test.location)
+        notes += [*test.notes, *sample_notes]
     return DatasetDraft(files, field, grouping, notes)
 
 
@@ -150,7 +160,7 @@ def split_scheme_id(draft: DatasetDraft, settings: Settings) -> str:
 
 def find_draft_duplicates(draft: DatasetDraft, scanned: pl.DataFrame) -> DatasetDraft:
     """Return the draft with `scanned`, which is its table after the scan, and with the duplicate id `duplicate_id`."""
-    return _without_training_set_in_test(draft, with_duplicate_ids(scanned))
+    return _without_training_set_in_test(draft, with_duplicate_ids(exclude_unusable_boxes(scanned)))
 
 
 def _without_training_set_in_test(draft: DatasetDraft, files: pl.DataFrame) -> DatasetDraft:

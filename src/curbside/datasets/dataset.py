@@ -13,6 +13,7 @@ from curbside.datasets.balancing import BalancingPlan, plan_balancing
 from curbside.errors import DatasetError
 from curbside.formatting import pluralise
 from curbside.settings import Settings
+from curbside.sources.objects import has_objects, is_object, sample_key
 from curbside.sources.photo_table import (
     DATASET_COLUMNS,
     IS_USED,
@@ -59,6 +60,11 @@ class Dataset:
         """Return the used rows of the named splits, or of every split if none is named."""
         return self.files.filter(IS_USED, pl.col("split").is_in(splits) if splits else True)
 
+    @property
+    def learns_from_boxes(self) -> bool:
+        """Whether the training samples are boxes instead of whole photos."""
+        return has_objects(self.files) and has_objects(self.photos("train"))
+
     def with_balancing_plan(self, settings: Settings) -> "Dataset":
         """Return the dataset with the balancing plan that the settings ask for, or with none."""
         return replace(self, plan=plan_balancing(self.photos("train"), self.label, self.classes, settings))
@@ -83,7 +89,8 @@ class Dataset:
 
     def validation(self) -> pl.DataFrame:
         """Return the validation photos for which a saved model stores its outputs, in the stored order."""
-        return self.photos("validation").sort("content", "label").head(_MAX_STORED_VALIDATION_PHOTOS)
+        photos = self.photos("validation")
+        return photos.sort(*sample_key(photos), "label").head(_MAX_STORED_VALIDATION_PHOTOS)
 
     def signature_sample(self, size: int = 6000) -> pl.DataFrame:
         """Return a repeatable random sample of the used photos that have a signature."""
@@ -97,15 +104,19 @@ class Dataset:
         """Return a line of text that gives the size of each split and the number of excluded files."""
         by_split = {split: self.photos(split) for split in ("train", "validation", "test")}
         sizes = [
-            f"{split} {len(photos):,} in {pluralise(photos['split_unit'].n_unique(), 'group')}"
+            f"{split} {len(photos):,}{' objects' if has_objects(photos) else ''} "
+            f"in {pluralise(photos['split_unit'].n_unique(), 'group')}"
             for split, photos in by_split.items()
             if len(photos)
         ]
-        return f"Split: {', '.join(sizes)}. Not used: {pluralise(len(self.files.filter(~IS_USED)), 'file')}."
+        unused = self.files.filter(~IS_USED)
+        objects = unused.filter(is_object(unused))
+        unused_objects = f" and {pluralise(len(objects), 'object')}" if len(objects) else ""
+        return f"Split: {', '.join(sizes)}. Not used: {pluralise(len(unused) - len(objects), 'file')}{unused_objects}."
 
     def has_same_split_as(self, other: "Dataset") -> bool:
         """Return whether both datasets have the same photos in the same splits, with the same labels."""
-        columns = ["content", "label", "split"]
+        columns = [*sample_key(self.files), "label", "split"]
         first, second = (dataset.photos().select(columns).sort(columns) for dataset in (self, other))
         return self.classes == other.classes and first.equals(second)
 

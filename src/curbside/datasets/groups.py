@@ -15,6 +15,7 @@ from curbside.images.near_duplicates import connected_components, video_frame_pa
 from curbside.images.signature import stack_signatures
 from curbside.names import natural_sort_key, normalise_name
 from curbside.sources.folders import LISTING_ID, parent_folder
+from curbside.sources.objects import is_object
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, SEVERAL_OBJECTS, field_column, field_names
 
 PLACEHOLDER = "a placeholder: the same picture in unrelated places"  # This is a value of `reason`.
@@ -131,10 +132,11 @@ def _scope_to_source(key: pl.Expr) -> pl.Expr:
 def find_placeholders(files: pl.DataFrame, grouping: Grouping) -> pl.Series:
     """Return whether each row is a placeholder, such as a "coming soon" image, which recurs in unrelated listings.
 
-    One placeholder would otherwise connect all of those listings into one unit.
+    One placeholder would otherwise connect all of those listings into one unit. An object is never a placeholder:
+    the frames of a fixed camera look alike, whatever small objects they show.
     """
     files = files.with_columns(key=grouping.keys[0] if grouping.keys else pl.lit(None, pl.String))
-    # A photo that has a row for each of its objects counts once, under one label and in one group.
+    # A photo that has several rows counts once, under one label and in one group.
     files = files.with_columns(pl.when(IS_USED).then(pl.col("label", "key")).min().over("path"))
     label_count = pl.col("label").filter(IS_USED).drop_nulls().n_unique().over("duplicate_id")
     group_count = pl.col("key").filter(IS_USED).drop_nulls().n_unique().over("duplicate_id")
@@ -144,7 +146,7 @@ def find_placeholders(files: pl.DataFrame, grouping: Grouping) -> pl.Series:
     listing_count = pl.max_horizontal(group_count, table_row_count)
     # A car that was listed again repeats its photos too, but under one label and only a few times.
     is_placeholder = (listing_count >= 5) | (label_count >= 3) | ((listing_count >= 3) & (label_count > 1))
-    return files.select(IS_USED & is_placeholder).to_series()
+    return files.select(IS_USED & is_placeholder & ~is_object(files)).to_series()
 
 
 def with_split_units(photos: pl.DataFrame, grouping: Grouping) -> pl.DataFrame:

@@ -7,8 +7,10 @@ import polars as pl
 from curbside.datasets.dataset import Dataset
 from curbside.datasets.groups import choose_grouping, with_split_units
 from curbside.datasets.model_labels import TEACHER_RUN, assign_to_training
+from curbside.datasets.objects import NO_OBJECT
 from curbside.settings import Settings
 from curbside.sources.duplicates import with_duplicate_ids
+from curbside.sources.objects import exclude_unusable_boxes, has_box, merge_rows_of_each_photo
 from curbside.sources.photo_table import (
     IS_USED,
     align_field_names,
@@ -22,8 +24,13 @@ def with_unlabelled(dataset: Dataset, scanned: pl.DataFrame, settings: Settings)
     """Add scanned photos to the training split, for a teacher to label. Any labels that they have are ignored.
 
     A photo is excluded if the dataset has it already, if it links two of the dataset's groups, or if it is related to
-    a held-out photo.
+    a held-out photo. If the dataset learns from boxes, each new box is a sample.
     """
+    if not dataset.learns_from_boxes:
+        scanned = merge_rows_of_each_photo(scanned)
+    elif scanned.select(has_box(scanned).any()).item():  # A source with no boxes at all is taken to hold cut-outs.
+        scanned = exclude_unusable_boxes(scanned.with_columns(is_object=has_box(scanned)))
+        scanned = exclude(scanned, ~pl.col("is_object"), NO_OBJECT)
     existing = dataset.files.filter(pl.col("signature").is_not_null())
     grouping = choose_grouping(existing.filter(IS_USED), settings.group)
     # Even the dataset's excluded photos are compared, so they count as used here.

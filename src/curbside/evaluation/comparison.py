@@ -15,11 +15,13 @@ from curbside.inference.prediction_table import Answers, stream_predictions
 from curbside.models.model import Model
 from curbside.progress import SILENT
 from curbside.significance import holm_correction, paired_difference
+from curbside.sources.objects import is_object
+from curbside.sources.photo_table import BOX_COLUMNS, LISTED_COLUMNS
 
 SIGNIFICANCE_LEVEL = 0.05
 TIED, WORSE, BETTER = "no clear difference", "worse", "better on test"
 
-_PHOTO_KEY = ["content", "label"]
+_PHOTO_KEY = ["content", "label", *BOX_COLUMNS]
 _TIMED_SECONDS = 1.5
 _MIN_TIMED_PHOTOS, _MAX_TIMED_PHOTOS = 16, 4000
 
@@ -88,6 +90,7 @@ def _photo_results(photos: pl.DataFrame, probabilities: np.ndarray, model: Model
     targets = photos["label"].replace_strict(model.classes, range(len(model.classes))).to_numpy()
     loss = -np.log(probabilities[np.arange(len(targets)), targets] + 1e-9)
     results = pl.DataFrame({"correct": probabilities.argmax(1) == targets, "loss": loss})
+    photos = photos.with_columns(pl.when(is_object(photos)).then(pl.col(BOX_COLUMNS)))
     return photos.select(*_PHOTO_KEY, "split_unit").hstack(results).sort(_PHOTO_KEY)
 
 
@@ -102,7 +105,7 @@ def _rank_on_validation(models: Sequence[ComparedModel]) -> dict[int, float | No
         if entry.model.held_out
     ]
     for other in list(results):
-        results = [result.join(other, on=_PHOTO_KEY, how="semi") for result in results]
+        results = [result.join(other, on=_PHOTO_KEY, how="semi", nulls_equal=True) for result in results]
     if len(results) < len(models) or results[0].is_empty():
         return dict.fromkeys(range(len(models)))
     means = pl.concat(result.select(pl.col("correct", "loss").mean()) for result in results).with_row_index()
@@ -114,7 +117,7 @@ def _measure_throughput(model: Model, photos: pl.DataFrame) -> float:
     """Return the photos a second that `predict` classifies from files, once the model is loaded."""
 
     def time_prediction(count: int) -> float:
-        sample = photos.sample(count, with_replacement=True, seed=0).select("path", "status", "reason", "cropped")
+        sample = photos.sample(count, with_replacement=True, seed=0).select(*LISTED_COLUMNS)
         started = time.perf_counter()
         list(stream_predictions(model, [sample], Answers(), None, SILENT))
         return count / (time.perf_counter() - started)

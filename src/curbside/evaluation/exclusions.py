@@ -8,6 +8,7 @@ from curbside.datasets.build import REPLACED_BY_TEST
 from curbside.datasets.dataset import Dataset
 from curbside.datasets.labels import NO_VALUE
 from curbside.datasets.model_labels import IS_TRAINING_ONLY, NOT_SCORED
+from curbside.datasets.objects import NO_OBJECT
 from curbside.datasets.split import DUPLICATE_OF_HELD_OUT, GROUPED_WITH_HELD_OUT
 from curbside.listings.training_filter import REMOVED_BY_TRIAGE
 from curbside.sources.folders import NO_PHOTO_REASONS
@@ -15,12 +16,13 @@ from curbside.sources.join import ROW_WITHOUT_PHOTO
 from curbside.sources.photo_table import IS_USED
 from curbside.sources.scan import MOVED
 
-# A file that is excluded for one of these reasons could never have been a test photo: it isn't a photo, it belongs to
-# the training split, or it is counted under another path.
+# A file that is excluded for one of these reasons could never have been a test photo: it isn't a photo, it shows no
+# object, it belongs to the training split, or it is counted under another path.
 _NEVER_SCORABLE = (
     *NO_PHOTO_REASONS,
     ROW_WITHOUT_PHOTO,
     MOVED,
+    NO_OBJECT,
     REPLACED_BY_TEST,
     REMOVED_BY_TRIAGE,
     DUPLICATE_OF_HELD_OUT,

@@ -20,7 +20,8 @@ from curbside.metrics import Measure, Scores, proportion_score
 from curbside.models.model import Model
 from curbside.models.training_record import CurvePoint
 from curbside.settings import Settings
-from curbside.sources.photo_table import IS_USED
+from curbside.sources.objects import has_objects, is_object, sample_key, sample_noun
+from curbside.sources.photo_table import BOX_COLUMNS, IS_USED
 
 _MAX_INTERVAL_WIDTH = 0.1
 _WEAK_CLASS_MARGIN = 0.05
@@ -43,26 +44,34 @@ class Finding:
 def find_conflicting_duplicates(dataset: Dataset, settings: Settings) -> pl.DataFrame:
     """Return the photos whose duplicates have another label, sorted so that each set of duplicates is together.
 
-    A mirror image that has the mirrored label, as the mirror map gives it, is not a conflict.
+    A mirror image that has the mirrored label, as the mirror map gives it, is not a conflict. Objects conflict only if
+    their boxes agree too, and the `duplicate_id` that is returned for them identifies the box.
     """
     photos = dataset.files.filter(
         pl.col("duplicate_id").is_not_null(),
         pl.col("label").is_in(dataset.classes),
         pl.col("reason").ne_missing(groups.PLACEHOLDER),
     )
+    same_sample = sample_key(photos)
+    if has_objects(photos):
+        # Rounding lets the boxes of a resized copy agree. Within one file, only boxes that are equal are one object.
+        same_object = pl.struct("duplicate_id", pl.when(is_object(photos)).then(pl.col(BOX_COLUMNS)).round(2))
+        is_repeated = (pl.col("path").n_unique().over("duplicate_id") > 1) | pl.struct(same_sample).is_duplicated()
+        photos = photos.with_columns(duplicate_id=same_object.rank("dense").cast(pl.Int64)).filter(is_repeated)
     # The mirror map explains a duplicate's label even if training doesn't mirror, so mirroring is turned on to read it.
     mirror_map = replace(settings, mirroring=0.5).mirror_map(dataset.classes)
     pair_ids = [min(index, mirrored) if mirrored >= 0 else index for index, mirrored in enumerate(mirror_map)]
     pair_id = pl.col("label").replace_strict(dataset.classes, pair_ids, return_dtype=pl.Int64)
-    conflicts = (pair_id.n_unique().over("duplicate_id") > 1) | (pl.col("label").n_unique().over("content") > 1)
+    conflicts = (pair_id.n_unique().over("duplicate_id") > 1) | (pl.col("label").n_unique().over(same_sample) > 1)
     return photos.join(photos.filter(conflicts), on="duplicate_id", how="semi").sort("duplicate_id", "path")
 
 
 def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
     """Yield the findings that need no model: unreadable files, leaks, duplicates, bad boxes and doubtful groups."""
     files, photos = dataset.files, dataset.photos()
-    excluded = dict(files.filter(~IS_USED)["reason"].value_counts().iter_rows())
-    if failed := len(files.filter(status="failed")):
+    photo_count, noun = photos["path"].n_unique(), sample_noun(photos)
+    excluded = dict(files.filter(~IS_USED).group_by("reason").agg(pl.col("path").n_unique()).iter_rows())
+    if failed := files.filter(status="failed")["path"].n_unique():
         text = f"{pluralise(failed, 'file')} could not be read. The report lists each one with the cause."
         yield Finding("Some files are unreadable", text)
     duplicates, grouped = excluded.get(split.DUPLICATE_OF_HELD_OUT, 0), excluded.get(split.GROUPED_WITH_HELD_OUT, 0)
@@ -95,7 +104,7 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
             f"The dataset has {pluralise(conflicts['duplicate_id'].n_unique(), 'image')} with more than one label. "
             f"For example, {pair} are duplicates.",
         )
-    if repeats := len(photos) - photos["duplicate_id"].n_unique():
+    if repeats := photo_count - photos["duplicate_id"].n_unique():
         yield Finding(
             "Some photos are duplicates",
             f"The dataset has {pluralise(repeats, 'duplicate')}, counting exact, re-saved, resized and mirrored copies "
@@ -109,10 +118,10 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
         yield Finding(
             "Some classes can't be learned",
             f"These classes have no training photo: {abbreviate_list(unlearned['label'].unique().sort().to_list())}. "
-            f"The score excludes their {pluralise(len(unlearned), 'held-out photo')}.",
+            f"The score excludes their {pluralise(len(unlearned), f'held-out {noun}')}.",
         )
     is_grouped_by_appearance = dataset.grouping.startswith("near-identical")
-    if is_grouped_by_appearance and photos["group"].n_unique() < 0.75 * len(photos):
+    if is_grouped_by_appearance and photos["group"].n_unique() < 0.75 * photo_count:
         yield Finding(
             "The groups are a guess",
             "Many photos look like video frames, and nothing but their appearance says which belong together. Frames "
@@ -142,16 +151,17 @@ def model_label_findings(dataset: Dataset, measure: Measure) -> Iterator[Finding
     model_labelled = train.filter(is_model_labelled(train), IS_TRAINING_ONLY | (measure == "accuracy"))
     # In a dataset that an earlier release stored, model labels have no teacher.
     as_stored = len(model_labelled.filter(pl.col("teacher").fill_null(TEACHER_GIVEN) == TEACHER_GIVEN))
+    noun = f"model-labelled {sample_noun(train)}"
     if as_stored:
         yield Finding(
             "Model labels were kept as stored",
-            f"Training uses {pluralise(as_stored, 'model-labelled photo')}. None of those is scored. If the model that "
+            f"Training uses {pluralise(as_stored, noun)}. None of those is scored. If the model that "
             "labelled them learned from test photos, as the model behind `apply` does, the score is too high.",
         )
     if offered := len(dataset.files.filter(pl.col("teacher") != TEACHER_GIVEN)):
         yield Finding(
             "Training uses model labels",
-            f"It uses {pluralise(len(model_labelled) - as_stored, 'model-labelled photo')}, of {offered:,} offered. "
+            f"It uses {pluralise(len(model_labelled) - as_stored, noun)}, of {offered:,} offered. "
             "Their labels come from a teacher model that saw only the training split. None of those is scored.",
             serious=False,
         )
@@ -177,7 +187,7 @@ def score_findings(dataset: Dataset, test: Evaluation) -> Iterator[Finding]:
         correct = test.correct[~leaked]
         yield Finding(
             "The model was also scored without the leak",
-            f"On the {pluralise(len(correct), 'test photo')} whose group is not in training, "
+            f"On the {pluralise(len(correct), f'test {sample_noun(test.photos)}')} whose group is not in training, "
             f"{scores.measure} is {correct.mean():.1%}.",
         )
     majority_share = np.bincount(test.targets).max() / accuracy.n
@@ -196,7 +206,7 @@ def score_findings(dataset: Dataset, test: Evaluation) -> Iterator[Finding]:
         )
 
 
-def class_findings(scores: Scores, class_names: Sequence[str]) -> Iterator[Finding]:
+def class_findings(scores: Scores, class_names: Sequence[str], noun: str = "photo") -> Iterator[Finding]:
     """Yield the findings on single classes: those with no test photo or low recall, and the worst confusion."""
     recalls = list(zip(class_names, (class_scores.recall for class_scores in scores.per_class), strict=True))
     if unscored := [name for name, recall in recalls if not recall]:
@@ -221,7 +231,7 @@ def class_findings(scores: Scores, class_names: Sequence[str]) -> Iterator[Findi
     mistakes = [(count, label, prediction) for label, prediction, count in scores.confusion if label != prediction]
     count, label, prediction = max(mistakes, default=(0, 0, 0))
     if count >= _MIN_REPEATED_MISTAKES:
-        text = f"The model predicted {class_names[prediction]} for {count:,} photos of {class_names[label]}."
+        text = f"The model predicted {class_names[prediction]} for {count:,} {noun}s of {class_names[label]}."
         yield Finding("Two classes are confused most often", text, serious=False)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 import polars as pl
@@ -18,6 +17,7 @@ from curbside.models.device import seeded
 from curbside.models.model import Model
 from curbside.parallel import chunked, map_in_threads
 from curbside.progress import Progress
+from curbside.sources.objects import sample_key, sample_regions, sample_sizes
 from curbside.summary import describe_score_basis
 
 _MIN_SIDE, _MAX_SIDE = 32, 448
@@ -85,7 +85,8 @@ def sample_test_photos(dataset: Dataset, model: Model, size: int | None, seed: i
 
     Each photo will be classified 96 times, so the default size is what the model can do in a few minutes.
     """
-    photos = dataset.photos("test").sort("content")
+    photos = dataset.photos("test")
+    photos = photos.sort(sample_key(photos))
     size = size or (_SAMPLE_FOR_SMALL_NETWORKS if model.is_small else _SAMPLE_FOR_BACKBONES)
     return photos[np.sort(np.random.default_rng(seed).permutation(len(photos))[:size])]
 
@@ -101,7 +102,8 @@ def score_under_corruption(
     rows = photos.select("cropped", error=pl.lit(None, pl.String))
     batch_size = max(1, _PIXELS_PER_BATCH // (images.shape[1] * images.shape[2]))
     # Corruptions are easiest to see on a photo that is at least as wide as the median and has high contrast.
-    contrast = images.std((1, 2, 3)) * (photos["width"] >= photos["width"].median()).to_numpy()
+    widths = sample_sizes(photos)["width"]
+    contrast = images.std((1, 2, 3)) * (widths >= widths.median()).to_numpy()
     example_index = int(np.argsort(contrast)[int(0.9 * (len(photos) - 1))])
     examples = {kind: [images[example_index]] for kind in CORRUPTIONS}
 
@@ -136,9 +138,10 @@ def score_under_corruption(
 
 
 def _load_at_median_size(photos: pl.DataFrame) -> np.ndarray:
-    """Decode the photos at their median size, kept between the side limits, as [photo, height, width, RGB]."""
-    median_size = np.array(photos.select(pl.col("width", "height").median()).row(0))
+    """Cut out the samples at their median size, kept between the side limits, as [photo, height, width, RGB]."""
+    median_size = np.array(sample_sizes(photos).median().row(0))
     scale = np.clip(1, _MIN_SIDE / median_size.min(), _MAX_SIDE / median_size.max())
     width, height = (max(round(side * scale), 16) for side in median_size)
-    images = map_in_threads(partial(crop_and_resize, size=(width, height)), photos["path"])
+    crops = zip(photos["path"], sample_regions(photos), strict=True)
+    images = map_in_threads(lambda crop: crop_and_resize(crop[0], (width, height), crop[1]), crops)
     return np.stack([np.asarray(image) for image in images])

@@ -30,6 +30,7 @@ from curbside.metrics import BackgroundScore, Score, proportion_score
 from curbside.models.model import Model
 from curbside.models.training_record import TrainingResult
 from curbside.settings import Settings
+from curbside.sources.objects import has_objects, sample_noun
 from curbside.summary import ScoreSummary
 
 _TARGET_PRECISIONS = (0.9, 0.95, 0.99, 0.999)
@@ -63,6 +64,11 @@ class RunEvaluation:
         """Whether the main score comes from the folds, and not from a test split."""
         return self.test is self.folds
 
+    @property
+    def noun(self) -> str:
+        """What the report calls one scored sample: "object" or "photo"."""
+        return sample_noun(self.test.photos)
+
     @cached_property
     def usable(self) -> Evaluation | None:
         """The evaluation on the test photos that triage finds usable, or None if there is no such selection."""
@@ -80,7 +86,7 @@ class RunEvaluation:
     def by_group(self) -> Evaluation | None:
         """The evaluation with one prediction for each listing, or None unless the photos are of cars in listings."""
         photos = self.test.photos
-        if not self.model.triages or not photos["group"].is_duplicated().any():
+        if not self.model.triages or has_objects(photos) or not photos["group"].is_duplicated().any():
             return None
         has_single_label = pl.col("label").n_unique().over("group") == 1
         if photos.select(has_single_label.mean()).item() < _MIN_SINGLE_LABEL_SHARE:
@@ -121,7 +127,7 @@ class RunEvaluation:
             *slice_findings(score_slices(self.usable) if self.usable else self.slices, scores),
             *parent_findings(self.model, self.headline),
             *score_findings(self.dataset, self.headline),
-            *class_findings(scores, class_names),
+            *class_findings(scores, class_names, self.noun),
         ]
         if self.trained and self.trained.curve:
             findings += learning_curve_findings(self.trained.curve[-1])

@@ -8,6 +8,7 @@ import polars as pl
 from curbside.datasets import groups, labels
 from curbside.datasets.dataset import Dataset
 from curbside.datasets.model_labels import NOT_SCORED, is_unscorable
+from curbside.datasets.objects import choose_test_samples
 from curbside.errors import DatasetError
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.images.near_duplicates import matches_known_hashes, perceptual_hashes
@@ -18,6 +19,7 @@ from curbside.metrics import Measure, Scores, compute_scores
 from curbside.models.model import Model
 from curbside.settings import Settings
 from curbside.sources.duplicates import with_duplicate_ids
+from curbside.sources.objects import exclude_unusable_boxes
 from curbside.sources.photo_table import IS_USED, concat_photo_tables, exclude
 
 LEARNED = "the model learned from this photo or a copy of it"
@@ -80,6 +82,9 @@ def build_test_dataset(model: Model, scanned: pl.DataFrame, notes: list[str], se
     It also excludes model-labelled photos, unless no others are left.
     """
     files = labels.with_known_labels(labels.apply_where(scanned, settings), model.label, settings.label, model.classes)
+    crop = model.about.get("settings", {}).get("crop", "auto")
+    files, sample_notes = choose_test_samples(files, settings.label or model.label, crop, model.learned_from_boxes)
+    files, notes = exclude_unusable_boxes(files), [*notes, *sample_notes]
     unknown = files.filter(IS_USED, ~pl.col("label").is_in(model.classes))["label"].unique().sort().to_list()
     if unknown:
         note = f"The model doesn't know {pluralise(len(unknown), 'class')}, whose photos are excluded"

@@ -10,6 +10,7 @@ from curbside.datasets.dataset import Dataset
 from curbside.evaluation.findings import Finding
 from curbside.evaluation.slices import CONDITION_FIELDS, MIDDLE_BIN, bin_by_quality, categorical_fields
 from curbside.metrics import BackgroundScore
+from curbside.sources.objects import sample_noun
 
 _MIN_PHOTOS = 40
 _MIN_CORRELATION = _MIN_SHARE_GAP = 0.25
@@ -40,7 +41,7 @@ def shortcut_findings(dataset: Dataset, class_names: list[str]) -> Iterator[Find
     photos = dataset.signature_sample()
     if len(photos) < _MIN_PHOTOS:
         return
-    qualities = bin_by_quality(photos)
+    qualities, noun = bin_by_quality(photos), sample_noun(photos)
     conditions = {name: values for name, values in categorical_fields(photos) if name.lower() in CONDITION_FIELDS}
     properties, targets, groups = qualities | conditions, dataset.targets(photos), photos["split_unit"].to_numpy()
     for name, values in properties.items():
@@ -49,14 +50,14 @@ def shortcut_findings(dataset: Dataset, class_names: list[str]) -> Iterator[Find
         if association is None:
             continue
         if name in qualities:
-            subject, selection = _BIN_NOUNS[association.value], f"the {association.value} photos"
+            subject, selection = _BIN_NOUNS[association.value], f"the {association.value} {noun}s"
         else:
-            subject, selection = f"The field {name}", f"the photos with {name}={association.value}"
+            subject, selection = f"The field {name}", f"the {noun}s with {name}={association.value}"
         class_name = class_names[association.target]
         yield Finding(
             f"{subject} predicts {class_name}",
             f"{association.share_with:.0%} of {selection} are labelled {class_name}, against "
-            f"{association.share_without:.0%} of the other photos. A model can learn this shortcut instead of the "
+            f"{association.share_without:.0%} of the other {noun}s. A model can learn this shortcut instead of the "
             "subject, and its score wouldn't show that. Add such photos of the other classes, or leave these out.",
         )
 

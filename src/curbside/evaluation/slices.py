@@ -10,6 +10,7 @@ from curbside.evaluation.findings import Finding
 from curbside.evaluation.scoring import Evaluation
 from curbside.images.signature import sketch_luma, stack_signatures
 from curbside.metrics import Score, Scores, proportion_score
+from curbside.sources.objects import sample_sizes
 from curbside.sources.photo_table import FIELD_PREFIX, LABEL_SOURCE_FIELD, field_names
 
 MIDDLE_BIN = "middle"
@@ -58,10 +59,11 @@ def slice_findings(slices: list[Slice], scores: Scores) -> Iterator[Finding]:
 def bin_by_quality(photos: pl.DataFrame) -> dict[str, pl.Series]:
     """Put each photo in the lowest quarter, the middle half or the highest quarter by brightness, sharpness and size.
 
-    Returns the name of each photo's bin, for each quality. A quality that hardly varies is left out.
+    Returns the name of each photo's bin, for each quality. A quality that hardly varies is left out. An object has
+    the size of its box, and the brightness and sharpness of its photo.
     """
     mean_brightness = sketch_luma(stack_signatures(photos["signature"].to_list())).mean((1, 2))
-    log_area = np.log((photos["width"] * photos["height"]).to_numpy())
+    log_area = np.log(sample_sizes(photos).to_numpy().prod(1))
     bins = {}
     for quality, values, min_spread, lowest, highest in (
         ("brightness", mean_brightness, 8, "darkest", "brightest"),

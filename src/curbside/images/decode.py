@@ -95,10 +95,10 @@ def decode(data: bytes, min_side: int | None = None) -> DecodedImage:
         return _decode(data, min_side)
 
 
-def check_image_header(data: bytes) -> None:
-    """Raise `PhotoError` unless the data starts with the header of a supported image format."""
+def check_image_header(data: bytes) -> tuple[int, int]:
+    """Return the size in an image's header, which may not be upright. Raise `PhotoError` for an unsupported format."""
     with _as_photo_errors(data):
-        Image.open(io.BytesIO(data), formats=_FORMATS)
+        return Image.open(io.BytesIO(data), formats=_FORMATS).size
 
 
 @contextmanager

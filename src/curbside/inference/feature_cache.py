@@ -16,6 +16,7 @@ from curbside.inference.shard_store import MAX_SHARD_BYTES, MappedRows, look_up,
 from curbside.models.runtime import Network
 from curbside.parallel import choose_shard_size, chunked, map_in_processes
 from curbside.progress import SILENT, Progress
+from curbside.sources.objects import sample_regions
 from curbside.storage import fingerprint, require_disk_space
 
 Crops = list[tuple[str, Box]]
@@ -26,13 +27,16 @@ _SECONDS_BETWEEN_SAVES = 5  # A crash loses at most this much work.
 
 
 def crop_boxes(photos: pl.DataFrame) -> list[Box]:
-    """Return the box that a model sees of each photo: its `crop`, or else the whole photo.
+    """Return the box that a model sees of each photo: the `crop` of its sample, or else the whole sample.
 
     For the samples of a balancing plan, a box is mirrored if the plan says so, and its edges are followed by the warp.
     """
-    crops = list(map(tuple, photos["crop"].to_list())) if "crop" in photos.columns else [FULL_BOX] * len(photos)
+    crops = sample_regions(photos)
+    if "crop" in photos.columns:
+        parts = map(tuple, photos["crop"].to_list())
+        crops = [part if crop == FULL_BOX else sub_box(crop, part) for crop, part in zip(crops, parts, strict=True)]
     if "warp" not in photos.columns:
-        return list(crops)
+        return crops
     return [
         (*(sub_box(crop, MIRRORED_BOX) if mirrored else crop), *(warp or ()))
         for crop, (mirrored, warp) in zip(crops, photos.select("mirrored", "warp").iter_rows(), strict=True)

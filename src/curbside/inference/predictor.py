@@ -1,17 +1,22 @@
 """The one way to run a trained model: locate the subject, crop to it, run each network and combine their outputs."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from curbside.images.decode import FULL_BOX, Box
-from curbside.images.framing import ImageInput, crop_batch, sub_box
+from curbside.errors import PhotoError
+from curbside.images.decode import Box
+from curbside.images.framing import ImageInput, crop_batch, decode_input, input_identity, sub_box
 from curbside.inference.feature_cache import FeatureCache, crop_boxes
 from curbside.inference.triage_network import apply_locator
 from curbside.models.model import Model, ModelOutput
 from curbside.models.runtime import Network
+from curbside.sources.objects import UNUSABLE_BOX, has_box, sample_regions
+from curbside.sources.photo_table import BOX_COLUMNS, column_types
+from curbside.sources.scan import with_relative_boxes
 
 
 @dataclass(frozen=True)
@@ -46,10 +51,19 @@ class Predictor:
     cache: FeatureCache | None = None
 
     def predict(self, photos: pl.DataFrame, images: Sequence[ImageInput] | None = None) -> Predictions:
-        """Locate and classify rows that have `path` and `cropped`. `images`, if given, replace the paths."""
+        """Locate and classify rows that have `path` and `cropped`. `images`, if given, replace the paths.
+
+        A model that learned from boxes classifies the box of each row that has `x1`, `y1`, `x2` and `y2`, in pixels or
+        fractions, and the whole photo for any other row.
+        """
         run = self._runner(photos, images)
-        photos = self._locate(photos, run)
-        output = self._classify(photos, run)
+        if self.model.learned_from_boxes and "x1" in photos.columns and "bad_box" not in photos.columns:
+            objects = _measure_objects(photos, images)
+            run.errors = [UNUSABLE_BOX if is_bad else None for is_bad in objects["bad_box"]]
+            output = self._classify(objects, run)
+        else:
+            photos = self._locate(photos, run)
+            output = self._classify(photos, run)
         flagged = self.model.is_out_of_distribution(output)
         errors = pl.Series("error", run.errors, pl.String)
         added = [
@@ -73,9 +87,11 @@ class Predictor:
         return self._classify(photos, self._runner(photos, images))
 
     def _locate(self, photos: pl.DataFrame, run: "_NetworkRunner") -> pl.DataFrame:
+        if self.model.learned_from_boxes and "bad_box" in photos.columns:
+            photos = photos.with_columns(is_object=has_box(photos))
         if (locator := self.model.locator) is None:
             return photos.drop("crop") if "crop" in photos.columns else photos
-        return apply_locator(photos, run(locator.network, [FULL_BOX] * len(photos)), locator)
+        return apply_locator(photos, run(locator.network, sample_regions(photos)), locator)
 
     def _classify(self, photos: pl.DataFrame, run: "_NetworkRunner") -> ModelOutput:
         crops, views = crop_boxes(photos), photos["view"].to_list() if "view" in photos.columns else None
@@ -83,6 +99,20 @@ class Predictor:
 
     def _runner(self, photos: pl.DataFrame, images: Sequence[ImageInput] | None) -> "_NetworkRunner":
         return _NetworkRunner(photos, images, self.cache)
+
+
+def _measure_objects(photos: pl.DataFrame, images: Sequence[ImageInput] | None) -> pl.DataFrame:
+    """Return the boxes of rows that haven't been scanned as a scan would leave them: as fractions, with `bad_box`."""
+    boxes, inputs = photos.select(pl.col(BOX_COLUMNS).cast(pl.Float64)), images or photos["path"].to_list()
+    sizes: dict[str | int, tuple[int, int]] = {}
+    for photo, is_boxed in zip(inputs, boxes.select(has_box(boxes)).to_series(), strict=True):
+        if is_boxed and input_identity(photo) not in sizes:
+            with suppress(PhotoError):  # The attempt to crop the photo will report the cause.
+                sizes[input_identity(photo)] = decode_input(photo, 1).size
+    rows = [sizes.get(input_identity(photo), (None, None)) for photo in inputs]
+    boxes = boxes.hstack(pl.DataFrame(rows, column_types(["width", "height"]), orient="row"))
+    status = pl.when(pl.col("width").is_not_null()).then(pl.lit("used")).otherwise(pl.lit("failed"))
+    return with_relative_boxes(boxes.with_columns(status=status, is_object=True))
 
 
 class _NetworkRunner:

@@ -35,6 +35,11 @@ def read_labels(scanned: pl.DataFrame, task: Task, field: str | None, origin: st
     if files.is_empty() or (fell_back_to_folders and scanned["rows"].is_not_null().any()):
         advice = f"Give class folders, or a table with a column {task.name!r} or `label`."
         raise TaskError(f"{origin} has no labels. {advice}")
+    if len(mixed := files.filter(pl.col("label").n_unique().over("path") > 1)):
+        raise TaskError(
+            f"A task has one label for each photo, but {mixed['path'][0]} has boxes of different classes. "
+            f"To learn from the boxes, give {origin} to `run`."
+        )
     if len(conflicting := files.filter(pl.col("label").n_unique().over("content") > 1)):
         paths = abbreviate_list(conflicting.sort("content")["path"].to_list(), 2)
         raise TaskError(f"{origin} gives different labels to copies of one photo: {paths}.")

@@ -206,5 +206,13 @@ def with_task_labels(source: Source, scanned: pl.DataFrame, task: Task, history:
         values = values.set(pl.Series(~labels.trusted) & cells.is_null(), None)
         values = values.replace({name: cell for cell, name in classes.items()})  # The user's spellings are kept.
     label_sources = pl.Series(label_source_column_name(scanned), SOURCES)[labels.sources]
-    files = source.files.with_columns(values.alias(FIELD_PREFIX + (field or task.name)), label_sources)
+    columns = [values.alias(FIELD_PREFIX + (field or task.name)), label_sources]
+    files = source.files.with_columns(columns)
+    if field:
+        # A task's label is for the whole photo, so it can't replace the labels of boxes that have different classes.
+        is_mixed = scanned.select(pl.col(FIELD_PREFIX + field).drop_nulls().n_unique().over("path") > 1).to_series()
+        files = files.with_columns(
+            column.zip_with(~is_mixed, source.files.get_column(column.name, default=column.clear(len(column))))
+            for column in columns
+        )
     return replace(source, files=files)

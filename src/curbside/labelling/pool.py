@@ -14,6 +14,7 @@ from curbside.datasets.groups import with_split_units
 from curbside.errors import TaskError
 from curbside.settings import Settings
 from curbside.sources.duplicates import with_duplicate_ids
+from curbside.sources.objects import merge_rows_of_each_photo
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, IS_USED, Source, concat_photo_tables
 from curbside.sources.scan import with_relative_boxes
 from curbside.storage import atomic_write, cache_key
@@ -94,7 +95,9 @@ def load_pool(catalog: Catalog, cache: Path) -> Pool:
     cache_file = cache / "pool" / f"{cache_key(str(cache), catalog.revision(), _CACHE_FORMAT)}.parquet"
     if cache_file.is_file():
         return Pool(pl.read_parquet(cache_file, glob=False).rechunk())
-    files = concat_photo_tables(*(photos for _, photos, _ in catalog.sources())).filter(IS_USED)
+    # A task labels whole photos, so the classes of a photo's boxes count as its label only if they agree.
+    files = concat_photo_tables(*(merge_rows_of_each_photo(photos) for _, photos, _ in catalog.sources()))
+    files = files.filter(IS_USED)
     files = files.unique("path", keep="last", maintain_order=True)
     files = files.join(catalog.known_files(files["path"]), on="path", maintain_order="left")
     if files.is_empty():

@@ -120,6 +120,11 @@ class Model:
         return bool(self.locator and self.locator.triages)
 
     @property
+    def learned_from_boxes(self) -> bool:
+        """Whether the model's samples were boxes, so that it classifies a row's box instead of the whole photo."""
+        return bool(self.about.get("learned_from_boxes"))
+
+    @property
     def is_small(self) -> bool:
         """Whether every member's input is so small that the model classifies thousands of photos a second."""
         return max(member.network.side for member in self.members) <= 64

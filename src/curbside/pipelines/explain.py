@@ -12,12 +12,14 @@ from curbside.images.kernels import parse_kernel
 from curbside.inference.feature_cache import crop_boxes
 from curbside.inference.predictor import Predictor
 from curbside.models.activations import kernels_and_feature_maps
+from curbside.models.model import Model
 from curbside.pipelines.saved_datasets import load_dataset
 from curbside.pipelines.store import PathLike, Store
 from curbside.report.explanation_page import ExplainedPhoto, render_explanation_page
 from curbside.results import Explained
 from curbside.settings import Settings
 from curbside.sources.combine import merge_sources
+from curbside.sources.objects import exclude_unusable_boxes, has_box
 from curbside.sources.photo_table import IS_USED, require_photos
 from curbside.sources.read import SourceLike, merge_file_arguments
 
@@ -33,7 +35,7 @@ def explain(
         raise SourceError("Give at least one photo to explain.")
     saved, kernel_weights = store.open_model(model_name), parse_kernel(kernel)
     model = saved.model
-    predictions = Predictor(model, store.feature_cache).predict(_sample_photos(store, sources, settings))
+    predictions = Predictor(model, store.feature_cache).predict(_sample_photos(store, sources, settings, model))
     photos, predicted = predictions.photos, predictions.probabilities.argmax(1)
     neighbours: Sequence[pl.DataFrame | None]
     try:
@@ -67,14 +69,18 @@ def explain(
     )
 
 
-def _sample_photos(store: Store, sources: Sequence[SourceLike], settings: Settings) -> pl.DataFrame:
-    """Return up to `MAX_EXPLAINED` scanned photos, evenly spaced through the sources."""
+def _sample_photos(store: Store, sources: Sequence[SourceLike], settings: Settings, model: Model) -> pl.DataFrame:
+    """Return up to `MAX_EXPLAINED` scanned photos, or boxes if the model learned from them, evenly spaced."""
     files = merge_sources([store.read(source, settings) for source in merge_file_arguments(sources)]).files
     require_photos(files)
-    photos = files.filter(IS_USED)
+    photos, noun = files.filter(IS_USED), "photos"
+    if model.learned_from_boxes and len(boxed := photos.filter(has_box(photos))):
+        photos, noun = boxed.with_columns(is_object=True), "objects"
+    else:
+        photos = photos.unique("path", maintain_order=True)
     if len(photos) > MAX_EXPLAINED:
-        store.progress.note(f"Explaining {MAX_EXPLAINED} of {len(photos):,} photos, evenly spread.")
+        store.progress.note(f"Explaining {MAX_EXPLAINED} of {len(photos):,} {noun}, evenly spread.")
         photos = photos[np.linspace(0, len(photos) - 1, MAX_EXPLAINED).astype(int)]
-    photos = store.scan(photos)
+    photos = exclude_unusable_boxes(store.scan(photos))
     require_photos(photos)
     return photos.filter(IS_USED)

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from curbside.errors import DatasetError, ModelError, WorkspaceError
+from curbside.errors import DatasetError, ModelError, PhotoError, WorkspaceError
 from curbside.evaluation.scoring import measure_name
 from curbside.images.drawn_signs import draw_signs
-from curbside.images.framing import crop_batch
+from curbside.images.framing import BOX_MARGIN, crop_batch, crop_keeping_aspect
 from curbside.inference.feature_cache import crop_boxes
 from curbside.inference.onnx_export import build_export_graph
 from curbside.inference.onnx_runtime import quantise, run_exported_model
@@ -22,12 +22,15 @@ from curbside.pipelines.saved_datasets import load_dataset
 from curbside.pipelines.store import PathLike, SavedModel, Store
 from curbside.results import Exported
 from curbside.settings import Settings
+from curbside.sources.objects import has_box, has_objects, sample_noun, sample_regions
 from curbside.sources.photo_table import IS_USED
 from curbside.sources.read import SourceLike
+from curbside.sources.scan import scan_photos
 from curbside.storage import absolute_path, atomic_write
 
 _CHECKED_FOR_SMALL_NETWORKS, _CHECKED_FOR_BACKBONES = 2000, 100
 _CALIBRATED_FOR_SMALL_NETWORKS, _CALIBRATED_FOR_BACKBONES = 200, 24
+_MAX_CUT_OUT_SIDE = 640
 _MAX_FILE_BYTES = 2**31 - 2**24
 # `predict` decodes a large JPEG at reduced size and may compute in bfloat16, so a close call can go either way. A
 # mismatch counts as clear only if `predict` prefers its own class by this much probability.
@@ -57,11 +60,16 @@ def export(
     with tempfile.TemporaryDirectory() as scratch, atomic_write(file) as draft:
         photos, calibration_photos, description = _find_photos(store, saved, check, Path(scratch))
         size = max(sample or 0, 0) or (_CHECKED_FOR_SMALL_NETWORKS if model.is_small else _CHECKED_FOR_BACKBONES)
-        photos, expected = _predict_readable(model, photos.sample(fraction=1, shuffle=True, seed=0).head(size))
+        photos, expected = _predict_readable(model, _sample_files(photos, size, 0, Path(scratch)))
         quantised = _quantise_networks(model, calibration_photos, Path(scratch)) if int8 else {}
         draft.write_bytes(build_export_graph(model, quantised).SerializeToString())
         actual = run_exported_model(draft, photos["path"].to_list())
         agreement = _check_agreement(photos["path"], expected, actual, int8)
+    if model.learned_from_boxes:
+        store.progress.note(
+            f"The model learned from boxes. Give the file a cut-out of each box, with a margin of {BOX_MARGIN:.0%} "
+            "on every side."
+        )
 
     def accuracy(probabilities: np.ndarray) -> float | None:
         if "label" not in photos.columns:
@@ -91,20 +99,42 @@ def _find_photos(
     """Return photos to check the export on, photos to calibrate int8 on, and a description of the first."""
     if check is not None:
         photos = store.read(check, Settings()).files.filter(IS_USED)
-        return photos, photos, "photos"
+        if saved.model.learned_from_boxes and len(boxed := photos.filter(has_box(photos))):
+            photos = scan_photos(boxed, None, store.progress).filter(IS_USED, ~pl.col("bad_box"))
+            photos = photos.with_columns(is_object=True)
+        return photos, photos, f"{sample_noun(photos)}s"
     with suppress(DatasetError):
         photos = store.relocate_moved_files(load_dataset(store, saved).photos())
         test, train = photos.filter(split="test"), photos.filter(split="train")
         if Path((test if len(test) else train)["path"][0]).is_file():
             if len(test) and measure_name(test) == "agreement":
                 test = test.drop("label")  # A model's labels can't give an accuracy.
-            return (test, train, "test photos") if len(test) else (train.drop("label"), train, "training photos")
+            if len(test):
+                return test, train, f"test {sample_noun(test)}s"
+            return train.drop("label"), train, f"training {sample_noun(train)}s"
     store.progress.note(
         "The model's photos can't be found, so it is checked on drawn ones. Give real ones with --check."
     )
     draw_signs(scratch / "drawn", tracks=4, frames=1)
     drawn = store.read(scratch / "drawn", Settings()).files
     return drawn, drawn.clear(), "drawn images"
+
+
+def _sample_files(photos: pl.DataFrame, size: int, seed: int, scratch: Path) -> pl.DataFrame:
+    """Return a random sample of the rows. Objects are cut out to files, since the export takes a whole image."""
+    photos = photos.sample(fraction=1, shuffle=True, seed=seed).head(size)
+    if not has_objects(photos):
+        return photos
+    regions = sample_regions(photos)
+
+    def cut_out(index: int) -> str:
+        path, width, height = (photos[name][index] for name in ("path", "width", "height"))
+        file = scratch / f"{Path(path).stem}-{seed}-{index}.png"
+        with suppress(PhotoError):  # The missing file will count as unreadable.
+            crop_keeping_aspect(path, (width, height), regions[index], _MAX_CUT_OUT_SIDE).save(file, compress_level=1)
+        return str(file)
+
+    return photos.with_columns(path=pl.Series(map_in_threads(cut_out, range(len(photos)))))
 
 
 def _predict_readable(model: Model, photos: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray]:
@@ -123,7 +153,7 @@ def _quantise_networks(model: Model, photos: pl.DataFrame, scratch: Path) -> dic
     if photos.is_empty():
         raise DatasetError("--int8 needs real photos, to set its ranges and measure its cost. Give some with --check.")
     size = _CALIBRATED_FOR_SMALL_NETWORKS if model.is_small else _CALIBRATED_FOR_BACKBONES
-    photos, _ = _predict_readable(model, photos.sample(fraction=1, shuffle=True, seed=1).head(size))
+    photos, _ = _predict_readable(model, _sample_files(photos, size, 1, scratch))
     crops = list(zip(photos["path"], crop_boxes(photos), strict=True))
     files = {}
     for network in {member.network for member in model.members}:

@@ -93,7 +93,10 @@ def prepare_dataset(
     if download_backbone and is_large and surely_needs_backbone(photos, settings):
         download_model(settings.backbone_name, "--backbone", store.progress)
 
-    triage = bool(settings.triage or draft.files["cropped"].any())
+    if draft.learns_from_boxes and settings.triage:
+        store.progress.note("The boxes say where the objects are, so triage removes and crops nothing.")
+        settings = replace(settings, triage=False)
+    triage = bool(settings.triage or draft.files["cropped"].any()) and not draft.learns_from_boxes
     dataset = _scan_and_split(store, draft, settings, triage)
     if unlabelled:
         dataset = with_unlabelled(dataset, store.scan(unlabelled.files), settings)

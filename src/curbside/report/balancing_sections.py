@@ -28,12 +28,13 @@ def cell_sizes_section(plan: BalancingPlan) -> Section:
 def added_samples_section(plan: BalancingPlan, train: pl.DataFrame) -> Section:
     """Return a section that shows training photos from several cells, each beside the samples made from it."""
     added = plan.samples.filter(pl.col("mirrored") | pl.col("seed").is_not_null())
-    originals = added.unique("cell", keep="last", maintain_order=True)["content"].unique(maintain_order=True)
+    originals = added.unique("cell", keep="last", maintain_order=True).select(plan.key).unique(maintain_order=True)
     image_rows = []
-    for content in originals.gather_every(max(1, len(originals) // _ORIGINALS)).head(_ORIGINALS):
-        photo = train.filter(content=content).head(1)
+    for original in originals.gather_every(max(1, len(originals) // _ORIGINALS)).head(_ORIGINALS).iter_rows(named=True):
+        is_original = [pl.col(name).eq_missing(value) for name, value in original.items()]
+        photo = train.filter(is_original).head(1)
         path, label, width, height = photo.select("path", "label", "width", "height").row(0)
-        samples = plan.sample_rows(photo, added.filter(content=content).head(_SAMPLES_PER_ORIGINAL))
+        samples = plan.sample_rows(photo, added.filter(is_original).head(_SAMPLES_PER_ORIGINAL))
         kinds = ["mirrored" if mirrored else "warped" for mirrored in samples["mirrored"]]
         captions = ["original", *(f"{kind}: {cell}" for kind, cell in zip(kinds, samples["cell"], strict=True))]
         boxes = [*crop_boxes(photo), *crop_boxes(samples)]

@@ -11,6 +11,7 @@ from curbside.metrics import Measure, Score
 from curbside.report.components import Section, render_page
 from curbside.report.glossary import score_terms
 from curbside.report.plots import plot_score_against_cost
+from curbside.sources.objects import sample_noun
 
 _MAX_MODELS_NAMED = 4
 # Each study's two models are described in the order in which the study trains them.
@@ -73,7 +74,8 @@ def comparison_summary(
     scores = models[0].test.scores
     results = [f"{test:.1%} for {name}" for name, test in table.select("model", "test").iter_rows()]
     listed = abbreviate_list(results, _MAX_MODELS_NAMED)
-    details = f"On the same {pluralise(scores.accuracy.n, 'photo')}, {scores.measure} is {listed}. {basis}"
+    noun = sample_noun(models[0].test.photos)
+    details = f"On the same {pluralise(scores.accuracy.n, noun)}, {scores.measure} is {listed}. {basis}"
     if study is None or len(models) > 2:
         return describe_winner(table), details
     descriptions = dict(zip((entry.name for entry in models), _STUDY_VARIANTS[study], strict=True))

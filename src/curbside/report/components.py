@@ -4,14 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import polars as pl
 from PIL import Image
 
 from curbside.errors import PhotoError
 from curbside.evaluation.findings import Finding
-from curbside.images.decode import decode, read_file
+from curbside.images.decode import Box
+from curbside.images.framing import crop_keeping_aspect
 from curbside.images.preview import encode_jpeg
 from curbside.metrics import Scores
 from curbside.report.templating import data_url, render_template
+from curbside.sources.objects import sample_regions
 
 _IMAGE_SIDE, _MAX_ENLARGEMENT = 220, 8
 
@@ -85,9 +88,14 @@ def image_url(pixels: np.ndarray | Image.Image) -> str:
     return data_url(encode_jpeg(image), "image/jpeg")
 
 
-def thumbnail_url(path: str) -> str | None:
-    """Return a data URL of the photo in this file, or None if the file can no longer be read."""
+def thumbnail_urls(photos: pl.DataFrame) -> list[str | None]:
+    """Return a data URL of each scanned row's photo or object, or None where the file can no longer be read."""
+    rows = zip(photos.select("path", "width", "height").iter_rows(), sample_regions(photos), strict=True)
+    return [_thumbnail_url(path, (width, height), region) for (path, width, height), region in rows]
+
+
+def _thumbnail_url(path: str, size: tuple[int, int], region: Box) -> str | None:
     try:
-        return image_url(decode(read_file(path), _IMAGE_SIDE).image)
+        return image_url(crop_keeping_aspect(path, size, region, _IMAGE_SIDE))
     except PhotoError:
         return None

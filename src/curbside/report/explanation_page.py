@@ -13,7 +13,7 @@ from PIL import Image
 
 from curbside.formatting import pluralise
 from curbside.images.kernels import convolution_steps
-from curbside.report.components import ColourScale, ImageRow, Section, image_url, render_page, thumbnail_url
+from curbside.report.components import ColourScale, ImageRow, Section, image_url, render_page, thumbnail_urls
 
 _MAX_KERNELS, _MAX_FEATURE_MAPS = 64, 16
 _COLOUR_MAP = colormaps["inferno"]
@@ -116,8 +116,8 @@ def _prediction_row(photo: ExplainedPhoto, display_names: dict[str, str]) -> Ima
     text = _describe_prediction("The model", photo)
     if photo.neighbours is not None:
         labels = [display_names[label] for label in photo.neighbours["label"]]
-        for path, label in zip(photo.neighbours["path"], labels, strict=True):
-            images.append((thumbnail_url(path) or "", f"similar: {label}"))
+        for url, label in zip(thumbnail_urls(photo.neighbours), labels, strict=True):
+            images.append((url or "", f"similar: {label}"))
         similar = pluralise(len(labels), "similar training photo")
         text += f" Of the {similar}, {labels.count(photo.answer)} had this label."
     return ImageRow(PurePath(photo.path).name, images, text=text)

@@ -11,6 +11,7 @@ from curbside.images.corruptions import CORRUPTIONS, SEVERITIES
 from curbside.report.components import ImageRow, Section, findings_section, image_url, render_page
 from curbside.report.glossary import score_terms
 from curbside.report.plots import Line, plot_lines
+from curbside.sources.objects import sample_noun
 
 SEVERITY_LABEL = "severity (0 is the clean photo)"
 CORRUPTION_TERMS = {
@@ -68,7 +69,8 @@ def robustness_summary(model_name: str, result: Robustness) -> tuple[str, str]:
             f"clean photos and {corrupted:.1%} on corrupted ones."
         )
     details = (
-        f"The model was tested on {pluralise(clean.n, 'photo')}, clean and with {len(CORRUPTIONS)} kinds of corruption "
+        f"The model was tested on {pluralise(clean.n, sample_noun(result.photos))}, "
+        f"clean and with {len(CORRUPTIONS)} kinds of corruption "
         f"at {SEVERITIES} severities. The clean score has a 95% interval of {clean.low:.1%} to {clean.high:.1%}. "
     )
     return answer, details + result.basis

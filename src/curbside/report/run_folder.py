@@ -12,6 +12,7 @@ from curbside.evaluation.exclusions import count_removed_by_triage
 from curbside.evaluation.run_evaluation import RunEvaluation
 from curbside.evaluation.scoring import Evaluation
 from curbside.report.run_page import render_run_page
+from curbside.sources.objects import object_box_columns
 from curbside.sources.photo_table import IS_USED
 from curbside.storage import escape_for_spreadsheets
 
@@ -29,9 +30,9 @@ def write_run_report(run: RunEvaluation, name: str, folder: Path) -> None:
 
 
 def _split_table(files: pl.DataFrame) -> pl.DataFrame:
-    """Return the rows of `split.csv`: each used photo, with its split, label, group and fold."""
+    """Return the rows of `split.csv`: each used sample, with its split, label, group and fold, and an object's box."""
     group = pl.col("split_unit").alias("group")
-    return files.filter(IS_USED).select("path", "split", "label", group, "fold", *label_source_columns_to_write(files))
+    return files.filter(IS_USED).select("path", "split", "label", group, "fold", *_optional_columns(files))
 
 
 def _files_table(files: pl.DataFrame) -> pl.DataFrame:
@@ -39,7 +40,11 @@ def _files_table(files: pl.DataFrame) -> pl.DataFrame:
     reason, original = pl.when(~IS_USED).then("reason"), pl.col("path").first().over("duplicate_id")
     is_duplicate = pl.col("duplicate_id").is_not_null() & (original != pl.col("path"))
     duplicate_of = pl.when(is_duplicate).then(original).alias("duplicate_of")
-    return files.select("path", "status", reason, "label", "split", duplicate_of, *label_source_columns_to_write(files))
+    return files.select("path", "status", reason, "label", "split", duplicate_of, *_optional_columns(files))
+
+
+def _optional_columns(files: pl.DataFrame) -> list[pl.Expr]:
+    return [*label_source_columns_to_write(files), *object_box_columns(files)]
 
 
 def _metrics_json(run: RunEvaluation) -> dict[str, Any]:
@@ -57,6 +62,7 @@ def _metrics_json(run: RunEvaluation) -> dict[str, Any]:
         "slices": [asdict(row) for row in run.slices],
         "thresholds": [asdict(row) for row in run.thresholds],
         "by_members": [asdict(score) for score in run.ensemble_curve],
+        "sample": run.noun,
         "groups_from": run.dataset.grouping,
         "findings": [asdict(finding) for finding in run.findings],
     }

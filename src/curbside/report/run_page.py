@@ -34,6 +34,7 @@ def render_run_page(run: RunEvaluation, title: str) -> str:
     return render_template(
         "run_page.html",
         title=title,
+        noun=run.noun,
         summary=run.summary,
         basis=describe_score_basis(run.summary.headline.measure, run.summary.left_out),
         class_count=len(run.model.classes),

@@ -16,8 +16,9 @@ from curbside.evaluation.run_evaluation import RunEvaluation
 from curbside.metrics import top_k_classes
 from curbside.report import plots
 from curbside.report.balancing_sections import added_samples_section, cell_sizes_section
-from curbside.report.components import Section, findings_section, thumbnail_url
+from curbside.report.components import Section, findings_section, thumbnail_urls
 from curbside.report.templating import render_template
+from curbside.sources.objects import is_object, sample_noun
 from curbside.sources.photo_table import IS_USED
 from curbside.storage import relative_to
 
@@ -36,13 +37,16 @@ def files(run: RunEvaluation) -> Section:
     short_path = relative_to(Path.cwd(), pl.col("path"))
     reason, detail = (pl.col("reason").str.splitn(": ", 2).struct[index] for index in (0, 1))
     entry = pl.concat_str(short_path, "(" + detail + ")", separator=" ", ignore_nulls=True).alias("entry")
-    excluded = run.dataset.files.filter(~IS_USED).select("status", reason.alias("reason"), entry)
+    used, excluded = run.dataset.photos(), run.dataset.files.filter(~IS_USED)
+    is_repeat = is_object(excluded) & ~pl.struct("path", "reason").is_first_distinct()
+    excluded = excluded.filter(~is_repeat).select("status", reason.alias("reason"), entry)
     by_reason = excluded.group_by("status", "reason").agg(pl.len(), pl.col("entry").head(_MAX_FILES_LISTED))
     conflicts = find_conflicting_duplicates(run.dataset, run.settings).head(_MAX_FILES_LISTED)
     html = render_template(
         "run_files.html",
         notes=run.dataset.notes,
-        used=len(run.dataset.photos()),
+        used=used["path"].n_unique(),
+        object_count=len(used.filter(is_object(used))),
         excluded=by_reason.sort("status", "len", "reason", descending=[False, True, False]).rows(),
         conflicts=[
             duplicates.select(short_path, "label").rows() for duplicates in conflicts.partition_by("duplicate_id")
@@ -53,7 +57,10 @@ def files(run: RunEvaluation) -> Section:
 
 def split(run: RunEvaluation) -> Section:
     """Show how many photos and groups each split has."""
-    sizes = [(name, len(photos), photos["split_unit"].n_unique()) for name, photos in _photos_by_split(run).items()]
+    sizes = [
+        (name, len(photos), sample_noun(photos), photos["split_unit"].n_unique())
+        for name, photos in _photos_by_split(run).items()
+    ]
     text = (
         "The model learns from training photos, validation photos guide its settings, and test photos are only scored. "
         f"A group is the photos of one thing. Groups come from {run.dataset.grouping}."
@@ -69,7 +76,7 @@ def cross_validation(run: RunEvaluation) -> Section | None:
     by_fold = results.group_by("fold", maintain_order=True).agg(pl.len(), pl.col("correct").mean())
     rows = [[fold, f"{count:,}", f"{accuracy:.1%}"] for fold, count, accuracy in by_fold.iter_rows()]
     text = f"Each fold is scored by a model trained without it. Over all folds, {scores.measure} is {scores.accuracy}."
-    return Section("Cross-validation", text, table=[["Fold", "Photos", scores.measure.capitalize()], *rows])
+    return Section("Cross-validation", text, table=[["Fold", _count_heading(run), scores.measure.capitalize()], *rows])
 
 
 def training(run: RunEvaluation) -> Section:
@@ -111,6 +118,7 @@ def classes(run: RunEvaluation) -> Section:
     """Give each class's photos in each split, and its precision, recall and F1."""
     html = render_template(
         "run_classes.html",
+        noun=run.noun,
         classes=list(zip(run.dataset.classes, run.model.display_names, run.headline.scores.per_class, strict=True)),
         sizes={name: Counter(photos["label"]) for name, photos in _photos_by_split(run).items()},
         largest_class=run.dataset.photos()["label"].value_counts()["count"].max(),
@@ -135,7 +143,8 @@ def commonest_mistakes(run: RunEvaluation) -> Section | None:
     ]
     if not rows or len(names) <= 5:
         return None
-    return Section("The commonest mistakes", table=[["Labelled → predicted", "Photos"], *rows[:_MAX_CONFUSIONS_LISTED]])
+    header = ["Labelled → predicted", _count_heading(run)]
+    return Section("The commonest mistakes", table=[header, *rows[:_MAX_CONFUSIONS_LISTED]])
 
 
 def slices(run: RunEvaluation) -> Section | None:
@@ -146,9 +155,9 @@ def slices(run: RunEvaluation) -> Section | None:
     rows = [[f"{row.by}: {row.value}", f"{row.accuracy.n:,}", str(row.accuracy)] for row in run.slices]
     return Section(
         "Slices",
-        f"A slice is a subset of the test photos. The table gives {measure} for each value of every field that has few "
-        "values, and for the lowest and highest quarter by brightness, sharpness and size.",
-        table=[["Slice", "Photos", f"{measure.capitalize()} (95% interval)"], *rows],
+        f"A slice is a subset of the test {run.noun}s. The table gives {measure} for each value of every field that "
+        "has few values, and for the lowest and highest quarter by brightness, sharpness and size.",
+        table=[["Slice", _count_heading(run), f"{measure.capitalize()} (95% interval)"], *rows],
         anchor="slices",
     )
 
@@ -169,8 +178,10 @@ def confidence(run: RunEvaluation) -> Section:
         "line, predictions with a confidence of 80% are right 80% of the time. To reach a target precision, those "
         "below a threshold are marked unsure. Thresholds are chosen on validation photos and scored on the whole test "
         "set, and the --precision option of predict applies them in the same way. Whatever the threshold, "
-        f"{flagged:.1%} of test photos are marked unsure because they are unlike the training photos.",
-        table=[["Target", "Unsure below", "Photos answered", "Right among those"], *rows] if rows else (),
+        f"{flagged:.1%} of test {run.noun}s are marked unsure because they are unlike the training photos.",
+        table=[["Target", "Unsure below", f"{_count_heading(run)} answered", "Right among those"], *rows]
+        if rows
+        else (),
         plots=[
             plots.plot_shares(f"{measure} at each confidence", "confidence", reliability, diagonal=True),
             plots.plot_shares(f"{measure} against coverage", "photos answered, most confident first", coverage),
@@ -208,6 +219,10 @@ def layers(run: RunEvaluation) -> Section | None:
     return Section("Layers", table=[["Layer", "Output", "Parameters"], *rows])
 
 
+def _count_heading(run: RunEvaluation) -> str:
+    return f"{run.noun.capitalize()}s"
+
+
 def _photos_by_split(run: RunEvaluation) -> dict[str, pl.DataFrame]:
     """Return the photos of each split that has any, in the order train, validation, test."""
     return {name: photos for name in ("train", "validation", "test") if len(photos := run.dataset.photos(name))}
@@ -216,15 +231,16 @@ def _photos_by_split(run: RunEvaluation) -> dict[str, pl.DataFrame]:
 def _render_prediction_cards(run: RunEvaluation, indices: list[int]) -> str:
     """Return HTML that shows each of these headline photos with its label and its most probable classes."""
     test = run.headline
-    paths = test.photos[indices].select("path", short=relative_to(Path.cwd(), pl.col("path"))).rows()
+    photos = test.photos[indices]
+    paths = photos.select(relative_to(Path.cwd(), pl.col("path"))).to_series()
     top_classes = top_k_classes(test.probabilities[indices], _CLASSES_PER_CARD)
     cards = [
         {
-            "path": short_path,
-            "thumbnail": thumbnail_url(path),
+            "path": path,
+            "thumbnail": thumbnail,
             "target": test.targets[index],
             "probabilities": dict(zip(top, test.probabilities[index, top], strict=True)),
         }
-        for index, (path, short_path), top in zip(indices, paths, top_classes, strict=True)
+        for index, path, thumbnail, top in zip(indices, paths, thumbnail_urls(photos), top_classes, strict=True)
     ]
     return render_template("run_predictions.html", cards=cards, names=run.model.display_names)

@@ -50,6 +50,8 @@ LABELLED_COLUMNS = {
         pl.Boolean, "Whether the row comes from the --test source instead of the training source."
     ),
 }
+# `draft_dataset` adds this column if the source's boxes are its samples. The helpers in `sources.objects` read it.
+OBJECT_COLUMNS = {"is_object": Column(pl.Boolean, "Whether the sample is the row's box instead of the whole photo.")}
 # `scan_photos` adds these columns. They are null for a photo that it didn't decode.
 SCANNED_COLUMNS = {
     "content": Column(pl.String, "A hash of the file's bytes, which identifies it in labels, splits and caches."),
@@ -84,7 +86,7 @@ TRIAGE_COLUMNS = {
     "view": Column(pl.String, "The direction from which the car is seen."),
     "view_confidence": Column(pl.Float32, "The probability of that view."),
     "box": Column(pl.List, "Triage's box around the car, as [x1, y1, x2, y2] from 0 to 1, or NaNs if it has none."),
-    "crop": Column(pl.List, "The region that a classifier is shown, as [x1, y1, x2, y2] from 0 to 1."),
+    "crop": Column(pl.List, "The part of the sample that a classifier is shown, as [x1, y1, x2, y2] from 0 to 1."),
 }
 # `Dataset.samples` adds these columns if the dataset has a balancing plan.
 BALANCING_COLUMNS = {
@@ -94,7 +96,7 @@ BALANCING_COLUMNS = {
     "warp": Column(pl.Array, "The 2×3 affine matrix of that warp, as six numbers."),
 }
 DATASET_COLUMNS = LISTED_COLUMNS | LABELLED_COLUMNS | SCANNED_COLUMNS | SPLIT_COLUMNS
-ALL_COLUMNS = DATASET_COLUMNS | UNSTORED_SCAN_COLUMNS | TRIAGE_COLUMNS | BALANCING_COLUMNS
+ALL_COLUMNS = DATASET_COLUMNS | OBJECT_COLUMNS | UNSTORED_SCAN_COLUMNS | TRIAGE_COLUMNS | BALANCING_COLUMNS
 
 FIELD_PREFIX = "field:"  # The prefix keeps the user's column names from colliding with the declared ones.
 CORRECTION_PREFIX = "correction:"  # The column `correction:TASK` holds a person's corrections to one triage task.

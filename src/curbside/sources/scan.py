@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 MOVED = "moved, and added again"  # This is a value of `reason`.
 _STAT_SCHEMA = {"path": pl.String, "bytes": pl.Int64, "modified": pl.Int64}
 _INSPECTION_SCHEMA = column_types(["content", "width", "height", "signature", "sharpness"]) | {"error": pl.String}
-_MAX_RELATIVE_EDGE = 1.5  # A box that has a larger coordinate than this is taken to be in pixels.
+IS_BOX_IN_PIXELS = pl.max_horizontal(BOX_COLUMNS) > 1.5  # A box in fractions may reach a little outside its photo.
 _MIN_BOX_PIXELS = 2
 
 # An inspector takes shards of paths and the total number of paths, and gives a list of inspections for each shard.
@@ -87,9 +87,8 @@ def with_relative_boxes(files: pl.DataFrame) -> pl.DataFrame:
 
     A box that is under 2 pixels wide or high inside the photo becomes null, and sets `bad_box`.
     """
-    in_pixels = pl.max_horizontal(BOX_COLUMNS) > _MAX_RELATIVE_EDGE
     edges = [
-        (pl.col(name) / pl.when(in_pixels).then(pl.col(extent)).otherwise(1)).clip(0, 1).fill_nan(None)
+        (pl.col(name) / pl.when(IS_BOX_IN_PIXELS).then(pl.col(extent)).otherwise(1)).clip(0, 1).fill_nan(None)
         for name, extent in zip(BOX_COLUMNS, ["width", "height"] * 2, strict=True)
     ]
     x1, y1, x2, y2 = edges

@@ -5,6 +5,7 @@ import numpy as np
 from curbside.datasets.dataset import Dataset
 from curbside.images.signature import SIGNATURE_SIDE, sketch_chroma, sketch_luma, stack_signatures
 from curbside.metrics import BackgroundScore, proportion_score
+from curbside.sources.objects import has_objects
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.training.head_selection import HeadCandidate, interleaved_folds, zero_weights
 
@@ -17,8 +18,10 @@ def score_background(dataset: Dataset) -> BackgroundScore | None:
     """Cross-validate a linear head that sees only the part of each photo's signature outside the subject's box.
 
     The result holds its accuracy and that of always guessing the commonest class. It is None if there are too few
-    boxes or groups, or if the boxes leave too little background.
+    boxes or groups, or if the boxes leave too little background. It is also None for objects, which are cut out.
     """
+    if has_objects(dataset.files):
+        return None
     photos = dataset.signature_sample()
     targets = dataset.targets(photos)
     boxes = photos.select(BOX_COLUMNS).to_numpy()

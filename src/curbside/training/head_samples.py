@@ -19,6 +19,7 @@ from curbside.inference.feature_cache import crop_boxes
 from curbside.models.runtime import Network
 from curbside.parallel import chunked, map_in_threads
 from curbside.settings import Settings
+from curbside.sources.objects import has_objects
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.training.head_selection import Fold
 from curbside.training.job import TrainingJob
@@ -65,7 +66,7 @@ def list_samples(photos: pl.DataFrame, dataset: Dataset, settings: Settings) -> 
     """Return the row in `photos`, the box and the class index of each uncorrupted sample that the effort allows."""
     targets, mirror_map = dataset.targets(photos).tolist(), settings.mirror_map(dataset.classes)
     samples: list[tuple[int, Box, int]] = list(zip(range(len(photos)), crop_boxes(photos), targets, strict=True))
-    if settings.effort != "quick" and "crop" not in photos.columns:
+    if settings.effort != "quick" and "crop" not in photos.columns and not has_objects(photos):
         for row, (x1, y1, x2, y2) in enumerate(photos.select(BOX_COLUMNS).iter_rows()):
             if x1 is not None:
                 dx, dy = _BOX_MARGIN * (x2 - x1), _BOX_MARGIN * (y2 - y1)

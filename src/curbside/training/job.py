@@ -14,9 +14,9 @@ from curbside.settings import Settings
 
 @dataclass(frozen=True)
 class SoftTargets:
-    """A teacher model's [photo, class] probabilities, for distillation. `contents` holds the photos' sorted hashes."""
+    """A teacher model's [photo, class] probabilities, for distillation. `keys` has each row's `sample_key`."""
 
-    contents: pl.Series
+    keys: pl.DataFrame
     probabilities: np.ndarray
 
     def probabilities_for(self, photos: pl.DataFrame, mirror_map: list[int]) -> np.ndarray:
@@ -24,7 +24,9 @@ class SoftTargets:
 
         The temperature brings out the teacher's runner-up classes, which a hard label can't convey.
         """
-        soft = np.sqrt(self.probabilities[self.contents.search_sorted(photos["content"]).to_numpy()])
+        key = self.keys.columns
+        rows = photos.select(key).join(self.keys.with_row_index(), on=key, maintain_order="left", nulls_equal=True)
+        soft = np.sqrt(self.probabilities[rows["index"].to_numpy()])
         if "mirrored" in photos.columns:
             swapped = soft[:, [index if partner < 0 else partner for index, partner in enumerate(mirror_map)]]
             soft = np.where(photos["mirrored"].fill_null(False).to_numpy()[:, None], swapped, soft)

@@ -13,6 +13,7 @@ from curbside.inference.feature_cache import crop_boxes
 from curbside.models.architectures import NetworkConfig, build_network
 from curbside.models.device import seeded
 from curbside.settings import Settings
+from curbside.sources.objects import has_objects, sample_regions
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.training.recipe import Recipe, uses_compact_network
 
@@ -45,10 +46,17 @@ def build_scratch_preprocessor(recipe: Recipe, settings: Settings, sample: np.nd
 
 
 def subject_boxes(photos: pl.DataFrame) -> np.ndarray:
-    """Return the [photo, 4] box of the subject in each frame. It is the whole frame for a crop, or with no box."""
+    """Return the [photo, 4] box of the subject in each frame. It is the whole frame for a crop, or with no box.
+
+    An object's frame has a margin, so its box lies a little inside. Zooming in on that prepares for tight cut-outs.
+    """
     edges = photos.select(pl.col(name).fill_null(edge) for name, edge in zip(BOX_COLUMNS, FULL_BOX, strict=True))
     boxes = edges.to_numpy().astype(np.float32)
-    boxes[[crop != FULL_BOX for crop in crop_boxes(photos)]] = FULL_BOX
+    regions = sample_regions(photos)
+    if has_objects(photos):
+        corners = np.array(regions, np.float32)
+        boxes[:] = (boxes - np.tile(corners[:, :2], 2)) / np.tile(corners[:, 2:] - corners[:, :2], 2)
+    boxes[[crop != region for crop, region in zip(crop_boxes(photos), regions, strict=True)]] = FULL_BOX
     return boxes
 
 

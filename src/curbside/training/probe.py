@@ -15,6 +15,7 @@ from curbside.models.backbone import Backbone
 from curbside.models.makes import MAKES
 from curbside.models.model import LinearHead, MakeCheck, Member
 from curbside.models.training_record import CurvePoint, TrainingResult
+from curbside.sources.objects import sample_key
 from curbside.training.calibration import accuracy_and_loss, sample_weights
 from curbside.training.head_samples import HeadSamples, embed_samples, list_samples
 from curbside.training.head_selection import HeadCandidate, select_head, zero_weights
@@ -40,7 +41,8 @@ def train_probe(job: TrainingJob) -> TrainingResult:
     # A car that triage has cropped fills the image, so a slightly smaller input costs little accuracy.
     reduced = settings.triage and settings.effort != "best" and not settings.unfreeze
     backbone = replace(Backbone.from_settings(settings, job.cache, job.progress), reduced=reduced)
-    photos = job.dataset.samples().sort("content", "label", maintain_order=True)
+    photos = job.dataset.samples()
+    photos = photos.sort(*sample_key(photos), "label", maintain_order=True)
     if not settings.regions:
         result, accuracy = _fit_probe(job, photos, backbone)
         # Regions cost a second backbone pass.

@@ -12,6 +12,7 @@ from curbside.inference.feature_cache import FeatureCache
 from curbside.inference.predictor import Predictor
 from curbside.inference.thresholds import is_unsure
 from curbside.models.model import Locator, Model
+from curbside.sources.objects import sample_key, sample_noun
 from curbside.sources.photo_table import IS_USED, concat_photo_tables, exclude
 from curbside.training.job import SoftTargets, TrainingJob
 from curbside.training.train import train_model
@@ -46,16 +47,19 @@ def with_pseudo_labels(
         tables.append(photos.with_columns(split=pl.when(IS_USED).then("split")))
     num_labelled = sum(len(photos.filter(IS_USED)) for photos in tables)
     job.progress.note(
-        f"Pseudo-labelled {num_labelled:,} of {pluralise(len(unlabelled), 'photo')}, from the training split alone."
+        f"Pseudo-labelled {num_labelled:,} of {pluralise(len(unlabelled), sample_noun(unlabelled))}, "
+        "from the training split alone."
     )
     return replace(job, dataset=replace(dataset, files=concat_photo_tables(labelled.files, *tables)))
 
 
 def with_soft_targets(job: TrainingJob, model: Model) -> TrainingJob:
     """Return the job with a teacher model's probabilities for its training and validation photos."""
-    photos = job.dataset.photos("train", "validation").unique("content").sort("content")
+    photos = job.dataset.photos("train", "validation")
+    key = sample_key(photos)
+    photos = photos.unique(key).sort(key)
     probabilities = Predictor(model, job.feature_cache).predict(photos).probabilities
-    return replace(job, teacher=SoftTargets(photos["content"], probabilities))
+    return replace(job, teacher=SoftTargets(photos.select(key), probabilities))
 
 
 def _train_teacher(job: TrainingJob, locator: Locator | None) -> Model:

@@ -10,6 +10,8 @@ import polars as pl
 from curbside.errors import SettingsError
 from curbside.images.signature import inspect_photo
 from curbside.settings import Settings
+from curbside.sources.objects import sample_sizes
+from curbside.sources.scan import with_relative_boxes
 
 _SCRATCH_SIDE_AND_EPOCHS = {"quick": (32, 7), "standard": (48, 28), "best": (48, 20)}
 _FINE_TUNING_EPOCHS = {"quick": 3, "standard": 8, "best": 20}
@@ -63,14 +65,14 @@ def uses_compact_network(settings: Settings) -> bool:
 
 
 def choose_method(sizes: pl.DataFrame, num_photos: int, settings: Settings) -> Literal["scratch", "backbone"]:
-    """Choose the training method. `sizes` has the `width` and `height` of the photos, or of a sample of them."""
+    """Choose the training method. `sizes` has the scanned rows, or some of them, and an object's box is its size."""
     if settings.network is not None and (settings.unfreeze or settings.method == "backbone"):
         raise SettingsError("--network trains from scratch, so it can't go with --unfreeze or --method backbone.")
     if settings.method != "auto":
         return settings.method
     if settings.network is not None or settings.width or settings.depth or settings.unfreeze:
         return "backbone" if settings.unfreeze else "scratch"
-    median_side = sizes.select(pl.max_horizontal("width", "height").median()).item()
+    median_side = sample_sizes(sizes).select(pl.max_horizontal("width", "height").median()).item()
     # A backbone has little to work with in a thumbnail, and a network from scratch needs many examples.
     suits_scratch = (median_side <= 96 and num_photos >= 200) or (median_side <= 200 and num_photos >= 1500)
     return "scratch" if suits_scratch and settings.backbone is None else "backbone"
@@ -78,9 +80,14 @@ def choose_method(sizes: pl.DataFrame, num_photos: int, settings: Settings) -> L
 
 def surely_needs_backbone(photos: pl.DataFrame, settings: Settings) -> bool:
     """Return whether a few sampled photos already show that training will use a backbone, before all are scanned."""
-    sizes = sample_photos(photos["path"], 9, max_seconds=1)[0].select("width", "height")
+    sizes = sample_sizes(measure_sampled_rows(photos, sample_photos(photos["path"], 9, max_seconds=1)[0]))
     # Halving the sizes allows for a sample that happens to have the larger photos.
     return choose_method(sizes.fill_null(strategy="mean").fill_null(0) / 2, len(photos), settings) == "backbone"
+
+
+def measure_sampled_rows(photos: pl.DataFrame, sample: pl.DataFrame) -> pl.DataFrame:
+    """Return the unscanned rows whose photos are in a result of `sample_photos`, with sizes and boxes as scanned."""
+    return with_relative_boxes(photos.join(sample.select("path", "width", "height").unique("path"), on="path"))
 
 
 def sample_photos(paths: pl.Series, max_photos: int, max_seconds: float) -> tuple[pl.DataFrame, float]:

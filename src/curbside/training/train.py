@@ -28,6 +28,7 @@ from curbside.training.probe import train_probe
 from curbside.training.recipe import choose_method, resolve_member_settings, unused_settings
 
 _MIN_PHOTOS_PER_VIEW = 20
+_LEARNED_FROM_BOXES = "It learned from boxes, and classifies a given box or a cut-out of one object."
 
 
 class TrainedModel(NamedTuple):
@@ -79,6 +80,8 @@ def train_model(job: TrainingJob, locator: Locator | None) -> TrainedModel:
         "seconds": round(time.monotonic() - started, 1),
         "settings": settings.stored(),
     }
+    if dataset.learns_from_boxes:
+        about |= {"learned_from_boxes": True, "description": f"{about['description']} {_LEARNED_FROM_BOXES}"}
     hashes, validation_targets = _hash_influential_photos(dataset), dataset.targets(validation)
     model = replace(model, about=about, learned=hashes, validation_targets=validation_targets)
     return TrainedModel(model, results[0], dataset.plan)
@@ -87,7 +90,10 @@ def train_model(job: TrainingJob, locator: Locator | None) -> TrainedModel:
 def _apply_crop_setting(job: TrainingJob, locator: Locator | None) -> tuple[TrainingJob, Locator | None]:
     """Remove the crops for `--crop off`, or train a localiser and add its crops for `--crop box`."""
     files = job.dataset.files
-    if job.settings.crop == "off":
+    if job.dataset.learns_from_boxes:
+        if job.settings.crop == "off":
+            raise SettingsError("This dataset's samples are boxes. For whole photos, `run` again with --crop off.")
+    elif job.settings.crop == "off":
         files, locator = files.drop("crop", strict=False), locator and replace(locator, crops=False)
     elif job.settings.crop == "box" and not locator:
         from curbside.training.localiser import train_localiser
