@@ -16,6 +16,16 @@ def normalise_name(name: str) -> str:
     return re.sub(r"[\W_]+", "", normalise_case(name))
 
 
+def normalise_value(value: str) -> str:
+    """Normalise case and the writing of a number, so that `1` and `1.0` are equal, as are `1,6` and `1.6`.
+
+    Other zeros are kept, because `07` and `7`, or `1.1` and `1.10`, may be different codes.
+    """
+    if number := re.fullmatch(r"(-?\d+)[.,](\d\d?)", value.strip()):
+        return f"{number[1]}.{number[2]}" if int(number[2]) else number[1]
+    return normalise_case(value)
+
+
 def _normalise_number(name: str) -> str:
     """Normalise whole numbers, so that `07`, `7` and `7.0` are equal. Spreadsheets turn these into one another."""
     number = re.fullmatch(r"0*(\d+)(\.0+)?", name.strip())

@@ -57,7 +57,7 @@ def test_gtsrb_from_kaggle(tmp_path):
     check_benchmark(dataset_of(tmp_path))
 
 
-def test_a_table_in_a_folder_is_used_only_when_its_column_is_asked_for(tmp_path):
+def test_a_table_beside_class_folders_is_used_only_when_its_column_is_asked_for(tmp_path):
     (class_folders(tmp_path, each=1) / "old.csv").write_text("path,label\na/0.png,wrong\n")
     assert "field:label" not in listed(tmp_path).files.columns
     assert listed(tmp_path, label="label").files["field:label"].to_list() == ["wrong", None]

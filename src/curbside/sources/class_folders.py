@@ -9,7 +9,8 @@ from pathlib import Path
 import polars as pl
 
 from curbside.errors import SourceError
-from curbside.sources.folders import LISTING_ID, parse_split_name
+from curbside.sources.folder_names import may_be_misread
+from curbside.sources.folders import UNCERTAIN_CLASS
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, set_label_source
 
 MANIFEST = "curbside-classes.json"
@@ -46,9 +47,7 @@ def write_manifest(
     `model_labelled` holds the photos that a model labelled, as paths relative to `root` with forward slashes.
     `groups` maps each file name to its listing or track.
     """
-    would_be_misread = any(
-        name != folder or parse_split_name(name) or re.match(LISTING_ID, name) for name, folder in folders.items()
-    )
+    would_be_misread = any(name != folder or may_be_misread(name) for name, folder in folders.items())
     if would_be_misread or model_labelled or groups:
         classes = {folder: name for name, folder in folders.items()}
         manifest = {"depth": depth, "classes": classes, "model_labelled": list(model_labelled), "groups": groups or {}}
@@ -81,6 +80,7 @@ def _apply_manifest(files: pl.DataFrame, file: Path) -> pl.DataFrame:
         class_folder=pl.when(is_covered).then(true_class).otherwise("class_folder"),
         subfolder=pl.when(~is_covered | (levels.list.len() > depth + 2)).then("subfolder"),
         given_split=pl.when(~is_covered | (depth > 0)).then("given_split"),
+        reason=pl.when(~is_covered | ~pl.col("reason").str.starts_with(UNCERTAIN_CLASS)).then("reason"),
     )
     # A photo that a person has moved to another class has a new path, so it no longer counts as model-labelled.
     files = set_label_source(files, is_covered & relative_path.is_in(model_labelled.implode()), "model")

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import polars as pl
 
+from curbside.images.decode import IMAGE_SUFFIXES
+from curbside.images.signature import inspect_photo
+from curbside.sources.diagnosis import explain_unknown_file
 from curbside.sources.photo_table import URL_PATTERN, Source, concat_photo_tables
 from curbside.sources.readers.base import ReadRequest, photo_folder
 from curbside.storage import fingerprint
@@ -22,13 +25,19 @@ class UrlReader:
 
 
 class PhotoFileReader:
-    """Reads any single file as a photo. If it isn't one, the scan reports that."""
+    """Reads a single photo, and marks a file that has neither the name nor the contents of one as failed."""
 
     def recognises(self, request: ReadRequest) -> bool:
         return isinstance(request.source, Path)
 
     def read(self, request: ReadRequest) -> Source:
-        return _source_from_paths(str(request.source), [str(request.source)])
+        file = str(request.source)
+        # A photo may have any name, as a download or an upload often has, so its contents decide.
+        if request.is_file_ending_in(IMAGE_SUFFIXES) or inspect_photo(file)[0][-1] is None:
+            return _source_from_paths(file, [file])
+        # Nothing is raised, so that one stray file doesn't stop `predict photos/*`.
+        row = {"path": file, "status": "failed", "reason": explain_unknown_file(request.source)}
+        return Source(file, concat_photo_tables(pl.DataFrame(row)))
 
 
 class PathListReader:

@@ -1,0 +1,141 @@
+import json
+
+import polars as pl
+import pytest
+
+from curbside.datasets.labels import label_field, require_classes, with_labels
+from curbside.errors import DatasetError, SourceError
+
+from pictures import listed, put
+
+KINDS = ["bus", "car", "van"] * 2
+
+
+def write(file, header, rows, separator=","):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text("\n".join(separator.join(map(str, row)) for row in [*([header] if header else []), *rows]) + "\n")
+
+
+def labels_of(folder, **settings):
+    """Return the label and split of each labelled photo by its relative path, and the notes as one text."""
+    source = listed(folder, **settings)
+    field = label_field(source.files, settings.get("label"))
+    files, _ = with_labels(source.files, field)
+    require_classes(files, field)
+    rows = files.filter(status="used").select("path", "label", "given_split").rows()
+    return {path.removeprefix(f"{folder}/"): (label, split) for path, label, split in rows}, " ".join(source.notes)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_hugging_face_metadata_wins_over_folder_names(suffix, tmp_path):
+    table = pl.DataFrame({"file_name": [f"{'north' if n < 3 else 'south'}/{n}.png" for n in range(6)], "label": KINDS})
+    put(tmp_path, *table["file_name"])
+    getattr(table, f"write_{suffix.replace('jsonl', 'ndjson')}")(tmp_path / f"metadata.{suffix}")
+    labels, notes = labels_of(tmp_path)
+    assert labels == {path: (kind, None) for path, kind in table.rows()} and f"metadata.{suffix}" in notes
+    assert listed(tmp_path).table.equals(table)
+
+
+@pytest.mark.parametrize("name", ["metadata.csv", "labels.csv"])
+def test_each_split_folder_has_its_own_table(name, tmp_path):
+    expected = {}
+    for turn, split in enumerate(["train", "test"]):
+        rows = [(f"{n}.png", KINDS[n - turn]) for n in range(6)]
+        write(put(tmp_path / split, *dict(rows)) / name, ("file_name", "label"), rows)
+        expected |= {f"{split}/{path}": (kind, split) for path, kind in rows}
+    assert labels_of(tmp_path)[0] == expected
+
+
+@pytest.mark.parametrize("suffix", [".png", ""])
+def test_a_kaggle_table_labels_only_its_own_folder(suffix, tmp_path):
+    put(tmp_path, *(f"{split}_images/{n}.png" for split in ("train", "test") for n in range(6)))
+    write(tmp_path / "train.csv", ("image_id", "category"), [(f"{n}{suffix}", KINDS[n]) for n in range(6)])
+    write(tmp_path / "sample_submission.csv", ("image_id", "category"), [(f"{n}{suffix}", "car") for n in range(6)])
+    for settings in ({}, {"label": "category"}):
+        labels, notes = labels_of(tmp_path, **settings)
+        assert labels == {f"train_images/{n}.png": (KINDS[n], "train") for n in range(6)}
+        assert "sample_submission.csv gives no labels" in notes
+
+
+def test_lists_give_the_split_and_class_folders_keep_their_names(tmp_path):
+    paths = [f"images/{kind}/{n}.png" for n, kind in enumerate(KINDS)]
+    put(tmp_path, *paths)
+    for split, numbers in (("train", range(3)), ("test", range(3, 6))):
+        write(tmp_path / f"meta/{split}.txt", None, [(paths[n], n % 3) for n in numbers], "\t")
+    assert labels_of(tmp_path)[0] == {paths[n]: (KINDS[n], "train" if n < 3 else "test") for n in range(6)}
+
+
+def test_a_site_folder_is_read_with_its_inventory(tmp_path):
+    put(tmp_path, *(f"public/cars/{n}-{side}.png" for n in range(6) for side in "ab"))
+    cars = [{"body": KINDS[n], "images": [f"cars/{n}-{side}.png" for side in "ab"]} for n in range(6)]
+    write(tmp_path / "data/inventory.json", None, [[json.dumps(cars)]])
+    (tmp_path / "package.json").write_text('{"name": "site"}')
+    labels, notes = labels_of(tmp_path, label="body")
+    assert labels == {f"public/cars/{n}-{side}.png": (KINDS[n], None) for n in range(6) for side in "ab"}
+    assert "package.json" not in notes
+    with pytest.raises(DatasetError, match="--label: body"):
+        labels_of(tmp_path)
+
+
+def test_folders_and_a_label_table_that_disagree_are_both_named(tmp_path):
+    rows = [(f"{'north' if n < 3 else 'south'}/{n}.png", KINDS[n]) for n in range(6)]
+    write(put(tmp_path, *dict(rows)) / "labels.csv", ("path", "label"), rows)
+    with pytest.raises(DatasetError, match=r"north, south.*labels.csv.*--label folder or --label label"):
+        labels_of(tmp_path)
+    assert labels_of(tmp_path, label="label")[0]["north/0.png"] == ("bus", None)
+    (tmp_path / "labels.csv").rename(tmp_path / "old.csv")
+    labels, notes = labels_of(tmp_path)
+    assert labels["north/0.png"] == ("north", None) and "old.csv gives no labels, because the folders give" in notes
+
+
+def test_a_table_that_was_not_asked_for_adds_no_files(tmp_path):
+    rows = [("0.png", "bus"), ("1.png", "car"), ("gone.png", "van")]
+    write(put(tmp_path, "0.png", "1.png") / "labels.csv", ("path", "label"), rows)
+    labels, notes = labels_of(tmp_path)
+    assert list(labels) == ["0.png", "1.png"] and "names 1 photo not in the folder" in notes
+
+
+def test_two_tables_that_disagree_are_both_named(tmp_path):
+    put(tmp_path, *(f"{n}.png" for n in range(6)))
+    for turn in (0, 1):
+        write(tmp_path / f"labels_{turn}.csv", ("path", "label"), [(f"{n}.png", KINDS[n - turn]) for n in range(6)])
+    for error, settings in ((DatasetError, {}), (SourceError, {"label": "label"})):
+        with pytest.raises(error, match=r"labels_0.csv and labels_1.csv label the same photos differently"):
+            labels_of(tmp_path, **settings)
+
+
+@pytest.mark.parametrize(
+    ("photos", "other", "text", "cause"),
+    [
+        ("1 2", "notes.docx", "", "all in one folder. Put the photos"),
+        ("train/1 test/1", "notes.docx", "", "are a split, with no class folders"),
+        ("batch_1/1 batch_2/1", "notes.docx", "", "look like batches"),
+        ("a/1 no_label/1", "notes.docx", "", "only one is a class"),
+        ("1 2", "boxes.xml", "<other/>", "No labels were recognised in boxes.xml"),
+        ("1 2", "more.zip", "", "unpack more.zip"),
+        ("1 2", "labels.csv", "path,label\nx.png,a\ny.png,b\n", "labels.csv gives no labels"),
+        ("1 2", "out.csv", "path,label,confidence\n1.png,a,1\n2.png,b,1\n", "out.csv .* a model's predictions"),
+    ],
+)
+def test_a_folder_without_classes_is_refused_with_the_cause(photos, other, text, cause, tmp_path):
+    (put(tmp_path, *(f"{name}.png" for name in photos.split())) / other).write_text(text)
+    with pytest.raises(DatasetError, match=cause):
+        labels_of(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("a.zip", "1 archive"), ("a.MP4", "Videos aren't read"), ("a.CR2", "raw photo"), ("a.pdf", "only other files")],
+)
+def test_a_folder_without_photos_is_refused_with_the_cause(name, cause, tmp_path):
+    (tmp_path / name).write_text("x")
+    with pytest.raises(SourceError, match=f"holds no photos.*{cause}"):
+        listed(tmp_path)
+
+
+def test_a_file_is_a_photo_by_its_name_or_its_contents(tmp_path):
+    (put(tmp_path, "1.png") / "1.png").rename(tmp_path / "upload")
+    (tmp_path / "labels.pkl").write_text("x")
+    assert listed(tmp_path / "upload").files["status"].to_list() == ["used"]
+    status, reason = listed(tmp_path / "labels.pkl").files.select("status", "reason").row(0)
+    assert status == "failed" and "unknown type" in reason
