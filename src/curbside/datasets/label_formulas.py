@@ -9,8 +9,9 @@ from itertools import pairwise
 
 import polars as pl
 
+from curbside.datasets.numbers import parse_numbers
 from curbside.errors import SettingsError
-from curbside.sources.photo_table import field_column
+from curbside.sources.photo_table import IS_USED, field_column
 
 _SEPARATORS = {"+": " ", ":": ": "}
 _MAX_STEP = 999  # A single number above this is taken for an edge, such as a year.
@@ -32,13 +33,14 @@ def parse_formula(files: pl.DataFrame, formula: str) -> pl.Expr:
 def _parse_term(files: pl.DataFrame, term: str) -> pl.Expr:
     """Return an expression for the text of one term: `year`, `year/5` or `year/1990,1998`."""
     name, _, bins = term.partition("/")
-    values = pl.col(field_column(files, name.strip(), "--label")).str.strip_chars()
+    column = field_column(files, name.strip(), "--label")
     if not bins:
-        return values
+        return pl.col(column).str.strip_chars()
     if not re.fullmatch(r"\s*0*[1-9]\d{0,8}\s*(,\s*\d{1,9}\s*)*", bins):
         raise SettingsError(f"--label: after {name}/ give a step, as in 5, or where ranges start, as in 1990,1998.")
-    number = values.cast(pl.Float64, strict=False).floor().cast(pl.Int64, strict=False)
     edges = sorted(map(int, bins.split(",")))
+    number = parse_numbers(files.filter(IS_USED)[column], edges[-1], f"--label {term}")
+    number = number.floor().cast(pl.Int64, strict=False)
     if len(edges) == 1 and (step := edges[0]) <= _MAX_STEP:
         start = number // step * step
         return pl.format("{}-{}", start, start + step - 1)

@@ -7,17 +7,22 @@ import polars as pl
 
 from curbside.datasets.label_formulas import is_formula, parse_formula
 from curbside.datasets.model_labels import is_model_labelled
+from curbside.datasets.numbers import parse_number, parse_numbers
 from curbside.errors import DatasetError, SettingsError
 from curbside.formatting import abbreviate_list, pluralise
-from curbside.names import match_field, match_names, natural_sort_key, normalise_case, normalise_name
+from curbside.names import match_field, match_names, natural_sort_key, normalise_value
 from curbside.settings import Settings
+from curbside.sources.diagnosis import explain_missing_classes
+from curbside.sources.folders import IS_NO_PHOTO, UNCERTAIN_CLASS
+from curbside.sources.label_fields import default_label_field
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, exclude, field_column, field_names, set_label_source
 
 FROM_FOLDERS = "folder"  # This stands in for a field's name when the labels are the class folders.
 # These start values of `reason`.
 FILTERED_OUT = "filtered out by"
 NO_VALUE = "no value for"
-_DEFAULT_LABEL_FIELDS = ("label", "class", "classid", "classname")
+_RARE_CLASS = "its class has under"
+_NOT_A_NUMBER = ": not a number"  # This ends the reason of a row that a comparison in `--where` couldn't judge.
 _MIN_VALIDATION_PHOTOS = 20
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
@@ -26,7 +31,7 @@ def label_field(files: pl.DataFrame, requested: str | None) -> str:
     """Return where the labels come from: a field's name, a formula or `FROM_FOLDERS`. `requested` is `--label`."""
     fields = field_names(files)
     if requested is None:
-        return next((name for name in fields if normalise_name(name) in _DEFAULT_LABEL_FIELDS), FROM_FOLDERS)
+        return default_label_field(files) or FROM_FOLDERS
     if requested == FROM_FOLDERS or (is_formula(requested) and requested not in fields):
         return requested
     return field_column(files, requested, "--label").removeprefix(FIELD_PREFIX)
@@ -35,7 +40,7 @@ def label_field(files: pl.DataFrame, requested: str | None) -> str:
 def with_labels(files: pl.DataFrame, field: str) -> tuple[pl.DataFrame, list[str]]:
     """Add `label` from a result of `label_field`, and exclude the rows that have none. Return the table and notes.
 
-    Labels that differ only in case or spacing are merged under their commonest spelling.
+    Labels that differ only in case, spacing or the writing of a number are merged under one spelling.
     """
     from_folders = field == FROM_FOLDERS and FIELD_PREFIX + field not in files.columns
     column = "class_folder" if from_folders else FIELD_PREFIX + field
@@ -44,17 +49,26 @@ def with_labels(files: pl.DataFrame, field: str) -> tuple[pl.DataFrame, list[str
     files = exclude(files.with_columns(label=label), pl.col("label").is_null(), pl.col("reason").fill_null(reason))
     respellings = _find_respellings(files.filter(IS_USED)["label"])
     merged = [f"{name!r} as {commonest!r}" for name, commonest in respellings.items()]
-    notes = [f"Labels that differ only in case or spacing are one class: {abbreviate_list(merged)}."] if merged else []
+    notes = (
+        [f"Labels that differ only in how they are written are one class: {abbreviate_list(merged)}."] if merged else []
+    )
+    unjudged = files.filter(pl.col("reason").str.ends_with(_NOT_A_NUMBER))["reason"].value_counts().sort("reason")
+    for reason, count in unjudged.iter_rows():
+        condition = reason.removeprefix(FILTERED_OUT).removesuffix(_NOT_A_NUMBER)
+        notes.append(f"--where{condition} excludes {pluralise(count, 'photo')} whose cell is empty or not a number.")
     files = set_label_source(files, is_model_labelled(files, field), "model")
     return files.with_columns(pl.col("label").replace(respellings)), notes
 
 
 def _find_respellings(labels: pl.Series) -> dict[str, str]:
-    """Map each label that differs only in case or spacing from a commoner one to the commonest such label."""
+    """Map each label that is another way to write a commoner one to the commonest such label."""
     spellings = labels.value_counts().sort("count", "label", descending=[True, False])["label"].to_list()
+    keys = {name: normalise_value(name) for name in spellings}
     # The commonest spelling is written last, so it is the one that remains.
-    commonest = {normalise_case(name): name for name in reversed(spellings)}
-    return {name: commonest[normalise_case(name)] for name in spellings if commonest[normalise_case(name)] != name}
+    commonest = {keys[name]: name for name in reversed(spellings)}
+    if len(commonest) < len(spellings) and all(key.removeprefix("-").isdecimal() for key in commonest):
+        commonest = {key: key for key in commonest}  # The labels are class numbers, some of them saved as floats.
+    return {name: commonest[key] for name, key in keys.items() if commonest[key] != name}
 
 
 def with_known_labels(
@@ -104,13 +118,15 @@ def apply_where(files: pl.DataFrame, settings: Settings, skip_missing_fields: bo
             continue
         column = field_column(files, name, "--where")
         if symbol in _COMPARISONS:
-            if not re.fullmatch(r"-?\d+(\.\d+)?", value):
-                raise SettingsError(f"--where {condition!r}: {symbol} needs a number.")
-            passes = _COMPARISONS[symbol](pl.col(column).cast(pl.Float64, strict=False), float(value)).fill_null(False)
+            if (threshold := parse_number(value)) is None:
+                raise SettingsError(f"--where {condition!r}: {symbol} needs a plain number, such as 1.5 or 12500.")
+            number = parse_numbers(files.filter(IS_USED)[column], threshold, f"--where {condition!r}")
+            files = exclude(files, number.is_null(), f"{FILTERED_OUT} {condition}{_NOT_A_NUMBER}")
+            passes = _COMPARISONS[symbol](number, threshold)
         else:
             # A comma may separate alternatives, or may belong to the value itself.
-            alternatives = {normalise_case(text) for text in [value, *value.split(",")]}
-            matching = [cell for cell in files[column].fill_null("").unique() if normalise_case(cell) in alternatives]
+            alternatives = {normalise_value(text) for text in [value, *value.split(",")]}
+            matching = [cell for cell in files[column].fill_null("").unique() if normalise_value(cell) in alternatives]
             is_equal = pl.col(column).fill_null("").is_in(matching)
             passes = ~is_equal if symbol == "!=" else is_equal
         files = exclude(files, ~passes, f"{FILTERED_OUT} {condition}")
@@ -131,26 +147,39 @@ def is_fit_for_validation(photos: pl.DataFrame) -> pl.Series:
 
 def exclude_rare_classes(files: pl.DataFrame, min_size: int) -> pl.DataFrame:
     """Exclude the rows of each class that has fewer than `min_size` used rows."""
-    return exclude(files, IS_USED.sum().over("label") < min_size, f"its class has under {pluralise(min_size, 'photo')}")
+    return exclude(files, IS_USED.sum().over("label") < min_size, f"{_RARE_CLASS} {pluralise(min_size, 'photo')}")
 
 
-def require_classes(photos: pl.DataFrame, field: str) -> list[str]:
-    """Return the photos' classes in natural order. If there are fewer than two, raise an error with the likely fix."""
+def require_classes(files: pl.DataFrame, field: str) -> list[str]:
+    """Return the used rows' classes in natural order, or raise an error that says why there aren't two certain ones.
+
+    The cause is often in the excluded rows, so `files` should include them.
+    """
+    photos = files.filter(IS_USED)
+    doubts = files["reason"].filter(files["reason"].str.starts_with(UNCERTAIN_CLASS))
+    if field == FROM_FOLDERS and len(doubts):
+        raise DatasetError(doubts[0].removeprefix(UNCERTAIN_CLASS))
     classes = sorted(photos["label"].unique(), key=natural_sort_key)
     if len(classes) >= 2:
         return classes
     origin = describe_label_field(field)
-    problem = f"Training needs two classes or more, and {origin} gave {pluralise(len(classes), 'class')}."
-    if field != FROM_FOLDERS:
-        raise DatasetError(problem)
-    if fields := field_names(photos):
-        raise DatasetError(f"{problem} Choose the field to learn with --label: {abbreviate_list(fields, 30)}.")
-    if subfolders := _distinct_values(photos["subfolder"]):
-        raise DatasetError(
-            f"The folders ({abbreviate_list(subfolders, 3)}) look like listing ids, not classes. Give a table with a "
-            "row for each listing and --label FIELD, or --label folder if they really are the classes."
+    excluded = files.filter(~IS_USED, pl.col("label").is_not_null(), ~IS_NO_PHOTO)
+    if len(lost := excluded.filter(~pl.col("label").is_in(classes))) and (classes or lost["label"].n_unique() > 1):
+        reason = lost["reason"].mode().min()
+        options = {FILTERED_OUT: " Loosen --where.", _RARE_CLASS: " Lower --min-class-size."}
+        cause = (
+            f"Labels come from {origin}, but every photo of {abbreviate_list(_distinct_values(lost['label']), 5)} is "
+            f"excluded, such as {lost.filter(reason=reason)['path'][0]} ({reason!s})."
+        ) + "".join(advice for start, advice in options.items() if str(reason).startswith(start))
+    elif field == FROM_FOLDERS:
+        cause = explain_missing_classes(files)
+    else:
+        cause = (
+            f"Every labelled photo has {classes[0]!r} in {origin}." if classes else f"No photo has a value in {origin}."
         )
-    raise DatasetError(f"{problem} Put the photos in a folder for each class, or give a table and --label FIELD.")
+        if other_fields := [name for name in field_names(files) if name != field]:
+            cause += f" The other fields for --label are: {abbreviate_list(other_fields, 30)}."
+    raise DatasetError(f"Training needs two classes or more. {cause}")
 
 
 def _distinct_values(column: pl.Series) -> list[str]:
