@@ -201,12 +201,20 @@ def test_a_url_may_hold_commas(url, header, read):
     ]
 
 
+def test_a_cell_may_be_long_but_a_row_may_not_be_endless(read):
+    assert read("path,text\nhttp://x/a,b.jpg," + "x" * 200_000) == [{"path": "http://x/a,b.jpg", "text": "x" * 200_000}]
+    with pytest.raises(SourceError, match="16,384 cells"):
+        read("a," * 20_000)
+
+
 def test_retinanet_and_keras_lists_give_a_row_for_each_box(read):
     rows = [("a b.jpg", "1", "2", "30", "40", "van"), ("a b.jpg", "5", "6", "70", "80", "car"), ("c.jpg", *[None] * 5)]
     expected = [dict(zip(["path", "x1", "y1", "x2", "y2", "label"], row, strict=True)) for row in rows]
     assert read("a b.jpg,1,2,30,40,van\na b.jpg,5,6,70,80,car\nc.jpg,,,,,\n") == expected
     read("car\nvan\n", "_classes.txt")
     assert read("a b.jpg 1,2,30,40,1 5,6,70,80,0\nc.jpg \n", "_annotations.txt") == expected
+    with pytest.raises(SourceError, match="is not a box"):
+        read("a.jpg 1,2,30,40,0\nb.jpg 1,NaN,30,40,0\n", "_annotations.txt")
     with pytest.raises(SourceError, match="class 2"):
         read("a.jpg 1,2,30,40,2\n", "_annotations.txt")
 

@@ -15,6 +15,7 @@ from curbside.sources.table_formats.headers import apply_header
 from curbside.sources.table_formats.nested import expand_objects_column
 from curbside.sources.table_formats.spaced_lists import read_spaced_list
 
+MAX_COLUMNS = 16_384
 _SAMPLED_CHARACTERS = 2**20
 _URL = re.compile(r"(?i) *https?://")
 _IMAGE_FILE = re.compile(rf"(?i)[^?]*{IMAGE_SUFFIX_PATTERN} *")
@@ -30,12 +31,15 @@ def read_delimited(text: str, path: Path) -> tuple[pl.DataFrame, list[str]]:
     lines = list(islice(filter(str.strip, text[:_SAMPLED_CHARACTERS].split("\n")), SAMPLED_ROWS))
     if spaced := read_spaced_list(text, lines, path):
         return spaced
+    csv.field_size_limit(2**31 - 1)  # The default of 128 KiB would refuse a long description.
     separator = _infer_separator(text)
     if '"' in text:
         text = _normalise_quotes(text, separator, path)
     if separator == "," and "://" in text:
         text = _quote_urls_with_commas(text, lines)
-    schema = {str(index): pl.String for index in range(max(_count_row_widths(text, separator), default=1))}
+    if (width := max(_count_row_widths(text, separator), default=1)) > MAX_COLUMNS:
+        raise SourceError(f"{path} has a row of over {MAX_COLUMNS:,} cells, so it isn't a table of photos.")
+    schema = {str(index): pl.String for index in range(width)}
     cells = pl.read_csv(text.encode(), has_header=False, separator=separator, schema=schema, missing_columns="insert")
     table, notes = apply_header(cells, path)
     return expand_objects_column(table, str(path)), notes

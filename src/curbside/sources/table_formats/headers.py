@@ -90,8 +90,8 @@ def _guess_column_names(body: pl.DataFrame, path: Path) -> list[str]:
         return ["path" if has_photos[0] else "id", "label"]
     if body.width == 6 and has_photos[0]:
         x1, y1, x2, y2 = (column.cast(pl.Float64, strict=False) for column in body[:, 1:5])
-        # A row with only a path is a photo with no objects.
-        is_box = ((x1 <= x2) & (y1 <= y2)).fill_null(False).filter(body[:, 1].is_not_null())
-        if is_box.sum() >= 0.95 * len(is_box):
+        is_ordered = (x1 <= x2) & (y1 <= y2)
+        # A row with only a path is a photo with no objects, so only filled cells are counted.
+        if is_ordered.count() > body[:, 1].count() / 2 and is_ordered.sum() >= 0.95 * is_ordered.count():
             return ["path", *BOX_COLUMNS, "label"]
     raise SourceError(f"{path} has no header. Add a first row that names the columns.")

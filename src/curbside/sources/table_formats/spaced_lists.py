@@ -34,8 +34,8 @@ def read_spaced_list(text: str, first_lines: list[str], path: Path) -> tuple[pl.
     first, rest = lines.str.extract_groups(pattern).struct.unnest()
     if first.has_nulls():
         raise SourceError(f"{path}: the line {lines.filter(first.is_null())[0][:80]!r} is not like the lines above it.")
-    if rest.drop_nulls().str.contains(rf"^{_KERAS_BOX}(\s|$)").all():
-        return _read_keras_boxes(first, rest, path)
+    if rest.str.contains(r"^-?\d[^,]*(,[^,]*){4}").any():
+        return _read_keras_boxes(first, rest.str.replace_all(r",\s+", ","), path)
     cells = pl.DataFrame({"first": first, "rest": rest})
     if len(header) > 2:
         other_cells = rest.str.replace_all(" +", " ").str.splitn(" ", len(header) - 1).struct.unnest()
