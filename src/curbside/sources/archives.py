@@ -34,9 +34,14 @@ def unpack(archive: Path, parent: Path) -> Path:
     return folder / name
 
 
+def max_unpacked_bytes(file: Path) -> int:
+    """Return the most bytes that an archive or a shard may expand to."""
+    return max(MAX_EXPANSION_RATIO * file.stat().st_size, ALWAYS_ALLOWED_BYTES)
+
+
 def extract(archive: Path, folder: Path) -> None:
     """Write an archive's files into `folder`. Raise `SourceError` if one points outside it, or they are too large."""
-    remaining_bytes = max(MAX_EXPANSION_RATIO * archive.stat().st_size, ALWAYS_ALLOWED_BYTES)
+    remaining_bytes = max_unpacked_bytes(archive)
     for name, size, stream in _members(archive):
         remaining_bytes -= size + _BYTES_PER_MEMBER
         if remaining_bytes < 0:

@@ -25,7 +25,9 @@ from curbside.parallel import cluster_address, map_on_workers
 from curbside.progress import SILENT, Progress
 from curbside.settings import Settings
 from curbside.sources.addresses import PublicResolver, check_url, parse_url
+from curbside.sources.cloud import CLOUD_URL, fetch_cloud_photos
 from curbside.sources.photo_table import IS_URL, IS_USED, exclude
+from curbside.sources.readers.containers.unpacking import with_unpacked_photos
 from curbside.storage import atomic_write
 
 Item = TypeVar("Item")
@@ -46,10 +48,16 @@ def with_downloads(files: pl.DataFrame, folder: Path, settings: Settings, progre
     """Download the URLs of a photo table into `folder`, apart from those that are there already.
 
     Each URL moves to the column `url`, and `path` becomes its file. If the download fails, the row is marked as failed.
+    The photos that are still inside their shards are written now too.
     """
-    files = files.with_columns(url=pl.when(IS_URL).then("path"))
-    urls = files.filter(IS_USED)["url"].drop_nulls().unique(maintain_order=True).to_list()
-    targets = {url: _target_path(url, folder) for url in urls}
+    files = with_unpacked_photos(files, folder.parent, progress)
+    files = files.with_columns(url=pl.when(IS_URL).then("path").otherwise("url"))
+    urls = files.filter(IS_USED, IS_URL)["url"].unique(maintain_order=True)
+    is_cloud = urls.str.contains(CLOUD_URL)
+    cloud_paths, cloud_errors = fetch_cloud_photos(
+        urls.filter(is_cloud).to_list(), folder, MAX_BYTES, settings.connections, progress
+    )
+    targets = {url: _target_path(url, folder) for url in urls.filter(~is_cloud)}
     missing = {url: file for url, file in targets.items() if not os.path.exists(file)}
     if cluster_address():
         # Each host's URLs go to one worker, so that its connection limit holds however many machines there are.
@@ -57,9 +65,10 @@ def with_downloads(files: pl.DataFrame, folder: Path, settings: Settings, progre
         errors = dict(ChainMap(*map_on_workers(partial(_download_all, settings=settings, progress=SILENT), shards)))
     else:
         errors = _download_all(missing, settings, progress)
-    error = pl.col("url").replace_strict(errors, default=None, return_dtype=pl.String)
+    error = pl.col("url").replace_strict(errors | cloud_errors, default=None, return_dtype=pl.String)
     files = exclude(files, error.is_not_null(), error, "failed")
-    return files.with_columns(path=pl.when(IS_USED).then(pl.col("path").replace(targets)).otherwise("path"))
+    downloaded = pl.col("path").replace(targets | cloud_paths)
+    return files.with_columns(path=pl.when(IS_USED).then(downloaded).otherwise("path"))
 
 
 def _download_all(targets: dict[str, str], settings: Settings, progress: Progress) -> dict[str, str]:

@@ -3,7 +3,6 @@
 To support a new input format, write a class in `readers/` that follows the `Reader` protocol, and add it to `READERS`.
 """
 
-import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,13 +21,17 @@ from curbside.images.decode import IMAGE_SUFFIXES, to_pixels
 from curbside.settings import Settings
 from curbside.sources.archives import ARCHIVE_SUFFIXES, unpack
 from curbside.sources.class_folders import apply_manifests
+from curbside.sources.cloud import Mirror, is_cloud_url, refuse_credentials
 from curbside.sources.folders import with_folder_roles, with_pattern_fields
 from curbside.sources.join import NO_ROW
+from curbside.sources.patterns import match_files
 from curbside.sources.photo_table import URL_PATTERN, Source
 from curbside.sources.readers.annotations import ANNOTATION_READERS
 from curbside.sources.readers.array import ArrayReader
 from curbside.sources.readers.base import Reader, ReadRequest
-from curbside.sources.readers.containers import CONTAINER_READERS
+from curbside.sources.readers.containers import CONTAINER_READERS, is_shard
+from curbside.sources.readers.containers.img2dataset import without_shard_folders
+from curbside.sources.readers.containers.shards import STORED_PATH
 from curbside.sources.readers.files import PathListReader, PhotoFileReader, UrlReader
 from curbside.sources.readers.folder import FolderReader
 from curbside.sources.readers.table import DATABASE_URL, DatabaseReader, DataFrameReader, PackReader, TableFileReader
@@ -58,8 +61,8 @@ READERS: tuple[Reader, ...] = (
     UrlReader(),
     DatabaseReader(),
     PackReader(),
-    *ANNOTATION_READERS,
     *CONTAINER_READERS,
+    *ANNOTATION_READERS,
     FolderReader(),  # This accepts every folder.
     ArchiveReader(),
     TableFileReader(),
@@ -73,10 +76,24 @@ READERS: tuple[Reader, ...] = (
 def read_source(source: SourceLike, settings: Settings, workspace: Path) -> Source:
     """List a source's files, with the classes, split and fields that its folders and tables give them.
 
-    Archives are unpacked, and arrays are written as files, under the folder `workspace`.
+    Archives are unpacked, arrays are written as files, and cloud sources are mirrored under the folder `workspace`.
     """
+    if not (is_cloud_url(source) or is_cloud_url(settings.photos)):
+        return _read_local_source(source, settings, workspace)
+    mirror = Mirror(workspace / "downloads", settings.connections)
+    if is_cloud_url(settings.photos):
+        settings = replace(settings, photos=str(mirror.copy(str(settings.photos))))
+    listed = _read_local_source(mirror.copy(str(source)) if is_cloud_url(source) else source, settings, workspace)
+    location = str(source).rstrip("/") if is_cloud_url(source) else listed.location
+    return replace(
+        listed, location=location, files=mirror.with_urls(listed.files), notes=[*listed.notes, *mirror.notes]
+    )
+
+
+def _read_local_source(source: SourceLike, settings: Settings, workspace: Path) -> Source:
     listed = _read_with_first_match(ReadRequest(_resolve_path(_normalise(source)), settings, workspace))
     files, notes = listed.files, list(listed.notes)
+    refuse_credentials(files["path"])
     if files.filter(pl.col("status") != "skipped").is_empty():
         raise SourceError(
             f"{listed.location} holds no photos. Their names must end in one of: {' '.join(IMAGE_SUFFIXES)}"
@@ -87,26 +104,32 @@ def read_source(source: SourceLike, settings: Settings, workspace: Path) -> Sour
         # A field of the user's table takes precedence over a pattern's field of the same name.
         extracted = with_pattern_fields(files.select("path", "status"), settings.pattern)
         files = files.with_columns(column for column in extracted if column.name not in files.columns)
-    files = with_folder_roles(files, ids_are_classes=settings.label == "folder")
-    return replace(listed, files=apply_manifests(files), notes=notes)
+    files = with_folder_roles(without_shard_folders(files), ids_are_classes=settings.label == "folder")
+    files = apply_manifests(files)
+    if STORED_PATH in files.columns:  # Until here, a photo in a shard has gone by its original name.
+        files = files.with_columns(path=STORED_PATH).drop(STORED_PATH)
+    return replace(listed, files=files, notes=notes)
 
 
 def merge_file_arguments(sources: Sequence[SourceLike]) -> list[SourceLike]:
-    """Merge consecutive photo files into one source, because a shell may expand `*.jpg` to thousands of arguments."""
+    """Merge consecutive photos, or shards, into one source, because a shell may expand `*.jpg` to many arguments."""
     merged: list[SourceLike] = []
-    for are_photos, group in groupby(map(_normalise, sources), _is_photo_file):
+    for kind, group in groupby(map(_normalise, sources), _mergeable_kind):
         arguments = list(group)
-        if are_photos and len(arguments) > 1:
+        if kind and len(arguments) > 1:
             merged.append([os.path.abspath(path) for path in arguments])
         else:
             merged.extend(arguments)
     return merged
 
 
-def _is_photo_file(source: SourceLike) -> bool:
-    if not isinstance(source, str | os.PathLike):
-        return False
-    return os.fspath(source).lower().endswith(IMAGE_SUFFIXES) and os.path.isfile(source)
+def _mergeable_kind(source: SourceLike) -> str | None:
+    """Return `photo` for a photo's file, the suffix for a shard, and None for anything else."""
+    if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
+        return None
+    if os.fspath(source).lower().endswith(IMAGE_SUFFIXES):
+        return "photo"
+    return Path(source).suffix if is_shard(Path(source)) else None
 
 
 def _read_with_first_match(request: ReadRequest) -> Source:
@@ -114,12 +137,13 @@ def _read_with_first_match(request: ReadRequest) -> Source:
 
 
 def _normalise(source: Any) -> Any:
-    """Turn images in memory into arrays, and turn a Series, a set, an iterator or a glob pattern into a list."""
+    """Turn images in memory into arrays, and turn a Series, a set, an iterator or a pattern into a list."""
     if isinstance(source, tuple) and len(source) == 2 and not isinstance(source[0], str | os.PathLike):
         images, labels = source
         return _normalise(images), labels
-    if isinstance(source, str) and "*" in source and not re.match(DATABASE_URL, source) and not os.path.exists(source):
-        return sorted(filter(os.path.isfile, glob.glob(os.path.expanduser(source), recursive=True))) or source
+    is_pattern = isinstance(source, str) and re.search(r"\*|\{.*\}", source) and not re.match(DATABASE_URL, source)
+    if is_pattern and not os.path.exists(os.path.expanduser(source)):
+        return match_files(source) or source
     if isinstance(source, Image.Image | bytes):
         source = [source]
     if isinstance(source, list | tuple | set | Iterator) or type(source).__name__ == "Series":
