@@ -212,5 +212,5 @@ def test_photo_urls_are_told_from_page_urls_and_from_each_other(tmp_path):
 
 
 def test_a_dry_run_downloads_nothing(site, tmp_path):
-    table = pl.DataFrame({"url": [f"{site.url}/{n}.jpg" for n in range(4)], "label": list("aabb")})
-    assert Workspace(tmp_path).plan(table, allow_private=True).class_sizes == {"a": 2, "b": 2} and not site.requests
+    table = pl.DataFrame({"url": [f"{site.url}/{n}.jpg" for n in range(20)], "label": list("ab" * 10)})
+    assert Workspace(tmp_path).plan(table, allow_private=True).class_sizes == {"a": 10, "b": 10} and not site.requests

@@ -48,7 +48,7 @@ def _read_shard(folder: Path, photos: pl.DataFrame) -> pl.DataFrame:
         return join_metadata(photos, metadata)
     records = []
     for key in photos["key"]:
-        record = {}
+        record: dict[str, str | None] = {}
         for suffix in SIDECAR_SUFFIXES:
             if (file := folder / f"{key}.{suffix}").exists():
                 record |= parse_sidecar(suffix, file.read_bytes(), str(file))

@@ -56,7 +56,7 @@ def extract_objects(table: pl.DataFrame, features: Any, file: Path) -> pl.DataFr
         area=(pl.col("area") if "area" in wanted else pl.lit(None)).cast(pl.Float64),
     )
     per_row = items.drop_nulls("box").group_by("row").agg(objects.alias(OBJECTS))
-    rows = pl.select(row=pl.int_range(len(table), dtype=per_row["row"].dtype))
+    rows = table.with_row_index("curbside:row").select(row="curbside:row")
     return table.drop(column).with_columns(rows.join(per_row, "row", "left", maintain_order="left")[OBJECTS])
 
 

@@ -44,7 +44,8 @@ class ParquetPhotoReader:
         return any(map(find_photo_columns, candidate_files(request, (".parquet",))))
 
     def read(self, request: ReadRequest) -> Source:
-        shards, notes, class_columns, declared = {}, [], set(), DeclaredFeatures()
+        shards: dict[Path, pl.DataFrame] = {}
+        notes, class_columns, declared = [], set(), DeclaredFeatures()
         for file in candidate_files(request, (".parquet",)):
             try:
                 if not (columns := find_photo_columns(file, pl.read_parquet_schema(file))):
@@ -57,7 +58,9 @@ class ParquetPhotoReader:
                 notes.append(f"Photos come from {column!r}, of {abbreviate_list(columns)}. --path-column changes that.")
             names = _choose_file_names(table[NAME], column)
             paths = place_photos(file, column, names, request.workspace, write_sample=not shards)
-            table = table.with_columns(paths.alias(STORED_PATH), pl.col(NAME).fill_null(pl.Series(names, dtype=str)))
+            table = table.with_columns(
+                paths.alias(STORED_PATH), pl.col(NAME).fill_null(pl.Series(names, dtype=pl.String))
+            )
             shards[file] = _with_external_photos(table, file, column)
             class_columns |= named
         samples, split_notes = stack_shards(request, shards)

@@ -10,7 +10,7 @@ import polars as pl
 from curbside.errors import SourceError
 from curbside.formatting import pluralise
 from curbside.names import match_field
-from curbside.sources.columns import to_photo_columns
+from curbside.sources.columns import describe_columns, to_photo_columns
 from curbside.sources.folders import NOT_A_PHOTO, parse_split_name
 from curbside.sources.photo_table import IS_USED, Source, concat_photo_tables
 from curbside.sources.readers.base import ReadRequest
@@ -63,7 +63,7 @@ def stack_shards(request: ReadRequest, shards: Mapping[Path, pl.DataFrame]) -> t
         if "shard" not in table.columns:
             table = table.with_columns(shard=pl.lit(name))
         tables.append(table.with_columns(split=pl.lit(split, pl.String)) if has_splits else table)
-    notes = ["The split comes from the shards' names."] if has_splits else []
+    notes = ["The field 'split' comes from the shards' names."] if has_splits else []
     if request.is_folder and any(file.is_file() for file in shards) and len(loose := request.listing.filter(IS_USED)):
         notes.append(f"Only the shards are read, and not the {pluralise(len(loose), 'picture')} beside them.")
     return pl.concat(tables, how="diagonal_relaxed"), notes
@@ -111,6 +111,7 @@ def to_source(
     if boxes is not None:
         files = files.drop(set(boxes.columns) - {"row"}, strict=False)
         files = files.join(boxes, on="row", how="left", maintain_order="left_right")
+    notes = [*notes, *describe_columns(table, "the shards")]
     return Source(location, concat_photo_tables(files.drop("row")), notes, table)
 
 

@@ -44,7 +44,8 @@ class WebDatasetReader:
 
     def read(self, request: ReadRequest) -> Source:
         files = [file for file in _find_tars(request) if re.search(NUMBERED_SHARD, file.name) or is_tar_shard(file)]
-        shards, notes = {}, []
+        shards: dict[Path, pl.DataFrame] = {}
+        notes = []
         for file in files:
             samples = _read_shard(file, request.workspace, write_sample=not shards)
             shards[file], name_notes = with_class_names(samples, file)
@@ -107,7 +108,8 @@ def _read_shard(file: Path, workspace: Path, write_sample: bool) -> pl.DataFrame
 
 def _list_samples(file: Path, read_sidecars: bool) -> pl.DataFrame:
     """Return a row for each photo in a tar, with its key and the fields of its sidecar files."""
-    photos, fields_by_key = [], {}
+    photos = []
+    fields_by_key: dict[str, dict[str, str | None]] = {}
     # A key's files needn't be adjacent, since `tar` doesn't sort them. If a key recurs, each photo takes its own run.
     for key, members in groupby(walk_tar(file), lambda member: _split_name(member[0])[0]):
         fields: dict[str, str | None] = {}
