@@ -1,11 +1,14 @@
 """Writes output files that people may edit afterwards, without ever losing an edit."""
 
 import itertools
+import json
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
+
+import polars as pl
 
 from curbside.errors import WorkspaceError
 from curbside.progress import Progress
@@ -13,6 +16,7 @@ from curbside.storage import atomic_write, file_sha256, fingerprint
 
 # These are the ways to treat an existing output that a person has edited.
 Edits = Literal["refuse", "back up", "discard"]
+PARQUET_SUFFIX, JSON_LINES_SUFFIXES = ".parquet", (".jsonl", ".ndjson")
 
 
 class OutputLog:
@@ -21,41 +25,42 @@ class OutputLog:
     def __init__(self, workspace: Path, progress: Progress) -> None:
         self._workspace, self._progress = workspace, progress
 
-    def open(self, path: Path, header: bytes, edits: Edits = "refuse") -> AbstractContextManager[BinaryIO]:
+    def open(
+        self, path: Path, header: bytes, edits: Edits = "refuse", keep: bool = False
+    ) -> AbstractContextManager[BinaryIO]:
         """Check now, before any work is done, that a file may be replaced. Entering the result opens it for writing.
 
         A file that this workspace didn't write may be replaced only if its first lines contain `header`, as the
-        command's own output does.
+        command's own output does. With `keep`, an earlier output is backed up even if it hasn't been edited.
         """
         if path.exists() and path.stat().st_size:
             if not self._record_file(path).is_file():
-                with path.open("rb") as stream:
-                    first_lines = b"".join(stream.readline(2**16) for _ in header.splitlines())
-                if header not in first_lines:
+                if header not in _first_lines(path, len(header.splitlines())):
                     raise WorkspaceError(f"{path} exists and holds something else. Choose another file, or remove it.")
             elif edits == "refuse" and not self._is_unedited(path):
                 raise WorkspaceError(
                     f"{path} has been edited since Curbside wrote it. Choose another file, or add --overwrite."
                 )
-        return self._open_draft(path, edits == "discard")
+        return self._open_draft(path, edits == "discard", keep)
 
     @contextmanager
-    def _open_draft(self, path: Path, overwrite: bool) -> Iterator[BinaryIO]:
-        with self.writing(path, overwrite) as draft, draft.open("wb") as stream:
+    def _open_draft(self, path: Path, overwrite: bool, keep: bool) -> Iterator[BinaryIO]:
+        with self.writing(path, overwrite, keep) as draft, draft.open("wb") as stream:
             yield stream
 
     @contextmanager
-    def writing(self, target: Path, overwrite: bool = False) -> Iterator[Path]:
+    def writing(self, target: Path, overwrite: bool = False, keep: bool = False) -> Iterator[Path]:
         """Yield a draft path as `atomic_write` does, but keep a backup of a target that may hold edits."""
         with atomic_write(target) as draft:
             yield draft
             checksum = _checksum(draft)
             is_empty = target.is_file() and not target.stat().st_size
-            if target.exists() and not (overwrite or is_empty or self._is_unedited(target, checksum)):
+            if target.exists() and not (overwrite or is_empty or (not keep and self._is_unedited(target, checksum))):
                 backups = (target.with_stem(f"{target.stem}.old-{number}") for number in itertools.count(1))
                 backup = next(path for path in backups if not path.exists())
                 target.rename(backup)
-                self._progress.note(f"{target} may have been edited, so it is kept as {backup.name}.")
+                cause = "holds an earlier run's rows" if keep else "may have been edited"
+                self._progress.note(f"{target} {cause}, so it is kept as {backup.name}.")
         # Prediction needs no workspace that can be written to. Without the record, the next run keeps a backup.
         with suppress(OSError), atomic_write(self._record_file(target)) as record:
             record.write_text(checksum)
@@ -70,6 +75,18 @@ class OutputLog:
         # Paths inside the workspace are relative, so that it can be moved.
         name = os.path.abspath(path).removeprefix(str(self._workspace))
         return self._workspace / "checksums" / fingerprint(name)
+
+
+def _first_lines(path: Path, count: int) -> bytes:
+    """Return the first lines of a file. For a table in Parquet or JSON Lines, return the header of a CSV of it."""
+    with path.open("rb") as stream:
+        with suppress(pl.exceptions.PolarsError, ValueError, TypeError):
+            if path.suffix.lower() == PARQUET_SUFFIX:
+                return ",".join(pl.read_parquet_schema(stream)).encode()
+            if path.suffix.lower() in JSON_LINES_SUFFIXES:
+                return ",".join(json.loads(stream.readline(2**24))).encode()
+        stream.seek(0)
+        return b"".join(stream.readline(2**16) for _ in range(count))
 
 
 def _checksum(path: Path) -> str:

@@ -48,7 +48,7 @@ class Result(_HasReport):
 
 @dataclass(frozen=True)
 class Triaged:
-    """The result of `triage`: a row for each photo, as a table and as a CSV file, and the gallery page."""
+    """The result of `triage`: its rows, as a table and as a CSV file, and the gallery page."""
 
     table: pl.DataFrame = field(repr=False)
     csv: Path
@@ -58,7 +58,8 @@ class Triaged:
         """Return the number of `photos` that have each `verdict`."""
         kinds = "failed: " + pl.col("error"), "not usable: " + pl.col("reason"), "usable: " + pl.col("view")
         verdict = pl.coalesce(*kinds, pl.lit("usable"))
-        return self.table.group_by(verdict=verdict).len("photos").sort("verdict", descending=True)
+        photos = self.table.filter(pl.col("path").is_first_distinct() | pl.col("path").is_null())
+        return photos.group_by(verdict=verdict).len("photos").sort("verdict", descending=True)
 
     def _repr_html_(self) -> str:
         rows = "".join(f"<tr><td>{photos:,}<td>{html.escape(verdict)}" for verdict, photos in self.counts().rows())

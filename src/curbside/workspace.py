@@ -40,6 +40,8 @@ Preset = Annotated[str | Path | None, Option("NAME|FILE", "cars, roads, signs, g
 ModelName = Annotated[str | None, Option("NAME", "The name of the new model.", "the label, numbered if it is taken")]
 OverwriteModel = Annotated[bool, Option(None, "Replace the model of that name.")]
 OverwriteFile = Annotated[bool, Option(None, "Replace an output file, even if it has been edited.")]
+OutputFile = Annotated[PathLike | None, Option("FILE", "Write the rows to this .csv, .parquet or .jsonl file.")]
+OnlyNew = Annotated[bool, Option(None, "Leave out the photos that an earlier run with this option answered.")]
 UnsureBelow = Annotated[float | None, Option("0..1", "Mark predictions under this confidence as unsure.")]
 CorruptedSample = Annotated[int | None, Option("N", "The number of photos to corrupt.", "3,000, or 64 for a backbone")]
 Reject = Annotated[Sequence[str], Option("TEXT", "Also reject photos that match this text: 'car under a tarp'.")]
@@ -145,26 +147,41 @@ class Workspace:
         group: Annotated[
             str | None, Option("FIELD", "Predict once for each value of a field, or each 'folder'.")
         ] = None,
+        only_new: OnlyNew = False,
+        output: OutputFile = None,
+        overwrite: OverwriteFile = False,
         **settings: Any,
     ) -> "pl.DataFrame":
         """Classify photos with a saved model.
 
-        Returns a row for each photo or group, with `path`, `label`, `confidence`, `error` and more.
+        Returns a row for each photo or group, with `path`, `label`, `confidence`, `error` and more. A table
+        keeps its rows, and its columns follow those.
         """
         import polars as pl
 
         from curbside.inference.prediction_table import Answers
 
         answers = Answers(top, probabilities, unsure_below, precision)
-        return pl.concat(self.stream(model, *sources, answers=answers, group=group, **settings))
+        options = {"group": group, "only_new": only_new, "output": output, "overwrite": overwrite, **settings}
+        return pl.concat(self.stream(model, *sources, answers=answers, **options))
 
     def stream(
-        self, model: ModelArgument, *sources: SourceArgument, answers: "Answers | None" = None, **settings: Any
+        self,
+        model: ModelArgument,
+        *sources: SourceArgument,
+        answers: "Answers | None" = None,
+        only_new: bool = False,
+        output: PathLike | None = None,
+        overwrite: bool = False,
+        **settings: Any,
     ) -> "Iterator[pl.DataFrame]":
-        """Yield the rows of `predict` in small batches. `answers` chooses the columns."""
+        """Yield the rows of `predict` in small batches. `answers` chooses the columns.
+
+        The `output` appears, and `only_new` remembers the photos, only if the iterator is run to its end.
+        """
         from curbside.pipelines.predict import predict
 
-        return predict(self._store, model, sources, answers, Settings.load(**settings))
+        return predict(self._store, model, sources, answers, Settings.load(**settings), output, overwrite, only_new)
 
     def evaluate(self, model: ModelArgument, source: ScoredSource = None, **settings: Any) -> "results.Result":
         """Score a saved model on labelled photos, and write a report."""
@@ -213,6 +230,8 @@ class Workspace:
             PathLike | None, Option("FILE.zip", "Write the usable photos' crops, with their fields, groups and split.")
         ] = None,
         pack_size: Annotated[int | None, Option("PIXELS", "Shrink the packed crops to this longest side.")] = None,
+        only_new: OnlyNew = False,
+        output: OutputFile = None,
         overwrite: OverwriteFile = False,
         **settings: Any,
     ) -> "results.Triaged":
@@ -223,8 +242,9 @@ class Workspace:
         from curbside.pipelines.triage import TriageFiles, read_triage_options, triage
 
         parsed, files = Settings.load(**settings), TriageFiles.checked(write_boxes, pack, pack_size, overwrite)
+        files = files.with_table(self._store, output, corrections, overwrite, only_new)
         options = read_triage_options(self._store, reject, reject_like, boxes, detector)
-        return triage(self._store, sources, corrections, parsed, options, files)
+        return triage(self._store, sources, corrections, parsed, options, files, only_new)
 
     def thumbnails(
         self,
@@ -232,6 +252,8 @@ class Workspace:
         *,
         reject: Reject = (),
         reject_like: RejectLike = (),
+        output: OutputFile = None,
+        overwrite: OverwriteFile = False,
         **settings: Any,
     ) -> Any:
         """Say whether each listing's thumbnail shows the car, and which of its photos would be the best thumbnail.
@@ -240,7 +262,8 @@ class Workspace:
         """
         from curbside.pipelines.thumbnails import check_thumbnails
 
-        return check_thumbnails(self._store, listings, reject, reject_like, Settings.load(**settings))
+        parsed = Settings.load(**settings)
+        return check_thumbnails(self._store, listings, reject, reject_like, parsed, output, overwrite)
 
     def label(
         self,

@@ -5,19 +5,10 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from typer.testing import CliRunner
 
 from curbside import CurbsideError, Workspace
-from curbside.cli.app import build_app
 
 from pictures import class_folders
-
-
-@pytest.fixture
-def curbside(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    class_folders(tmp_path / "photos", each=2)
-    return lambda *arguments: CliRunner().invoke(build_app(), list(map(str, arguments)), catch_exceptions=False)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """What each command does once its arguments are parsed: call the `Workspace` method of its name, and print."""
 
-import shutil
 import sys
 from dataclasses import fields
 from pathlib import Path
@@ -17,13 +16,11 @@ from curbside.workspace import OverwriteFile, Workspace
 if TYPE_CHECKING:
     from curbside.web.server import Server
 
-CsvFile = Annotated[Path | None, Option("FILE", "Write the rows to this CSV file.")]
+CsvFile = Annotated[Path | None, Option("FILE", "The same as --output.")]
 DryRun = Annotated[bool, Option(None, "Show the labels, groups, counts, time and disk space, and store nothing.")]
 
 # An existing file is taken for an earlier output of the same command if it has that command's marker near its start.
-_PREDICTIONS_MARKER, _SUBMISSION_MARKER = b"path,label,confidence,error", b".ppm; "
-_TRIAGE_MARKER, _THUMBNAILS_MARKER = b"path,usable,reason,view,x1", b"thumbnail_shows_car,best_thumbnail"
-_ROBUSTNESS_MARKER = b'{\n  "clean":'
+_SUBMISSION_MARKER, _ROBUSTNESS_MARKER = b".ppm; ", b'{\n  "clean":'
 _NOTHING_READ = "No photo could be read."
 
 
@@ -48,27 +45,44 @@ def predict(
     *arguments: str,
     csv: CsvFile = None,
     submission: Annotated[bool, Option(None, "Write GTSRB's submission format instead of a CSV.")] = False,
-    overwrite: OverwriteFile = False,
     **options: Any,
 ) -> None:
     """Write the rows as they arrive from `Workspace.stream`. The options are declared on `Workspace.predict`."""
     from curbside.inference.prediction_table import Answers
+    from curbside.pipelines.table_output import write_csv
+
+    target = _output_file(csv, options)
+    answers = Answers(**{column.name: options.pop(column.name) for column in fields(Answers) if column.name in options})
+    if submission:
+        _write_submission(workspace, target, *arguments, answers=answers, **options)
+        return
+    batches = workspace.stream(*arguments, answers=answers, output=target, **options)
+    batches = batches if target else write_csv(batches, sys.stdout.buffer)
+    answered, failed = output.count_predictions(batches, "group" in options)
+    failures = f" {pluralise(failed, 'row')} failed: see the error column." if failed else ""
+    workspace.progress.note(f"Classified {pluralise(answered, 'group' if 'group' in options else 'photo')}.{failures}")
+    if not answered and not options.get("only_new"):
+        raise SourceError(_NOTHING_READ)
+
+
+def _write_submission(workspace: Workspace, target: Path | None, *arguments: str, **options: Any) -> None:
     from curbside.sources.gtsrb import submission_lines
 
-    file = output.reserve_file(workspace, csv, _SUBMISSION_MARKER if submission else _PREDICTIONS_MARKER, overwrite)
-    answers = Answers(**{column.name: options.pop(column.name) for column in fields(Answers) if column.name in options})
-    batches = workspace.stream(*arguments, answers=answers, **options)
+    if options.get("only_new"):
+        raise typer.BadParameter("a submission needs every photo", param_hint="--only-new")
+    file = output.reserve_file(workspace, target, _SUBMISSION_MARKER, options.get("overwrite", False))
+    batches = (batch.drop_nulls("path") for batch in workspace.stream(*arguments, **options))
     with file as stream:
-        if submission:
-            stream.writelines(map(str.encode, submission_lines(batches)))
-            return
-        rows, failed = output.write_csv(batches, stream)
-    failures = f" {pluralise(failed, 'file')} failed: see the error column." if failed else ""
-    workspace.progress.note(
-        f"Classified {pluralise(rows - failed, 'group' if 'group' in options else 'photo')}.{failures}"
-    )
-    if failed == rows:
-        raise SourceError(_NOTHING_READ)
+        stream.writelines(map(str.encode, submission_lines(batches)))
+
+
+def _output_file(csv: Path | None, options: dict[str, Any]) -> Path | None:
+    """Return the file that `--csv` or `--output` names, and remove the latter from the options."""
+    if "output" not in options:
+        return csv
+    if csv:
+        raise typer.BadParameter("give only one of --csv and --output", param_hint="--csv")
+    return Path(options.pop("output"))
 
 
 def evaluate(workspace: Workspace, *arguments: str, **options: Any) -> None:
@@ -94,30 +108,21 @@ def status(workspace: Workspace) -> None:
 
 
 def triage(workspace: Workspace, *sources: str, csv: CsvFile = None, **options: Any) -> None:
-    overwrite = options.get("overwrite", False)
-    holds_corrections = csv is not None and csv.resolve() == Path(options.get("corrections", "")).resolve()
-    # With a pack or a boxes file, --overwrite may be meant for that alone, so an edited CSV is backed up.
-    back_up = holds_corrections or (overwrite and ("pack" in options or "write_boxes" in options))
-    file = output.reserve_file(workspace, csv, _TRIAGE_MARKER, overwrite, back_up)
-    triaged = workspace.triage(*sources, **options)
-    if csv:
-        with file as stream, triaged.csv.open("rb") as written:
-            shutil.copyfileobj(written, stream)
-    output.show_triage(triaged, csv)
-    if triaged.table["usable"].is_null().all():
+    target = _output_file(csv, options)
+    triaged = workspace.triage(*sources, output=target, **options)
+    output.show_triage(triaged, target)
+    if triaged.table["usable"].is_null().all() and not options.get("only_new"):
         raise SourceError(_NOTHING_READ)
 
 
-def thumbnails(
-    workspace: Workspace, table: str, *, csv: CsvFile = None, overwrite: OverwriteFile = False, **options: Any
-) -> None:
+def thumbnails(workspace: Workspace, table: str, *, csv: CsvFile = None, **options: Any) -> None:
     from curbside.listings.thumbnails import SHOWS_CAR_COLUMN
-    from curbside.sources.tables import as_text
+    from curbside.pipelines.table_output import write_csv
 
-    file = output.reserve_file(workspace, csv, _THUMBNAILS_MARKER, overwrite)
-    listings = workspace.thumbnails(table, **options)
-    with file as stream:
-        output.write_csv([as_text(listings)], stream)
+    target = _output_file(csv, options)
+    listings = workspace.thumbnails(table, output=target, **options)
+    if not target:
+        next(write_csv([listings], sys.stdout.buffer))
     showing = listings[SHOWS_CAR_COLUMN].sum()
     workspace.progress.note(f"The thumbnail shows the car in {showing:,} of {pluralise(len(listings), 'row')}.")
 

@@ -61,11 +61,11 @@ def show_status(status: results.Status) -> None:
         echo(f"  {name}: {description}")
 
 
-def show_triage(triaged: results.Triaged, csv: Path | None) -> None:
+def show_triage(triaged: results.Triaged, file: Path | None) -> None:
     """Print the number of photos with each verdict, and where the table and the gallery are."""
     for verdict, photos in triaged.counts().iter_rows():
         echo(f"{photos:>9,}  {verdict}")
-    echo(f"Table:   {_shorten(csv or triaged.csv)}\nGallery: {_shorten(triaged.gallery)}")
+    echo(f"Table:   {_shorten(file or triaged.csv)}\nGallery: {_shorten(triaged.gallery)}")
 
 
 def show_report(
@@ -106,7 +106,7 @@ def show_export(exported: results.Exported) -> None:
 
 
 def reserve_file(
-    workspace: Workspace, path: Path | None, header: bytes, overwrite: bool, back_up: bool = False
+    workspace: Workspace, path: Path | None, header: bytes, overwrite: bool
 ) -> AbstractContextManager[BinaryIO]:
     """Check now that `path` may be replaced, and return a context that opens it. With no path, that gives stdout.
 
@@ -114,24 +114,23 @@ def reserve_file(
     """
     if path is None:
         return nullcontext(sys.stdout.buffer)
-    return workspace.outputs.open(path, header, "back up" if back_up else "discard" if overwrite else "refuse")
+    return workspace.outputs.open(path, header, "discard" if overwrite else "refuse")
 
 
-def write_csv(batches: Iterable[pl.DataFrame], stream: BinaryIO) -> tuple[int, int]:
-    """Write the batches as one CSV. Return the number of rows, and the number of those that have an `error`."""
-    from curbside.storage import escape_for_spreadsheets
+def count_predictions(batches: Iterable[pl.DataFrame], by_group: bool) -> tuple[int, int]:
+    """Take all the batches. Return the number of groups or distinct photos with an answer, and with an `error`."""
+    import polars as pl
 
-    rows = failed = 0
-    for batch in batches:
-        stream.write(escape_for_spreadsheets(batch).write_csv(include_header=not rows, float_precision=6).encode())
-        rows += len(batch)
-        failed += batch["error"].count() if "error" in batch.columns else 0
-    return rows, failed
+    # Only a hash of each path is kept, so that memory stays small however many photos there are.
+    rows = pl.concat(batch.select(pl.col("path").hash(), failed=pl.col("error").is_not_null()) for batch in batches)
+    rows = rows if by_group else rows.filter(pl.col("path").is_first_distinct() | pl.col("failed"))
+    failed = int(rows["failed"].sum())
+    return len(rows) - failed, failed
 
 
 def _show_file_counts(files: pl.DataFrame) -> None:
     excluded = files.remove(status="used")
-    echo(f"Photos: {len(files) - len(excluded):,}")
+    echo(f"Photos: {files.filter(status='used')['path'].n_unique():,}")
     counts = excluded.with_columns(excluded["reason"].str.split(": ").list.first()).group_by("status", "reason").len()
     for status, reason, number in counts.sort("status", "reason").iter_rows():
         echo(f"{status.capitalize()}: {number:,} ({reason})")

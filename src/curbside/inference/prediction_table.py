@@ -1,7 +1,7 @@
 """The rows that `predict` writes, produced as a stream of small tables."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,15 +9,24 @@ import polars as pl
 
 from curbside.cpus import usable_cpus
 from curbside.errors import SettingsError
-from curbside.inference.predictor import Predictions, Predictor
+from curbside.images.framing import ImageInput
+from curbside.inference.input_rows import input_columns
+from curbside.inference.predictor import Predictor
 from curbside.inference.thresholds import threshold_for_precision, unsure_reasons
 from curbside.metrics import top_k_classes
 from curbside.models.model import Model
 from curbside.models.runtime import Network
-from curbside.parallel import cluster_address, map_in_threads, map_on_workers
+from curbside.parallel import chunked, cluster_address, map_in_threads, map_on_workers
 from curbside.progress import Progress
 from curbside.sources.folders import parent_folder
-from curbside.sources.photo_table import IS_USED, concat_photo_tables, field_column
+from curbside.sources.photo_table import (
+    BOX_COLUMNS,
+    FIELD_PREFIX,
+    IS_USED,
+    concat_photo_tables,
+    field_column,
+    field_names,
+)
 
 
 @dataclass(frozen=True)
@@ -54,50 +63,139 @@ def stream_predictions(
     answers: Answers,
     group: str | None,
     progress: Progress,
+    on_read: Callable[[pl.Series], object] = lambda paths: None,
 ) -> Iterator[pl.DataFrame]:
-    """Yield the rows of `predict` in batches, or with `group` all at once with a row for each group.
+    """Yield the rows of `predict` in at least one batch, or with `group` all at once with a row for each group.
 
-    Each source is a photo table or a list of images. An image's `path` is its index in the list.
+    Each source is a list of images, in which an image's `path` is its index, or a photo table such as `input_rows`
+    gives. Each row gets an answer, and keeps its fields. `on_read` is called with the paths that could be read.
     """
-    batches = _predict_in_batches(model, sources, group, progress)
-    if not group:
-        yield from (_output_rows(model, batch.photos, batch.probabilities, answers) for batch in batches)
-    elif finished := list(batches):
-        photos = pl.concat(batch.photos for batch in finished)
-        probabilities = np.concatenate([batch.probabilities for batch in finished])
-        yield _output_rows(model, *pool_by_group(photos, probabilities), answers)
+    images: list[np.ndarray] = []
+    tables = [_rows_to_answer(source, group, images) for source in sources]
+    rows = pl.concat(tables, how="diagonal_relaxed")
+    boxes = BOX_COLUMNS if model.about.get("learned_from_boxes") else []
+    # A sample is what the model runs on. Rows that name the same photo, and the same box if that matters, share one.
+    key = ["path", "error", "cropped", "image", *boxes]
+    samples = rows.select(key).drop_nulls("path").unique(maintain_order=True)
+    rows = rows.join(samples.with_row_index("sample"), on=key, how="left", nulls_equal=True, maintain_order="left")
+    batches = _predict_in_batches(model, samples, images, progress, on_read)
+    if group:
+        yield _group_rows(model, rows, list(batches), answers)
+        return
+    answered = (_output_rows(model, photos, probabilities, answers) for photos, probabilities in batches)
+    columns = None
+    for inputs, outputs in _answers_by_row(rows, answered):
+        outputs = outputs.with_columns(inputs["path"], inputs["error"].fill_null(outputs["error"]))
+        if boxes:
+            outputs = pl.DataFrame([*outputs.drop("unsure_reason"), *inputs[boxes], outputs["unsure_reason"]])
+        columns = input_columns(rows, "predict", outputs.columns) if columns is None else columns
+        yield outputs.hstack(inputs.select(columns).get_columns())
+
+
+def group_key(rows: pl.DataFrame, group: str) -> pl.Expr:
+    """Return an expression for each row's value of `--group`, as text."""
+    if group == "folder":
+        return parent_folder(pl.col("path"))
+    return pl.col(field_column(rows, group, "--group")).cast(pl.String)
+
+
+def _rows_to_answer(
+    source: pl.DataFrame | list[np.ndarray], group: str | None, images: list[np.ndarray]
+) -> pl.DataFrame:
+    """Return a source's rows with `error` and any `group`. Images are appended to `images`, at the index `image`."""
+    image = pl.lit(None, pl.Int64)
+    if isinstance(source, list):
+        image = pl.int_range(len(images), len(images) + len(source))
+        images += source
+        source = concat_photo_tables(pl.select(path=pl.int_range(len(source)).cast(pl.String)))
+    return source.filter(pl.col("status") != "skipped").select(
+        "path",
+        "cropped",
+        *BOX_COLUMNS,
+        pl.selectors.starts_with(FIELD_PREFIX),
+        error=pl.when(~IS_USED).then("reason"),
+        image=image,
+        **({"group": group_key(source, group)} if group else {}),
+    )
 
 
 def _predict_in_batches(
-    model: Model, sources: Sequence[pl.DataFrame | list[np.ndarray]], group: str | None, progress: Progress
-) -> Iterator[Predictions]:
-    """Share the photos out among threads or a cluster, and yield their predictions in order."""
-    inputs = [(_input_rows(source, group), source if isinstance(source, list) else None) for source in sources]
-    total, done = sum(len(photos) for photos, _ in inputs), 0
+    model: Model,
+    samples: pl.DataFrame,
+    images: list[np.ndarray],
+    progress: Progress,
+    on_read: Callable[[pl.Series], object],
+) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
+    """Share the samples out among threads or a cluster, and yield them with their probabilities, in order."""
+    if samples.is_empty():  # An empty batch still gives the output its columns.
+        flags = dict.fromkeys(["out_of_distribution", "unknown_make", "usable"], pl.lit(False))
+        no_photos = samples.with_columns(**flags, unusable_reason=pl.lit(None, pl.String))
+        yield no_photos, np.zeros((0, len(model.classes)), np.float32)
+        return
+    total, done = len(samples), 0
     size = min(model.shard_size, max(model.members[0].network.batch, math.ceil(total / usable_cpus())))
     if not cluster_address():  # The networks are compiled together now, and not in turn as the first photo arrives.
         list(map_in_threads(Network.compile, model.networks))
-    shards = (
-        (photos[start : start + size], images and images[start : start + size])
-        for photos, images in inputs
-        for start in range(0, len(photos), size)
-    )
+
+    def inputs(shard: pl.DataFrame) -> list[ImageInput]:
+        return [path if index is None else images[index] for path, index in shard["path", "image"].iter_rows()]
+
+    shards = ((shard, inputs(shard) if images else None) for shard in chunked(samples, size))
     for batch in map_on_workers(lambda shard: Predictor(model).predict(*shard), shards):
         done += len(batch.photos)
         progress.advance("Predicting", done, total)
-        yield batch
+        on_read(batch.photos["path"].filter(batch.photos["error"].is_null()))
+        yield batch.photos, batch.probabilities
 
 
-def _input_rows(source: pl.DataFrame | list[np.ndarray], group: str | None) -> pl.DataFrame:
-    """Return `path`, `error`, `cropped` and any `group` for each photo, including those that have already failed."""
-    if isinstance(source, list):
-        source = concat_photo_tables(pl.select(path=pl.int_range(len(source)).cast(pl.String)))
-    columns = {"path": pl.col("path"), "error": pl.when(~IS_USED).then("reason"), "cropped": pl.col("cropped")}
-    if group:
-        columns["group"] = (
-            parent_folder(pl.col("path")) if group == "folder" else pl.col(field_column(source, group, "--group"))
-        )
-    return source.filter(pl.col("status") != "skipped").select(**columns)
+def _answers_by_row(rows: pl.DataFrame, batches: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+    """Yield consecutive slices of `rows` with the answer to each row's `sample`, which is all nulls if it has none.
+
+    `batches` answer the samples in order of first use. Only the answers that several rows share stay in memory.
+    """
+    samples = rows["sample"]
+    highest = samples.cast(pl.Int64).fill_null(-1).cum_max().to_numpy()
+    is_shared = np.bincount(samples.drop_nulls().to_numpy()) > 1
+    shared: dict[int, tuple[object, ...]] = {}
+    start = first = 0
+    for batch in batches:
+        end = int(np.searchsorted(highest, first + len(batch)))
+        inputs = rows[start:end]
+        repeated = np.flatnonzero(is_shared[first : first + len(batch)])
+        shared.update(zip((first + repeated).tolist(), batch[repeated].iter_rows(), strict=True))
+        positions = inputs["sample"].cast(pl.Int64) - first
+        answers = batch
+        if len(earlier := (positions < 0).arg_true()):
+            found = pl.DataFrame([shared[sample] for sample in inputs["sample"][earlier]], batch.schema, orient="row")
+            answers = pl.concat([batch, found])
+            positions = positions.scatter(earlier, np.arange(len(batch), len(answers)))
+        yield inputs, answers.select(pl.all().gather(positions))
+        start, first = end, first + len(batch)
+
+
+def _group_rows(
+    model: Model, rows: pl.DataFrame, batches: list[tuple[pl.DataFrame, np.ndarray]], answers: Answers
+) -> pl.DataFrame:
+    """Return a row for each group, in order of first appearance, with the fields that no group has two values of."""
+    photos, probabilities = pl.concat(photos for photos, _ in batches), np.concatenate([part for _, part in batches])
+    rows = rows.with_columns(key=pl.coalesce("group", "path", "row " + pl.row_index().cast(pl.String)))
+    voters = rows.drop_nulls("sample").unique(["key", "sample"], maintain_order=True)
+    photos = photos[voters["sample"]].with_columns(voters["group"], voters["key"])
+    groups, pooled = pool_by_group(photos, probabilities[voters["sample"].to_numpy()])
+    outputs = _output_rows(model, groups, pooled, answers)
+    fields = {FIELD_PREFIX + name: pl.col(FIELD_PREFIX + name).drop_nulls() for name in field_names(rows)}
+    counts = rows.group_by("key").agg(values.n_unique() for values in fields.values())
+    varying = {name for name in fields if (counts[name] > 1).any()}
+    inputs = rows.group_by("key", maintain_order=True).agg(
+        pl.col("group", "error").first(), *(values.first() for values in fields.values())
+    )
+    # A group in which no row has a photo has no answer, and keeps the error of its first row.
+    positions = inputs["key"].replace_strict(groups["key"], range(len(groups)), default=None, return_dtype=pl.Int64)
+    outputs = outputs.select(pl.all().gather(positions))
+    error = pl.when(positions.is_null()).then(inputs["error"]).otherwise("error")
+    columns = input_columns(rows, "predict", outputs.columns)
+    constant = inputs.select(column for column in columns if varying.isdisjoint(column.meta.root_names()))
+    return outputs.with_columns(inputs["group"], error=error).hstack(constant.get_columns())
 
 
 def pool_by_group(photos: pl.DataFrame, probabilities: np.ndarray) -> tuple[pl.DataFrame, np.ndarray]:

@@ -44,19 +44,27 @@ def read_corrections(scanned: pl.DataFrame, origin: str, history: pl.DataFrame) 
         if unknown := [text for text, value in canonical.items() if value is None]:
             choices = ", ".join(dict.fromkeys(spellings.values()))
             raise SourceError(f"{origin}: {task} can't be {unknown[0]!r}. Use {choices}.")
-        labels = filled.select(task=pl.lit(task), content="content", value=pl.col(column).replace(canonical))
+        labels = filled.select("path", task=pl.lit(task), content="content", value=pl.col(column).replace(canonical))
         if original := match_field(f"original_{task}", fields):
             verdicts = filled[FIELD_PREFIX + original]
         elif match_field("usable_confidence", fields):
             verdicts = latest_labels(by_model, task, filled["content"])
         else:
-            corrections.append(labels)
+            corrections.append(_agreed_values(labels))
             continue
         # In triage's own file, an unchanged cell is the model's verdict, unless it takes back an edit to that file.
         earlier_edits = by_person.filter(task=task).unique("content", keep="last").filter(screen=this_file)["content"]
-        edited = labels["value"].ne_missing(verdicts) | labels["content"].is_in(earlier_edits.implode())
-        corrections.append(labels.filter(edited).with_columns(screen=pl.lit(this_file)))
+        changed = pl.col("value").ne_missing(verdicts)
+        # A photo may have several rows, of which a person edits only one.
+        labels = labels.with_columns(changed=changed).filter(pl.col("changed") == pl.col("changed").any().over("path"))
+        edited = labels.filter(pl.col("changed") | pl.col("content").is_in(earlier_edits.implode())).drop("changed")
+        corrections.append(_agreed_values(edited).with_columns(screen=pl.lit(this_file)))
     return pl.concat(corrections, how="diagonal")
+
+
+def _agreed_values(labels: pl.DataFrame) -> pl.DataFrame:
+    """Return one label for each `path`, or none if its rows disagree."""
+    return labels.filter(pl.col("value").n_unique().over("path") == 1).unique("path", maintain_order=True).drop("path")
 
 
 def edited_in_csv(history: pl.DataFrame) -> pl.Series:

@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from curbside.datasets.groups import GROUP_FIELD_NAMES
+from curbside.inference.input_rows import table_mentions
 from curbside.names import normalise_name
 from curbside.settings import Settings
 from curbside.sources.columns import path_columns
@@ -61,8 +62,8 @@ def thumbnail_columns(table: pl.DataFrame, sources: list[pl.DataFrame], judged: 
     row_number = pl.row_index().cast(pl.Int64) + 1
     listing = pl.coalesce("listing " + pl.col(id_column) if id_column else None, "row " + row_number.cast(pl.String))
     rows = table.select(row=row_number, listing=listing)
-    mentions = [_mentions(files).join(rows, on="row").join(verdicts, on="path", how="left") for files in sources]
-    mentions = [photos.sort("row", "position", "path") for photos in mentions]
+    mentions = [table_mentions(files.select("path", "url", "rows")).join(rows, on="row") for files in sources]
+    mentions = [photos.join(verdicts, on="path", how="left").sort("row", "position", "path") for photos in mentions]
 
     current = mentions[-1].unique("listing", keep="first").select("listing", pl.col("usable").alias(SHOWS_CAR_COLUMN))
     view_appeal = pl.col("view").replace_strict(_APPEAL_BY_VIEW, default=0.5, return_dtype=pl.Float64)
@@ -74,10 +75,3 @@ def thumbnail_columns(table: pl.DataFrame, sources: list[pl.DataFrame], judged: 
     for answers in (current, best):
         rows = rows.join(answers, on="listing", how="left", maintain_order="left")
     return rows.select(SHOWS_CAR_COLUMN, BEST_THUMBNAIL_COLUMN)
-
-
-def _mentions(files: pl.DataFrame) -> pl.DataFrame:
-    """Return `path`, `url`, `row` and `position` (within the row) for each time that the table names a photo."""
-    mentions = files.drop_nulls("rows").select("path", "url", pl.col("rows").str.split(" ")).explode("rows")
-    row, position = (pl.col("rows").str.split(":").list.get(index).cast(pl.Int64) for index in (0, 1))
-    return mentions.select("path", "url", row=row, position=position)

@@ -7,6 +7,7 @@ import polars as pl
 
 from curbside.errors import WorkspaceError
 from curbside.formatting import abbreviate_list
+from curbside.inference.input_rows import one_row_per_photo
 from curbside.pipelines.store import PathLike, Store
 from curbside.results import Added
 from curbside.settings import Settings
@@ -18,6 +19,7 @@ from curbside.storage import absolute_path, atomic_write, cache_key
 def add(store: Store, source: SourceLike, settings: Settings) -> Added:
     """Record a source in the catalog, and scan its new and changed photos."""
     files = store.scan(store.record_source(store.read(source, settings)).files, quiet=True)
+    files = one_row_per_photo(files)
     duplicates = _count_duplicates(files, store.cache)
     return Added(
         files.select("path", "status", "reason"), int(files["newly_scanned"].sum()), duplicates, field_names(files)
@@ -38,7 +40,7 @@ def remove(store: Store, source: PathLike) -> int:
 
 def _count_duplicates(scanned: pl.DataFrame, cache: Path) -> int:
     """Count the photos that duplicate another. The count is cached, so adding an unchanged source again is quick."""
-    contents = scanned.filter(IS_USED).unique("path")["content"]
+    contents = scanned.filter(IS_USED)["content"]
     file = cache / "copies" / cache_key(contents.sort().str.join().item())
     if not file.is_file():
         from curbside.sources.duplicates import with_duplicate_ids

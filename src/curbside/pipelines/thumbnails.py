@@ -9,32 +9,44 @@ import polars as pl
 
 from curbside.listings.thumbnails import BEST_THUMBNAIL_COLUMN, SHOWS_CAR_COLUMN, thumbnail_columns, thumbnail_sources
 from curbside.pipelines.store import PathLike, Store
+from curbside.pipelines.table_output import TableOutput
 from curbside.pipelines.triage import read_triage_options, scan_and_judge
 from curbside.settings import Settings
 from curbside.sources.combine import merge_sources
 from curbside.sources.photo_table import Source
 from curbside.sources.readers.base import photo_folder
-from curbside.sources.tables import as_table, read_table
+from curbside.sources.tables import as_table, read_table_with_notes
 from curbside.storage import absolute_path
 
 
 def check_thumbnails(
-    store: Store, listings: Any, reject: Sequence[str], reject_like: Sequence[PathLike], settings: Settings
+    store: Store,
+    listings: Any,
+    reject: Sequence[str],
+    reject_like: Sequence[PathLike],
+    settings: Settings,
+    output: PathLike | None,
+    overwrite: bool,
 ) -> Any:
     """Triage a table's thumbnails and photos. Return the table as it was given, with the two result columns added."""
+    target = TableOutput(store, output, "thumbnails", "discard" if overwrite else "refuse") if output else None
     options = read_triage_options(store, reject, reject_like)
     file = absolute_path(listings) if isinstance(listings, str | os.PathLike) else None
-    table = (read_table(file) if file else as_table(listings)).drop(
-        SHOWS_CAR_COLUMN, BEST_THUMBNAIL_COLUMN, strict=False
-    )
+    table, notes = read_table_with_notes(file, settings.encoding) if file else (as_table(listings), [])
+    for note in notes:
+        store.progress.note(note)
+    table = table.drop(SHOWS_CAR_COLUMN, BEST_THUMBNAIL_COLUMN, strict=False)
     origin, folder = str(file or "the DataFrame"), photo_folder(settings, file.parent if file else Path.cwd())
     sources = [
         store.download(Source(origin, files), settings) for files in thumbnail_sources(table, origin, folder, settings)
     ]
     _, verdicts = scan_and_judge(store, merge_sources(sources[::-1]), settings, options)
     columns = thumbnail_columns(table, [source.files for source in sources], verdicts)
-    if file:  # A Parquet file is read again, because `table` has every column as text.
-        return (pl.read_parquet(file, glob=False) if file.suffix.lower() == ".parquet" else table).with_columns(columns)
-    if isinstance(listings, pl.DataFrame):
-        return listings.with_columns(columns)
+    if file and file.suffix.lower() == ".parquet":  # It is read again, because `table` has every column as text.
+        table = pl.read_parquet(file, glob=False)
+    checked = (listings if isinstance(listings, pl.DataFrame) else table).with_columns(columns)
+    if target:
+        target.write(checked)
+    if file or isinstance(listings, pl.DataFrame):
+        return checked
     return listings.assign(**{column.name: column.to_list() for column in columns})

@@ -13,8 +13,10 @@ from curbside.datasets.build import (
     split_scheme_id,
     split_without_required_labels,
 )
+from curbside.datasets.labels import apply_where
 from curbside.datasets.split import NEEDS_SPLIT
 from curbside.errors import SettingsError, SourceError, WorkspaceError
+from curbside.inference.input_rows import input_columns, input_rows, one_row_per_photo, with_original_types
 from curbside.inference.triage_network import triage_network
 from curbside.listings.box_files import write_boxes
 from curbside.listings.corrections import read_corrections
@@ -30,27 +32,32 @@ from curbside.listings.verdicts import (
 )
 from curbside.models.backbone import Backbone
 from curbside.models.hub import download_model
+from curbside.outputs import Edits
+from curbside.pipelines.seen_photos import SeenPhotos
 from curbside.pipelines.store import PathLike, Store
+from curbside.pipelines.table_output import TableOutput, write_csv
 from curbside.report.gallery import INDEX_FILE_NAME, MAX_SHOWN, gallery_sections, write_gallery
 from curbside.results import Triaged
 from curbside.settings import Settings
 from curbside.sources.combine import merge_sources
 from curbside.sources.duplicates import with_duplicate_ids
-from curbside.sources.photo_table import IS_USED, NoPhotosError, Source, require_photos
+from curbside.sources.photo_table import IS_USED, NoPhotosError, Source, concat_photo_tables, require_photos
 from curbside.sources.read import SourceLike, merge_file_arguments
-from curbside.storage import absolute_path, atomic_write, escape_for_spreadsheets
+from curbside.storage import absolute_path, atomic_write
 
 # Above this many photos the gallery shows under a tenth. Decoding those again costs less than a thumbnail of each.
 _MAX_PHOTOS_WITH_THUMBNAILS = 10 * MAX_SHOWN
+_DECIMALS = 4
 
 
 @dataclass(frozen=True)
 class TriageFiles:
-    """The optional outputs of triage: a file or folder of boxes, and a zip of crops."""
+    """The optional outputs of triage: a file or folder of boxes, a zip of crops, and a copy of the table."""
 
     boxes: Path | None
     pack: Path | None
     pack_size: int | None
+    table: TableOutput | None = None
 
     @classmethod
     def checked(
@@ -68,6 +75,19 @@ class TriageFiles:
             if path.is_file() and not overwrite:
                 raise WorkspaceError(f"{path} exists. Choose another name, or add --overwrite.")
         return files
+
+    def with_table(
+        self, store: Store, output: PathLike | None, corrections: object, overwrite: bool, only_new: bool
+    ) -> "TriageFiles":
+        """Return these outputs with the table's file, after checking that it may be replaced."""
+        if not output:
+            return self
+        is_file = isinstance(corrections, str | os.PathLike)
+        holds_corrections = is_file and absolute_path(str(corrections)).resolve() == absolute_path(output).resolve()
+        # With a pack or a boxes file, --overwrite may be meant for that alone, so an edited table is backed up.
+        back_up = holds_corrections or (overwrite and (self.pack or self.boxes))
+        edits: Edits = "back up" if back_up else "discard" if overwrite else "refuse"
+        return replace(self, table=TableOutput(store, output, "triage", edits, only_new))
 
 
 def read_triage_options(
@@ -97,21 +117,38 @@ def triage(
     settings: Settings,
     options: TriageOptions,
     files: TriageFiles,
+    only_new: bool = False,
 ) -> Triaged:
-    """Add the sources, or take all added ones; give each photo a verdict; and write the table, gallery and `files`."""
-    added = [store.record_source(store.read(source, settings)) for source in merge_file_arguments(sources)]
+    """Add the sources, or take all added ones; give each photo a verdict; and write the table, gallery and `files`.
+
+    With `only_new`, every photo is still judged, from the cache, so that a new duplicate of an old photo is found.
+    """
+    given = merge_file_arguments(sources)
+    added = [store.record_source(store.read(source, settings)) for source in given]
     source = merge_sources(added or store.added_sources())
+    listed = added if any(source.table is not None for source in added) else [source]
+    rows = concat_photo_tables(*map(input_rows, listed))
+    rows = apply_where(rows, settings, skip_missing_fields=True).filter(pl.col("status") != "skipped")
+    if len(added) == 1:
+        rows = with_original_types(rows, added[0], given[0])
+    seen = SeenPhotos(store, rows["path"], "triage", triage_network().id) if only_new else None
     if corrections is not None:
         _record_corrections(store, corrections)
     try:
         draft, verdicts = scan_and_judge(store, source, settings, options, _MAX_PHOTOS_WITH_THUMBNAILS)
     except NoPhotosError as error:
-        return _write_report(store, error.files, NO_VERDICTS)  # The table still says why each file failed.
-    store.catalog.record_labels("model", verdicts_as_labels(verdicts))
-    triaged = _write_report(store, draft.files, verdicts)
-    if files.boxes:
+        draft, verdicts, scanned = None, NO_VERDICTS, error.files  # The table still says why each file failed.
+    else:
+        store.catalog.record_labels("model", verdicts_as_labels(verdicts))
+        scanned = draft.files
+    triaged = _write_report(store, rows, scanned, verdicts, seen.is_new if seen else pl.lit(True))
+    if files.table:
+        files.table.write(triaged.table, _DECIMALS)
+    if seen:
+        seen.record(verdicts["path"])
+    if draft and files.boxes:
         write_boxes(files.boxes, verdicts)
-    if files.pack:
+    if draft and files.pack:
         if not verdicts["usable"].any():
             raise SourceError(f"No photo is usable, so there is nothing to pack. See {triaged.gallery}")
         scheme, usable = split_scheme_id(draft, settings), replace(draft, files=verdicts.filter("usable"))
@@ -130,6 +167,7 @@ def scan_and_judge(
     The gallery's thumbnails are cached in the same pass if there are no more than `max_thumbnails` photos.
     """
     draft = draft_without_required_labels(source, settings)
+    draft = replace(draft, files=one_row_per_photo(draft.files))
     # Models are downloaded first, so that an offline machine is reported before a long scan.
     if options.reject or options.reject_like:
         download_model(settings.backbone_name, "--backbone", store.progress)
@@ -149,16 +187,24 @@ def scan_and_judge(
 
 def _record_corrections(store: Store, table: SourceLike) -> None:
     source, catalog = store.read(table, Settings()), store.catalog
-    scanned = store.scan(source.files)
+    scanned = store.scan(input_rows(source).drop_nulls("path"))
     with catalog.writing:
         catalog.record_labels("person", read_corrections(scanned, source.location, catalog.history()))
 
 
-def _write_report(store: Store, files: pl.DataFrame, verdicts: pl.DataFrame) -> Triaged:
-    """Write `triage.csv`, with a row for each verdict and each failed file, and the gallery beside it."""
-    rows = verdicts_as_table(verdicts)
-    table = pl.concat([rows, files.filter(status="failed").select("path", "url", error="reason")], how="diagonal")
-    sections = gallery_sections(verdicts.with_columns(rows["duplicate_of"]))
+def _write_report(
+    store: Store, rows: pl.DataFrame, files: pl.DataFrame, verdicts: pl.DataFrame, is_wanted: pl.Expr
+) -> Triaged:
+    """Write `triage.csv`, with the verdict or error for each of the wanted `input_rows`, and the gallery beside it."""
+    judged = verdicts_as_table(verdicts)
+    failed = files.filter(status="failed").select("path", "url", error="reason")
+    by_photo = pl.concat([judged, failed], how="diagonal").filter(is_wanted).unique("path", maintain_order=True)
+    has_no_photo = pl.col("path").is_null()
+    rows = rows.filter(is_wanted, has_no_photo | pl.col("path").is_in(by_photo["path"].implode()))
+    table = rows.select("path").join(by_photo, on="path", how="left", maintain_order="left")
+    table = table.with_columns(error=pl.when(has_no_photo).then(rows["reason"]).otherwise("error"))
+    table = table.hstack(rows.select(input_columns(rows, "triage", table.columns)).get_columns())
+    sections = gallery_sections(verdicts.with_columns(judged["duplicate_of"]).filter(is_wanted))
     shown = [section.shown for section in sections]
     thumbnails = load_thumbnails(pl.concat(shown), store.cache, store.progress) if shown else {}
     with store.catalog.writing:
@@ -166,6 +212,7 @@ def _write_report(store: Store, files: pl.DataFrame, verdicts: pl.DataFrame) -> 
         csv = folder / "triage.csv"
         with atomic_write(folder) as draft:
             draft.mkdir()
-            escape_for_spreadsheets(table).write_csv(draft / csv.name, float_precision=4)
-            write_gallery(sections, thumbnails, table, draft, csv, store.root)
+            with (draft / csv.name).open("wb") as stream:
+                next(write_csv([table], stream, _DECIMALS))
+            write_gallery(sections, thumbnails, by_photo, draft, csv, store.root)
     return Triaged(table, csv, folder / INDEX_FILE_NAME)

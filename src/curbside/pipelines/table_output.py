@@ -1,0 +1,108 @@
+"""Writing a command's rows as CSV, Parquet or JSON Lines, one batch at a time."""
+
+import re
+import tempfile
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import polars as pl
+
+from curbside.errors import SettingsError
+from curbside.outputs import JSON_LINES_SUFFIXES, PARQUET_SUFFIX, Edits
+from curbside.pipelines.store import PathLike, Store
+from curbside.sources.tables import as_text
+from curbside.storage import absolute_path, escape_for_spreadsheets, relative_to
+
+# An existing file is taken for an earlier output of the same command if its header holds these columns.
+_HEADERS = {
+    "predict": b"path,label,confidence,error",
+    "triage": b"path,usable,reason,view,x1",
+    "thumbnails": b"thumbnail_shows_car,best_thumbnail",
+}
+_UNSUPPORTED_SUFFIXES = (".json", ".tsv", ".xlsx", ".xls", ".ods")
+_PATH_COLUMNS = ("path", "duplicate_of", "best_thumbnail")
+_PROBABILITY_COLUMN = r"((usable|reason|view|parent)_)?confidence(_\d+)?|usable_probability|p_.+"
+_ROWS_PER_PART = 20_000
+
+
+class TableOutput:
+    """A file for a command's rows. Creating one checks, before any work is done, that the file may be replaced.
+
+    With `keep_rows`, an earlier output that has rows is backed up, because they won't be written again.
+    """
+
+    def __init__(self, store: Store, file: PathLike, command: str, edits: Edits, keep_rows: bool = False) -> None:
+        self._file = absolute_path(file)
+        self._suffix = self._file.suffix.lower()
+        if self._suffix in _UNSUPPORTED_SUFFIXES:
+            raise SettingsError(f"{self._file.name} can't be written. Give a .csv, .parquet or .jsonl file.")
+        self._opened = store.outputs.open(self._file, _HEADERS[command], edits, keep_rows and self._has_rows())
+
+    def write(self, table: pl.DataFrame, decimals: int = 6) -> None:
+        """Write the whole file. In a CSV, probabilities have this number of `decimals`."""
+        deque(self.write_through([table], decimals), maxlen=0)
+
+    def write_through(self, batches: Iterable[pl.DataFrame], decimals: int = 6) -> Iterator[pl.DataFrame]:
+        """Write each batch and yield it. The file appears once they have all been taken."""
+        with self._opened as stream:
+            if self._suffix == PARQUET_SUFFIX:
+                yield from _write_parquet(batches, stream, self._file.parent)
+            elif self._suffix in JSON_LINES_SUFFIXES:
+                for batch in batches:
+                    stream.write(_with_relative_paths(_as_text(batch, pl.selectors.binary())).write_ndjson().encode())
+                    yield batch
+            else:
+                yield from write_csv(batches, stream, decimals)
+
+    def _has_rows(self) -> bool:
+        with suppress(FileNotFoundError, pl.exceptions.PolarsError), self._file.open("rb") as stream:
+            if self._suffix == PARQUET_SUFFIX:
+                return not pl.read_parquet(stream, n_rows=1).is_empty()
+            if self._suffix not in JSON_LINES_SUFFIXES:
+                stream.readline()
+            return bool(stream.read(1))
+        return False
+
+
+def write_csv(batches: Iterable[pl.DataFrame], stream: BinaryIO, decimals: int = 6) -> Iterator[pl.DataFrame]:
+    """Write the batches as one CSV that is safe to open in a spreadsheet, and yield each once it is written."""
+    for number, batch in enumerate(batches):
+        # The user's numbers become text first, so that they aren't rounded as the probabilities are.
+        others = [name for name in batch.columns if not re.fullmatch(_PROBABILITY_COLUMN, name)]
+        table = _as_text(batch, ~(pl.selectors.string() | pl.selectors.integer()) & pl.selectors.by_name(others))
+        table = escape_for_spreadsheets(table)
+        if number == 0:
+            table.columns = escape_for_spreadsheets(pl.DataFrame({"name": table.columns}))["name"].to_list()
+        stream.write(table.write_csv(include_header=number == 0, float_precision=decimals).encode())
+        stream.flush()
+        yield batch
+
+
+def _as_text(table: pl.DataFrame, columns: pl.Expr) -> pl.DataFrame:
+    selected = table.select(columns)
+    return table.with_columns(as_text(selected)) if selected.width else table
+
+
+def _with_relative_paths(table: pl.DataFrame) -> pl.DataFrame:
+    """Make the paths inside the current folder relative to it, as they are in a CSV."""
+    names = [name for name in _PATH_COLUMNS if table.schema.get(name) == pl.String]
+    return table.with_columns(relative_to(Path.cwd(), pl.col(names)))
+
+
+def _write_parquet(batches: Iterable[pl.DataFrame], stream: BinaryIO, folder: Path) -> Iterator[pl.DataFrame]:
+    """Write the batches as one Parquet file. Polars can't append to one, so they wait in temporary parts."""
+    with tempfile.TemporaryDirectory(".part", ".", folder) as spool:
+        parts: list[Path] = []
+        pending: list[pl.DataFrame] = []
+        for batch in batches:
+            if sum(map(len, pending)) >= _ROWS_PER_PART:
+                parts.append(Path(spool, str(len(parts))))
+                pl.concat(pending).write_parquet(parts[-1])
+                pending = []
+            pending.append(_with_relative_paths(batch))
+            yield batch
+        stored = [pl.scan_parquet(parts, glob=False, hive_partitioning=False)] if parts else []
+        pl.concat([*stored, pl.concat(pending).lazy()]).sink_parquet(stream)
