@@ -134,13 +134,14 @@ def triage(
     seen = SeenPhotos(store, rows["path"], "triage", triage_network().id) if only_new else None
     if corrections is not None:
         _record_corrections(store, corrections)
+    draft = None
     try:
         draft, verdicts = scan_and_judge(store, source, settings, options, _MAX_PHOTOS_WITH_THUMBNAILS)
+        scanned = draft.files
     except NoPhotosError as error:
-        draft, verdicts, scanned = None, NO_VERDICTS, error.files  # The table still says why each file failed.
+        verdicts, scanned = NO_VERDICTS, error.files  # The table still says why each file failed.
     else:
         store.catalog.record_labels("model", verdicts_as_labels(verdicts))
-        scanned = draft.files
     triaged = _write_report(store, rows, scanned, verdicts, seen.is_new if seen else pl.lit(True))
     if files.table:
         files.table.write(triaged.table, _DECIMALS)
