@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from exports import BUS, CAR, voc_text, write, yolo_text
 
 from curbside import Workspace
 from curbside.errors import SourceError, WorkspaceError
@@ -31,6 +32,15 @@ def test_the_main_car_is_taken_from_yolo_files_and_survives_both_formats(triage,
     assert triage(boxes=tmp_path / "again") == expected
     with pytest.raises(WorkspaceError, match="files in it"):
         triage(write_boxes=tmp_path / "photos", overwrite=True)
+
+
+def test_voc_files_and_the_names_in_data_yaml_say_which_box_is_the_car(triage, tmp_path):
+    plate, names = ("plate", 24, 8, 72, 56), ("car", "bus", "plate")
+    for name, objects in (("one", [plate, CAR]), ("two", [BUS, plate])):
+        write(tmp_path, {f"voc/{name}/a.xml": voc_text(objects), f"set/labels/{name}/a.txt": yolo_text(objects, names)})
+    write(tmp_path, {"set/data.yaml": "names: [car, bus, plate]"})
+    for boxes in ("voc", "set", "set/labels", "set/data.yaml"):
+        assert triage(boxes=tmp_path / boxes) == [CAR[1:], BUS[1:]]
 
 
 @pytest.mark.parametrize(

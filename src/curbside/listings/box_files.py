@@ -1,8 +1,7 @@
-"""Reads and writes cars' boxes as a COCO JSON file or as a folder of YOLO text files."""
+"""Takes cars' boxes from an annotation tool's export, and writes them as a COCO file or a YOLO folder."""
 
 import json
 import os
-from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -10,32 +9,53 @@ import polars as pl
 
 from curbside.errors import SourceError
 from curbside.listings.geometry import VEHICLES, main_box_index
-from curbside.sources.locate import match_by_path_suffix
-from curbside.sources.photo_table import BOX_COLUMNS
+from curbside.settings import Settings
+from curbside.sources.photo_table import BOX_COLUMNS, IS_USED
+from curbside.sources.readers.annotations.assemble import NoMatchError, assemble
+from curbside.sources.readers.annotations.base import LABEL, Annotations, Export
+from curbside.sources.readers.annotations.reader import FORMATS, find_formats
+from curbside.sources.readers.annotations.stanford_cars import STANFORD_CARS
+from curbside.sources.scan import with_relative_boxes
 from curbside.storage import atomic_write
 
-_COCO_VEHICLES = {2, 5, 7}  # These are YOLO's numbers for the COCO classes car, bus and truck.
+_COCO_VEHICLES = {"2", "5", "7"}  # These are YOLO's numbers for the COCO classes car, bus and truck.
 
 
 def read_boxes(path: Path, photos: pl.DataFrame) -> np.ndarray:
-    """Return the main car's box in each photo, from a COCO file or a YOLO folder.
+    """Return the main car's box in each photo, from the file or folder of any annotation format.
 
     The result is [photo, 4] in shares of the photo, with NaN for a photo that has no box there.
     """
-    paths = photos["path"].to_list()
-    if path.is_dir():
-        by_name, paths = _read_yolo(path), [os.path.splitext(photo)[0] for photo in paths]
-    else:
-        by_name = _read_coco(path)
-    boxes, rows = np.full((len(paths), 4), np.nan), {photo: row for row, photo in enumerate(paths)}
-    matches = match_by_path_suffix(list(by_name), paths, _common_folder(paths))
-    for vehicle_boxes, photo in zip(by_name.values(), matches, strict=True):
-        if photo:
-            candidates = np.array(vehicle_boxes).clip(0, 1)
-            boxes[rows[photo]] = candidates[main_box_index(candidates)]
-    if np.isnan(boxes).all():
-        raise SourceError(f"{path} has no box of a car for any of these photos. Boxes are matched by file name.")
-    return boxes
+    paths = photos["path"].unique()
+    export = Export(path, _common_folder(paths.to_list()), Settings(), given_photos=paths)
+    no_boxes = f"{path} has no box of a car for any of these photos. Boxes are matched by file name."
+    if (found := next(find_formats(export), None)) is None:
+        names = ", ".join(format.name for format in FORMATS)
+        cause = no_boxes if path.is_dir() else f"{path} is not a COCO file with images, categories and annotations."
+        raise SourceError(f"{cause} These formats are read: {names}.")
+    format, files = found
+    annotations = format.parse(files, export)
+    try:
+        objects, _ = assemble(annotations, export)
+    except NoMatchError as error:
+        raise SourceError(no_boxes) from error
+    if format is not STANFORD_CARS and LABEL in objects.columns:
+        objects = objects.filter(pl.col(LABEL).is_in(_vehicle_classes(annotations)))
+    objects = objects.filter(IS_USED).join(photos.select("path", "width", "height").unique("path"), on="path")
+    vehicles = with_relative_boxes(objects).drop_nulls("x1").group_by("path").agg(pl.concat_list(BOX_COLUMNS))
+    main_boxes = {photo: boxes[main_box_index(np.array(boxes))] for photo, boxes in vehicles.iter_rows()}
+    if not main_boxes:
+        raise SourceError(no_boxes)
+    return np.array([main_boxes.get(photo, [np.nan] * 4) for photo in photos["path"]])
+
+
+def _vehicle_classes(annotations: Annotations) -> list[str]:
+    """Return the labels that mean a car. A lone class does, unless the export has another name for cars."""
+    labels = annotations.rows.drop_nulls("x1")[LABEL].drop_nulls().unique().to_list()
+    if len(labels) == 1 and not VEHICLES & {name.lower() for name in annotations.classes}:
+        return labels
+    vehicles = VEHICLES if annotations.classes else VEHICLES | _COCO_VEHICLES
+    return [label for label in labels if label.lower() in vehicles]
 
 
 def write_boxes(path: Path, table: pl.DataFrame) -> None:
@@ -73,57 +93,3 @@ def _write_yolo(folder: Path, table: pl.DataFrame) -> None:
 
 def _common_folder(paths: list[str]) -> Path:
     return Path(os.path.commonpath([os.path.dirname(path) for path in paths]))
-
-
-def _read_coco(path: Path) -> dict[str, list[list[float]]]:
-    """Return the vehicles' boxes for each file name. If there is only one category, it is taken to be the car."""
-    boxes = defaultdict(list)
-    try:
-        coco = json.loads(path.read_bytes())
-        images = {image["id"]: image for image in coco["images"]}
-        categories = {category["id"]: str(category["name"]).lower() for category in coco["categories"]}
-        for annotation in coco["annotations"]:
-            if len(categories) == 1 or categories[annotation["category_id"]] in VEHICLES:
-                image = images[annotation["image_id"]]
-                shares = np.array(annotation["bbox"], float) / np.array([image["width"], image["height"]] * 2, float)
-                if not np.isfinite(shares).all():
-                    raise ValueError(f"the box or size of {image['file_name']} is not all numbers")
-                boxes[image["file_name"].replace("\\", "/")].append([*shares[:2], *shares[:2] + shares[2:]])
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise SourceError(f"{path} is not a COCO file with images, categories and annotations: {cause}.") from error
-    return boxes
-
-
-def _read_yolo(folder: Path) -> dict[str, list[list[float]]]:
-    """Return the vehicles' boxes for each file name less its suffix. A lone class is taken to be the car."""
-    annotations = []
-    for file in sorted(folder.rglob("[!.]*.txt")):
-        if file.name != "classes.txt":
-            name = file.relative_to(folder).with_suffix("").as_posix()
-            annotations += [(name, *_parse_yolo_line(line, file)) for line in _read_lines(file) if line.strip()]
-    vehicles = _COCO_VEHICLES
-    if (folder / "classes.txt").is_file():
-        class_names = _read_lines(folder / "classes.txt")
-        vehicles = {number for number, name in enumerate(class_names) if name.strip().lower() in VEHICLES}
-    has_one_class = len({class_id for _, class_id, _ in annotations}) == 1
-    boxes = defaultdict(list)
-    for name, class_id, box in annotations:
-        if has_one_class or class_id in vehicles:
-            boxes[name].append(box)
-    return boxes
-
-
-def _parse_yolo_line(line: str, file: Path) -> tuple[float, list[float]]:
-    """Return the class number and the box's edges from `class x y width height`, which a score may follow."""
-    try:
-        class_id, x, y, width, height, *score = map(float, line.split())
-        if len(score) > 1 or not all(-np.inf < share <= 1.01 for share in (x, y, width, height)):
-            raise ValueError(line)
-    except ValueError as error:
-        raise SourceError(f"{file}: {line!r} is not 'class x y width height' in shares of the photo.") from error
-    return class_id, [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-
-
-def _read_lines(file: Path) -> list[str]:
-    return file.read_text("utf-8-sig", errors="replace").splitlines()

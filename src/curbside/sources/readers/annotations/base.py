@@ -48,6 +48,7 @@ class Export:
     photo_folder: Path
     settings: Settings
     list_folder: Callable[[Path], pl.DataFrame] = list_folder
+    given_photos: pl.Series | None = None  # If these are given, no other photos are looked for.
 
     @cached_property
     def listing(self) -> pl.DataFrame:
@@ -57,7 +58,7 @@ class Export:
     @cached_property
     def photos(self) -> pl.Series:
         """The paths of the photos that the annotations may describe."""
-        return self.listing.filter(IS_USED)["path"]
+        return self.listing.filter(IS_USED)["path"] if self.given_photos is None else self.given_photos
 
     @cached_property
     def files(self) -> pl.Series:
@@ -98,6 +99,7 @@ class Annotations:
     notes: Sequence[str] = ()
     split_lists: pl.DataFrame | None = None
     split_folders: dict[str, str] = field(default_factory=dict)
+    classes: Sequence[str] = ()  # These are the classes that the export declares, whether or not it uses them.
     table: pl.DataFrame | None = None  # This becomes `Source.table`.
 
 

@@ -34,13 +34,15 @@ def _is_coco(file: str) -> bool:
 
 
 def _parse(files: list[str], export: Export) -> Annotations:
-    tables = []
+    tables, classes = [], []
     for file in files:
         with documents.parsing(file, "a COCO file with images, categories and annotations"):
-            rows = _parse_document(documents.read_json(file, export.settings.encoding))
+            coco = documents.read_json(file, export.settings.encoding)
+            rows = _parse_document(coco)
+            classes += [str(category["name"]) for category in coco["categories"]]
         subset = re.sub(r"^instances_?|_?annotations(\.coco)?", "", Path(file).stem)
         tables.append(rows.with_columns(file=pl.lit(file), subset=pl.lit(subset)))
-    return Annotations(base.annotation_rows(*tables))
+    return Annotations(base.annotation_rows(*tables), classes=classes)
 
 
 def _parse_document(coco: dict[str, Any]) -> pl.DataFrame:

@@ -48,7 +48,8 @@ class AnnotationReader:
         if not request.is_folder:
             return _read(*next(find_formats(export)), export)
         has_class_folders = _has_class_folders(export)
-        notes, errors = [], []
+        notes: list[str] = []
+        errors = []
         for format, files in find_formats(export):
             try:
                 source = _read(format, files, export)

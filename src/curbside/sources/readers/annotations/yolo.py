@@ -64,7 +64,8 @@ def _parse(files: list[str], export: Export) -> Annotations:
         entries |= yolo_config.read_split_entries(config)
     folders = {path: split for path, split in entries.items() if split and os.path.isdir(path)}
     lists = read_split_lists({path: split for path, split in entries.items() if path not in folders})
-    return Annotations(base.annotation_rows(rows), [*naming_notes, *notes], lists, folders)
+    classes = [name for by_number in names.values() for name in by_number.values()]
+    return Annotations(base.annotation_rows(rows), [*naming_notes, *notes], lists, folders, classes)
 
 
 def _read_label_file(file: str) -> tuple[str, str, str | None]:
