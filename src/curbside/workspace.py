@@ -365,6 +365,27 @@ class Workspace:
 
         return preview(self._store, prepare_source_or_model(self._store, source, test, preset, settings), write)
 
+    def export_dataset(
+        self,
+        source: SourceOrModel,
+        folder: Annotated[PathLike, Option("DIR", "A new or empty folder.")],
+        *,
+        format: Annotated[
+            Literal["folders", "yolo", "coco", "parquet"],
+            Option(None, "Class folders, boxes for YOLO or COCO, or Hugging Face Parquet."),
+        ] = "folders",
+        test: TestSource = None,
+        preset: Preset = None,
+        **settings: Any,
+    ) -> "pl.DataFrame":
+        """Write a cleaned and split dataset for another trainer.
+
+        Returns a row for each exported sample, with its `label`, `split`, `group_id` and `original` path.
+        """
+        from curbside.pipelines.export_dataset import export_dataset
+
+        return export_dataset(self._store, source, folder, format, test, preset, settings)
+
     def compare(
         self,
         *models: Annotated[Any, Option("MODEL|SOURCE", "Saved models, or one model or source for a sweep or study.")],

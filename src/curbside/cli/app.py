@@ -20,6 +20,9 @@ _SOURCE_SETTINGS = [name for name, setting in DECLARATIONS.items() if setting.op
 _SELECTION_SETTINGS = ["label", "group", "where", *_SOURCE_SETTINGS]
 _SCORING_SETTINGS = [*_SELECTION_SETTINGS, "rename_field", "rename_value"]
 _EXPERIMENT_SETTINGS = _all_settings_except("pseudo_above")
+_EXPORT_SETTINGS = [
+    name for name in _all_settings_except("folds") if name in (*DATASET_SETTINGS, *_SCORING_SETTINGS, "seed", "crop")
+]
 
 COMMANDS = (
     Command(handlers.demo, ""),
@@ -58,6 +61,12 @@ COMMANDS = (
     ),
     Command(handlers.explain, "brand car.jpg", _SOURCE_SETTINGS, "Diagnostics"),
     Command(handlers.export, "brand brand.onnx", panel="Deployment"),
+    Command(
+        handlers.export_dataset,
+        "listings.csv cars-yolo/ --label make --triage --format yolo",
+        _EXPORT_SETTINGS,
+        "Deployment",
+    ),
     Command(handlers.serve, "brand --port 8000", panel="Deployment"),
 )
 

@@ -157,6 +157,10 @@ def preview(workspace: Workspace, source: str, **options: Any) -> None:
     output.show_preview(workspace.preview(source, **options))
 
 
+def export_dataset(workspace: Workspace, source: str, folder: str, **options: Any) -> None:
+    typer.echo(f"Wrote {pluralise(len(workspace.export_dataset(source, folder, **options)), 'sample')} to {folder}")
+
+
 def compare(workspace: Workspace, *models: str, **options: Any) -> None:
     output.show_comparison(workspace.compare(*models, **options))
 

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from curbside.names import match_field, normalise_case, normalise_name
+from curbside.sources.archives import ARCHIVE_SUFFIXES
 from curbside.sources.photo_table import (
     BOX_COLUMNS,
     FIELD_PREFIX,
@@ -46,10 +47,10 @@ def input_rows(source: Source, by_box: bool = False) -> pl.DataFrame:
     none. `input_row` is that row's index. Any other source has a row for each photo, or with `by_box` for each box.
     """
     files = source.files.filter(pl.col("status") != "skipped")
-    if source.table is None:
+    if (given := users_table(source)) is None:
         return files if by_box else one_row_per_photo(files)
-    table = source.table.rename(lambda name: FIELD_PREFIX + name).with_row_index("input_row")
-    derived = _derived_fields(files, source.table)
+    table = given.rename(lambda name: FIELD_PREFIX + name).with_row_index("input_row")
+    derived = _derived_fields(files, given)
     mentions = table_mentions(files.select(*_PHOTO_COLUMNS, *derived, "rows")).with_columns(
         input_row=(pl.col("row") - 1).cast(table["input_row"].dtype)
     )
@@ -61,6 +62,12 @@ def input_rows(source: Source, by_box: bool = False) -> pl.DataFrame:
     )
     # A table that is joined by id may have no row for some of the photos in the folder.
     return concat_photo_tables(rows, files.filter(pl.col("rows").is_null()).select(*_PHOTO_COLUMNS, *derived))
+
+
+def users_table(source: Source) -> pl.DataFrame | None:
+    """Return the table that the user gave as the source. One that was found inside a folder only supplies fields."""
+    is_folder = os.path.isdir(source.location) or source.location.lower().endswith(ARCHIVE_SUFFIXES)
+    return None if is_folder else source.table
 
 
 def table_mentions(files: pl.DataFrame) -> pl.DataFrame:
@@ -98,7 +105,7 @@ def one_row_per_photo(files: pl.DataFrame) -> pl.DataFrame:
 
 def with_original_types(rows: pl.DataFrame, source: Source, given: Any) -> pl.DataFrame:
     """Replace the text in `input_rows` by the original values, if the user gave a DataFrame or a Parquet file."""
-    if source.table is None:
+    if (table := users_table(source)) is None:
         return rows
     if isinstance(given, str | os.PathLike) and source.location.lower().endswith(".parquet"):
         original = pl.scan_parquet(source.location, glob=False).select(pl.exclude(pl.Binary, pl.Struct)).collect()
@@ -108,9 +115,9 @@ def with_original_types(rows: pl.DataFrame, source: Source, given: Any) -> pl.Da
         original = pl.DataFrame({str(name): cells[name].to_list() for name in cells}, strict=False)
     else:
         original = given
-    if not isinstance(original, pl.DataFrame) or len(original) != len(source.table):
+    if not isinstance(original, pl.DataFrame) or len(original) != len(table):
         return rows
-    columns = (column for column in original if column.name in source.table.columns and column.dtype != pl.Object)
+    columns = (column for column in original if column.name in table.columns and column.dtype != pl.Object)
     return rows.with_columns(column.gather(rows["input_row"]).alias(FIELD_PREFIX + column.name) for column in columns)
 
 

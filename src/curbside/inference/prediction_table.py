@@ -73,7 +73,7 @@ def stream_predictions(
     images: list[np.ndarray] = []
     tables = [_rows_to_answer(source, group, images) for source in sources]
     rows = pl.concat(tables, how="diagonal_relaxed")
-    boxes = BOX_COLUMNS if model.about.get("learned_from_boxes") else []
+    boxes = BOX_COLUMNS if model.learned_from_boxes else []
     # A sample is what the model runs on. Rows that name the same photo, and the same box if that matters, share one.
     key = ["path", "error", "cropped", "image", *boxes]
     samples = rows.select(key).drop_nulls("path").unique(maintain_order=True)

@@ -55,7 +55,7 @@ def _read_inputs(
         source = store.read(given, settings)
         for note in source.notes:
             store.progress.note(note)
-        rows = input_rows(source, by_box=bool(saved.model.about.get("learned_from_boxes")))
+        rows = input_rows(source, by_box=saved.model.learned_from_boxes)
         inputs.append(with_original_types(rows, source, given) if len(sources) == 1 else rows)
     return inputs
 

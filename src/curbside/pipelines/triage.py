@@ -16,7 +16,7 @@ from curbside.datasets.build import (
 from curbside.datasets.labels import apply_where
 from curbside.datasets.split import NEEDS_SPLIT
 from curbside.errors import SettingsError, SourceError, WorkspaceError
-from curbside.inference.input_rows import input_columns, input_rows, one_row_per_photo, with_original_types
+from curbside.inference.input_rows import input_columns, input_rows, one_row_per_photo, users_table, with_original_types
 from curbside.inference.triage_network import triage_network
 from curbside.listings.box_files import write_boxes
 from curbside.listings.corrections import read_corrections
@@ -126,7 +126,7 @@ def triage(
     given = merge_file_arguments(sources)
     added = [store.record_source(store.read(source, settings)) for source in given]
     source = merge_sources(added or store.added_sources())
-    listed = added if any(source.table is not None for source in added) else [source]
+    listed = added if any(users_table(source) is not None for source in added) else [source]
     rows = concat_photo_tables(*map(input_rows, listed))
     rows = apply_where(rows, settings, skip_missing_fields=True).filter(pl.col("status") != "skipped")
     if len(added) == 1:
