@@ -110,6 +110,13 @@ def test_without_cropping_a_photo_of_several_classes_is_excluded(scenes):
     assert len(files) == 40 and files["reason"].drop_nulls().to_list() == [SEVERAL_OBJECTS]
 
 
+def test_a_test_tables_boxes_are_ignored_if_its_labels_may_be_the_photos_own(scenes, other, tmp_path):
+    training = one_box_each(scenes).select("path", "label")
+    for test in (one_box_each(other), other.with_columns(label=pl.first("label").over("path"))):
+        test.write_csv(tmp_path / "test.csv")
+        assert crop_boxes(dataset_of(training, tmp_path / "test.csv").photos("test")) == [(0, 0, 1, 1)] * 8
+
+
 def test_a_box_outside_its_photo_is_excluded(scenes):
     dataset = dataset_of(pl.concat([scenes, scenes[:1].with_columns(pl.col("x1", "x2") + 400)]))
     assert len(dataset.photos()) == 120 and dataset.files["reason"].drop_nulls().to_list() == [UNUSABLE_BOX]

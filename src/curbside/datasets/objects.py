@@ -39,10 +39,14 @@ def choose_samples(files: pl.DataFrame, field: str, crop: str) -> tuple[pl.DataF
 def choose_test_samples(
     files: pl.DataFrame, field: str, crop: str, learned_from_boxes: bool
 ) -> tuple[pl.DataFrame, list[str]]:
-    """Do as `choose_samples` does for photos that are to be scored. `crop` is the setting of the model's training."""
+    """Do as `choose_samples` does for photos that are to be scored. `crop` is the setting of the model's training.
+
+    A model of whole photos is scored on boxes only if labels differ within a photo, and so can't be the photo's own.
+    """
     if learned_from_boxes and not files.select(has_box(files).any()).item():
         return files, ["The test photos have no boxes, so each is scored whole, as a cut-out of one object."]
-    if learned_from_boxes or _why_boxes_are_samples(files, field, crop):
+    labels_differ = _differs_within_a_photo(files.filter(has_box(files)), "label")
+    if learned_from_boxes or (labels_differ and _why_boxes_are_samples(files, field, crop)):
         files = _as_objects(files)
         return files, [f"Each box of the test photos is scored as one sample: {_count_objects(files)}."]
     return _as_whole_photos(files), []
@@ -92,11 +96,7 @@ def _labels_describe_photos(crowded: pl.DataFrame, field: str) -> bool:
 
     Such a label never differs within a photo, and it comes from folders or the boxes' classes are in another field.
     """
-
-    def differs_within_a_photo(column: str) -> bool:
-        return crowded.n_unique(["path", column]) > crowded["path"].n_unique()
-
-    if differs_within_a_photo("label"):
+    if _differs_within_a_photo(crowded, "label"):
         return False
     if field == FROM_FOLDERS:
         return True
@@ -104,7 +104,14 @@ def _labels_describe_photos(crowded: pl.DataFrame, field: str) -> bool:
         return class_field != field
     # A field that has another value in nearly every row is an id or a measurement, and not a class.
     columns = [FIELD_PREFIX + name for name in field_names(crowded)]
-    return any(differs_within_a_photo(name) and crowded[name].n_unique() <= len(crowded) / 2 for name in columns)
+    return any(
+        _differs_within_a_photo(crowded, name) and crowded[name].n_unique() <= len(crowded) / 2 for name in columns
+    )
+
+
+def _differs_within_a_photo(rows: pl.DataFrame, column: str) -> bool:
+    values = rows.select("path", column).drop_nulls().unique()
+    return values["path"].n_unique() < len(values)
 
 
 def _median_box_area(boxed: pl.DataFrame) -> float:

@@ -141,7 +141,7 @@ def _scan_and_split(store: Store, draft: DatasetDraft, settings: Settings, triag
     inspector = scan_and_infer(triage_network(), store.cache) if triage else None
     scanned = find_draft_duplicates(draft, store.scan(draft.files, inspector))
     scheme, catalog = split_scheme_id(scanned, settings), store.catalog
-    triage_task = is_triage_task(draft.label, draft.class_sizes())
+    triage_task = is_triage_task(draft.label, draft.class_sizes()) and not draft.learns_from_boxes
     with catalog.writing:
         dataset = split_dataset(scanned, catalog.placements(scheme), settings, triage_task)
         catalog.record_placements(scheme, dataset.photos().filter(NEEDS_SPLIT, ~IS_TRAINING_ONLY))
