@@ -25,6 +25,8 @@ def roles_of(layout, **options):
         "Training Set/a=Ta|Training Set/b=Tb|Validation Set/b=Vb|TestImages/a=Xa",
         "train/train/a=Ta|train/train/b=Tb|test/a=Xa|test/b=Xb",
         "train/images/a=Ta|train/images/b=Tb|public_test/a=Xa|public_test/b=Xb",
+        "carstrain/a=Ta|carstrain/b=Tb|carstest/a=Xa",
+        "Trainingsdaten/a=Ta|Trainingsdaten/b=Tb|Testdaten/a=Xa",
         "train_val/a=Ta|train_val/b=Tb|holdout/a=Xa",
         "a/a_train=Ta|a/a_test=Xa|b/b_train=Tb|b/b_test=Xb",
         "a/Training=Ta|a/Testing=Xa|b/Training=Tb",
@@ -90,6 +92,11 @@ def test_two_readings_stop_training_but_not_listing(names, tmp_path):
     with pytest.raises(DatasetError, match="may be a split, or classes like"):
         dataset_of(tmp_path)
     assert dataset_of(tmp_path, label="folder").classes == sorted({name.split("/")[0] for name in names})
+
+
+def test_masks_beside_images_are_not_silently_a_class():
+    assert "may be classes" in roles_of(["images", "masks"]).doubt
+    assert roles_of(["images", "masks"], ids_are_classes=True).doubt is None
 
 
 def test_an_unlabelled_test_folder_leaves_the_test_split_to_the_labelled_photos(tmp_path):

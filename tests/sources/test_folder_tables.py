@@ -67,7 +67,7 @@ def test_lists_give_the_split_and_class_folders_keep_their_names(tmp_path):
 
 def test_a_site_folder_is_read_with_its_inventory(tmp_path):
     put(tmp_path, *(f"public/cars/{n}-{side}.png" for n in range(6) for side in "ab"))
-    cars = [{"body": KINDS[n], "images": [f"cars/{n}-{side}.png" for side in "ab"]} for n in range(6)]
+    cars = [{"body": KINDS[n], "images": [f"/cars/{n}-{side}.png" for side in "ab"]} for n in range(6)]
     write(tmp_path / "data/inventory.json", None, [[json.dumps(cars)]])
     (tmp_path / "package.json").write_text('{"name": "site"}')
     labels, notes = labels_of(tmp_path, label="body")
@@ -77,13 +77,36 @@ def test_a_site_folder_is_read_with_its_inventory(tmp_path):
         labels_of(tmp_path)
 
 
-def test_folders_and_a_label_table_that_disagree_are_both_named(tmp_path):
+def test_roboflow_tables_give_classes_and_boxes(tmp_path):
+    for split in ("train", "valid"):
+        names = [f"{split}{n}.png" for n in range(3)]
+        one_hot = [(name, int(n == 0), int(n > 0)) for n, name in enumerate(names)]
+        write(put(tmp_path / "a" / split, *names) / "_classes.csv", ("filename", "bus", "car"), one_hot, ", ")
+        boxes = [
+            (name, 64, 64, kind, left, 1, left + 20, 30) for name in names for kind, left in (("bus", 1), ("car", 30))
+        ]
+        header = ("filename", "width", "height", "class", "xmin", "ymin", "xmax", "ymax")
+        write(put(tmp_path / "b" / split, *names) / "_annotations.csv", header, boxes)
+    labels, _ = labels_of(tmp_path / "a")
+    assert labels["train/train0.png"] == ("bus", "train") and labels["valid/valid2.png"] == ("car", "validation")
+    files = listed(tmp_path / "b").files.filter(status="used")
+    assert files.select("field:class", "x1").rows() == [("bus", 1), ("car", 30)] * 6
+
+
+def test_a_table_that_divides_one_folder_into_classes_is_used(tmp_path):
+    rows = [(f"all/{n}.png", KINDS[n]) for n in range(6)]
+    write(put(tmp_path, *dict(rows), "examples/1.png") / "labels.csv", ("path", "label"), rows)
+    assert labels_of(tmp_path)[0] == {path: (kind, None) for path, kind in rows}
+
+
+@pytest.mark.parametrize(("name", "column"), [("labels.csv", "label"), ("metadata.csv", "category")])
+def test_folders_and_a_label_table_that_disagree_are_both_named(name, column, tmp_path):
     rows = [(f"{'north' if n < 3 else 'south'}/{n}.png", KINDS[n]) for n in range(6)]
-    write(put(tmp_path, *dict(rows)) / "labels.csv", ("path", "label"), rows)
-    with pytest.raises(DatasetError, match=r"north, south.*labels.csv.*--label folder or --label label"):
+    write(put(tmp_path, *dict(rows)) / name, ("path", column), rows)
+    with pytest.raises(DatasetError, match=f"north, south.*{name}.*--label folder or --label {column}"):
         labels_of(tmp_path)
-    assert labels_of(tmp_path, label="label")[0]["north/0.png"] == ("bus", None)
-    (tmp_path / "labels.csv").rename(tmp_path / "old.csv")
+    assert labels_of(tmp_path, label=column)[0]["north/0.png"] == ("bus", None)
+    (tmp_path / name).rename(tmp_path / "old.csv")
     labels, notes = labels_of(tmp_path)
     assert labels["north/0.png"] == ("north", None) and "old.csv gives no labels, because the folders give" in notes
 

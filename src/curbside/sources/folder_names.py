@@ -23,6 +23,8 @@ RECORDING = (
     r"(?i)^((.*[ _-])?(19|20)\d\d[ _.-](0[1-9]|1[0-2])[ _.-][0-3]\d([ _T-].*)?|(19|20)\d\d[ _.-](0[1-9]|1[0-2])"
     r"|[0-3]?\d[_.-][0-3]?\d[_.-](19|20)\d\d|(session|day|week|run|trip|cam|camera)[ _#-]?\d+)$"
 )
+# A folder of one of these names holds a whole collection, so a sibling such as `masks` is unlikely to be a class.
+COLLECTION = r"(?i)^((jpeg)?images|imgs?|data(set)?)$"
 _SPLIT_WORDS = {
     "train": "train(?:val|ing)?|entrenamiento|treino|treinamento",
     "validation": "val(?:id(?:ation|ate|ating|aci[oó]n)?)?|dev|eval(?:uation)?",
@@ -30,7 +32,7 @@ _SPLIT_WORDS = {
 }
 _SPLIT_WORD = re.compile("|".join(f"(?P<{split}>{words})" for split, words in _SPLIT_WORDS.items()), re.IGNORECASE)
 # These words say nothing about what a folder holds, so `train_images` and `Test Set 2` are a pair.
-_FILLER = r"(?:final|seg|sets?|data|images?|imgs?|photos?|pictures?|pics|files|split|v?\d)*"
+_FILLER = r"(?:final|seg|sets?|data|images?|imgs?|photos?|pictures?|pics|files|split|s?daten|s?bilder|v?\d)*"
 _UNLABELLED = (
     r"no(?:labels?|class)|(?:un|not|non)(?:labell?ed|sorted|classified|categori[sz]ed|tagged|annotated|assigned)"
     r"|unlabel|to(?:label|sort|classify|annotate|belabell?ed|besorted)"
@@ -64,6 +66,14 @@ def find_split_word(name: str) -> SplitName | None:
     return None
 
 
+def find_split_text(name: str) -> SplitName | None:
+    """Return the split whose name occurs anywhere in a name, as in `carstrain`. That alone is weak evidence."""
+    if found := find_split_word(name):
+        return found
+    match = _SPLIT_WORD.search(name)
+    return SplitName(str(match.lastgroup), name[: match.start()] + name[match.end() :]) if match else None
+
+
 def is_unlabelled_name(name: str) -> bool:
     """Return whether a name says that its photos have no label. `unknown` and `other` don't: they may be classes."""
     return re.fullmatch(f"{_FILLER}(?:{_UNLABELLED}){_FILLER}", normalise_name(name)) is not None
@@ -71,5 +81,5 @@ def is_unlabelled_name(name: str) -> bool:
 
 def may_be_misread(name: str) -> bool:
     """Return whether a class folder with this name could be taken for something other than a class."""
-    has_pattern = any(re.match(pattern, name) for pattern in (LISTING_ID, BATCH, RECORDING))
-    return has_pattern or is_unlabelled_name(name) or find_split_word(name) is not None
+    has_pattern = any(re.match(pattern, name) for pattern in (LISTING_ID, BATCH, RECORDING, COLLECTION))
+    return has_pattern or is_unlabelled_name(name) or find_split_text(name) is not None

@@ -9,7 +9,15 @@ from itertools import zip_longest
 
 from curbside.formatting import abbreviate_list
 from curbside.names import match_names, normalise_name
-from curbside.sources.folder_names import BATCH, LISTING_ID, RECORDING, find_split_word, is_unlabelled_name
+from curbside.sources.folder_names import (
+    BATCH,
+    COLLECTION,
+    LISTING_ID,
+    RECORDING,
+    find_split_text,
+    find_split_word,
+    is_unlabelled_name,
+)
 
 # A class of one of these names is a stand-in if it is the only one in a held-out split. Keras needs such a folder.
 _DUMMY_CLASSES = ("unknown", "other", "none", "0")
@@ -58,7 +66,7 @@ def infer_roles(folder_paths: Sequence[str], ids_are_classes: bool = False) -> F
 def _take_split_level(roles: FolderRoles, prefer_classes: bool) -> None:
     """Give each folder its split, if a level names the splits, and remove that level from the names."""
     for depth, names in enumerate(_names_by_level(folder.names for folder in roles.folders)):
-        if not any(map(find_split_word, names)):
+        if not any(map(find_split_text, names)):
             continue
         branches = defaultdict(list)
         for folder in roles.folders:
@@ -87,12 +95,14 @@ def _take_split_level(roles: FolderRoles, prefer_classes: bool) -> None:
 
 def _find_split_folders(below: dict[str, set[tuple[str, ...]]]) -> dict[str, str]:
     """Map the names in one level that stand for splits to those splits. `below` has the paths under each name."""
-    words = {name: word for name in sorted(below) if (word := find_split_word(name))}
+    mentions = {name: mention for name in sorted(below) if (mention := find_split_text(name))}
+    rests = {name: re.sub(r"\d", "", normalise_name(mention.rest)) for name, mention in mentions.items()}
     splits_by_rest = defaultdict(set)
-    for word in words.values():
-        splits_by_rest[normalise_name(word.rest)].add(word.split)
+    for name, mention in mentions.items():
+        splits_by_rest[rests[name]].add(mention.split)
     # `cars_train` and `cars_test` are a pair, but `train` and `test_drive` aren't.
-    splits = {name: word.split for name, word in words.items() if len(splits_by_rest[normalise_name(word.rest)]) > 1}
+    splits = {name: mention.split for name, mention in mentions.items() if len(splits_by_rest[rests[name]]) > 1}
+    words = {name: word for name in mentions if (word := find_split_word(name))}
     trees = [name for name, word in words.items() if word.split == "train" and _holds_classes(below[name])]
     classes = {path[-1] for name in trees for path in below[name] if path}
     others = [name for name in below if name not in words and not is_unlabelled_name(name)]
@@ -112,7 +122,7 @@ def _holds_classes(paths: set[tuple[str, ...]]) -> bool:
 
 def _assign_splits(roles: FolderRoles, branches: dict[str, list[Folder]], splits: dict[str, str], depth: int) -> None:
     """Give the folders in each branch their split, and remove the names that only wrap the split's classes."""
-    rests = {name: word.rest for name in splits if (word := find_split_word(name))}
+    rests = {name: word.rest for name in splits if (word := find_split_text(name))}
     # In `audi_train`, `audi_test`, `bmw_train` and `bmw_test`, the rest of each name is the class.
     rests_are_classes = all(rests.values()) and 1 < len(set(rests.values())) < len(rests)
     for name, branch in branches.items():
@@ -145,6 +155,10 @@ def _assign_splits(roles: FolderRoles, branches: dict[str, list[Folder]], splits
             for folder in branch:
                 folder.is_unlabelled = True
             roles.notes.append(f"{name}/ has no class folders, or one stand-in for them, so folders give no label.")
+        elif len(branch) == 1:
+            roles.notes.append(
+                f"{name}/ has only one class folder, so all of its photos are taken to be {min(inside)}."
+            )
 
 
 def _remove_wrappers(branch: list[Folder], depth: int, classes: set[str]) -> None:
@@ -187,6 +201,11 @@ def _take_class_level(roles: FolderRoles, only_class: str | None, ids_are_classe
                 name = folder.names.pop(0)
                 folder.groups += [name] if is_group else []
         if is_class:
+            if not ids_are_classes and any(re.match(COLLECTION, name) for name in names):
+                roles.doubt = (
+                    f"{_list_folders(names)} may be classes, or photos beside other material. If they are classes, "
+                    "add --label folder. Otherwise give the folder that holds the photos as the source."
+                )
             return
     for folder in labelled:
         folder.class_name = only_class

@@ -7,7 +7,7 @@ import polars as pl
 from curbside.names import normalise_name
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, field_names
 
-_LABEL_NAMES = ("label", "class", "classid", "classname")
+LABEL_NAMES = ("label", "class", "classid", "classname")
 # Exports also use these names for the label, but a table of listings may use them for one attribute among many.
 _POSSIBLE_LABEL_NAME = (
     r"labels|classes|choices?|target|tags?|gt|groundtruth|(true|class|image)label|(label|category)(name|id)?"
@@ -23,7 +23,7 @@ _BOOKKEEPING_NAME = (
 def default_label_field(files: pl.DataFrame) -> str | None:
     """Return the field that is named `label` or `class`, or else one like `category` if nothing else could be meant."""
     names = {name: normalise_name(name) for name in field_names(files)}
-    if certain := [name for name, key in names.items() if key in _LABEL_NAMES]:
+    if certain := [name for name, key in names.items() if key in LABEL_NAMES]:
         return certain[0]
     possible = [name for name, key in names.items() if re.fullmatch(_POSSIBLE_LABEL_NAME, key)]
     possible = [name for name in possible if not names[name].endswith("id")] or possible

@@ -4,12 +4,19 @@ import polars as pl
 
 from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list
-from curbside.names import match_names, normalise_value
+from curbside.names import match_names, normalise_name, normalise_value
 from curbside.settings import Settings
 from curbside.sources.diagnosis import explain_no_photos
 from curbside.sources.folder_tables import FolderTable, find_tables, read_folder_table
-from curbside.sources.folders import NOT_A_PHOTO, UNUSED_TABLE, read_folder_roles, with_uncertain_classes
+from curbside.sources.folders import (
+    NOT_A_PHOTO,
+    UNCERTAIN_CLASS,
+    UNUSED_TABLE,
+    read_folder_roles,
+    with_uncertain_classes,
+)
 from curbside.sources.join import NO_ROW, merge_repeated_rows
+from curbside.sources.label_fields import LABEL_NAMES
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, Source, align_field_names, concat_photo_tables
 from curbside.sources.readers.base import ReadRequest
 
@@ -111,16 +118,24 @@ def _choose_tables(
             if not (table.has_requested_label or table.is_standard or table.split):
                 table.problem = f"it has no column {settings.label!r}."
         return [table for table in tables if not table.problem], None
-    if photos["class_folder"].drop_nulls().n_unique() < 2:
+    has_doubt = photos["reason"].str.starts_with(UNCERTAIN_CLASS).any()
+    if has_doubt or photos["class_folder"].drop_nulls().n_unique() < 2:
         return tables, None
-    labelled = [table for table in tables if table.label and table.is_named_for_labels and not table.is_standard]
+    labelled = [table for table in tables if table.label and table.is_named_for_labels]
+    if any(
+        table.is_standard and normalise_name(str(table.label).removeprefix(FIELD_PREFIX)) in LABEL_NAMES
+        for table in labelled
+    ):
+        labelled = []  # That column is the default label, so the folders aren't.
     doubt = None
-    if labelled:
+    if sum(len(table.photos) for table in labelled) > len(photos) / 2:
         labels = pl.concat(table.photos.select("path", first=table.label) for table in labelled).drop_nulls()
         pairs = labels.join(photos.select("path", second="class_folder"), on="path").unique("path")
         agree = _share_in_agreement(pairs) >= _MIN_AGREEMENT
         if agree and pairs["second"].has_nulls() and len(pairs) >= _MIN_AGREEMENT * len(photos):
             return tables, None  # The tables also label photos that are in no class folder, such as a flat `test/`.
+        if pairs["second"].n_unique() == 1 < pairs["first"].n_unique():
+            return tables, None  # The tables divide one folder into classes, so that folder isn't one.
         if not agree:
             classes = abbreviate_list(sorted(photos["class_folder"].drop_nulls().unique()), 3)
             name = str(labelled[0].label).removeprefix(FIELD_PREFIX)
