@@ -14,6 +14,7 @@ from curbside.sources.folders import UNCERTAIN_CLASS
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, set_label_source
 
 MANIFEST = "curbside-classes.json"
+IS_MANIFEST = ~IS_USED & pl.col("path").str.ends_with(os.sep + MANIFEST)
 GROUP_FIELD = "group_id"
 _UNSAFE_IN_NAME = r'(?i)^[.~]|[<>:"/\\|?*\x00-\x1f]|[. ]$|^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))'
 _MAX_NAME_CHARACTERS = 60  # A character takes up to four bytes, and file systems allow 255.
@@ -56,7 +57,7 @@ def write_manifest(
 
 def apply_manifests(files: pl.DataFrame) -> pl.DataFrame:
     """Give the photos below each manifest in a photo table their true classes, label sources and groups."""
-    for manifest in files.filter(~IS_USED, pl.col("path").str.ends_with(os.sep + MANIFEST))["path"]:
+    for manifest in files.filter(IS_MANIFEST)["path"]:
         files = _apply_manifest(files, Path(manifest))
     return files
 

@@ -12,6 +12,7 @@ from curbside.errors import SourceError
 from curbside.formatting import pluralise
 from curbside.names import match_field, normalise_name
 from curbside.settings import Settings
+from curbside.sources.class_folders import IS_MANIFEST
 from curbside.sources.columns import has_gtsrb_columns
 from curbside.sources.folder_names import find_split_word
 from curbside.sources.folders import NOT_A_PHOTO, file_stem
@@ -72,7 +73,7 @@ class FolderTable:
 def find_tables(folder: Path, listing: pl.DataFrame) -> list[Path]:
     """Return the files in a folder that may be tables of labels, which excludes those named after one photo."""
     is_table = pl.col("path").str.contains(f"(?i)({'|'.join(map(re.escape, TABLE_SUFFIXES))})$")
-    tables = listing.filter(is_table, reason=NOT_A_PHOTO).select("path", stem=file_stem(pl.col("path")))
+    tables = listing.filter(is_table, ~IS_MANIFEST, reason=NOT_A_PHOTO).select("path", stem=file_stem(pl.col("path")))
     if tables.is_empty():
         return []
     photo_stems = listing.filter(IS_USED).select(stem=file_stem(pl.col("path")))

@@ -6,6 +6,7 @@ from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list
 from curbside.names import match_names, normalise_name, normalise_value
 from curbside.settings import Settings
+from curbside.sources.class_folders import IS_MANIFEST, apply_manifests
 from curbside.sources.diagnosis import explain_no_photos
 from curbside.sources.folder_tables import FolderTable, find_tables, read_folder_table
 from curbside.sources.folders import (
@@ -36,6 +37,8 @@ class FolderReader:
         if (listing["status"] == "skipped").all():
             raise SourceError(explain_no_photos(folder, listing))
         with_roles, notes = read_folder_roles(listing, ids_are_classes=settings.label == "folder")
+        if len(listing.filter(IS_MANIFEST)):  # Curbside wrote these folders, so nothing needs to be guessed.
+            with_roles, notes = apply_manifests(with_roles), []
         tables = [read_folder_table(file, folder, with_roles, settings) for file in find_tables(folder, listing)]
         usable, doubt = _drop_repeated_tables([table for table in tables if not table.problem])
         _check_requested_label(tables, doubt, settings.label)
