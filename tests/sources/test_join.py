@@ -72,7 +72,7 @@ def test_doubt_about_columns_is_an_error(tmp_path):
     with pytest.raises(SourceError, match="--path-column"):
         read_csv_text(tmp_path, "left,right\n1/a.jpg,2/b.jpg\n")
     assert len(read_csv_text(tmp_path, "left,right\n1/a.jpg,2/b.jpg\n", path_column="Right").files) == 1
-    with pytest.raises(SourceError, match="all match"):
+    with pytest.raises(SourceError, match=r"two ways.*'rank'.*'doors'"):
         read_csv_text(tmp_path, "rank,doors\n1,2\n2,1\n")
     with pytest.raises(SourceError, match="--photos"):
         read_csv_text(tmp_path, "id,brand\n8,Audi\n9,BMW\n")

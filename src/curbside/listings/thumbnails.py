@@ -11,7 +11,8 @@ from curbside.inference.input_rows import table_mentions
 from curbside.names import normalise_name
 from curbside.settings import Settings
 from curbside.sources.columns import path_columns
-from curbside.sources.join import NoPhotosInTableError, join_table_to_photos
+from curbside.sources.id_match import NoPhotosInTableError
+from curbside.sources.join import join_table_to_photos
 
 SHOWS_CAR_COLUMN, BEST_THUMBNAIL_COLUMN = "thumbnail_shows_car", "best_thumbnail"
 _PAGE_COLUMNS = ("url", "link", "listingurl", "adurl", "pageurl")

@@ -16,7 +16,8 @@ from curbside.sources.class_folders import IS_MANIFEST
 from curbside.sources.columns import has_gtsrb_columns
 from curbside.sources.folder_names import find_split_word
 from curbside.sources.folders import NOT_A_PHOTO, file_stem
-from curbside.sources.join import NO_ROW, NoPhotosInTableError, join_table_to_photos
+from curbside.sources.id_match import NoPhotosInTableError
+from curbside.sources.join import NO_ROW, join_table_to_photos
 from curbside.sources.label_fields import default_label_field
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, concat_photo_tables, field_names
 from curbside.sources.tables import TABLE_SUFFIXES, read_table_with_notes

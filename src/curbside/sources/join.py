@@ -1,19 +1,20 @@
 """The join of a user's table to photos, either by the paths in its cells or by an id that the photos' paths contain."""
 
-import re
+import os
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import polars as pl
 
 from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list, pluralise
-from curbside.names import match_field, normalise_name
+from curbside.names import match_field
 from curbside.settings import Settings
 from curbside.sources import columns
-from curbside.sources.folders import file_stem, list_folder, with_pattern_fields
-from curbside.sources.locate import locate_photos
+from curbside.sources.folders import file_stem, list_folder
+from curbside.sources.id_match import NoPhotosInTableError, choose_id_match
+from curbside.sources.locate import locate_table_photos
 from curbside.sources.photo_table import (
     BOX_COLUMNS,
     FIELD_PREFIX,
@@ -22,7 +23,6 @@ from curbside.sources.photo_table import (
     concat_photo_tables,
     field_names,
 )
-from curbside.storage import relative_to
 
 # These are values of `reason`.
 NO_ROW = "no row in the table"
@@ -30,10 +30,7 @@ ROW_WITHOUT_PHOTO = "a row with no photo"
 _LISTING_COLUMN = FIELD_PREFIX + "listing"
 # A table is taken to have a row for each object if at least this many of its photos, and this share of them, recur.
 _MIN_REPEATED_PHOTOS, _MIN_REPEATED_SHARE = 4, 0.1
-
-
-class NoPhotosInTableError(SourceError):
-    """A table holds no photo paths, and none of its columns matches the photos' names."""
+_SAMPLED_ROWS = 200
 
 
 def join_table_to_photos(
@@ -45,21 +42,49 @@ def join_table_to_photos(
     `listing` may be passed to save listing it again. Local paths are tried first, then ids, and then URLs.
     """
 
-    def get_listing() -> pl.DataFrame:
-        return list_folder(folder) if listing is None else listing
-
+    get_listing = cache(lambda: list_folder(folder) if listing is None else listing)
     if table.is_empty():
         raise SourceError(f"{origin} has no rows.")
     if path_columns := columns.path_columns(table, settings.path_column, origin):
+        files, notes = _join_by_path(table, path_columns, origin, folder, get_listing)
+        if settings.path_column or has_existing_photo(files):
+            return files, notes
+        if not (url_columns := columns.path_columns(table, None, origin, urls=True)):
+            return files, notes
+        files, notes = _join_by_path(table, url_columns, origin, folder, get_listing)
+        note = (
+            f"No file in the column {path_columns[0]!r} is in {folder}, so the URLs in {url_columns[0]!r} are used. "
+            "If you have the files, say where with --photos."
+        )
+        return files, [note, *notes]
+    if path_columns := _find_paths_without_suffixes(table, origin, folder, get_listing):
         return _join_by_path(table, path_columns, origin, folder, get_listing)
-    if joined := _join_by_id(table, origin, folder, get_listing(), settings.pattern):
-        return joined
-    if url_columns := columns.path_columns(table, None, origin, urls=True):
-        return _join_by_path(table, url_columns, origin, folder, get_listing)
-    raise NoPhotosInTableError(
-        f"No column of {origin} ({abbreviate_list(table.columns)}) holds photo paths, or matches the names of the "
-        f"folders or photos in {folder}. Say where the photos are with --photos, and how they are named with --pattern."
-    )
+    try:
+        return _join_by_id(table, origin, folder, get_listing(), settings.pattern)
+    except NoPhotosInTableError:
+        if url_columns := columns.path_columns(table, None, origin, urls=True):
+            return _join_by_path(table, url_columns, origin, folder, get_listing)
+        raise
+
+
+def has_existing_photo(files: pl.DataFrame) -> bool:
+    """Return whether a photo table names any URL, or any file that exists."""
+    return any("://" in path or os.path.exists(path) for path in files.filter(IS_USED)["path"])
+
+
+def _find_paths_without_suffixes(
+    table: pl.DataFrame, origin: str, folder: Path, get_listing: Callable[[], pl.DataFrame]
+) -> list[str]:
+    """Return a list with the first column whose cells, such as `audi/0001`, mostly lead to photos, or an empty list."""
+    sample = table.gather_every(max(1, len(table) // _SAMPLED_ROWS))
+    for column in sample:
+        cells = column.fill_null("").str.replace_all("\\", "/", literal=True)
+        # Dates have slashes too, but no letters.
+        if (cells.str.contains("/") & cells.str.contains(r"\pL") & ~cells.str.contains("://")).sum() > len(cells) / 2:
+            located, _ = locate_table_photos(cells.to_list(), folder, get_listing, sample, origin)
+            if sum(map(os.path.isfile, located)) > len(cells) / 2:
+                return [column.name]
+    return []
 
 
 def merge_repeated_rows(rows: pl.DataFrame, key: str) -> pl.DataFrame:
@@ -98,92 +123,42 @@ def _join_by_path(
         rows = rows.with_columns((f"{Path(origin).name} row " + pl.col("row").cast(pl.String)).alias(_LISTING_COLUMN))
     has_path = pl.col("path").list.len() > 0
     photos = rows.filter(has_path).explode("path")
+    cells = table[photos["row"] - 1]
+    located, path_notes = locate_table_photos(photos["path"].to_list(), folder, get_listing, cells, origin)
     photos = photos.with_columns(
-        rows=pl.format("{}:{}", "row", pl.int_range(pl.len()).over("row")),
-        path=pl.Series(locate_photos(photos["path"].to_list(), folder, get_listing), dtype=pl.String),
+        rows=pl.format("{}:{}", "row", pl.int_range(pl.len()).over("row")), path=pl.Series(located, dtype=pl.String)
     ).drop("row")
     if columns.has_gtsrb_columns(table):
         photos = columns.with_gtsrb_tracks(photos)
     unmatched, notes = _report_unmatched_rows(origin, [f"row {row}" for row in rows.filter(~has_path)["row"]])
-    return concat_photo_tables(merge_repeated_rows(photos, "path"), unmatched), notes
+    return concat_photo_tables(merge_repeated_rows(photos, "path"), unmatched), [*path_notes, *notes]
 
 
 def _join_by_id(
     table: pl.DataFrame, origin: str, folder: Path, listing: pl.DataFrame, pattern: str | None
-) -> tuple[pl.DataFrame, list[str]] | None:
-    """Give each row's fields to the photos whose folder or file name holds the row's id. Return None if none does."""
-    photo_ids = _extract_candidate_ids(listing.filter(IS_USED), folder, pattern)
-    if (match := _choose_id_match(table, photo_ids, origin)) is None:
-        return None
-    row_ids = _normalise_ids(table[match.column])
+) -> tuple[pl.DataFrame, list[str]]:
+    """Give each row's fields to the photos whose folder or file name holds the row's id."""
+    paths = listing.filter(IS_USED)["path"]
+    match = choose_id_match(table, origin, paths, folder, pattern)
+    row_ids = match.keyed.row_keys
     rows = columns.to_photo_columns(table).with_columns(key=row_ids, rows=(pl.row_index() + 1).cast(pl.String))
     rows = merge_repeated_rows(rows.drop_nulls("key"), "key")
     # An id that is a whole file name belongs to one photo. Any other id is a listing's.
-    if match.path_part != "name" and match_field("listing", field_names(rows)) is None:
+    if not match.is_by_file_name and match_field("listing", field_names(rows)) is None:
         rows = rows.with_columns(pl.col("key").alias(_LISTING_COLUMN))
-    photos = listing.filter(IS_USED).select("path").with_columns(key=photo_ids[match.path_part])
+    photos = paths.to_frame().join(match.keyed.photos.select("path", "key"), on="path", how="left")
     # A photo's position in its row is the last number in its name, so that 2.jpg comes before 10.jpg.
     position = file_stem(pl.col("path")).str.extract(r"(\d{1,9})\D*$").cast(pl.Int64).fill_null(0).cast(pl.String)
-    joined = photos.join(rows, on="key").drop("key")
+    joined = rows.join(photos, on="key", maintain_order="left").drop("key")
     joined = joined.with_columns(rows=pl.col("rows").str.extract(r"^(\d+)") + ":" + position)
     without_row = photos.join(rows, on="key", how="anti").select("path", reason=pl.lit(NO_ROW))
     has_photo = row_ids.is_in(photos["key"].implode()).fill_null(False)
     unmatched_ids = table[match.column].filter(~has_photo).fill_null("(empty)")
     unmatched, notes = _report_unmatched_rows(origin, [f"{match.column} {value}" for value in unmatched_ids])
     other_files = listing.filter(~IS_USED, pl.col("path") != origin)
-    photo_count = pluralise(len(joined), "photo")
-    note = f"Rows of {Path(origin).name} are joined to {photo_count} by the column {match.column!r}."
-    return concat_photo_tables(joined, without_row, unmatched, other_files).sort("path"), [note, *notes]
-
-
-class _IdMatch(NamedTuple):
-    """One possible join of a table's column to one part of the photos' paths."""
-
-    column: str
-    path_part: str
-    score: tuple[int, bool]  # This is the number of photos matched, and whether the column is named like an id.
-
-
-def _choose_id_match(table: pl.DataFrame, photo_ids: pl.DataFrame, origin: str) -> _IdMatch | None:
-    """Return the join that matches the most photos, or None. Raise `SourceError` if different columns tie."""
-    matches = []
-    for column in table:
-        if column.drop_nulls().n_unique() > len(column) / 2:
-            row_ids = _normalise_ids(column).drop_nulls().implode()
-            is_named_like_id = bool(re.search(r"listing|id$|^vin$|^lot|^stock|folder", normalise_name(column.name)))
-            for ids in photo_ids:
-                matches.append(_IdMatch(column.name, ids.name, (int(ids.is_in(row_ids).sum()), is_named_like_id)))
-    best = max(matches, key=lambda match: match.score, default=None)
-    if best is None or best.score[0] == 0:
-        return None
-    tied = {match.column for match in matches if match.score == best.score}
-    if rivals := sorted(name for name in tied if not table[name].equals(table[best.column])):
-        raise SourceError(
-            f"{origin}: the columns {abbreviate_list([best.column, *rivals])} all match the photos' names. "
-            f"Name the right one in --pattern, as in '{{{best.column}}}/*'."
-        )
-    return best
-
-
-def _extract_candidate_ids(photos: pl.DataFrame, folder: Path, pattern: str | None) -> pl.DataFrame:
-    """Return a table with a row for each photo, and a column for each part of its path that may be an id."""
-    if pattern:
-        candidates = with_pattern_fields(photos, pattern).select(pl.selectors.starts_with(FIELD_PREFIX))
-    else:
-        stem = file_stem(pl.col("path"))
-        levels = relative_to(folder, pl.col("path")).str.replace_all("\\", "/", literal=True).str.split("/")
-        candidates = photos.select(
-            *(levels.list.get(-1 - up, null_on_oob=True).alias(f"folder {up}") for up in (1, 2, 3)),
-            name=stem,
-            before_counter=stem.str.extract(r"^(.+?)[ _.-]+\(?[A-Za-z]*\d+\)?$"),
-            first_word=stem.str.extract(r"^([^ _]+)[ _]"),
-        )
-    return pl.DataFrame([_normalise_ids(column) for column in candidates])
-
-
-def _normalise_ids(ids: pl.Series) -> pl.Series:
-    """Return ids in lower case, without the leading zeros that spreadsheets strip or the `.0` that they add."""
-    return ids.str.to_lowercase().str.replace(r"^0*(\d+)(\.0+)?$", "$1")
+    note = f"{Path(origin).name} is joined to the photos by {match.describe()}."
+    files = concat_photo_tables(joined, without_row, unmatched, other_files).sort("path", maintain_order=True)
+    return files, [note, *match.keyed.notes, *notes]
 
 
 def _report_unmatched_rows(origin: str, row_names: list[str]) -> tuple[pl.DataFrame, list[str]]:

@@ -1,7 +1,6 @@
 """Reading of a source that accompanies the training source: a test set, or a collection of unlabelled photos."""
 
 import os
-import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 from curbside.errors import SourceError
 from curbside.settings import Settings
-from curbside.sources.folders import parse_split_name
+from curbside.sources.namesakes import find_split_in_name
 from curbside.sources.photo_table import IS_USED, Source
 from curbside.sources.read import SourceLike, read_source
 from curbside.sources.readers.base import photo_folder
@@ -67,15 +66,10 @@ def read_second_source(
 def _find_held_out_folders(parent: Path, table_file: Path | None) -> list[Path]:
     """Return the folders in `parent` that are named like the table or like its split, such as `test` or `cars_val`."""
     table_name = table_file.stem.lower() if table_file else ""
-    table_split = _find_split_in_name(table_name)
+    table_split = find_split_in_name(table_name)
     splits = [table_split] if table_split else ["test", "validation"]
     return [
         folder
         for folder in sorted(parent.iterdir())
-        if (folder.name.lower() == table_name or _find_split_in_name(folder.name) in splits) and folder.is_dir()
+        if (folder.name.lower() == table_name or find_split_in_name(folder.name) in splits) and folder.is_dir()
     ]
-
-
-def _find_split_in_name(name: str) -> str | None:
-    """Return the first split that a word of the name stands for, such as `validation` for `cars_val`."""
-    return next(filter(None, map(parse_split_name, re.split(r"[\W_\d]+", name))), None)

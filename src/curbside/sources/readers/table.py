@@ -3,9 +3,12 @@
 import re
 from pathlib import Path
 
+import polars as pl
+
+from curbside.errors import SourceError
 from curbside.settings import Settings
-from curbside.sources.join import join_table_to_photos
-from curbside.sources.photo_table import PACK_TABLE, Source
+from curbside.sources.join import has_existing_photo, join_table_to_photos
+from curbside.sources.photo_table import IS_USED, PACK_TABLE, Source
 from curbside.sources.readers.base import ReadRequest, photo_folder
 from curbside.sources.tables import TABLE_SUFFIXES, as_table, as_text, read_table, read_table_with_notes
 from curbside.storage import fingerprint
@@ -22,7 +25,7 @@ class TableFileReader:
     def read(self, request: ReadRequest) -> Source:
         file, settings = request.source, request.settings
         table, table_notes = read_table_with_notes(file, settings.encoding)
-        files, notes = join_table_to_photos(table, str(file), photo_folder(settings, file.parent), settings)
+        files, notes = _join(table, str(file), file.parent, settings)
         return Source(str(file), files, [*table_notes, *notes], table)
 
 
@@ -51,7 +54,7 @@ class DatabaseReader:
 
         settings = request.settings
         database, table = query_table(request.source, settings.query)
-        files, notes = join_table_to_photos(as_text(table), "the query", photo_folder(settings, Path.cwd()), settings)
+        files, notes = _join(as_text(table), "the query", Path.cwd(), settings)
         return Source(f"Query {fingerprint(settings.query)} of {database}", files, notes, as_text(table))
 
 
@@ -63,5 +66,18 @@ class DataFrameReader:
 
     def read(self, request: ReadRequest) -> Source:
         table, settings = as_table(request.source), request.settings
-        files, notes = join_table_to_photos(table, "the DataFrame", photo_folder(settings, Path.cwd()), settings)
+        files, notes = _join(table, "the DataFrame", Path.cwd(), settings)
         return Source(f"DataFrame {fingerprint(files['path'].to_list())}", files, notes, table)
+
+
+def _join(table: pl.DataFrame, origin: str, default_folder: Path, settings: Settings) -> tuple[pl.DataFrame, list[str]]:
+    """Join a table to its photos, and raise `SourceError` if none of the files that it lists exists."""
+    folder = photo_folder(settings, default_folder)
+    files, notes = join_table_to_photos(table, origin, folder, settings)
+    if len(paths := files.filter(IS_USED)["path"]) and not has_existing_photo(files):
+        raise SourceError(
+            f"The photos that {origin} lists were not found. The first would be {paths[0]}. Curbside looked in "
+            f"{folder} and below it, in the folder above it and in the current folder. Say where the photos are with "
+            "--photos."
+        )
+    return files, notes

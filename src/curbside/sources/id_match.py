@@ -1,0 +1,330 @@
+"""The choice of the column, and of the part of the photos' paths, by which a table without paths is joined to photos.
+
+Small numbers match one another by chance: row counters, years and prices match numbered photos and shard folders. So
+every pairing is scored on its evidence, and the choice is refused if two pairings fit or if the best one fits badly.
+"""
+
+import re
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from pathlib import Path
+
+import polars as pl
+
+from curbside.errors import SourceError
+from curbside.formatting import abbreviate_list
+from curbside.names import match_field, normalise_name
+from curbside.sources.columns import to_photo_columns
+from curbside.sources.folders import file_stem, with_pattern_fields
+from curbside.sources.namesakes import KeyedPhotos, Sharing, describe_rivals, normalise_ids, separate_namesakes
+from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX
+from curbside.storage import relative_to
+
+# These match normalised column names.
+_PHOTO_ID_NAME = r"(image|img|photo|picture|pic|file|frame)(id|name|no|nr|number|key)?"
+_ID_NAME = (
+    rf"{_PHOTO_ID_NAME}|id|key|uuid"
+    r"|(listing|advert|ad|offer|lot|stock|vin|car|vehicle|item|folder|track)(id|no|nr|number|key)?"
+)
+_INDEX_NAME = r"(unnamed|column|level|indexlevel)?\d*|index|idx|i|n|row(id|no|nr|num|number|index)?|counter"
+_ATTRIBUTE_NAME = r".*(year|price|cost|zip|postcode|postal|mileage|odometer|class|label|categor|target|shard|batch).*"
+_SMALL_NUMBER_OR_YEAR = r"^(19|20)?\d{1,2}$"
+_MOST = 0.8
+_RIVAL_SCORE = 2 / 3  # A join that scores this share of the best join's score fits too.
+_INEXACT_WEIGHT = 0.6  # This is below `_RIVAL_SCORE`, so an exact match beats one that needs `007` to be read as `7`.
+_MIN_SCATTERED_FOLDERS = 10
+
+
+class NoPhotosInTableError(SourceError):
+    """A table holds no photo paths, and none of its columns matches the photos' names well."""
+
+
+class _Rank(IntEnum):
+    """How likely a column is to be the id, before its coverage is considered."""
+
+    DECOY = 0  # It holds numbers, and is named like a row index or an attribute.
+    NEUTRAL = 1
+    NAMED_LIKE_ID = 2
+    DISTINCTIVE = 3  # Its values can't have matched by chance.
+    NAMED_IN_PATTERN = 4
+
+
+@dataclass(frozen=True)
+class _PathPart:
+    """One part of the photos' paths that may hold an id."""
+
+    description: str
+    pattern: str  # This is the value of --pattern that selects the part, with `{}` in place of the column's name.
+    photos: pl.DataFrame  # It has `path`, `id` as it is spelled, the normalised `key`, and `parent`.
+    field: str | None = None  # This is the field of --pattern that the part comes from.
+
+    @cached_property
+    def is_counter(self) -> bool:
+        """Whether the photos or folders are numbered from about zero."""
+        return _is_counter(self.photos["key"])
+
+    @cached_property
+    def sharing(self) -> Sharing:
+        """Where photos that have the same id in different folders are taken to show the same thing."""
+        if self.pattern.startswith("*/"):
+            return Sharing.ANYWHERE
+        if self.is_counter:
+            return Sharing.WITHIN_A_SPLIT if "/" in self.pattern.split("{}")[0] else Sharing.NOWHERE
+        # A few photos may have been copied into two splits. If many whole names recur, then the names restart.
+        names_recur = self.pattern == "{}" and self.photos["key"].n_unique() < 0.9 * len(self.photos)
+        return Sharing.WITHIN_A_SPLIT if names_recur else Sharing.ANYWHERE
+
+
+@dataclass(frozen=True)
+class IdMatch:
+    """One possible join of a table's column to one part of the photos' paths, with its evidence."""
+
+    column: str
+    part: _PathPart
+    keyed: KeyedPhotos
+    rank: _Rank
+    row_share: float  # This is the share of the table's ids that have a photo.
+    photo_count: int
+    exact_share: float
+    uniqueness: float
+    counts_rows: bool
+    fits: bool
+
+    @property
+    def is_by_file_name(self) -> bool:
+        """Whether an id is a photo's whole file name, instead of a listing's id."""
+        return self.part.field is None and self.part.pattern == "{}"
+
+    @property
+    def score(self) -> float:
+        """The harmonic mean of the coverage in both directions, reduced for repeated ids and inexact matches."""
+        photo_share = self.photo_count / len(self.part.photos)
+        coverage = 2 * self.row_share * photo_share / (self.row_share + photo_share)
+        return coverage * self.uniqueness * (_INEXACT_WEIGHT + (1 - _INEXACT_WEIGHT) * self.exact_share)
+
+    def describe(self) -> str:
+        """Return the join and its figures, for a note or an error."""
+        exactness = "" if self.exact_share == 1 else ", ignoring case and leading zeros"
+        repeats = "" if self.uniqueness == 1 else f", and {1 - self.uniqueness:.0%} of the rows repeat an id"
+        return (
+            f"the column {self.column!r} and {self.part.description} ({self.row_share:.0%} of the ids match "
+            f"{self.photo_count:,} of {len(self.part.photos):,} photos{exactness}{repeats})"
+        )
+
+    def as_option(self, prefix: str = "") -> str:
+        """Return the option that selects this join."""
+        return f"--pattern '{prefix}{self.part.pattern.replace('{}', '{' + self.column + '}')}'"
+
+    def rows_by_photo(self) -> pl.DataFrame:
+        """Return the `path` of each matched photo, with the number of the first `row` that describes it."""
+        rows = self.keyed.row_keys.to_frame("key").with_row_index("row").unique("key", keep="first")
+        return self.keyed.photos.join(rows, on="key").select("path", "row")
+
+
+def choose_id_match(table: pl.DataFrame, origin: str, paths: pl.Series, folder: Path, pattern: str | None) -> IdMatch:
+    """Return the one join that fits a table and the photos at `paths`, which lie below `folder`.
+
+    Raise `NoPhotosInTableError` if none fits, and `SourceError` if several do.
+    """
+    box_edges = to_photo_columns(table).select(pl.selectors.by_name(BOX_COLUMNS, require_all=False))
+    parts = _list_path_parts(paths, folder, pattern)
+    candidates = (
+        _score_match(table, box_edges, column.name, part, origin, folder)
+        for column in table
+        # Most columns repeat a few values, and are passed over quickly. An id repeats once for each box or folder.
+        if column.n_unique() > len(column) / 10 or _is_named(column.name, _ID_NAME)
+        for part in parts
+    )
+    matches = sorted(filter(None, candidates), key=lambda match: (match.rank, match.score), reverse=True)
+    # A weak match still outranks a decoy, so that a decoy is never chosen just because many photos are missing.
+    plausible = [match for match in matches if match.fits or (match.rank > _Rank.DECOY and match.row_share >= 0.25)]
+    if not matches:
+        raise NoPhotosInTableError(
+            f"No column of {origin} ({abbreviate_list(table.columns)}) holds photo paths, or matches the names of the "
+            f"folders or photos in {folder}. Say where the photos are with --photos, and how they are named with "
+            "--pattern."
+        )
+    top = (plausible or matches)[0]
+    leaders = [match for match in plausible if match.rank == top.rank and match.score >= _RIVAL_SCORE * top.score]
+    best = next((match for match in leaders if match.fits and not match.keyed.rival_folders), top)
+    if best.keyed.rival_folders and best.row_share >= 0.5:
+        raise SourceError(
+            f"The ids in the column {best.column!r} of {origin} {describe_rivals(best.keyed, folder)} If an id means "
+            f"the same thing in every folder, say so with {best.as_option('*/')}."
+        )
+    if not best.fits or best.keyed.rival_folders:
+        raise NoPhotosInTableError(
+            f"{origin} fits the photos in {folder} badly, and may match them only by chance. The best join is by "
+            f"{best.describe()}. If it is right, confirm it with {best.as_option()}. Otherwise, say where the photos "
+            "are with --photos."
+        )
+    if rival := next((match for match in matches if _is_rival(best, match) and _disagree(best, match)), None):
+        raise SourceError(
+            f"{origin} can be joined to the photos in two ways that label them differently: by {best.describe()}, or "
+            f"by {rival.describe()}. Choose with {best.as_option()} or {rival.as_option()}."
+        )
+    return best
+
+
+def _is_rival(best: IdMatch, other: IdMatch) -> bool:
+    """Return whether another join fits about as well as the best one."""
+    if other is best or not other.fits or other.keyed.rival_folders:
+        return False
+    if other.rank != best.rank:
+        # A column's name decides against a row counter, but not against other numbers that match as well.
+        is_close = (best.rank, other.rank) == (_Rank.NAMED_LIKE_ID, _Rank.NEUTRAL) and not other.counts_rows
+        return is_close and other.score >= best.score
+    # The ids of a table that covers few photos may also match shard folders, which hold all the photos.
+    matches_as_many_rows = other.row_share >= best.row_share and other.exact_share >= best.exact_share
+    is_partial_table = other.is_by_file_name and matches_as_many_rows and other.keyed.notes == best.keyed.notes
+    return is_partial_table or other.score >= _RIVAL_SCORE * best.score
+
+
+def _disagree(first: IdMatch, second: IdMatch) -> bool:
+    """Return whether two joins give a photo different rows, or use different columns for wholly different photos."""
+    shared = first.rows_by_photo().join(second.rows_by_photo(), on="path")
+    return first.column != second.column if shared.is_empty() else bool((shared["row"] != shared["row_right"]).any())
+
+
+def _score_match(
+    table: pl.DataFrame, box_edges: pl.DataFrame, name: str, part: _PathPart, origin: str, folder: Path
+) -> IdMatch | None:
+    """Return the join of one column to one part of the paths, or None if the column can't be the id."""
+    ids = table[name]
+    if not part.photos["key"].is_in(normalise_ids(ids.unique()).implode()).any():
+        return None
+    keyed = separate_namesakes(_with_exact_keys_first(ids, part.photos), table, origin, folder, part.sharing)
+    row_keys = keyed.row_keys.drop_nulls()
+    matched = keyed.photos.filter(pl.col("key").is_in(row_keys.implode()))
+    if matched.is_empty():
+        return None
+    uniqueness = pl.DataFrame([keyed.row_keys.alias("key"), *box_edges]).drop_nulls("key").n_unique() / len(row_keys)
+    if uniqueness <= 0.5 and not _is_named(name, _ID_NAME):
+        return None
+    row_share, photo_share = matched["key"].n_unique() / row_keys.n_unique(), len(matched) / len(keyed.photos)
+    may_be_chance = part.is_counter or _is_counter(ids) or matched["id"].str.contains(_SMALL_NUMBER_OR_YEAR).all()
+    rank = _rank_column(ids, part, may_be_chance or uniqueness < _MOST)
+    exact_share = int(matched["id"].is_in(ids.implode()).sum()) / len(matched)
+    counts_rows = _counts_rows(ids)
+    if rank == _Rank.NAMED_IN_PATTERN:
+        fits = True
+    elif uniqueness <= 0.5 or (counts_rows and rank == _Rank.NEUTRAL and _has_other_id(table, name, _PHOTO_ID_NAME)):
+        fits = False
+    elif rank == _Rank.DECOY or (counts_rows and not _is_named(name, _ID_NAME)):
+        fits = not _has_other_id(table, name, _ID_NAME) and min(row_share, photo_share) >= (1 if counts_rows else _MOST)
+    elif may_be_chance:
+        fits = _numbers_fit(ids, part, matched, row_share, photo_share, exact_share)
+    else:
+        fits = max(row_share, photo_share) >= 0.5
+    if uniqueness <= 0.5 and part.field:
+        rank = min(rank, _Rank.NAMED_LIKE_ID)  # A pattern may name both the id and a field that many rows share.
+    return IdMatch(name, part, keyed, rank, row_share, len(matched), exact_share, uniqueness, counts_rows, fits)
+
+
+def _rank_column(ids: pl.Series, part: _PathPart, may_be_chance: bool) -> _Rank:
+    if part.field and (part.field == ids.name or match_field(part.field, [ids.name])):
+        return _Rank.NAMED_IN_PATTERN
+    if _is_named(ids.name, f"{_INDEX_NAME}|{_ATTRIBUTE_NAME}") and ids.str.contains(r"^[\d.]+$").all():
+        return _Rank.DECOY
+    if not may_be_chance:
+        return _Rank.DISTINCTIVE
+    # An `id` that counts the rows may be only the key of a database, beside the column that names the photos.
+    is_id = _is_named(ids.name, _PHOTO_ID_NAME if _counts_rows(ids) else _ID_NAME)
+    return _Rank.NAMED_LIKE_ID if is_id else _Rank.NEUTRAL
+
+
+def _numbers_fit(
+    ids: pl.Series, part: _PathPart, matched: pl.DataFrame, row_share: float, photo_share: float, exact_share: float
+) -> bool:
+    """Return whether a join by numbers that might match by chance covers enough of one side to be believed."""
+    if _is_off_by_one(ids, part.photos["key"]):
+        return False
+    if row_share >= _MOST or (row_share >= 0.5 and photo_share >= _MOST and exact_share >= 0.5):
+        return True
+    # The table is larger than the set of photos. A few folders, or folders numbered in turn, may be shards or years.
+    numbers = _numbers_in(matched["id"])
+    is_scattered = len(numbers) >= _MIN_SCATTERED_FOLDERS and numbers[-1] - numbers[0] >= 2 * len(numbers)
+    names_one_photo_each = "/" not in part.pattern.split("{}")[1] and matched["key"].n_unique() == len(matched)
+    return photo_share >= _MOST and _is_named(ids.name, _ID_NAME) and (names_one_photo_each or is_scattered)
+
+
+def _with_exact_keys_first(ids: pl.Series, photos: pl.DataFrame) -> KeyedPhotos:
+    """Key both sides by normalised ids, except where that would confuse two ids, such as `007` and `7`."""
+    rows = pl.DataFrame({"id": ids, "key": normalise_ids(ids)})
+    in_rows = rows.unique("id").filter(pl.col("key").is_duplicated())["key"]
+    photos = photos.drop_nulls("key")
+    in_photos = photos.unique(["id", "parent"]).filter(pl.struct("key", "parent").is_duplicated())["key"]
+    key = pl.when(pl.col("key").is_in(pl.concat([in_rows, in_photos]).implode())).then("id").otherwise("key")
+    return KeyedPhotos(rows.select(key=key).to_series(), photos.with_columns(key=key))
+
+
+def _has_other_id(table: pl.DataFrame, name: str, name_pattern: str) -> bool:
+    """Return whether another column is named like an id and has a different value in most rows."""
+    others = (column for column in table if column.name != name and _is_named(column.name, name_pattern))
+    return any(column.n_unique() > len(column) / 2 for column in others)
+
+
+def _is_named(column: str, name_pattern: str) -> bool:
+    return re.fullmatch(name_pattern, normalise_name(column)) is not None
+
+
+def _numbers_in(ids: pl.Series) -> pl.Series:
+    """Return the sorted, distinct numbers of the ids that are a number after an optional word, as `img_12` is."""
+    return ids.str.extract(r"^\D*(\d{1,15})(\.0+)?$").cast(pl.Int64, strict=False).drop_nulls().unique().sort()
+
+
+def _is_counter(ids: pl.Series) -> bool:
+    """Return whether ids look counted up from about zero, so that an unrelated set of ids would overlap them."""
+    distinct = ids.drop_nulls().unique()
+    numbers = _numbers_in(distinct)
+    if numbers.is_empty() or distinct.str.contains(r"^\D*\d+(\.0+)?$").sum() < len(distinct) / 2:
+        return False
+    median = numbers[len(numbers) // 2]  # A few large numbers among the counted ones don't change this.
+    return bool(median < 10 * len(numbers) and numbers[0] <= max(1, median / 2))
+
+
+def _counts_rows(ids: pl.Series) -> bool:
+    """Return whether a column numbers the rows in order, from 0 or 1."""
+    offsets = ids.cast(pl.Float64, strict=False) - pl.int_range(len(ids), eager=True)
+    return offsets.n_unique() == 1 and offsets[0] in (0, 1)
+
+
+def _is_off_by_one(ids: pl.Series, photo_keys: pl.Series) -> bool:
+    """Return whether one side is numbered from 0 and the other from 1, with the same numbers otherwise."""
+    lower, higher = sorted((_numbers_in(ids), _numbers_in(photo_keys)), key=lambda numbers: numbers.head(1).sum())
+    return len(lower) > 0 and lower[0] == 0 and (lower + 1).equals(higher)
+
+
+def _list_path_parts(paths: pl.Series, folder: Path, pattern: str | None) -> list[_PathPart]:
+    """Return the fields of `pattern`, or else each usual place of an id in the photos' paths."""
+    levels = relative_to(folder, pl.col("path")).str.replace_all("\\", "/", literal=True).str.split("/")
+    photos = paths.to_frame("path").with_columns(status=pl.lit("used"), levels=levels, stem=file_stem(pl.col("path")))
+
+    def extract(ids: pl.Expr, levels_up: int) -> pl.DataFrame:
+        parent = pl.col("levels").list.head((pl.col("levels").list.len().cast(pl.Int64) - 1 - levels_up).clip(0))
+        part = photos.select("path", id=ids, parent=parent.list.join("/"))
+        return part.with_columns(key=normalise_ids(part["id"]))
+
+    if pattern:
+        photos, pattern = with_pattern_fields(photos, pattern), pattern.replace("\\", "/")
+        parts = []
+        for field in re.findall(r"\{([^{}]+)\}", pattern):
+            before, after = pattern.split(f"{{{field}}}")
+            ids = extract(pl.col(FIELD_PREFIX + field), after.count("/"))
+            parts.append(_PathPart(f"{{{field}}} in --pattern", f"{before}{{}}{after}", ids, field))
+        return parts
+    stem = pl.col("stem")
+    before_counter = stem.str.extract(r"^(.+?)[ _.-]+\(?[A-Za-z]*\d+\)?$")
+    folder_names = [pl.col("levels").list.get(-1 - up, null_on_oob=True) for up in (1, 2, 3)]
+    # A listing's first photo often has no counter, as in 4711.jpg and 4711_1.jpg.
+    before_counter = pl.when(before_counter.is_not_null().any()).then(pl.coalesce(before_counter, stem))
+    return [
+        _PathPart("the file names", "{}", extract(stem, 0)),
+        _PathPart("the file names before their counters", "{}_*", extract(before_counter, 0)),
+        _PathPart("the first words of the file names", "{}_*", extract(stem.str.extract(r"^([^ _]+)[ _]"), 0)),
+        *(
+            _PathPart("the folder names", "{}" + "/*" * up, extract(names, up))
+            for up, names in enumerate(folder_names, 1)
+        ),
+    ]
