@@ -128,11 +128,11 @@ def test_the_catalog_holds_no_secret(server, tmp_path):
     assert SECRET.rstrip("=").encode() not in stored
 
 
-@pytest.mark.parametrize(("scheme", "missing"), [("s3", "KEY"), ("az", "ACCOUNT_NAME")])
+@pytest.mark.parametrize(("scheme", "missing"), [("s3", "KEY"), ("gs", "SKIP"), ("az", "SAS"), ("az", "ACCOUNT_NAME")])
 def test_missing_credentials_are_named(server, read, monkeypatch, scheme, missing):
     for name in server.environment():
         if missing in name:
             monkeypatch.delenv(name)
     for source in (f"{scheme}://cars/set", [f"{scheme}://cars/a.jpg"]):
-        with pytest.raises(SourceError, match=r"no credentials were accepted\. Check the name, and set A"):
+        with pytest.raises(SourceError, match=r"no credentials were accepted\. Check the name, and set [AG]"):
             read(source)

@@ -20,7 +20,7 @@ from curbside.settings import Settings
 from curbside.sources.read import merge_file_arguments
 from curbside.sources.readers.containers import unpacking
 from curbside.sources.readers.containers.class_names import find_class_names
-from curbside.sources.readers.containers.sidecars import parse_sidecar
+from curbside.sources.readers.containers.sidecars import parse_sidecar, with_sidecar_fields
 from curbside.sources.readers.containers.tar_members import walk_tar
 
 from pictures import encoded, listed, picture
@@ -95,7 +95,7 @@ def test_a_repository_gives_names_splits_and_unlabelled_photos(tmp_path, read, n
     source = read(tmp_path / "repo")
     assert by_photo(source, "field:label") == dict(enumerate(LABELS[:27] + [None] * 9))
     assert by_photo(source, "given_split") == dict(enumerate(["train"] * 18 + ["validation"] * 9 + ["test"] * 9))
-    assert source.table.select("shard", "shard_row", "original_path").row(-1) == (
+    assert source.files.select("field:shard", "field:shard_row", "field:original_path").row(-1) == (
         "data/validation-00000-of-00001.parquet",
         "8",
         "8.jpg",
@@ -133,6 +133,9 @@ def test_damaged_parquet_and_unnamed_indices_are_refused(tmp_path, read):
     (tmp_path / "r/1.parquet").write_bytes(file.read_bytes()[:-20])
     with pytest.raises(SourceError, match=r"1\.parquet can't be read"):
         read(tmp_path / "r")
+    file.write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(SourceError, match="git lfs pull"):
+        read(tmp_path / "r")
 
 
 CORNERS = [(10, 8, 70, 50), (30, 20, 90, 60)]
@@ -157,11 +160,11 @@ def test_objects_give_a_row_for_each_box_in_any_convention(tmp_path, read, as_li
     category = {"names": CLASSES}
     declared = {"category": {"feature": category}} if as_lists else [{"category": category}]
     files = read(write_parquet(tmp_path / "a.parquet", rows, {"objects": declared})).files
-    assert files.select("rows", "field:label", "x1", "y1", "x2", "y2").rows() == [
-        ("1:0", "007", *CORNERS[0]),
-        ("1:0", "audi", *CORNERS[1]),
-        ("2:0", None, None, None, None, None),
-        ("3:0", "007", *CORNERS[0]),
+    assert files.select("field:shard_row", "field:label", "x1", "y1", "x2", "y2").rows() == [
+        ("0", "007", *CORNERS[0]),
+        ("0", "audi", *CORNERS[1]),
+        ("1", None, None, None, None, None),
+        ("2", "007", *CORNERS[0]),
     ]
 
 
@@ -287,6 +290,47 @@ def test_sidecars_are_matched_in_any_order_and_masks_are_left_out(tmp_path, read
     assert by_photo(read(write_tar(tmp_path / "000.tar", members)), "field:car.make") == dict(enumerate(LABELS[:4]))
 
 
+def test_boxes_in_json_and_in_parallel_columns_give_a_row_each(tmp_path, read):
+    record = {"bboxes": [[1, 2, 3, 1], [5, 6, 2, 2]], "labels": ["car", "bus"]}
+    members = [("a.jpg", PHOTOS[0]), ("a.json", json.dumps(record)), ("b.jpg", PHOTOS[1]), ("b.json", "{}")]
+    rows = [record | {"image": image(0)}, {"image": image(1), "bboxes": [], "labels": []}]
+    for file in (write_tar(tmp_path / "000.tar", members), write_parquet(tmp_path / "a.parquet", rows)):
+        files = read(file).files
+        assert files.select("field:label", "x2").rows() == [("car", 4), ("bus", 7), (None, None)]
+        assert [Path(path).read_bytes() for path in files["path"]] == [PHOTOS[0], PHOTOS[0], PHOTOS[1]]
+
+
+@pytest.mark.parametrize(("kind", "column"), [("files", "key"), ("webdataset", "url"), ("parquet", "key")])
+def test_a_table_beside_the_shards_is_joined_by_key_or_url(tmp_path, read, kind, column):
+    keys = [f"{n // 12:05}{n % 12:04}" for n in range(36)]
+    values = [int(key) if column == "key" else f"https://example.com/{key}.jpg" for key in keys]
+    table = pl.DataFrame({column: values, "make": LABELS[::-1]}).reverse()
+    table.write_csv(img2dataset(tmp_path / "out", kind) / "makes.csv")
+    assert by_photo(read(tmp_path / "out"), "field:make") == dict(enumerate(LABELS[::-1]))
+
+
+def test_keys_that_restart_in_each_shard_are_not_joined_to_a_table(tmp_path, read):
+    pl.DataFrame({"key": range(12), "make": LABELS[:12]}).write_csv(webdataset(tmp_path / "a", "{index}") / "t.csv")
+    source = read(tmp_path / "a")
+    assert "field:make" not in source.files.columns and "t.csv isn't used" in " ".join(source.notes)
+
+
+def test_predictions_can_be_traced_to_their_shards(tmp_path, trained):
+    model = trained[0].root / "models/signs"
+    rows = Workspace(tmp_path / "ws").predict(model, img2dataset(tmp_path / "out", "webdataset"))
+    row = rows.filter(key="000010001").row(0, named=True)
+    assert (row["shard"], row["url"], row["input_label"]) == ("00001.tar", "https://example.com/000010001.jpg", "no")
+    assert Path(row["path"]).read_bytes() == PHOTOS[13]
+    assert rows["error"].count() == 3
+
+
+def test_shards_are_no_rivals_for_a_field_that_may_be_the_label(tmp_path, read):
+    for shard in range(2):
+        rows = [{"image": image(n), "category": LABELS[n]} for n in range(shard * 6, shard * 6 + 6)]
+        write_parquet(tmp_path / f"repo/{shard}.parquet", rows)
+    assert draft_of(read(tmp_path / "repo")).files["label"].to_list() == LABELS[:12]
+
+
 def test_repeated_captions_are_labels(tmp_path, read):
     members = [member for n in range(12) for member in [(f"{n}.jpg", PHOTOS[n]), (f"{n}.txt", LABELS[n])]]
     assert by_photo(read(write_tar(tmp_path / "cars.tar", members)), "field:label") == dict(enumerate(LABELS[:12]))
@@ -340,9 +384,10 @@ json_values = st.recursive(
 
 
 @given(json_values)
-def test_any_json_gives_text_fields_and_text_names(value):
-    fields = parse_sidecar("json", json.dumps(value).encode(), "a.json")
-    assert all(isinstance(cell, str | None) for cell in fields.values())
+def test_any_json_keeps_its_photo_and_gives_text_names(value):
+    record = parse_sidecar("json", json.dumps(value).encode(), "a.json")
+    samples = with_sidecar_fields(pl.DataFrame({"key": ["a", "b"]}), [record, {}], Path("a.tar"))
+    assert samples["key"].to_list() == ["a", "b"]
     assert all(isinstance(name, str) for name in find_class_names(value, "label") or [])
 
 

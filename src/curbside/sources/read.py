@@ -84,10 +84,12 @@ def read_source(source: SourceLike, settings: Settings, workspace: Path) -> Sour
     if is_cloud_url(settings.photos):
         settings = replace(settings, photos=str(mirror.copy(str(settings.photos))))
     listed = _read_local_source(mirror.copy(str(source)) if is_cloud_url(source) else source, settings, workspace)
-    location = str(source).rstrip("/") if is_cloud_url(source) else listed.location
-    return replace(
-        listed, location=location, files=mirror.with_urls(listed.files), notes=[*listed.notes, *mirror.notes]
-    )
+    listed = replace(listed, files=mirror.with_urls(listed.files), notes=[*listed.notes, *mirror.notes])
+    if not is_cloud_url(source):
+        return listed
+    # A table's location is opened again for the types of a Parquet file's columns, which can't be done with a URL.
+    is_text_table = os.path.isfile(listed.location) and not listed.location.lower().endswith(".parquet")
+    return replace(listed, location=str(source).rstrip("/"), table=listed.table if is_text_table else None)
 
 
 def _read_local_source(source: SourceLike, settings: Settings, workspace: Path) -> Source:

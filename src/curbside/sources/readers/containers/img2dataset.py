@@ -1,6 +1,7 @@
 """The reader for img2dataset's `files` output, and the metadata table that it writes for every kind of shard."""
 
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -8,7 +9,7 @@ from curbside.sources.folders import file_stem
 from curbside.sources.photo_table import IS_USED, Source
 from curbside.sources.readers.base import ReadRequest
 from curbside.sources.readers.containers.shards import FAILURE, NAME, STORED_PATH, stack_shards, to_source
-from curbside.sources.readers.containers.sidecars import SIDECAR_SUFFIXES, parse_sidecar, records_to_table
+from curbside.sources.readers.containers.sidecars import SIDECAR_SUFFIXES, parse_sidecar, with_sidecar_fields
 from curbside.sources.tables import read_table
 
 _METADATA_COLUMNS = {"key", "status", "error_message"}
@@ -48,12 +49,12 @@ def _read_shard(folder: Path, photos: pl.DataFrame) -> pl.DataFrame:
         return join_metadata(photos, metadata)
     records = []
     for key in photos["key"]:
-        record: dict[str, str | None] = {}
+        record: dict[str, Any] = {}
         for suffix in SIDECAR_SUFFIXES:
             if (file := folder / f"{key}.{suffix}").exists():
                 record |= parse_sidecar(suffix, file.read_bytes(), str(file))
-        records.append(record | {"key": key})
-    return without_download_columns(records_to_table(records, folder)).hstack(photos.drop("key"))
+        records.append(record)
+    return without_download_columns(with_sidecar_fields(photos, records, folder))
 
 
 def read_metadata(shard: Path) -> pl.DataFrame | None:

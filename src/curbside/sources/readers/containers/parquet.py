@@ -19,21 +19,22 @@ from curbside.sources.readers.containers.img2dataset import without_download_col
 from curbside.sources.readers.containers.objects_column import OBJECTS, extract_objects, to_boxes
 from curbside.sources.readers.containers.photo_bytes import stream_parquet_column
 from curbside.sources.readers.containers.shards import (
+    INDEX,
     NAME,
     STORED_PATH,
     candidate_files,
     replace_class_indices,
     stack_shards,
     to_source,
-    with_default_label,
 )
 from curbside.sources.readers.containers.unpacking import CHUNK_PHOTOS, PACKED, place_photos
-from curbside.sources.tables import as_text
+from curbside.sources.table_formats.nested import flatten_columns
 
 _PHOTO_COLUMN_NAME = r"(?i)(image|img|photo|picture)_?(bytes|data)?|jpe?g|png|webp"
 _NAME_COLUMNS = ("path", "image_path", "file_path", "file_name")
 # This matches a name that is valid on every operating system, and that can't be mistaken for a row's number.
 _SAFE_FILE_NAME = r"(?i)(?!(con|prn|aux|nul|com\d|lpt\d|\d+)\.)\w[\w .+=,()-]{0,150}"
+_LFS_POINTER = b"version https://git-lfs"
 _SNIFFED_ROWS, _MEASURED_PHOTOS = 32, 40
 
 
@@ -61,7 +62,7 @@ class ParquetPhotoReader:
             table = table.with_columns(
                 paths.alias(STORED_PATH), pl.col(NAME).fill_null(pl.Series(names, dtype=pl.String))
             )
-            shards[file] = _with_external_photos(table, file, column)
+            shards[file] = _with_external_photos(_as_samples(table, file), file, column)
             class_columns |= named
         samples, split_notes = stack_shards(request, shards)
         notes, boxes = [*dict.fromkeys(notes), *split_notes], None
@@ -69,10 +70,8 @@ class ParquetPhotoReader:
             boxes, note = to_boxes(samples[OBJECTS], _photo_sizes(samples), str(next(iter(shards))))
             samples = samples.drop(OBJECTS)
             notes.append(note)
-        elif len(class_columns) == 1:
-            samples, label_notes = with_default_label(samples, class_columns.pop(), request)
-            notes += label_notes
-        return to_source(request, list(shards), samples, notes, boxes)
+        class_column = class_columns.pop() if len(class_columns) == 1 else None
+        return to_source(request, list(shards), samples, notes, class_column, boxes)
 
 
 def find_photo_columns(file: Path, schema: dict[str, pl.DataType] | None = None) -> list[str]:
@@ -80,6 +79,9 @@ def find_photo_columns(file: Path, schema: dict[str, pl.DataType] | None = None)
     try:
         schema = schema or pl.read_parquet_schema(file)
     except (pl.exceptions.PolarsError, OSError):
+        with suppress(OSError), file.open("rb") as stream:
+            if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise SourceError(f"{file} is only a Git LFS pointer. Run `git lfs pull` in its folder.") from None
         return []
     binary = [name for name, dtype in schema.items() if dtype == pl.Binary or _is_image_struct(dtype)]
     named = [name for name in binary if re.fullmatch(_PHOTO_COLUMN_NAME, name)]
@@ -100,7 +102,7 @@ def _starts_with_photo(file: Path, column: str) -> bool:
 
 
 def _read_fields(file: Path, column: str, declared: DeclaredFeatures) -> tuple[pl.DataFrame, set[str]]:
-    """Return a file's samples without reading any photo, and the columns whose class indices were given names."""
+    """Return a file's rows without reading any photo, and the columns whose class indices were given names."""
     scan = pl.scan_parquet(file, glob=False, hive_partitioning=False)
     schema = scan.collect_schema()
     photo_type = schema[column]
@@ -111,7 +113,7 @@ def _read_fields(file: Path, column: str, declared: DeclaredFeatures) -> tuple[p
         name = pl.col(name_column).cast(pl.String) if name_column else pl.lit(None, pl.String)
     fields = [field for field, dtype in schema.items() if not _holds_bytes(dtype)]
     # The row index gives the table its length even if the photos are its only column.
-    table = scan.with_row_index(STORED_PATH).select(STORED_PATH, *fields, name.alias(NAME)).collect()
+    table = scan.with_row_index(INDEX).select(INDEX, *fields, name.alias(NAME)).collect()
     features = declared.of_file(file)
     table = extract_objects(table, features, file)
     named = set()
@@ -121,12 +123,18 @@ def _read_fields(file: Path, column: str, declared: DeclaredFeatures) -> tuple[p
                 named.add(field)
             if names or match_field(field, ["label", "labels"]):
                 table = table.with_columns(replace_class_indices(table[field], names, file))
-    traces = {"shard_row": pl.col(STORED_PATH)}
+    traces = {"shard_row": pl.col(INDEX)}
     if isinstance(photo_type, pl.Struct) and table[NAME].null_count() < len(table):
         traces["original_path"] = pl.col(NAME)
-    table = table.with_columns(**{name: trace for name, trace in traces.items() if name not in table.columns})
-    text = as_text(table.drop(OBJECTS, STORED_PATH, strict=False))
-    return without_download_columns(text).with_columns(table.select(pl.selectors.matches(f"^{OBJECTS}$"))), named
+    return table.with_columns(**{name: trace for name, trace in traces.items() if name not in table.columns}), named
+
+
+def _as_samples(table: pl.DataFrame, file: Path) -> pl.DataFrame:
+    """Convert every column but `OBJECTS` to text, with a column for each nested field."""
+    samples = without_download_columns(flatten_columns(table.drop(OBJECTS, strict=False), str(file)))
+    if OBJECTS in table.columns:
+        return samples.with_columns(table[OBJECTS].gather(samples[INDEX].cast(pl.Int64)))
+    return samples
 
 
 def _holds_bytes(dtype: object) -> bool:

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from itertools import groupby, islice
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -13,18 +14,18 @@ from curbside.sources.readers.base import ReadRequest
 from curbside.sources.readers.containers.img2dataset import join_metadata, read_metadata, without_download_columns
 from curbside.sources.readers.containers.photo_bytes import is_photo_member
 from curbside.sources.readers.containers.shards import (
+    INDEX,
     NAME,
     STORED_PATH,
     candidate_files,
     stack_shards,
     to_source,
-    with_default_label,
 )
 from curbside.sources.readers.containers.sidecars import (
     SIDECAR_SUFFIXES,
     parse_sidecar,
-    records_to_table,
     with_class_names,
+    with_sidecar_fields,
 )
 from curbside.sources.readers.containers.tar_members import TAR_SUFFIXES, walk_tar
 from curbside.sources.readers.containers.unpacking import place_photos, shard_folder
@@ -43,7 +44,7 @@ class WebDatasetReader:
         return any(map(is_tar_shard, _find_tars(request)))
 
     def read(self, request: ReadRequest) -> Source:
-        files = [file for file in _find_tars(request) if re.search(NUMBERED_SHARD, file.name) or is_tar_shard(file)]
+        files = _find_tars(request)
         shards: dict[Path, pl.DataFrame] = {}
         notes = []
         for file in files:
@@ -51,10 +52,8 @@ class WebDatasetReader:
             shards[file], name_notes = with_class_names(samples, file)
             notes += name_notes
         samples, split_notes = stack_shards(request, shards)
-        if "cls" in samples.columns:
-            samples, label_notes = with_default_label(samples, "cls", request)
-            notes += label_notes
-        return to_source(request, files, samples, [*dict.fromkeys(notes), *split_notes])
+        class_column = "cls" if "cls" in samples.columns else None
+        return to_source(request, files, samples, [*dict.fromkeys(notes), *split_notes], class_column)
 
 
 def _find_tars(request: ReadRequest) -> list[Path]:
@@ -98,8 +97,10 @@ def _read_shard(file: Path, workspace: Path, write_sample: bool) -> pl.DataFrame
         with atomic_write(cached) as draft:
             samples.write_parquet(draft)
     # The files are numbered, because a key such as `shard3_0042` would be taken for a listing's id and a counter.
-    names = [f"{index}.{_split_name(name)[1]}" for index, name in enumerate(samples[NAME])]
-    samples = samples.with_columns(place_photos(file, None, names, workspace, write_sample).alias(STORED_PATH))
+    members = samples.unique(INDEX, maintain_order=True)[NAME]
+    names = [f"{index}.{_split_name(name)[1]}" for index, name in enumerate(members)]
+    paths = place_photos(file, None, names, workspace, write_sample)
+    samples = samples.with_columns(paths.gather(samples[INDEX]).alias(STORED_PATH))
     # In a sample with several photos, such as KEY.jpg and KEY.mask.png, the plainly named one is the photo.
     extends_key = pl.col("key").str.replace(r"\.[^./]*$", "")
     samples = samples.filter((extends_key == pl.col("key")) | ~extends_key.is_in(pl.col("key").implode()))
@@ -109,10 +110,10 @@ def _read_shard(file: Path, workspace: Path, write_sample: bool) -> pl.DataFrame
 def _list_samples(file: Path, read_sidecars: bool) -> pl.DataFrame:
     """Return a row for each photo in a tar, with its key and the fields of its sidecar files."""
     photos = []
-    fields_by_key: dict[str, dict[str, str | None]] = {}
+    fields_by_key: dict[str, dict[str, Any]] = {}
     # A key's files needn't be adjacent, since `tar` doesn't sort them. If a key recurs, each photo takes its own run.
     for key, members in groupby(walk_tar(file), lambda member: _split_name(member[0])[0]):
-        fields: dict[str, str | None] = {}
+        fields: dict[str, Any] = {}
         for name, read in members:
             suffix = _split_name(name)[1]
             if is_photo_member(name):
@@ -123,10 +124,8 @@ def _list_samples(file: Path, read_sidecars: bool) -> pl.DataFrame:
     is_repeated = pl.Series([key for _, key, _ in photos], dtype=pl.String).is_duplicated()
     records = [
         # WebDataset ends a key at the first dot, so KEY.cls also describes KEY.left.jpg.
-        {"key": key} | (fields if repeated else fields_by_key[key] or fields_by_key.get(_split_name(key)[0], {}))
+        fields if repeated else fields_by_key[key] or fields_by_key.get(_split_name(key)[0], {})
         for (_, key, fields), repeated in zip(photos, is_repeated, strict=True)
     ]
-    return records_to_table(records, file).with_columns(
-        pl.Series(NAME, [name for name, _, _ in photos], pl.String),
-        pl.Series("key", [key for _, key, _ in photos], pl.String),
-    )
+    table = pl.DataFrame([photo[:2] for photo in photos], {NAME: pl.String, "key": pl.String}, orient="row")
+    return with_sidecar_fields(table, records, file)
