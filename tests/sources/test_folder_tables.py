@@ -67,7 +67,7 @@ def test_lists_give_the_split_and_class_folders_keep_their_names(tmp_path):
 
 def test_a_site_folder_is_read_with_its_inventory(tmp_path):
     put(tmp_path, *(f"public/cars/{n}-{side}.png" for n in range(6) for side in "ab"))
-    cars = [{"body": KINDS[n], "images": [f"cars/{n}-{side}.png" for side in "ab"]} for n in range(6)]
+    cars = [{"body": KINDS[n], "images": [f"/cars/{n}-{side}.png" for side in "ab"]} for n in range(6)]
     write(tmp_path / "data/inventory.json", None, [[json.dumps(cars)]])
     (tmp_path / "package.json").write_text('{"name": "site"}')
     labels, notes = labels_of(tmp_path, label="body")
