@@ -65,6 +65,23 @@ def test_lists_give_the_split_and_class_folders_keep_their_names(tmp_path):
     assert labels_of(tmp_path)[0] == {paths[n]: (KINDS[n], "train" if n < 3 else "test") for n in range(6)}
 
 
+def test_lists_of_ids_give_the_split_from_their_first_line(tmp_path):
+    put(tmp_path, *(f"images/{kind}/{n}.png" for n, kind in enumerate(KINDS)))
+    for split, numbers in (("train", range(3)), ("test", range(3, 6))):
+        write(tmp_path / f"{split}.txt", None, [[f"{KINDS[n]}/{n}"] for n in numbers])
+    expected = {f"images/{KINDS[n]}/{n}.png": (KINDS[n], "train" if n < 3 else "test") for n in range(6)}
+    assert labels_of(tmp_path)[0] == expected
+
+
+def test_photos_says_which_folder_a_table_describes(tmp_path):
+    put(tmp_path, *(f"{split}/{n}.png" for split in ("train", "test") for n in range(6)))
+    write(tmp_path / "labels.csv", ("id", "label"), enumerate(KINDS))
+    with pytest.raises(DatasetError, match=r"labels\.csv.*--photos"):
+        labels_of(tmp_path)
+    labels, _ = labels_of(tmp_path, photos=str(tmp_path / "train"))
+    assert labels == {f"train/{n}.png": (KINDS[n], "train") for n in range(6)}
+
+
 def test_a_site_folder_is_read_with_its_inventory(tmp_path):
     put(tmp_path, *(f"public/cars/{n}-{side}.png" for n in range(6) for side in "ab"))
     cars = [{"body": KINDS[n], "images": [f"/cars/{n}-{side}.png" for side in "ab"]} for n in range(6)]

@@ -21,6 +21,7 @@ from curbside.sources.join import NO_ROW, join_table_to_photos
 from curbside.sources.label_fields import default_label_field
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, concat_photo_tables, field_names
 from curbside.sources.tables import TABLE_SUFFIXES, read_table_with_notes
+from curbside.storage import absolute_path
 
 # Hugging Face and Roboflow give their tables these names, and GTSRB's are `GT-*.csv`.
 _STANDARD_NAME = r"(?i)metadata\.(csv|jsonl|parquet)|_(classes|annotations)\.csv"
@@ -97,6 +98,9 @@ def read_folder_table(file: Path, folder: Path, files: pl.DataFrame, settings: S
     found = FolderTable(file, os.path.relpath(file, folder))
     try:
         found.table, found.notes = read_table_with_notes(file, settings.encoding)
+        if found.split and found.table.width == 1 and re.search(r"[/\d]", first_line := found.table.columns[0]):
+            # A list of ids such as `audi/0412` has no header, but without a suffix its first line looks like one.
+            found.table = pl.DataFrame({"id": [first_line, *found.table.to_series()]})
         # The label may be a formula such as `model+year/5`, in which case its first field is looked for too.
         requested = [settings.label, re.split("[+:/]", settings.label)[0]] if settings.label else []
         found.has_requested_label = any(match_field(name, found.table.columns) for name in requested)
@@ -121,11 +125,12 @@ def read_folder_table(file: Path, folder: Path, files: pl.DataFrame, settings: S
 
 
 def _join_nearest_photos(found: FolderTable, folder: Path, files: pl.DataFrame, settings: Settings) -> None:
-    """Join a table to the photos below its own folder or, failing that, to those below the source's."""
+    """Join a table to the photos below `--photos`, its own folder or the source's, whichever matches first."""
     # File names often restart in each split, so `train.csv` is matched only to the photos of that split, if any.
     in_split = files.filter(IS_USED, pl.col("given_split") == found.split) if found.split else files.clear()
     candidates = in_split if len(in_split) else files.filter(IS_USED)
-    for base in dict.fromkeys([found.file.parent, folder]):
+    requested_folders = [absolute_path(settings.photos)] if settings.photos else []
+    for base in dict.fromkeys([*requested_folders, found.file.parent, folder]):
         listing = candidates.filter(pl.col("path").str.starts_with(os.path.join(base, "")))
         if listing.is_empty():
             continue
