@@ -124,14 +124,16 @@ def table_of(rows: Sequence[Sequence[Any]], columns: Iterable[str]) -> pl.DataFr
 
 def with_fields(table: pl.DataFrame, fields: Sequence[dict[str, Any]]) -> pl.DataFrame:
     """Add a dictionary of fields to each row of a table. A field that the table has already is left as it is."""
-    names = dict.fromkeys(name for row in fields for name in row)
+    columns = (column.alias(FIELD_PREFIX + column.name) for column in text_columns(fields))
+    return table.with_columns(column for column in columns if column.name not in table.columns)
+
+
+def text_columns(records: Sequence[dict[str, Any]]) -> list[pl.Series]:
+    """Return a column of text for each key that some record has."""
+    names = dict.fromkeys(name for record in records for name in record)
     if len(names) > MAX_FIELDS:
         raise ValueError(f"it has over {MAX_FIELDS} attributes")
-    return table.with_columns(
-        pl.Series(FIELD_PREFIX + name, [_as_text(row.get(name)) for row in fields], pl.String)
-        for name in names
-        if FIELD_PREFIX + name not in table.columns
-    )
+    return [pl.Series(name, [_as_text(record.get(name)) for record in records], pl.String) for name in names]
 
 
 def _as_text(value: Any) -> str | None:

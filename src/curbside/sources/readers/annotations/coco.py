@@ -12,7 +12,6 @@ from curbside.sources.readers.annotations.base import Annotations, Export, Forma
 from curbside.sources.readers.annotations.shapes import enclosing_box
 
 _CROWD = "a crowd of objects in one box"  # This is a value of `reason`.
-_SNIFFED_BYTES = 2**18
 
 
 def _find(export: Export) -> list[str]:
@@ -23,7 +22,7 @@ def _find(export: Export) -> list[str]:
 
 def _is_coco(file: str) -> bool:
     """Judge by the keys at both ends of the file, because its three lists may be long and come in any order."""
-    text = documents.peek(file, _SNIFFED_BYTES, with_end=True).lstrip("\ufeff \t\r\n")
+    text = documents.peek(file, documents.SNIFFED_JSON_BYTES, with_end=True).lstrip("\ufeff \t\r\n")
     keys = {
         key
         for key in ("images", "annotations", "categories", "file_name", "image_id", "category_id")

@@ -14,6 +14,7 @@ from curbside.errors import SourceError
 MAX_DOCUMENT_BYTES = 2**30  # This limits a file that describes a whole set.
 MAX_SIDECAR_BYTES = 2**24  # This limits a file that describes one photo, or lists classes or photos.
 MAX_XML_DEPTH = 100
+SNIFFED_JSON_BYTES = 2**18
 _SAMPLED_FILES = 20
 # Without O_NONBLOCK, opening a named pipe would wait for ever. O_BINARY is needed on Windows, which lacks the other.
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)

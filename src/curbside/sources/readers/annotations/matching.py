@@ -1,14 +1,13 @@
 """The match of annotations to photos, in sets where the same file name may recur in several folders."""
 
 import os
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
-from curbside.sources.folders import parse_split_name
+from curbside.sources.folder_names import find_split_word
 from curbside.sources.readers.annotations.base import ANNOTATION_FOLDER, PHOTO_FOLDER
 from curbside.sources.tables import IMAGE_SUFFIX_PATTERN
 
@@ -25,8 +24,7 @@ class _Place(NamedTuple):
 
 def split_in_name(name: str) -> str | None:
     """Return the split that the deepest folder of a path mentions, as `val2017` and `obj_train_data` do."""
-    words = (word for level in reversed(name.lower().split("/")) for word in re.findall("[a-z]+", level))
-    return next(filter(None, map(parse_split_name, words)), None)
+    return next((found.split for found in map(find_split_word, reversed(name.split("/"))) if found), None)
 
 
 def match_photos(rows: pl.DataFrame, photos: pl.Series, root: Path) -> pl.DataFrame:

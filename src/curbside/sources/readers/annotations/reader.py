@@ -19,6 +19,7 @@ from curbside.sources.readers.annotations.assemble import NoMatchError, assemble
 from curbside.sources.readers.annotations.base import ANNOTATION_FOLDER, LABEL, PHOTO_FOLDER, Export, Format
 from curbside.sources.readers.annotations.coco import COCO
 from curbside.sources.readers.annotations.cvat import CVAT
+from curbside.sources.readers.annotations.label_studio import LABEL_STUDIO
 from curbside.sources.readers.annotations.matching import split_in_name
 from curbside.sources.readers.annotations.stanford_cars import STANFORD_CARS
 from curbside.sources.readers.annotations.voc import VOC
@@ -27,7 +28,7 @@ from curbside.sources.readers.base import ReadRequest, photo_folder
 from curbside.sources.readers.folder import FolderReader
 
 # If a folder holds several formats, the first that fits is read. YOLO is last because it may lack its classes' names.
-FORMATS = (COCO, CVAT, STANFORD_CARS, VOC, YOLO)
+FORMATS = (COCO, CVAT, LABEL_STUDIO, STANFORD_CARS, VOC, YOLO)
 NOT_ANNOTATED = "no annotation describes it"  # This is a value of `reason`.
 _MASK_FOLDER = r"[/\\]Segmentation(Class|Object)\w*([/\\]|$)"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from curbside.sources.folders import parse_split_name
+from curbside.sources.folder_names import parse_split_name
 from curbside.sources.readers.annotations import base, documents
 
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list
-from curbside.sources.folders import parse_split_name
+from curbside.sources.folder_names import parse_split_name
 from curbside.sources.readers.annotations import documents
 from curbside.sources.readers.annotations.base import ANNOTATION_FOLDER, PHOTO_FOLDER
 
