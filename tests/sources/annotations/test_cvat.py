@@ -1,4 +1,5 @@
 from exports import BUS, CAR, notes_of, objects_of, splits_of, write
+
 from pictures import column, listed, put
 
 BOX = 'xtl="12.00" ytl="16.00" xbr="48.00" ybr="32.00"'
@@ -17,7 +18,11 @@ def test_a_project_of_tags_whose_names_restart_in_each_subset(tmp_path):
     car, bus = '<tag label="car"/>', '<tag label="bus"/>'
     export(tmp_path, image("1.jpg", car, "Train") + image("2.jpg", car + bus, "Train") + image("1.jpg", bus, "Test"))
     for source in (tmp_path, tmp_path / "annotations.xml"):
-        assert objects_of(source, tmp_path / "images") == {"Test/1.jpg": ["bus"], "Train/1.jpg": ["car"], "Train/2.jpg": []}
+        assert objects_of(source, tmp_path / "images") == {
+            "Test/1.jpg": ["bus"],
+            "Train/1.jpg": ["car"],
+            "Train/2.jpg": [],
+        }
         assert list(splits_of(source, tmp_path).values()) == ["test", "train", "train"]
 
 

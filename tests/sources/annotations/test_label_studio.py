@@ -3,8 +3,8 @@ import io
 import json
 
 import pytest
-
 from exports import BUS, CAR, HEIGHT, WIDTH, notes_of, objects_of, write
+
 from pictures import column, listed, put
 
 
@@ -49,7 +49,13 @@ KINDS = pytest.mark.parametrize("kind", ["json", "json-min", "csv"])
 @KINDS
 def test_choices_are_decided_by_a_majority(kind, tmp_path):
     car, bus = [choice("car")], [choice("bus")]
-    answers = {"a.jpg": [car], "b.jpg": [bus, bus, car], "c.jpg": [car, bus], "d.jpg": [], "e.jpg": [[choice("a", "b")]]}
+    answers = {
+        "a.jpg": [car],
+        "b.jpg": [bus, bus, car],
+        "c.jpg": [car, bus],
+        "d.jpg": [],
+        "e.jpg": [[choice("a", "b")]],
+    }
     file = export(tmp_path, kind, answers)
     expected = {"a.jpg": ["car"], "b.jpg": ["bus"], "c.jpg": [], "d.jpg": [], "e.jpg": []}
     assert objects_of(file, tmp_path / "photos") == objects_of(tmp_path, tmp_path / "photos") == expected

@@ -6,12 +6,12 @@ import re
 
 import numpy as np
 import pytest
+from exports import BUS, CAR, HEIGHT, WIDTH, coco_text, objects_of, voc_text, write, yolo_text
 from scipy.io import savemat
 
 from curbside.errors import SourceError
 from curbside.sources.photo_table import IS_USED
 
-from exports import BUS, CAR, HEIGHT, WIDTH, coco_text, objects_of, voc_text, write, yolo_text
 from pictures import class_folders, listed, put
 
 ALL = [f"{name}/{n}" for name in "ab" for n in range(3)]
@@ -66,14 +66,17 @@ def label_studio_text(photos):
 
 def write_mat(folder, photos):
     keys = ["fname", "class", "bbox_x1", "bbox_y1", "bbox_x2", "bbox_y2"]
-    rows = [(name, 1 + (kind == "bus"), x1 + 1, y1 + 1, x2, y2) for name in photos for kind, x1, y1, x2, y2 in photos[name]]
+    rows = [
+        (name, 1 + (kind == "bus"), x1 + 1, y1 + 1, x2, y2) for name in photos for kind, x1, y1, x2, y2 in photos[name]
+    ]
     records = np.array(rows, [(key, object) for key in keys])
     savemat(folder / "annos.mat", {"annotations": records, "class_names": np.array(["car", "bus"], object)})
 
 
 WRITERS = {
     "yolo": lambda folder, photos: write(
-        folder, {f"labels/{name[:-4]}.txt": yolo_text(photos[name]) for name in photos} | {"a.yaml": "names: [car, bus]"}
+        folder,
+        {f"labels/{name[:-4]}.txt": yolo_text(photos[name]) for name in photos} | {"a.yaml": "names: [car, bus]"},
     ),
     "voc": lambda folder, photos: write(folder, {f"xml/{name[:-4]}.xml": voc_text(photos[name]) for name in photos}),
     "coco": lambda folder, photos: write(folder, {"coco.json": coco_text(photos)}),
@@ -112,7 +115,9 @@ def test_randomly_damaged_files_are_read_or_refused(format, tmp_path):
         text = file.read_text()
         words = list(re.finditer(r'"[^"]*"|[\w.]+', text))
         start, end = rng.choice(words).span()
-        replacement = rng.choice(["", "null", "[]", "{}", '""', "-1", "1e999", "NaN", "true", '"\\ud800"', "9" * 30, "\0"])
+        replacement = rng.choice(
+            ["", "null", "[]", "{}", '""', "-1", "1e999", "NaN", "true", '"\\ud800"', "9" * 30, "\0"]
+        )
         file.write_text(text[:start] + replacement + text[end:])
         try:
             assert len(listed(tmp_path).files)

@@ -98,7 +98,10 @@ def _group_records(records: list[dict[str, Any]]) -> list[_Task]:
     return [
         _Task(
             {name: value for name, value in group[-1].items() if name in _BOOKKEEPING},
-            [parse_record({name: cell for name, cell in record.items() if name not in _BOOKKEEPING}) for record in group],
+            [
+                parse_record({name: cell for name, cell in record.items() if name not in _BOOKKEEPING})
+                for record in group
+            ],
         )
         for group in by_task.values()
     ]
