@@ -3,9 +3,9 @@ import json
 import pytest
 from exports import BUS, CAR, coco_text, notes_of, objects_of, splits_of, write
 
-from curbside.errors import SourceError
+from curbside.errors import CurbsideError, SourceError
 
-from pictures import listed, put
+from pictures import dataset_of, listed, put
 
 
 @pytest.mark.parametrize(
@@ -59,12 +59,19 @@ def test_files_that_describe_the_same_photos_must_agree(tmp_path):
         ('"category_id": 7', '"category_id": 0', "category 0"),
         ('"id": 1,', '"id": 0,', "two images"),
         ('"id": 3,', '"id": 7,', "two categories"),
-        (".jpg", "x.jpg", "--photos"),
         ('"bbox": ', '"bbox": ' + "[" * 100_000, "nested too deeply"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_refusals_name_the_cause(old, new, cause, tmp_path):
     write(put(tmp_path, "a.jpg", "b.jpg"), {"c.json": coco_text({"a.jpg": [CAR], "b.jpg": [BUS]}).replace(old, new)})
     with pytest.raises(SourceError, match=cause):
         listed(tmp_path)
+
+
+def test_annotations_of_other_photos_stop_training_but_not_listing(tmp_path):
+    write(put(tmp_path, "a.jpg", "b.jpg"), {"c.json": coco_text({"x.jpg": [CAR], "y.jpg": [BUS]})})
+    assert objects_of(tmp_path, tmp_path) == {"a.jpg": [], "b.jpg": []}
+    for source in (tmp_path, tmp_path / "c.json"):
+        with pytest.raises(CurbsideError, match=r"such as x\.jpg.*--photos"):
+            dataset_of(source)

@@ -44,8 +44,9 @@ def test_the_label_option_chooses_between_annotations_and_a_table(tmp_path):
 
 def cvat_text(photos):
     box = '<box label="{}" xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>'
+    image = '<image name="{}" width="{}" height="{}">{}</image>'
     images = (
-        f'<image name="{name}" width="{WIDTH}" height="{HEIGHT}">{"".join(box.format(*item) for item in objects)}</image>'
+        image.format(name, WIDTH, HEIGHT, "".join(box.format(*item) for item in objects))
         for name, objects in photos.items()
     )
     return f"<annotations>{''.join(images)}</annotations>"

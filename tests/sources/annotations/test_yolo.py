@@ -15,7 +15,7 @@ NAMES = "names: [car, bus]\n"
     [
         ("images/{}", "labels/{}", {"data.yaml": "path: ../gone\ntrain: images/train\nval: images/val\n" + NAMES}),
         ("{}/images", "{}/labels", {"data.yaml": "train: ../train/images\nval: ../val/images\nnc: 2\n" + NAMES}),
-        ("{}/images", "{}/labels", {"set.yml": "train: /content/set/train/images\nnames:\n  1: bus\n  0: car\n"}),
+        ("{}/images", "{}/labels", {"set.yml": "train: /content/train/images\nval: val\nnames: {1: bus, 0: car}"}),
         ("images/{}2017", "labels/{}2017", {"classes.txt": "\ufeffcar\r\nbus\r\n\r\n"}),
         ("obj_{}_data", "obj_{}_data", {"obj.names": "car\nbus", "train.txt": "data/obj_train_data/1.jpg"}),
         ("{}", "{}", {"train/_darknet.labels": "car\nbus", "val/_darknet.labels": "car\nbus", "README.txt": "Hello"}),
@@ -120,3 +120,17 @@ def test_one_damaged_file_among_many_leaves_out_only_its_photo(tmp_path):
     write(tmp_path, {f"{n}.txt": yolo_text([CAR]) for n in range(12)} | {"3.txt": yolo_text([CAR]) + "1 .5 x"})
     assert set(objects_of(tmp_path, tmp_path)) == {f"{n}.jpg" for n in range(12) if n != 3}
     assert "3.txt: its annotation file is damaged" in notes_of(tmp_path)
+
+
+def test_a_data_yaml_as_the_source_gives_only_the_photos_that_it_names(tmp_path):
+    put(tmp_path, "images/day/1.jpg", "images/day/2.jpg", "images/night/1.jpg")
+    write(tmp_path, {f"labels/{name}/1.txt": yolo_text([CAR, BUS]) for name in ("day", "night")})
+    write(tmp_path, {"day.yaml": "train: images/day\nval: images/day\n" + NAMES})
+    assert splits_of(tmp_path / "day.yaml", tmp_path / "images") == {"day/1.jpg": None, "day/2.jpg": None}
+    assert objects_of(tmp_path / "labels/night", tmp_path / "images")["night/1.jpg"] == [CAR, BUS]
+
+
+def test_a_sets_own_photos_come_before_those_of_another_source(tmp_path):
+    put(tmp_path, "set/images/1.jpg", "other/1.jpg")
+    write(tmp_path / "set", {"labels/1.txt": yolo_text([CAR]), "data.yaml": NAMES})
+    assert objects_of(tmp_path / "set", tmp_path, photos=str(tmp_path / "other")) == {"set/images/1.jpg": [CAR]}

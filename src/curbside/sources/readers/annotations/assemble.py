@@ -82,9 +82,12 @@ def _with_splits(rows: pl.DataFrame, annotations: Annotations, root: Path) -> pl
         )
     for folder, split in sorted(annotations.split_folders.items(), reverse=True):  # A subfolder precedes its parent.
         stated.append(pl.when(pl.col("path").str.starts_with(os.path.join(folder, ""))).then(pl.lit(split)))
+    if annotations.only_listed:
+        rows = rows.filter(pl.coalesce(stated).is_not_null())
     rows = rows.with_columns(given_split=pl.coalesce(*stated, "split_in_path")).drop("split_in_path")
     # One name alone is no split. It may be the only part that was given, or a class such as `train`.
-    return rows.with_columns(pl.when(pl.col("given_split").drop_nulls().n_unique() > 1).then("given_split"))
+    splits = set(rows["given_split"].drop_nulls().unique())
+    return rows if splits > {"train"} else rows.with_columns(given_split=pl.lit(None, pl.String))
 
 
 def _drop_repeated_descriptions(rows: pl.DataFrame) -> pl.DataFrame:

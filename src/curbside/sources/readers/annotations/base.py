@@ -99,6 +99,7 @@ class Annotations:
     notes: Sequence[str] = ()
     split_lists: pl.DataFrame | None = None
     split_folders: dict[str, str] = field(default_factory=dict)
+    only_listed: bool = False  # Whether a photo outside those lists and folders is no part of the set.
     classes: Sequence[str] = ()  # These are the classes that the export declares, whether or not it uses them.
     table: pl.DataFrame | None = None  # This becomes `Source.table`.
 

@@ -22,10 +22,11 @@ from curbside.sources.photo_table import (
 from curbside.sources.readers.annotations import base, documents
 from curbside.sources.readers.annotations.base import Annotations, Export, Format
 from curbside.sources.readers.annotations.label_studio_results import Answer, merge_answers, parse_record, parse_results
-from curbside.sources.tables import as_text, read_table_with_notes
+from curbside.sources.tables import PHOTO_CELL_PATTERN, as_text, read_table_with_notes
 
 # A flat export has these columns beside the task's data and the controls.
 _BOOKKEEPING = {"id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement"}
+_PHOTO_CELL = re.compile(PHOTO_CELL_PATTERN)
 
 
 class _Task(NamedTuple):
@@ -93,8 +94,10 @@ def _parse_task(task: dict[str, Any]) -> _Task:
 
 def _group_records(records: list[dict[str, Any]]) -> list[_Task]:
     by_task = defaultdict(list)
-    for number, record in enumerate(records):
-        by_task[record.get("id") or (number,)].append(record)
+    for record in records:
+        # Ids restart in each project, and people paste several projects' exports together.
+        photos = [cell for cell in record.values() if isinstance(cell, str) and _PHOTO_CELL.search(cell)]
+        by_task[record.get("id"), *photos].append(record)
     return [
         _Task(
             {name: value for name, value in group[-1].items() if name in _BOOKKEEPING},
@@ -113,7 +116,7 @@ def _as_table(tasks: list[_Task]) -> tuple[pl.DataFrame, list[str]]:
     controls = {name for task in tasks for answer in task.answers for name in answer.fields}
     has_regions = any(answer.regions for task in tasks for answer in task.answers)
     controls |= {name for answer, _ in merged for _, fields in answer.regions for name in fields}
-    records = []
+    records: list[dict[str, Any]] = []
     for task, (answer, _) in zip(tasks, merged, strict=True):
         # A value in the task's data mustn't stand in for an answer that is missing.
         record = {f"data.{name}" if name in controls else name: value for name, value in task.data.items()}

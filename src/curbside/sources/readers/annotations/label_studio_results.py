@@ -74,7 +74,7 @@ def _region_fields(control: str, value: dict[str, Any]) -> dict[str, Any]:
 
 def _as_text(value: dict[str, Any]) -> str | None:
     """Return a control's value. Several choices are joined with `|`, and the levels of a taxonomy with `/`."""
-    items = next((value[key] for key in _VALUE_KEYS if key in value), [])
+    items: Any = next((value[key] for key in _VALUE_KEYS if key in value), [])
     items = items if isinstance(items, list) else [items]
     return "|".join(sorted("/".join(item) if isinstance(item, list) else str(item) for item in items)) or None
 

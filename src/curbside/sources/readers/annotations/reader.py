@@ -12,7 +12,7 @@ import polars as pl
 from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.names import match_field
-from curbside.sources.folders import list_folder, parent_folder
+from curbside.sources.folders import list_folder, parent_folder, with_folder_roles, with_uncertain_classes
 from curbside.sources.photo_table import IS_USED, Source, concat_photo_tables, field_names
 from curbside.sources.readers.annotations import yolo_config
 from curbside.sources.readers.annotations.assemble import NoMatchError, assemble
@@ -26,6 +26,7 @@ from curbside.sources.readers.annotations.voc import VOC
 from curbside.sources.readers.annotations.yolo import YOLO
 from curbside.sources.readers.base import ReadRequest, photo_folder
 from curbside.sources.readers.folder import FolderReader
+from curbside.storage import absolute_path
 
 # If a folder holds several formats, the first that fits is read. YOLO is last because it may lack its classes' names.
 FORMATS = (COCO, CVAT, LABEL_STUDIO, STANFORD_CARS, VOC, YOLO)
@@ -42,55 +43,85 @@ class AnnotationReader:
     """Reads the folder or file that an annotation tool exports, with a row for each box."""
 
     def recognises(self, request: ReadRequest) -> bool:
-        return isinstance(request.source, Path) and any(find_formats(_as_export(request)))
+        return isinstance(request.source, Path) and any(_find_candidates(request))
 
     def read(self, request: ReadRequest) -> Source:
-        export = _as_export(request)
         if not request.is_folder:
-            return _read(*next(find_formats(export)), export)
-        has_class_folders = _has_class_folders(export)
+            return _read(*next(_find_candidates(request)))
         notes: list[str] = []
-        errors = []
-        for format, files in find_formats(export):
+        doubt, passed_over = None, None
+        for format, files, export in _find_candidates(request):
             try:
                 source = _read(format, files, export)
             except SourceError as error:
-                # A stray file mustn't stop a folder from being read, but a damaged export must.
-                is_stray = has_class_folders and len(files) < len(export.photos) / 2
-                if not isinstance(error, NoMatchError) and (
-                    not is_stray or ANNOTATION_FOLDER.fullmatch(Path(files[0]).parent.name)
-                ):
-                    raise
-                errors.append(error)
                 objection: str | None = str(error)
+                is_unrelated = isinstance(error, NoMatchError)
+                # A stray file mustn't stop a folder from being read, but a damaged export must.
+                if not (_has_class_folders(export) and (is_unrelated or _are_stray(format, files, export))):
+                    if not (is_unrelated and _has_photos(request)):
+                        raise
+                    doubt = doubt or objection
             else:
-                if not (objection := _objection_to(source, export, has_class_folders)):
-                    return replace(source, notes=[*source.notes, *notes])
+                if not (objection := _objection_to(source, export)):
+                    return source
+                passed_over = passed_over or source
             notes.append(f"The {format.name} annotations in {_describe_files(files, export)} are ignored. {objection}")
-        if errors and not (has_class_folders or (request.settings.label and len(export.photos))):
-            raise errors[0]
+        if passed_over and not _has_photos(request):
+            return passed_over
         source = FolderReader().read(request)
-        return replace(source, notes=[*source.notes, *notes])
+        # If nothing has the field of --label, the error about it should list the annotations' fields.
+        label = request.settings.label
+        if (
+            passed_over
+            and label not in (None, "folder")
+            and not (field_names(source.files) or request.settings.pattern)
+        ):
+            return passed_over
+        listed = with_uncertain_classes(source.files, doubt) if doubt else source.files
+        return replace(source, files=listed, notes=[*source.notes, *notes])
 
 
-def _as_export(request: ReadRequest) -> Export:
-    source = request.source
+def _has_photos(request: ReadRequest) -> bool:
+    return request.is_folder and bool(request.listing.select(IS_USED.any()).item())
+
+
+def _find_candidates(request: ReadRequest) -> Iterator[tuple[Format, list[str], Export]]:
+    """Yield each format that the source holds, with its files and the place of its photos."""
+    source, settings = request.source, request.settings
+    folder = source if request.is_folder else source.parent
+    roots = []
+    if not request.is_folder and yolo_config.is_config(str(source)):
+        roots = yolo_config.dataset_folders(str(source))
+        folder = Path(os.path.commonpath(roots))
+    elif not _has_photos(request):
+        folder = next(
+            (path.parent for path in (folder, folder.parent) if ANNOTATION_FOLDER.fullmatch(path.name)), folder
+        )
 
     @cache
-    def list_once(folder: Path) -> pl.DataFrame:
-        return request.listing if folder == source else list_folder(folder)
+    def list_once(path: Path) -> pl.DataFrame:
+        if roots and path == folder:  # The folder that they have in common may be the whole disk.
+            return pl.concat(map(list_folder, roots)).unique("path", maintain_order=True)
+        return request.listing if path == source else list_folder(path)
 
-    folder = source if request.is_folder else source.parent
-    if not request.is_folder and yolo_config.is_config(str(source)):
-        folder = yolo_config.dataset_folder(str(source))
-    elif ANNOTATION_FOLDER.fullmatch(folder.name) and not (
-        request.is_folder and request.listing.select(IS_USED.any()).item()
-    ):
-        folder = folder.parent
-    return Export(source, photo_folder(request.settings, folder), request.settings, list_once)
+    # A folder's own photos come first, because --photos may be meant for another source of the same command.
+    photo_folders = [folder] if _has_photos(request) else []
+    if not (photo_folders and settings.photos is None):
+        given = absolute_path(settings.photos) if settings.photos else folder
+        photo_folders.insert(0 if given.is_relative_to(folder) else 1, given)
+    for path in dict.fromkeys(photo_folders):
+        export = Export(source, path, settings, list_once)
+        yield from ((format, files, export) for format, files in find_formats(export))
+
+
+def _are_stray(format: Format, files: list[str], export: Export) -> bool:
+    """Return whether files that can't be read are too few, or were recognised too loosely, to count as an export."""
+    is_set_apart = ANNOTATION_FOLDER.fullmatch(Path(files[0]).parent.name)
+    return format in (STANFORD_CARS, VOC, YOLO) and len(files) < len(export.photos) / 2 and not is_set_apart
 
 
 def _read(format: Format, files: list[str], export: Export) -> Source:
+    photo_folder(export.settings, export.photo_folder)  # This refuses a --photos that isn't a folder.
     annotations = format.parse(files, export)
     annotated, notes = assemble(annotations, export)
     photos = annotated.filter(IS_USED)
@@ -114,7 +145,8 @@ def _read(format: Format, files: list[str], export: Export) -> Source:
             .otherwise("reason"),
         )
         if not export.source.is_dir():
-            others = others.filter(IS_USED, is_empty_scene)
+            is_listed = folder.is_in(list(annotations.split_folders)) | (annotations.split_lists is None)
+            others = others.filter(IS_USED, is_empty_scene, is_listed)
         if unannotated := others.filter(IS_USED)["path"].to_list():
             notes.append(
                 f"No annotation describes {pluralise(len(unannotated), 'photo')}: {abbreviate_list(unannotated, 3)}."
@@ -146,10 +178,10 @@ def _has_class_folders(export: Export) -> bool:
     for folder in folders.filter(~folders.str.contains(_MASK_FOLDER)):
         levels = Path(folder).relative_to(export.photo_folder).parts
         names.add(tuple(level for level in levels if not (PHOTO_FOLDER.fullmatch(level) or split_in_name(level))))
-    return len(names - {()}) > 1
+    return len(names - {()}) > 1 and with_folder_roles(export.listing)["class_folder"].drop_nulls().n_unique() > 1
 
 
-def _objection_to(source: Source, export: Export, has_class_folders: bool) -> str | None:
+def _objection_to(source: Source, export: Export) -> str | None:
     """Return why the annotations that were found in a folder aren't what labels its photos, or None."""
     photos = source.files.filter(IS_USED)
     if label := export.settings.label:
@@ -157,7 +189,7 @@ def _objection_to(source: Source, export: Export, has_class_folders: bool) -> st
         names = [label, re.split("[+:/]", label)[0]]
         is_known = any(match_field(name, field_names(photos)) for name in names)
         return None if is_known else f"They have no field {label!r}."
-    if not has_class_folders:
+    if not _has_class_folders(export):
         return None
     advice = "so the folders are taken for the classes. To read them, give --label label."
     if LABEL in photos.columns and photos[LABEL].drop_nulls().n_unique() == 1:

@@ -48,7 +48,8 @@ def _parse(files: list[str], export: Export) -> Annotations:
         other_files, names_files = export.files, yolo_config.find_names_files(export.source, export.files)
     else:
         names_files = files
-        other_files = export.list_folder(yolo_config.dataset_folder(files[0])).filter(reason=NOT_A_PHOTO)["path"]
+        folder = Path(os.path.commonpath(yolo_config.dataset_folders(files[0])))
+        other_files = export.list_folder(folder).filter(reason=NOT_A_PHOTO)["path"]
         if not (files := _find_label_files(export, other_files)):
             raise SourceError(
                 f"No YOLO labels were found for the photos of {export.source}. Its `train` and `val` must lead to "
@@ -59,13 +60,15 @@ def _parse(files: list[str], export: Export) -> Annotations:
     }
     rows, notes = _parse_labels(files, any(map(yolo_config.has_keypoints, names)))
     rows, naming_notes = _with_class_names(rows, names)
-    entries: dict[str, str | None] = dict.fromkeys(other_files.filter(other_files.str.contains(_SPLIT_LIST)))
+    entries: dict[str, str | None] = {}
     for config in filter(yolo_config.is_config, names_files):
         entries |= yolo_config.read_split_entries(config)
+    only_listed = bool(entries) and not export.source.is_dir()
+    entries = entries or dict.fromkeys(other_files.filter(other_files.str.contains(_SPLIT_LIST)))
     folders = {path: split for path, split in entries.items() if split and os.path.isdir(path)}
     lists = read_split_lists({path: split for path, split in entries.items() if path not in folders})
     classes = [name for by_number in names.values() for name in by_number.values()]
-    return Annotations(base.annotation_rows(rows), [*naming_notes, *notes], lists, folders, classes)
+    return Annotations(base.annotation_rows(rows), [*naming_notes, *notes], lists, folders, only_listed, classes)
 
 
 def _read_label_file(file: str) -> tuple[str, str, str | None]:

@@ -101,8 +101,8 @@ def read_split_entries(file: str) -> dict[str, str]:
     entries: dict[str, str] = {}
     with documents.parsing(file, "a YOLO data.yaml"):
         config = _load_config(file)
-        for key, value in config.items():
-            if (split := parse_split_name(key)) and not isinstance(value, dict):
+        for key in ("train", "val", "valid", "validation", "test"):
+            if (split := parse_split_name(key)) and not isinstance(value := config.get(key, []), dict):
                 for entry in [value] if isinstance(value, str) else value:
                     path = entry and _resolve_entry(Path(file).parent, config.get("path", ""), entry)
                     # A set that has no validation photos often names its training photos twice.
@@ -121,13 +121,12 @@ def _resolve_entry(folder: Path, root: str, entry: str) -> str | None:
     return next((os.path.normpath(path) for path in candidates if os.path.exists(path)), None)
 
 
-def dataset_folder(file: str) -> Path:
-    """Return the folder that holds the photos and labels of a `data.yaml`, which may be kept elsewhere."""
-    folder = Path(file).parent
-    roots = []
+def dataset_folders(file: str) -> list[Path]:
+    """Return the folders that hold the photos and labels of a `data.yaml`, which may be kept elsewhere."""
+    own_folder, folders = Path(file).parent, []
     for entry in map(Path, read_split_entries(file)):
+        # The folder `labels` lies beside the folder `images`.
         above_photos = [path.parent for path in (entry, entry.parent) if PHOTO_FOLDER.fullmatch(path.name)]
-        roots.append(
-            folder if entry.is_relative_to(folder) else [*above_photos, entry if entry.is_dir() else entry.parent][0]
-        )
-    return Path(os.path.commonpath(roots or [folder]))
+        folder = next(iter(above_photos), entry if entry.is_dir() else entry.parent)
+        folders.append(own_folder if entry.is_relative_to(own_folder) else folder)
+    return list(dict.fromkeys(folders)) or [own_folder]
