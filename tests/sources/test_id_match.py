@@ -86,8 +86,9 @@ def test_a_join_that_fits_badly_is_refused(names, columns):
     [
         ([f"{number // 10}/{number}.jpg" for number in range(80)], {"id": range(10)}),
         (restarting(images=10), {"id": range(9, -1, -1), "old_id": [number * 3 % 10 for number in range(10)]}),
+        (restarting(images=9), {"ref": range(10), "rank": [number * 3 % 10 for number in range(10)]}),
     ],
-    ids=["shards or file names", "two ids"],
+    ids=["shards or file names", "two ids", "a counter with a missing photo"],
 )
 def test_two_joins_that_fit_are_both_named(names, columns):
     with pytest.raises(SourceError, match=r"two ways.*: by the column.*, or by the column"):

@@ -169,7 +169,11 @@ def choose_id_match(table: pl.DataFrame, origin: str, paths: pl.Series, folder: 
 
 def _is_rival(best: IdMatch, other: IdMatch) -> bool:
     """Return whether another join fits about as well as the best one."""
-    if other is best or not other.fits or other.keyed.rival_folders:
+    if other is best or other.keyed.rival_folders:
+        return False
+    # A row counter must match wholly to be chosen, but a few missing photos are no reason to prefer an unknown column.
+    may_be_the_id = other.counts_rows and not _is_named(best.column, _ID_NAME)
+    if not (other.fits or may_be_the_id):
         return False
     if other.rank != best.rank:
         # A column's name decides against a row counter, but not against other numbers that match as well.

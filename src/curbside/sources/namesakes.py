@@ -1,5 +1,6 @@
 """Decides which folder a table means when its ids or file names occur in several, as 1.jpg does in train/ and test/."""
 
+import posixpath
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
@@ -93,7 +94,9 @@ def _separate_at_level(
         if own_place is None or table_split == "test" or (by_split and own_place in _HELD_OUT):
             return keyed._replace(rival_folders=tuple(repeated.unique("place")["parent"].sort()))
     photos = photos.filter(place=own_place)
-    folders = abbreviate_list([f"{parent or '.'}/" for parent in photos["parent"].unique().sort()], 3)
+    parents = photos["parent"].unique().sort().to_list()
+    shared = posixpath.commonpath(parents)
+    folders = abbreviate_list([f"{parent or '.'}/" for parent in ([shared] if shared else parents)], 3)
     note = f"The same names occur in several folders, and {Path(origin).name} is taken to describe only {folders}."
     return KeyedPhotos(keyed.row_keys, photos, (*keyed.notes, note))
 
