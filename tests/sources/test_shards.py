@@ -117,6 +117,14 @@ def test_paths_in_parquet_give_class_folders_and_cannot_choose_where_photos_are_
     assert len({Path(path).parent for path in source.files["path"]}) == 1
 
 
+def test_a_row_with_a_list_of_photos_is_one_listing(tmp_path, read):
+    lists = [[image(0, "a.jpg"), image(1)], [], None, [image(2, "a.jpg")]]
+    rows = [{"images": images, "label": label} for images, label in zip(lists, "wxyz", strict=True)]
+    source = read(write_parquet(tmp_path / "a.parquet", rows))
+    assert by_photo(source, "field:label") == {0: "w", 1: "w", 2: "z"}
+    assert source.files["field:listing"].rank("dense").to_list() == [1, 1, 2]
+
+
 def test_a_dataset_that_was_not_embedded_names_files_beside_it(tmp_path, read):
     (tmp_path / "a.jpg").write_bytes(PHOTOS[4])
     struct = pl.Struct({"bytes": pl.Binary, "path": pl.String})

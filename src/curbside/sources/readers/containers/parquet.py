@@ -89,6 +89,9 @@ def find_photo_columns(file: Path, schema: dict[str, pl.DataType] | None = None)
 
 
 def _is_image_struct(dtype: pl.DataType) -> bool:
+    """Return whether a type is Hugging Face's for an image, or for a list of images."""
+    if isinstance(dtype, pl.List):
+        return dtype.inner == pl.Struct({"bytes": pl.Binary, "path": pl.String})
     return isinstance(dtype, pl.Struct) and pl.Field("bytes", pl.Binary) in dtype.fields
 
 
@@ -114,6 +117,11 @@ def _read_fields(file: Path, column: str, declared: DeclaredFeatures) -> tuple[p
     fields = [field for field, dtype in schema.items() if not _holds_bytes(dtype)]
     # The row index gives the table its length even if the photos are its only column.
     table = scan.with_row_index(INDEX).select(INDEX, *fields, name.alias(NAME)).collect()
+    if isinstance(photo_type, pl.List):  # A row with several photos is one listing.
+        table = table.with_columns(_read_path_lists(file, column).alias(NAME))
+        table = table.filter(pl.col(NAME).list.len() > 0).explode(NAME)
+        if match_field("listing", table.columns) is None:
+            table = table.with_columns(listing=pl.format("{} row {}", pl.lit(str(file)), INDEX))
     features = declared.of_file(file)
     table = extract_objects(table, features, file)
     named = set()
@@ -124,9 +132,19 @@ def _read_fields(file: Path, column: str, declared: DeclaredFeatures) -> tuple[p
             if names or match_field(field, ["label", "labels"]):
                 table = table.with_columns(replace_class_indices(table[field], names, file))
     traces = {"shard_row": pl.col(INDEX)}
-    if isinstance(photo_type, pl.Struct) and table[NAME].null_count() < len(table):
+    if photo_type != pl.Binary and table[NAME].null_count() < len(table):
         traces["original_path"] = pl.col(NAME)
-    return table.with_columns(**{name: trace for name, trace in traces.items() if name not in table.columns}), named
+    table = table.with_columns(**{name: trace for name, trace in traces.items() if name not in table.columns})
+    return table.drop(INDEX).with_row_index(INDEX), named
+
+
+def _read_path_lists(file: Path, column: str) -> pl.Series:
+    """Return the paths in a column of lists of images. Polars would read the bytes along with them."""
+    import pyarrow.parquet as pq
+
+    with pq.ParquetFile(file) as parquet:
+        leaves = [leaf.path for leaf in parquet.schema if re.fullmatch(rf"{re.escape(column)}\..*\.path", leaf.path)]
+        return pl.Series(parquet.read(leaves)[column]).list.eval(pl.element().struct["path"])
 
 
 def _as_samples(table: pl.DataFrame, file: Path) -> pl.DataFrame:
@@ -161,7 +179,7 @@ def _choose_file_names(paths: pl.Series, column: str) -> list[str]:
 
 def _with_external_photos(samples: pl.DataFrame, file: Path, column: str) -> pl.DataFrame:
     """Point the samples at their original paths if the file holds no bytes, as when a dataset wasn't embedded."""
-    if "original_path" not in samples.columns or _has_values(file, f"{column}.bytes"):
+    if "original_path" not in samples.columns or _has_bytes(file, column):
         return samples
     paths = samples["original_path"].fill_null("")
     return samples.with_columns(
@@ -169,8 +187,8 @@ def _with_external_photos(samples: pl.DataFrame, file: Path, column: str) -> pl.
     )
 
 
-def _has_values(file: Path, leaf: str) -> bool:
-    """Return whether a Parquet column may have a value that isn't null, judging by the file's statistics."""
+def _has_bytes(file: Path, column: str) -> bool:
+    """Return whether a column of images may have any bytes, judging by the file's statistics."""
     import pyarrow.parquet as pq
 
     metadata = pq.read_metadata(file)
@@ -179,7 +197,7 @@ def _has_values(file: Path, leaf: str) -> bool:
     return any(
         chunk.statistics is None or chunk.statistics.null_count != chunk.num_values
         for chunk in chunks
-        if chunk.path_in_schema == leaf
+        if re.fullmatch(rf"{re.escape(column)}((\..*)?\.bytes)?", chunk.path_in_schema)
     )
 
 

@@ -21,7 +21,7 @@ def stream_tar_photos(file: Path) -> Iterator[bytes]:
 
 
 def stream_parquet_column(file: Path, column: str) -> Iterator[bytes]:
-    """Yield each row's bytes from a binary column or a `{bytes, path}` column. A null gives no bytes.
+    """Yield each photo in a column of bytes, of `{bytes, path}` or of lists of those. A null gives no bytes.
 
     PyArrow reads a page at a time, whereas Polars holds a whole row group, which may be the whole file.
     """
@@ -31,7 +31,11 @@ def stream_parquet_column(file: Path, column: str) -> Iterator[bytes]:
     try:
         with pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False) as parquet:
             for batch in parquet.iter_batches(_BATCH_ROWS, columns=[column], use_threads=False):
-                for cell in batch[column].to_pylist():
+                cells = batch[column]
+                is_list = pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type)
+                for cell in (cells.flatten() if is_list else cells).to_pylist():
                     yield (cell["bytes"] if isinstance(cell, dict) else cell) or b""
     except (pa.ArrowException, OSError) as error:
         raise SourceError(f"{file} is damaged: {str(error).splitlines()[0]}") from error
+    finally:
+        pa.default_memory_pool().release_unused()
