@@ -3,6 +3,7 @@
 Usage: formats.py DATA [--photos 20000] [--supervision PYTHON] [--no-add]
 
 The sets are hard links to GTSRB's photos, with their real boxes, so the temporary folder must be on DATA's disk.
+Install opencv-python-headless beside supervision, which loads VOC more slowly without it.
 """
 
 import argparse
@@ -120,7 +121,7 @@ WRITERS = {
 
 
 def describe_photos(data, count):
-    """Return `count` photos' names, sizes and boxes. Photos recur under new names if GTSRB has too few."""
+    """Return `count` photos' names, sizes and boxes. If GTSRB has too few, they recur under new names."""
     rows = pl.read_csv(data / "gtsrb/train.csv").head(count).to_dicts()
     for row in rows:
         row["path"], row["sign"] = data / "gtsrb" / row["path"], int(row["sign"])

@@ -126,3 +126,12 @@ def test_randomly_damaged_files_are_read_or_refused(format, tmp_path):
             refusals += 1
         file.write_text(text)
     assert refusals
+
+
+def test_randomly_truncated_mat_files_are_refused(tmp_path):
+    rng = random.Random(0)
+    write_mat(tmp_path, random_photos(tmp_path, rng))
+    data = (tmp_path / "annos.mat").read_bytes()
+    for length in rng.sample(range(len(data) // 2), 20):
+        with pytest.raises(SourceError, match=r"annos\.mat can't be read"):
+            listed(write(tmp_path, {"annos.mat": data[:length]}) / "annos.mat")

@@ -84,6 +84,9 @@ def test_scores_polygons_oriented_boxes_and_keypoints(line, config, label_source
         ("01", {}, ["0", "1"], "keep their numbers"),
         ("12", {"classes.txt": "car\nbus"}, ["car", "bus"], "counted from 1, because"),
         ("12", {"classes.txt": "car\nbus\nvan"}, ["bus", "van"], "No label uses 0"),
+        ("12", {"classes.txt": "1: car\n2: bus\n3: van"}, ["car", "bus"], "1 is car"),
+        ("01", {"classes.txt": "30 km/h\n50 km/h"}, ["30 km/h", "50 km/h"], "0 is 30 km/h"),
+        ("01", {"classes.txt": "car\nbus", "data.yaml": "names: [Car, Bus]"}, ["car", "bus"], "0 is car"),
         ("01", {"data.yaml": "names: [no, 010]"}, ["no", "010"], "0 is no"),
     ],
 )

@@ -9,6 +9,7 @@ import polars as pl
 
 from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list
+from curbside.names import normalise_name
 from curbside.sources.folder_names import parse_split_name
 from curbside.sources.readers.annotations import documents
 from curbside.sources.readers.annotations.base import ANNOTATION_FOLDER, PHOTO_FOLDER
@@ -39,8 +40,7 @@ def read_class_names(file: str, encoding: str | None) -> dict[int, str]:
     """Map class numbers to names. The result is empty for a YAML file that doesn't list classes."""
     with documents.parsing(file, "a list of YOLO classes"):
         if not file.lower().endswith(YAML_SUFFIXES):
-            lines = documents.read_text(file, documents.MAX_SIDECAR_BYTES, encoding).splitlines()
-            return {number: line.strip() for number, line in enumerate(lines) if line.strip()}
+            return _parse_names(documents.read_text(file, documents.MAX_SIDECAR_BYTES, encoding).splitlines())
         config = _load_config(file) if is_config(file) else {}
         if isinstance(names := config.get("names", ""), str):
             return {}
@@ -50,6 +50,15 @@ def read_class_names(file: str, encoding: str | None) -> dict[int, str]:
         if isinstance(names, list) and isinstance(config.get("nc"), str) and int(config["nc"]) != len(names):
             raise ValueError(f"it has {len(names)} names, but `nc` is {config['nc']}")
         return {int(number): name.strip() for number, name in numbered}
+
+
+def _parse_names(lines: list[str]) -> dict[int, str]:
+    """Number names by their lines, unless they count themselves as in `1: car`. `30 km/h` is a whole name."""
+    names = {number: line.strip() for number, line in enumerate(lines) if line.strip()}
+    matches = (re.fullmatch(r"(\d{1,9})[\s:,]+([^\s:,].*)", name) for name in names.values())
+    numbered = {int(match[1]): match[2] for match in matches if match}
+    is_counted = any(list(numbered) == list(range(first, first + len(names))) for first in (0, 1))
+    return numbered if is_counted else names
 
 
 def has_keypoints(file: str) -> bool:
@@ -75,7 +84,8 @@ def name_classes(numbers: set[int], names_by_file: dict[str, dict[int, str]]) ->
         return {}, "No data.yaml or classes.txt names the YOLO classes, so they keep their numbers."
     (file, names), *others = names_by_file.items()
     for other_file, other_names in others:
-        if disputed := sorted(n for n in numbers & set(names) & set(other_names) if names[n] != other_names[n]):
+        shared = sorted(numbers & set(names) & set(other_names))
+        if disputed := [n for n in shared if normalise_name(names[n]) != normalise_name(other_names[n])]:
             raise SourceError(
                 f"Class {disputed[0]} is {names[disputed[0]]!r} in {file}, but {other_names[disputed[0]]!r} in "
                 f"{other_file}. Correct or remove one of them, or give the right data.yaml as the source."
