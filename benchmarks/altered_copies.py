@@ -45,7 +45,7 @@ def measure(name, files, keys):
     seconds = time.process_time() - started
     photos = files.filter(pl.col("source").is_null())
     copies = files.join(photos.select("split_unit", source="path"), on="source")
-    kept = copies.group_by("alteration").agg(share=(pl.col("split_unit") == pl.col("unit_right")).mean())
+    kept = copies.group_by("alteration").agg(share=(pl.col("split_unit") == pl.col("split_unit_right")).mean())
     shares = [kept.filter(alteration=alteration.__name__)["share"].item() for alteration in ALTERATIONS]
     merged = pl.col("duplicate_id").n_unique().over("original_id") > 1
     crossing = merged & (pl.col("subject").n_unique().over("original_id") > 1)
