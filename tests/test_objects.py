@@ -77,6 +77,7 @@ def test_a_run_learns_from_each_box_and_says_so(boxed, scenes):
     assert list(workspace.status().sources.values()) == [41]
     page = result.report.read_text()
     assert "each box is one sample, grouped by photo: 120 objects in 40 photos" in page and "24 of 24 objects" in page
+    assert "on 24 objects" in str(result.summary)
     split = pl.read_csv(result.report.with_name("split.csv"))
     assert split.n_unique(["path", "split"]) == 40 and sorted(split.select(scenes.columns).rows()) == sorted(
         scenes.rows()
@@ -214,6 +215,17 @@ def test_later_commands_use_the_boxes(boxed, other, tmp_path):
     assert workspace.export(result, tmp_path / "checked.onnx", check=other).checked_on == "objects"
     with pytest.raises(SettingsError, match="samples are boxes"):
         workspace.compare(result, sweep={"crop": ["off", "auto"]})
+
+
+def test_the_crop_study_is_refused(boxed):
+    with pytest.raises(SettingsError, match="crop study needs one subject"):
+        boxed[0].compare(boxed[1], study="crop")
+
+
+def test_a_dry_run_chooses_the_method_from_the_boxes(scenes, tmp_path):
+    more = pl.concat(scenes.with_columns(pl.col("x1") + shift) for shift in range(3))
+    plan = Workspace(tmp_path).plan(more)
+    assert (plan.estimate.method, sum(plan.split_sizes.values())) == ("scratch", 360)
 
 
 def test_a_labelling_task_has_each_photo_once_and_leaves_the_boxes_their_classes(scenes, tmp_path, backbone):

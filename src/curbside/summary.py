@@ -25,6 +25,7 @@ class ScoreSummary:
     by_group: Scores | None = None
     left_out: Mapping[str, int] = field(default_factory=dict)
     cross_validated: bool = False
+    noun: str = "photo"  # What one scored sample is called.
 
     @property
     def headline(self) -> Scores:
@@ -41,7 +42,7 @@ class ScoreSummary:
         lines = [
             f"{'Cross-validated' if self.cross_validated else 'Test'} {scores.measure} {accuracy.value:.2%} "
             f"(95% interval {accuracy.low:.2%} to {accuracy.high:.2%}) "
-            f"on {pluralise(accuracy.n, 'usable photo' if self.headline_excludes_unusable else 'photo')}; "
+            f"on {pluralise(accuracy.n, f'usable {self.noun}' if self.headline_excludes_unusable else self.noun)}; "
             f"balanced {scores.balanced_accuracy.value:.2%}"
         ]
         if self.by_group:
@@ -49,14 +50,14 @@ class ScoreSummary:
             lines.append(f"With one answer for each listing: {listings} on {pluralise(listings.n, 'listing')}")
         if self.headline_excludes_unusable:
             overall = self.all_photos.accuracy
-            lines.append(f"With the unusable photos too: {overall} on {pluralise(overall.n, 'photo')}")
-        return "\n".join([*lines, describe_score_basis(scores.measure, self.left_out)])
+            lines.append(f"With the unusable photos too: {overall} on {pluralise(overall.n, self.noun)}")
+        return "\n".join([*lines, describe_score_basis(scores.measure, self.left_out, self.noun)])
 
 
-def describe_score_basis(measure: Measure, left_out: Mapping[str, int]) -> str:
+def describe_score_basis(measure: Measure, left_out: Mapping[str, int], noun: str = "photo") -> str:
     """Return sentences that say which photos a score leaves out, and whether it is only agreement with a model."""
     reasons = "; ".join(f"{reason} ({photos:,})" for reason, photos in left_out.items())
-    sentence = "No photo was left out of the score."
+    sentence = f"No {noun} was left out of the score."
     if left_out:
-        sentence = f"The score leaves out {pluralise(sum(left_out.values()), 'photo')}: {reasons}."
+        sentence = f"The score leaves out {pluralise(sum(left_out.values()), noun)}: {reasons}."
     return f"{sentence} {AGREEMENT_CAVEAT}" if measure == "agreement" else sentence

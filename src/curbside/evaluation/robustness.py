@@ -17,7 +17,7 @@ from curbside.models.device import seeded
 from curbside.models.model import Model
 from curbside.parallel import chunked, map_in_threads
 from curbside.progress import Progress
-from curbside.sources.objects import sample_key, sample_regions, sample_sizes
+from curbside.sources.objects import sample_key, sample_noun, sample_regions, sample_sizes
 from curbside.summary import describe_score_basis
 
 _MIN_SIDE, _MAX_SIDE = 32, 448
@@ -54,7 +54,7 @@ class Robustness:
     @property
     def basis(self) -> str:
         """The sentences that say which photos the scores leave out, and whether the scores are only agreement."""
-        return describe_score_basis(self.measure, self.left_out)
+        return describe_score_basis(self.measure, self.left_out, sample_noun(self.photos))
 
     @property
     def groups(self) -> np.ndarray:

@@ -100,7 +100,7 @@ class RunEvaluation:
         """The scores that a command prints, with the photos that they leave out."""
         usable, by_group = (subset.scores if subset else None for subset in (self.usable, self.by_group))
         left_out = count_unscored_photos(self.dataset, self.cross_validated)
-        return ScoreSummary(self.test.scores, usable, by_group, left_out, self.cross_validated)
+        return ScoreSummary(self.test.scores, usable, by_group, left_out, self.cross_validated, self.noun)
 
     @cached_property
     def slices(self) -> list[Slice]:

@@ -19,6 +19,7 @@ from curbside.pipelines.store import PathLike, Store
 from curbside.report.comparison_page import comparison_summary, render_comparison_page
 from curbside.results import Comparison
 from curbside.settings import DATASET_SETTINGS, Settings
+from curbside.sources.objects import sample_noun
 from curbside.storage import escape_for_spreadsheets
 from curbside.summary import describe_score_basis
 
@@ -41,6 +42,8 @@ def compare_variants(
     """Train a model for each combination of the sweep's values and the study's variants, and compare them."""
     if study == "views" and not prepared.locator:
         raise SettingsError("The views study routes each photo by triage's view. Use --triage, or --preset cars.")
+    if study == "crop" and prepared.job.dataset.learns_from_boxes:
+        raise SettingsError("The crop study needs one subject in each photo, and this dataset's samples are boxes.")
     return report_comparison(store, train_variants(store, prepared, _expand_variants(sweep, study)), study)
 
 
@@ -72,7 +75,7 @@ def report_comparison(store: Store, models: Sequence[ComparedModel], study: str 
         cases = _score_crop_cases(store, models) if study == "crop" else {model.name: model.test for model in models}
     table, first = comparison_table(models), models[0]
     unscored = count_unscored_photos(first.dataset, first.dataset.photos("test").is_empty())
-    basis = describe_score_basis(first.test.scores.measure, unscored)
+    basis = describe_score_basis(first.test.scores.measure, unscored, sample_noun(first.test.photos))
     if first.model.triages and (unusable := len(first.test.photos.filter(~pl.col("usable")))):
         basis += f" It includes {pluralise(unusable, 'unusable photo')}, "
         basis += "which the first figure of a run's report leaves out."

@@ -21,7 +21,7 @@ from curbside.sources.photo_table import IS_URL, IS_USED, NoPhotosError, Source,
 from curbside.sources.read import SourceLike
 from curbside.sources.scan import Inspector
 from curbside.training.estimate import estimate_cost
-from curbside.training.recipe import sample_photos
+from curbside.training.recipe import measure_sampled_rows, sample_photos
 
 _MAX_DECODED = 200
 _MAX_DECODING_SECONDS = 0.3
@@ -81,7 +81,8 @@ def _plan_training(store: Store, source: Source, test: "SourceLike | None", sett
     draft = replace(draft, files=_mark_failed(draft.files, errors))
     dataset = preview_split(draft, settings)
     split_sizes = {split: size for split in ("train", "validation", "test") if (size := len(dataset.photos(split)))}
-    estimate = estimate_cost(split_sizes, sample, read_seconds, settings)
+    measured = measure_sampled_rows(draft.files.filter(IS_USED), sample)
+    estimate = estimate_cost(split_sizes, measured, read_seconds, settings)
     files = dataset.files.select("path", "status", "reason", "label")
     return Plan(files, draft.class_sizes(), draft.count_named_groups(), estimate, split_sizes)
 

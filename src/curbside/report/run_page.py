@@ -36,7 +36,7 @@ def render_run_page(run: RunEvaluation, title: str) -> str:
         title=title,
         noun=run.noun,
         summary=run.summary,
-        basis=describe_score_basis(run.summary.headline.measure, run.summary.left_out),
+        basis=describe_score_basis(run.summary.headline.measure, run.summary.left_out, run.noun),
         class_count=len(run.model.classes),
         sections=[section for build in SECTIONS if (section := build(run))],
     )

@@ -40,7 +40,7 @@ class Estimate:
 def estimate_cost(
     split_sizes: Mapping[str, int], sample: pl.DataFrame, read_seconds: float, settings: Settings
 ) -> Estimate:
-    """Estimate a run in an empty workspace. `sample` and `read_seconds` come from `sample_photos`."""
+    """Estimate a run in an empty workspace. `sample` has measured rows, and `read_seconds` is a photo's decoding."""
     total, num_train = sum(split_sizes.values()), split_sizes["train"]
     num_fitted = total - split_sizes.get("test", 0)
     sizes = sample.drop_nulls("width")
