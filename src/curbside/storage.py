@@ -92,7 +92,7 @@ def relative_to(folder: Path, paths: pl.Expr) -> pl.Expr:
 
 def resolve_against(folder: Path, paths: pl.Expr) -> pl.Expr:
     """Undo `relative_to`: join relative paths to `folder`, and leave absolute paths and URLs as they are."""
-    absolute = paths.str.contains(r"^([A-Za-z]:)?[/\\]|(?i)^https?://")
+    absolute = paths.str.contains(r"^([A-Za-z]:)?[/\\]|(?i)^(?:https?|s3|gs|az)://")
     return pl.when(absolute).then(paths).otherwise(pl.lit(os.path.join(folder, "")) + paths)
 
 

@@ -221,7 +221,7 @@ class Workspace:
         corrections: Annotated[
             "SourceLike | None", Option("TABLE", "Learn from corrected verdicts, such as an edited triage CSV.")
         ] = None,
-        boxes: Annotated[PathLike | None, Option("PATH", "Take boxes from a COCO file or a YOLO folder.")] = None,
+        boxes: Annotated[PathLike | None, Option("PATH", "Take boxes from YOLO, VOC, COCO or CVAT files.")] = None,
         detector: Annotated[str | None, Option("NAME|DIR", "Take boxes from a Hugging Face detector.")] = None,
         write_boxes: Annotated[
             PathLike | None, Option("PATH", "Write the boxes to a COCO .json file, or as YOLO files to a new folder.")

@@ -2,13 +2,13 @@ import json
 
 import numpy as np
 import pytest
-from exports import BUS, CAR, voc_text, write, yolo_text
 
 from curbside import Workspace
 from curbside.errors import SourceError, WorkspaceError
 from curbside.listings.geometry import box_iou
 from curbside.sources.photo_table import BOX_COLUMNS
 
+from exports import BUS, CAR, voc_text, write, yolo_text
 from pictures import put
 
 

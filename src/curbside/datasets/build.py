@@ -106,7 +106,7 @@ def draft_dataset(source: Source, test: Source | None, settings: Settings) -> Da
     files, sample_notes = choose_samples(files, field, settings.crop)
     files = labels.exclude_rare_classes(files, settings.min_class_size).with_columns(from_test_source=False)
     photos = files.filter(IS_USED)
-    classes = labels.require_classes(photos, field)
+    classes = labels.require_classes(files, field)
     grouping = groups.choose_grouping(photos, settings.group)
     notes = [*source.notes, *label_notes, *sample_notes]
     if given_splits := _given_splits(photos):

@@ -14,7 +14,8 @@ from curbside.images.altered_copies import altered_duplicate_pairs
 from curbside.images.near_duplicates import connected_components, video_frame_pairs
 from curbside.images.signature import stack_signatures
 from curbside.names import natural_sort_key, normalise_name
-from curbside.sources.folders import LISTING_ID, parent_folder
+from curbside.sources.folder_names import LISTING_ID
+from curbside.sources.folders import parent_folder
 from curbside.sources.objects import is_object
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, SEVERAL_OBJECTS, field_column, field_names
 

@@ -13,7 +13,7 @@ import polars as pl
 from curbside.errors import SettingsError
 from curbside.outputs import JSON_LINES_SUFFIXES, PARQUET_SUFFIX, Edits
 from curbside.pipelines.store import PathLike, Store
-from curbside.sources.tables import as_text
+from curbside.sources.table_formats.cells import as_text
 from curbside.storage import absolute_path, escape_for_spreadsheets, relative_to
 
 # An existing file is taken for an earlier output of the same command if its header holds these columns.

@@ -8,11 +8,13 @@ from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.names import match_field, normalise_name
 from curbside.sources.box_columns import ColumnReading, find_box
-from curbside.sources.folders import file_stem, parse_split_name
+from curbside.sources.folder_names import parse_split_name
+from curbside.sources.folders import file_stem
+from curbside.sources.label_fields import LABEL_NAMES
 from curbside.sources.photo_table import FIELD_PREFIX
 from curbside.sources.table_formats.cells import IMAGE_SUFFIX_PATTERN, PHOTO_CELL_PATTERN
 
-_URL_CELL = r"(?i)^\W*https?://"
+_URL_CELL = r"(?i)^\W*(?:https?|s3|gs|az)://"
 # This matches a Windows network path, as typed or with every backslash doubled, as it is in a Python or JSON list.
 _UNC_PATH = r"^\\{4}|^\\{2}[^\\]+(/|\\[^\\])"
 _PATH_COLUMN_NAME = r"(local)?((image|img|photo|picture|file)s?)?((file)?(path|name|url)s?|files?)?"
@@ -22,7 +24,6 @@ _FLAG_VALUES = {
     **dict.fromkeys(["1", "1.0", "true", "yes", "y"], True),
     **dict.fromkeys(["0", "0.0", "false", "no", "n"], False),
 }
-_LABEL_COLUMN_NAMES = ("label", "class", "classid", "classname")
 # A one-hot table may also have a saved index and a split.
 _NOT_A_CLASS = "|".join(["column1", "unnamed0", "index", *_SPLIT_COLUMN_NAMES, f"is{_SPLIT_FLAG_NAME}"])
 SEVERAL_CLASSES = "its row marks several classes, and a classifier learns one for each photo"  # A value of `reason`.
@@ -81,7 +82,7 @@ def parse_path_cells(columns: list[str]) -> pl.Expr:
     # A path may itself hold commas and spaces. So a cell is cut only after an image suffix or before a URL's scheme,
     # and each cut is marked with the control character \x1f.
     after_suffix = rf"""(?i)({IMAGE_SUFFIX_PATTERN})['"]?\s*(?:[|;,\s][|\s]*['"]?|\]$)"""
-    before_scheme = r"""(?i)['"]?\s*[|;,\s][|\s]*['"]?(https?://)"""
+    before_scheme = r"""(?i)['"]?\s*[|;,\s][|\s]*['"]?((?:https?|s3|gs|az)://)"""
     marked_paths = cell.str.replace_all(after_suffix, "$1\x1f")
     marked_urls = cell.str.replace(r"""['"]\s*\]$""", "").str.replace_all(before_scheme, "\x1f$1")
     paths = pl.when(cell.str.contains(_URL_CELL)).then(marked_urls).otherwise(marked_paths).str.split("\x1f")
@@ -158,7 +159,7 @@ def _find_split_flags(table: pl.DataFrame) -> ColumnReading:
 
 def _find_one_hot_label(table: pl.DataFrame) -> ColumnReading:
     """Read the label from a table that has only a photo's name and a column of flags for each class."""
-    if table.width < 3 or any(normalise_name(name) in _LABEL_COLUMN_NAMES for name in table.columns):
+    if table.width < 3 or any(normalise_name(name) in LABEL_NAMES for name in table.columns):
         return ColumnReading()
     names = [name for name in table.columns if not re.fullmatch(_NOT_A_CLASS, normalise_name(name))]
     flags = {name: marked.fill_null(False) for name in names if (marked := _as_flags(table[name])) is not None}

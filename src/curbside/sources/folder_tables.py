@@ -130,6 +130,7 @@ def _join_nearest_photos(found: FolderTable, folder: Path, files: pl.DataFrame, 
     in_split = files.filter(IS_USED, pl.col("given_split") == found.split) if found.split else files.clear()
     candidates = in_split if len(in_split) else files.filter(IS_USED)
     requested_folders = [absolute_path(settings.photos)] if settings.photos else []
+    problem = "none of its rows matches a photo in the folder."
     for base in dict.fromkeys([*requested_folders, found.file.parent, folder]):
         listing = candidates.filter(pl.col("path").str.starts_with(os.path.join(base, "")))
         if listing.is_empty():
@@ -138,7 +139,8 @@ def _join_nearest_photos(found: FolderTable, folder: Path, files: pl.DataFrame, 
             joined, notes = join_table_to_photos(
                 found.table, str(found.file), base, settings, concat_photo_tables(listing.select("path"))
             )
-        except NoPhotosInTableError:
+        except NoPhotosInTableError as error:
+            problem = f"it can't be joined to the photos. {error}"
             continue
         described = joined.filter(IS_USED, pl.col("reason").ne_missing(NO_ROW))["path"].unique()
         absent = described.filter(~described.is_in(files.filter(IS_USED)["path"].implode())).sort()
@@ -158,4 +160,4 @@ def _join_nearest_photos(found: FolderTable, folder: Path, files: pl.DataFrame, 
                 f"it describes only {matched_count:,} of the photos. To use it, name its column with --label."
             )
             return
-    found.problem = "none of its rows matches a photo in the folder."
+    found.problem = problem

@@ -10,8 +10,6 @@ import polars as pl
 
 from curbside.errors import SettingsError
 from curbside.images.decode import IMAGE_SUFFIXES
-from curbside.sources.folder_names import LISTING_ID as LISTING_ID
-from curbside.sources.folder_names import parse_split_name as parse_split_name
 from curbside.sources.folder_roles import infer_roles
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, column_types, concat_photo_tables
 from curbside.storage import is_workspace

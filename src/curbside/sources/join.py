@@ -128,6 +128,7 @@ def _join_by_path(
     photos = photos.with_columns(
         rows=pl.format("{}:{}", "row", pl.int_range(pl.len()).over("row")), path=pl.Series(located, dtype=pl.String)
     ).drop("row")
+    photos = columns.with_per_photo_fields(photos, path_columns[0])
     if columns.has_gtsrb_columns(table):
         photos = columns.with_gtsrb_tracks(photos)
     unmatched, notes = _report_unmatched_rows(origin, [f"row {row}" for row in rows.filter(~has_path)["row"]])

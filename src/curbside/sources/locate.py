@@ -25,11 +25,6 @@ _UPLOAD = re.compile(r"(?:https?://[^/]+)?(?:/data/)?upload/(?:\d+/)?((?:[0-9a-f
 _ABSOLUTE = re.compile(r"([A-Za-z]:)?/")
 
 
-def locate_photos(paths: list[str], folder: Path, get_listing: Callable[[], pl.DataFrame]) -> list[str]:
-    """Return an absolute path for each path in a file of annotations, as `locate_table_photos` does for a table."""
-    return locate_table_photos(paths, folder, get_listing, pl.DataFrame(), "the list of photos")[0]
-
-
 def locate_table_photos(
     paths: list[str], folder: Path, get_listing: Callable[[], pl.DataFrame], table: pl.DataFrame, origin: str
 ) -> tuple[list[str], list[str]]:

@@ -10,9 +10,6 @@ import polars as pl
 
 from curbside.errors import SourceError
 from curbside.sources.columns import describe_columns
-from curbside.sources.table_formats.cells import IMAGE_SUFFIX_PATTERN as IMAGE_SUFFIX_PATTERN
-from curbside.sources.table_formats.cells import PHOTO_CELL_PATTERN as PHOTO_CELL_PATTERN
-from curbside.sources.table_formats.cells import as_text as as_text
 from curbside.sources.table_formats.delimited import read_delimited
 from curbside.sources.table_formats.headers import apply_header
 from curbside.sources.table_formats.json_records import read_json

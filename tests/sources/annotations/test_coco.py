@@ -1,10 +1,10 @@
 import json
 
 import pytest
-from exports import BUS, CAR, coco_text, notes_of, objects_of, splits_of, write
 
 from curbside.errors import CurbsideError, SourceError
 
+from exports import BUS, CAR, coco_text, notes_of, objects_of, splits_of, write
 from pictures import dataset_of, listed, put
 
 

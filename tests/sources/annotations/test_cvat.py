@@ -1,5 +1,4 @@
 from exports import BUS, CAR, notes_of, objects_of, splits_of, write
-
 from pictures import column, listed, put
 
 BOX = 'xtl="12.00" ytl="16.00" xbr="48.00" ybr="32.00"'

@@ -3,8 +3,8 @@ import io
 import json
 
 import pytest
-from exports import BUS, CAR, HEIGHT, WIDTH, notes_of, objects_of, write
 
+from exports import BUS, CAR, HEIGHT, WIDTH, notes_of, objects_of, write
 from pictures import column, listed, put
 
 

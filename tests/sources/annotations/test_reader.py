@@ -6,12 +6,12 @@ import re
 
 import numpy as np
 import pytest
-from exports import BUS, CAR, HEIGHT, WIDTH, coco_text, objects_of, voc_text, write, yolo_text
 from scipy.io import savemat
 
 from curbside.errors import SourceError
 from curbside.sources.photo_table import IS_USED
 
+from exports import BUS, CAR, HEIGHT, WIDTH, coco_text, objects_of, voc_text, write, yolo_text
 from pictures import class_folders, listed, put
 
 ALL = [f"{name}/{n}" for name in "ab" for n in range(3)]

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from exports import BUS, CAR, objects_of, splits_of
 from scipy.io import savemat
 
 from curbside.errors import SourceError
 
+from exports import BUS, CAR, objects_of, splits_of
 from pictures import listed, put
 
 NAMES = {"class_names": np.array([["car", "bus"]], object)}

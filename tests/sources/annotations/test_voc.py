@@ -1,11 +1,11 @@
 from collections import Counter
 
 import pytest
-from exports import BUS, CAR, notes_of, objects_of, splits_of, voc_text, write
 from PIL import Image, ImageOps
 
 from curbside.errors import SourceError
 
+from exports import BUS, CAR, notes_of, objects_of, splits_of, voc_text, write
 from pictures import listed, put
 
 

@@ -1,10 +1,10 @@
 import shutil
 
 import pytest
-from exports import BUS, CAR, notes_of, objects_of, splits_of, write, yolo_text
 
 from curbside.errors import SourceError
 
+from exports import BUS, CAR, notes_of, objects_of, splits_of, write, yolo_text
 from pictures import listed, put
 
 NAMES = "names: [car, bus]\n"

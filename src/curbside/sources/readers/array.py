@@ -12,7 +12,8 @@ from curbside.sources.arrays import is_pixels, to_image_list, write_images
 from curbside.sources.columns import to_photo_columns
 from curbside.sources.photo_table import Source, concat_photo_tables
 from curbside.sources.readers.base import ReadRequest
-from curbside.sources.tables import as_table, as_text
+from curbside.sources.table_formats.cells import as_text
+from curbside.sources.tables import as_table
 
 
 class ArrayReader:

@@ -10,7 +10,8 @@ from curbside.settings import Settings
 from curbside.sources.join import has_existing_photo, join_table_to_photos
 from curbside.sources.photo_table import IS_USED, PACK_TABLE, Source
 from curbside.sources.readers.base import ReadRequest, photo_folder
-from curbside.sources.tables import TABLE_SUFFIXES, as_table, as_text, read_table, read_table_with_notes
+from curbside.sources.table_formats.cells import as_text
+from curbside.sources.tables import TABLE_SUFFIXES, as_table, read_table, read_table_with_notes
 from curbside.storage import fingerprint
 
 DATABASE_URL = r"\s*[A-Za-z][\w+]+://"  # This matches any URL scheme, but not a drive letter.

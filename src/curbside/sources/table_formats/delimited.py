@@ -17,7 +17,7 @@ from curbside.sources.table_formats.spaced_lists import read_spaced_list
 
 MAX_COLUMNS = 16_384
 _SAMPLED_CHARACTERS = 2**20
-_URL = re.compile(r"(?i) *https?://")
+_URL = re.compile(r"(?i) *(?:https?|s3|gs|az)://")
 _IMAGE_FILE = re.compile(rf"(?i)[^?]*{IMAGE_SUFFIX_PATTERN} *")
 # Image servers take several numbers in these parameters, as in `?resize=640,480`.
 _ENDS_IN_NUMBER_LIST = re.compile(r"(?i)(crop|rect|size|fit|box)=[\d.]+(,[\d.]+)+$")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from curbside.errors import SourceError
-from curbside.sources.folders import parse_split_name
+from curbside.sources.folder_names import parse_split_name
 from curbside.sources.table_formats.cells import SAMPLED_ROWS, names_photo
 from curbside.sources.table_formats.headers import apply_header
 from curbside.sources.table_formats.nested import MAX_DEPTH, flatten_records, holds_photo

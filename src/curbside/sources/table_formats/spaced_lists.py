@@ -12,7 +12,7 @@ from curbside.sources.table_formats.headers import apply_header
 from curbside.sources.table_formats.text import read_text
 
 # Each of these patterns captures a line's first cell and the rest. A path may hold spaces, so its suffix ends it.
-_PHOTO = rf'"?([^\t"]*?{IMAGE_SUFFIX_PATTERN}(?:\?[^\s,;]*)?|https?://[^\s,;|"]+)"?'
+_PHOTO = rf'"?([^\t"]*?{IMAGE_SUFFIX_PATTERN}(?:\?[^\s,;]*)?|(?:https?|s3|gs|az)://[^\s,;|"]+)"?'
 _PHOTO_LINE = rf"(?i)^{_PHOTO}(?:\s+([^\s,;|][^\t]*))?$"
 _ID_LINE = r"^([^\s,;|]*\d[^\s,;|]*) +([^\t,;|]+)$"
 _KERAS_BOX = r"(?:-?[\d.]+,){4}\d+"

@@ -13,7 +13,7 @@ import polars as pl
 from curbside.settings import Settings
 from curbside.sources.folders import NOT_A_PHOTO, list_folder
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, IS_USED, LABEL_SOURCE_FIELD
-from curbside.sources.tables import IMAGE_SUFFIX_PATTERN
+from curbside.sources.table_formats.cells import IMAGE_SUFFIX_PATTERN
 
 LABEL = FIELD_PREFIX + "label"
 LABEL_SOURCE = FIELD_PREFIX + LABEL_SOURCE_FIELD

@@ -22,7 +22,8 @@ from curbside.sources.photo_table import (
 from curbside.sources.readers.annotations import base, documents
 from curbside.sources.readers.annotations.base import Annotations, Export, Format
 from curbside.sources.readers.annotations.label_studio_results import Answer, merge_answers, parse_record, parse_results
-from curbside.sources.tables import PHOTO_CELL_PATTERN, as_text, read_table_with_notes
+from curbside.sources.table_formats.cells import PHOTO_CELL_PATTERN, as_text
+from curbside.sources.tables import read_table_with_notes
 
 # A flat export has these columns beside the task's data and the controls.
 _BOOKKEEPING = {"id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement"}

@@ -9,7 +9,7 @@ import polars as pl
 
 from curbside.sources.folder_names import find_split_word
 from curbside.sources.readers.annotations.base import ANNOTATION_FOLDER, PHOTO_FOLDER
-from curbside.sources.tables import IMAGE_SUFFIX_PATTERN
+from curbside.sources.table_formats.cells import IMAGE_SUFFIX_PATTERN
 
 _MAX_COMPARED_LEVELS = 4
 

@@ -12,7 +12,8 @@ from curbside.formatting import pluralise
 from curbside.names import match_field
 from curbside.sources.box_columns import find_box
 from curbside.sources.columns import describe_columns, to_photo_columns
-from curbside.sources.folders import NOT_A_PHOTO, parse_split_name
+from curbside.sources.folder_names import parse_split_name
+from curbside.sources.folders import NOT_A_PHOTO
 from curbside.sources.label_fields import default_label_field
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, Source, concat_photo_tables
 from curbside.sources.readers.base import ReadRequest
