@@ -1,6 +1,7 @@
 """`predict` and `triage` keep a table's rows and columns, and their output can be read back."""
 
 import datetime
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -87,6 +88,23 @@ def test_a_photo_in_several_rows_is_computed_and_counted_once(curbside, model, m
     assert triaged.table["duplicate_of"].count() == 0
     assert workspace.triage().table["kind"].to_list() == [None, "bus"]
     assert len(workspace.thumbnails("boxes.csv")) == 3
+
+
+def test_a_model_that_learned_from_boxes_answers_each_box(curbside, model):
+    manifest = shutil.copytree(model, Path("model")) / "model.json"
+    manifest.write_text(manifest.read_text().replace('"about": {', '"about": {"learned_from_boxes": true,'))
+    boxes = f"{A0},1,1,30,30\n{B0},,,,\n{A0},50,20,90,60\n{A0},1,1,30,30\n{A1},500,500,600,600\n"
+    Path("boxes.csv").write_text(f"file,xmin,ymin,xmax,ymax\n{boxes}")
+    table = Workspace("w").predict("model", "boxes.csv", output="out.parquet")
+    assert table["x2"].to_list() == [30, None, 90, 30, 600] and table["error"].is_null().to_list() == [1, 1, 1, 1, 0]
+    assert table["confidence"][0] == table["confidence"][3] != table["confidence"][2]
+    assert Workspace("w").predict("model", "boxes.csv", group="folder")["photos"].to_list() == [2, 1]
+
+
+def test_a_table_inside_a_folder_only_adds_fields(curbside, model):
+    Path("photos/metadata.csv").write_text("file_name,label\nb/1.png,x\n,y\na/0.png,z\n")
+    table = Workspace("w").predict(model, "photos")
+    assert table["input_label"].to_list() == ["z", None, None, "x"]
 
 
 def test_a_table_joined_by_id_keeps_every_row(curbside, model):

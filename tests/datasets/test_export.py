@@ -66,6 +66,14 @@ def test_curbside_reads_back_the_labels_split_groups_and_model_labels(tables, tm
     assert groups(again) == groups(index) and index["label_source"].count() == len(index) // 24
 
 
+@pytest.mark.parametrize("format", export.FORMATS)
+def test_photos_that_are_each_a_group_are_read_back_so(tables, tmp_path, format):
+    workspace = Workspace(tmp_path / "w")
+    pl.read_csv(tables / "boxes.csv", infer_schema=False).drop("label_source", "vin").write_csv(tmp_path / "boxes.csv")
+    workspace.export_dataset(tmp_path / "boxes.csv", tmp_path / "out", format=format, group="none", photos=str(tables))
+    assert workspace.export_dataset(tmp_path / "out", tmp_path / "again")["group_id"].n_unique() == 48
+
+
 def test_image_folder_numbers_the_classes_alike_in_every_split(tmp_path):
     from torchvision.datasets import ImageFolder
 
@@ -79,7 +87,7 @@ def test_image_folder_numbers_the_classes_alike_in_every_split(tmp_path):
 def test_yolo_has_a_label_file_beside_each_image(tables, tmp_path):
     file = exported(tables, tmp_path, "boxes.csv", "yolo").filter(label="van/bus")["file"][0]
     config = yaml.safe_load((tmp_path / "out/data.yaml").read_text())
-    assert config == {name: f"images/{name}" for name in ("train", "val", "test")} | {"names": dict(enumerate(CLASSES))}
+    assert config == {name: f"{name}/images" for name in ("train", "val", "test")} | {"names": dict(enumerate(CLASSES))}
     lines = np.loadtxt((tmp_path / "out" / file.replace("images", "labels")).with_suffix(".txt")) * [1, 96, 64, 96, 64]
     np.testing.assert_allclose(lines, [[2, 22, 32, 36, 48], [1, 70, 25, 40, 30]], atol=0.01)
 
@@ -90,7 +98,7 @@ def test_coco_boxes_are_in_pixels(tables, tmp_path):
     assert [category["name"] for category in coco["categories"]] == CLASSES
     assert {tuple(item["bbox"]) for item in coco["annotations"]} == {(4, 8, 36, 48), (50, 10, 40, 30)}
     assert len({item["id"] for item in coco["annotations"]}) == len(index.filter(split="validation"))
-    assert all((tmp_path / "out/images/val" / image["file_name"]).is_file() for image in coco["images"])
+    assert all((tmp_path / "out/val/images" / image["file_name"]).is_file() for image in coco["images"])
 
 
 def test_parquet_declares_its_features_and_is_cut_into_shards(tables, tmp_path, monkeypatch):
@@ -140,6 +148,6 @@ def test_triage_supplies_boxes_and_a_photo_without_one_is_left_out(tmp_path):
         replace(dataset, files=dataset.files.with_columns(box=box)), tmp_path / "out", "yolo", SILENT
     )
     assert index["box_source"].to_list() == ["triage"] * 19
-    assert {file.read_text()[2:] for file in tmp_path.glob("out/labels/*/*")} == {
+    assert {file.read_text()[2:] for file in tmp_path.glob("out/*/labels/*")} == {
         "0.500000 0.500000 0.500000 1.000000\n"
     }

@@ -147,25 +147,25 @@ def _write_class_folders(samples: pl.DataFrame, classes: list[str], root: Path, 
 def _write_detection_set(
     samples: pl.DataFrame, classes: list[str], root: Path, format: str, progress: Progress
 ) -> pl.DataFrame:
-    """Write each photo once to `images/SPLIT/`, with YOLO's `labels/` and `data.yaml` or COCO's `annotations/`."""
+    """Write each photo once to `SPLIT/images/`, with YOLO's `SPLIT/labels/` and `data.yaml` or COCO's files."""
     import yaml
 
     key = ["split", "path"]
     photos = samples.unique(key, maintain_order=True)
-    folder = "images/" + pl.col("split").replace(_SPLIT_FOLDERS)
+    folder = pl.col("split").replace(_SPLIT_FOLDERS) + "/images"
     photos = _write_images(photos, [FULL_BOX] * len(photos), folder, root, progress)
     samples = samples.join(photos.select(*key, "file"), on=key, maintain_order="left")
     splits = {split: name for split, name in _SPLIT_FOLDERS.items() if split in samples["split"]}
     for split, name in splits.items():
-        boxes = samples.filter(split=split).with_columns(pl.col("file").str.strip_prefix(f"images/{name}/"))
+        boxes = samples.filter(split=split).with_columns(pl.col("file").str.strip_prefix(f"{name}/images/"))
         if format == "yolo":
-            write_yolo_labels(root / "labels" / name, boxes, classes)
+            write_yolo_labels(root / name / "labels", boxes, classes)
         else:
             (root / "annotations").mkdir(exist_ok=True)
             write_coco(root / "annotations" / f"instances_{name}.json", boxes, classes)
     if format == "yolo":
         # With no `path`, Ultralytics starts from this file's folder, so the export can be moved.
-        config = {name: f"images/{name}" for name in splits.values()} | {"names": dict(enumerate(classes))}
+        config = {name: f"{name}/images" for name in splits.values()} | {"names": dict(enumerate(classes))}
         (root / "data.yaml").write_text(yaml.safe_dump(config, allow_unicode=True, sort_keys=False), encoding="utf-8")
     _write_manifest(samples, {}, root)
     return samples
