@@ -76,8 +76,12 @@ def stream_predictions(
     boxes = BOX_COLUMNS if model.learned_from_boxes else []
     # A sample is what the model runs on. Rows that name the same photo, and the same box if that matters, share one.
     key = ["path", "error", "cropped", "image", *boxes]
-    samples = rows.select(key).drop_nulls("path").unique(maintain_order=True)
-    rows = rows.join(samples.with_row_index("sample"), on=key, how="left", nulls_equal=True, maintain_order="left")
+    samples = rows[key]
+    if samples["path"].has_nulls() or samples["path"].n_unique() < len(rows):
+        samples = samples.drop_nulls("path").unique(maintain_order=True)
+        rows = rows.join(samples.with_row_index("sample"), on=key, how="left", nulls_equal=True, maintain_order="left")
+    else:  # The join isn't needed, and would slow a call on one photo.
+        rows = rows.with_row_index("sample")
     batches = _predict_in_batches(model, samples, images, progress, on_read)
     if group:
         yield _group_rows(model, rows, list(batches), answers)
@@ -85,11 +89,12 @@ def stream_predictions(
     answered = (_output_rows(model, photos, probabilities, answers) for photos, probabilities in batches)
     columns = None
     for inputs, outputs in _answers_by_row(rows, answered):
-        outputs = outputs.with_columns(inputs["path"], inputs["error"].fill_null(outputs["error"]))
+        if inputs["path"].has_nulls():
+            outputs = outputs.with_columns(inputs["error"].fill_null(outputs["error"]))
         if boxes:
             outputs = pl.DataFrame([*outputs.drop("unsure_reason"), *inputs[boxes], outputs["unsure_reason"]])
         columns = input_columns(rows, "predict", outputs.columns) if columns is None else columns
-        yield outputs.hstack(inputs.select(columns).get_columns())
+        yield outputs.hstack(inputs.select(columns).get_columns()) if columns else outputs
 
 
 def group_key(rows: pl.DataFrame, group: str) -> pl.Expr:
@@ -169,7 +174,7 @@ def _answers_by_row(rows: pl.DataFrame, batches: Iterable[pl.DataFrame]) -> Iter
             found = pl.DataFrame([shared[sample] for sample in inputs["sample"][earlier]], batch.schema, orient="row")
             answers = pl.concat([batch, found])
             positions = positions.scatter(earlier, np.arange(len(batch), len(answers)))
-        yield inputs, answers.select(pl.all().gather(positions))
+        yield inputs, pl.DataFrame([column.gather(positions) for column in answers])
         start, first = end, first + len(batch)
 
 
