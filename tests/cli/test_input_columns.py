@@ -60,9 +60,9 @@ def test_rows_and_columns_are_kept(curbside, command):
 
 
 def test_a_command_on_its_own_output_gives_the_same_table(curbside, command):
-    Path("stock.csv").write_text(f"vin,photo,label,view,p_id\n1,{A0},x,y,4\n2,,x,z,5\n3,{B0},w,y,6\n")
+    Path("stock.csv").write_text(f"vin,image_path,label,view,p_id\n1,{A0},x,y,4\n2,,x,z,5\n3,{B0},w,y,6\n")
     curbside(*command, "stock.csv", "--csv", "first.csv")
-    curbside(*command, "first.csv", "--csv", "second.csv", "--path-column", "path")
+    curbside(*command, "first.csv", "--csv", "second.csv")
     assert read("second.csv").equals(read("first.csv"))
 
 
@@ -108,9 +108,9 @@ def test_a_table_inside_a_folder_only_adds_fields(curbside, model):
 
 
 def test_a_table_joined_by_id_keeps_every_row(curbside, model):
-    Path("stock.csv").write_text("lot,price\nb,2\nc,3\na,1\n")
+    Path("stock.csv").write_text("lot,price\nb,2\nc,3\na,1\nb,4\n")
     table = Workspace("w").predict(model, "stock.csv", pattern="{lot}/*")
-    assert table["price"].to_list() == ["2", "2", "3", "1", "1"] and table["error"][2] == NO_PHOTO
+    assert table["price"].to_list() == list("2231144") and table["error"].drop_nulls().to_list() == [NO_PHOTO]
 
 
 def test_groups_keep_their_constant_columns(curbside, model):
@@ -154,6 +154,13 @@ def test_only_the_users_trusted_labels_are_trusted_when_read_back(curbside, mode
 
     assert untrusted("label") == [True] * 4
     assert untrusted("input_label") == untrusted("input_usable") == [False, True, False, False]
+
+
+def test_a_triaged_table_of_boxes_is_read_back(curbside):
+    Path("boxes.csv").write_text(f"file_path,kind,xmin,ymin,xmax,ymax\n{A0},car,1,1,40,40\n{B0},bus,2,2,50,50\n")
+    curbside("triage", "boxes.csv", "--csv", "out.csv")
+    assert curbside("triage", "--corrections", "out.csv").exit_code == 0
+    assert "labels of 2 photos" in curbside("import-labels", "kind", "out.csv").stdout
 
 
 def test_editing_one_of_a_photos_rows_is_a_correction(curbside):

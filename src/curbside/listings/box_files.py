@@ -1,12 +1,12 @@
 """Takes cars' boxes from an annotation tool's export, and writes them as a COCO file or a YOLO folder."""
 
-import json
 import os
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from curbside.datasets.export_formats import write_coco, write_yolo_labels
 from curbside.errors import SourceError
 from curbside.listings.geometry import VEHICLES, main_box_index
 from curbside.settings import Settings
@@ -64,31 +64,14 @@ def write_boxes(path: Path, table: pl.DataFrame) -> None:
     `table` has `path`, `width`, `height` and the box columns, which hold shares of the photo or nulls.
     """
     root = _common_folder(table["path"].to_list())
-    names = pl.Series("name", [Path(photo).relative_to(root).as_posix() for photo in table["path"]])
-    write = _write_coco if path.suffix.lower() == ".json" else _write_yolo
+    files = pl.Series("file", [Path(photo).relative_to(root).as_posix() for photo in table["path"]])
+    boxes = table.select(files, "width", "height", *BOX_COLUMNS, label=pl.lit("car"))
     with atomic_write(path) as draft:
-        write(draft, table.select(names, "width", "height", *BOX_COLUMNS))
-
-
-def _write_coco(file: Path, table: pl.DataFrame) -> None:
-    images, annotations = [], []
-    for number, (name, width, height, x1, y1, x2, y2) in enumerate(table.iter_rows(), 1):
-        images.append({"id": number, "file_name": name, "width": width, "height": height})
-        if x1 is not None:
-            box = [round(value, 1) for value in (x1 * width, y1 * height, (x2 - x1) * width, (y2 - y1) * height)]
-            annotations.append(
-                {"id": number, "image_id": number, "category_id": 1, "bbox": box, "area": box[2] * box[3], "iscrowd": 0}
-            )
-    categories = [{"id": 1, "name": "car"}]
-    file.write_text(json.dumps({"images": images, "annotations": annotations, "categories": categories}))
-
-
-def _write_yolo(folder: Path, table: pl.DataFrame) -> None:
-    for name, x1, y1, x2, y2 in table.select("name", *BOX_COLUMNS).iter_rows():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        line = "" if x1 is None else f"0 {(x1 + x2) / 2:.5f} {(y1 + y2) / 2:.5f} {x2 - x1:.5f} {y2 - y1:.5f}\n"
-        (folder / name).with_suffix(".txt").write_text(line)
-    (folder / "classes.txt").write_text("car\n")
+        if path.suffix.lower() == ".json":
+            write_coco(draft, boxes, ["car"])
+        else:
+            write_yolo_labels(draft, boxes, ["car"])
+            (draft / "classes.txt").write_text("car\n")
 
 
 def _common_folder(paths: list[str]) -> Path:

@@ -40,6 +40,8 @@ def path_columns(table: pl.DataFrame, requested: str | None, origin: str, urls: 
         if (match := match_field(requested, table.columns)) is None:
             raise SourceError(f"{origin} has no column {requested!r}. It has: {abbreviate_list(table.columns, 30)}.")
         return [match]
+    if {"path", "error"} <= set(table.columns) and {"unsure", "usable_confidence"} & set(table.columns):
+        return ["path"]  # In an output of `predict` or `triage`, the user's own columns of paths are only fields.
     candidates = [column.name for column in table if _names_photos(column, urls)]
     if urls:
         candidates = _prefer_photo_urls(table, candidates)

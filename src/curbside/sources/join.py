@@ -151,7 +151,8 @@ def _join_by_id(
     # A photo's position in its row is the last number in its name, so that 2.jpg comes before 10.jpg.
     position = file_stem(pl.col("path")).str.extract(r"(\d{1,9})\D*$").cast(pl.Int64).fill_null(0).cast(pl.String)
     joined = rows.join(photos, on="key", maintain_order="left").drop("key")
-    joined = joined.with_columns(rows=pl.col("rows").str.extract(r"^(\d+)") + ":" + position)
+    # Several rows may have the same id, and each of them names the photo.
+    joined = joined.with_columns(rows=pl.col("rows").str.split(" ").list.join(":" + position + " ") + ":" + position)
     without_row = photos.join(rows, on="key", how="anti").select("path", reason=pl.lit(NO_ROW))
     has_photo = row_ids.is_in(photos["key"].implode()).fill_null(False)
     unmatched_ids = table[match.column].filter(~has_photo).fill_null("(empty)")
