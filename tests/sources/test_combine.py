@@ -1,3 +1,5 @@
+import shutil
+
 import polars as pl
 import pytest
 
@@ -42,3 +44,20 @@ def test_class_folders_label_a_source_if_they_name_the_classes_of_a_table(signs,
         Workspace(tmp_path / "w").plan(signs, other, label="sign")
     plan = Workspace(tmp_path / "w").plan(signs, other, label="sign", rename_field={"folder": "sign"})
     assert plan.class_sizes == dict.fromkeys(classes, 30) | {"a": 10, "b": 10}
+
+
+def test_sources_named_after_splits_keep_them(tmp_path):
+    table = tinted(tmp_path / "photos").select("path", label="truth")
+    table.gather_every(2).write_csv(tmp_path / "cars_train.csv")
+    table.gather_every(2, 1).write_csv(tmp_path / "cars_test.csv")
+    plan = Workspace(tmp_path / "w").plan(tmp_path / "cars_train.csv", tmp_path / "cars_test.csv", group="none")
+    assert plan.split_sizes["test"] == len(table) // 2
+
+
+def test_folders_of_photos_are_the_classes(tmp_path):
+    for path, truth in tinted(tmp_path / "photos").select("path", "truth").rows():
+        (tmp_path / "classes" / truth).mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, tmp_path / "classes" / truth)
+    folders = sorted((tmp_path / "classes").iterdir())
+    plan = Workspace(tmp_path / "w").plan(*folders, group="none")
+    assert plan.class_sizes == {folder.name: len(list(folder.iterdir())) for folder in folders}

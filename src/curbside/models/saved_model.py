@@ -35,6 +35,7 @@ def save_model(model: Model, folder: Path) -> None:
     networks: dict[str, dict[str, Any]] = {}
 
     def save_network(network: Network, stem: str) -> str:
+        """Store a network as `stem.onnx` unless it is stored already, and return its id."""
         if network.id not in networks:
             file = folder / f"{stem}.onnx"
             try:

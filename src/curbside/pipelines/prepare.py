@@ -29,7 +29,13 @@ from curbside.pipelines.fit import PreparedJob, fit_to_training_split
 from curbside.pipelines.saved_datasets import load_dataset, rescan_dataset
 from curbside.pipelines.store import SavedModel, Store
 from curbside.settings import DATASET_SETTINGS, Settings
-from curbside.sources.combine import apply_renames, check_renamed_fields, merge_sources, with_shared_label_field
+from curbside.sources.combine import (
+    apply_renames,
+    check_renamed_fields,
+    merge_sources,
+    with_roles_from_names,
+    with_shared_label_field,
+)
 from curbside.sources.photo_table import IS_USED, Source, concat_photo_tables, set_label_source
 from curbside.sources.read import SourceLike, merge_file_arguments
 from curbside.storage import is_workspace
@@ -61,7 +67,9 @@ def read_sources(store: Store, sources: Sequence[SourceLike], settings: Settings
         return listed[0]
     if sources:  # Added sources are exempt, because they often hold photos that are still to be labelled.
         all_columns = concat_photo_tables(*(source.files.clear() for source in listed))
-        listed = with_shared_label_field(listed, settings.label or label_field(all_columns, None))
+        listed = with_shared_label_field(
+            with_roles_from_names(listed), settings.label or label_field(all_columns, None)
+        )
     return merge_sources(listed)
 
 

@@ -10,6 +10,7 @@ from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list
 from curbside.names import match_field, match_names, normalise_case, normalise_name
 from curbside.settings import Settings
+from curbside.sources.folder_names import find_split_word, may_be_misread
 from curbside.sources.photo_table import (
     BOX_COLUMNS,
     FIELD_PREFIX,
@@ -68,6 +69,31 @@ def check_renamed_fields(sources: Sequence[Source], settings: Settings) -> None:
             raise SourceError(
                 f"--rename-field: no source has the field {old!r}. They have: {abbreviate_list(fields, 30) or 'none'}."
             )
+
+
+def with_roles_from_names(sources: Sequence[Source]) -> list[Source]:
+    """Read the sources' own names as splits, as for `train.csv test.csv`, or else as classes, as for `Audi/ BMW/`."""
+    names = [Path(source.location).stem for source in sources]
+    words = [find_split_word(name) for name in names]
+    splits = {word.split for word in words if word}
+    if "train" in splits and len(splits) > 1 and len({word.rest.lower() for word in words if word}) == 1:
+        return [
+            _fill(source, "given_split", word.split, f"is the {word.split} split") if word else source
+            for source, word in zip(sources, words, strict=True)
+        ]
+    if all(_is_flat_folder(source) for source in sources):
+        return [_fill(source, "class_folder", Path(source.location).name, "is a class folder") for source in sources]
+    return list(sources)
+
+
+def _is_flat_folder(source: Source) -> bool:
+    has_structure = field_names(source.files) or source.files["class_folder"].is_not_null().any()
+    return not has_structure and Path(source.location).is_dir() and not may_be_misread(Path(source.location).name)
+
+
+def _fill(source: Source, column: str, value: str, meaning: str) -> Source:
+    files = source.files.with_columns(pl.col(column).fill_null(value))
+    return replace(source, files=files, notes=[*source.notes, f"{Path(source.location).name} {meaning}, by its name."])
 
 
 def with_shared_label_field(sources: Sequence[Source], field: str) -> list[Source]:
