@@ -95,6 +95,14 @@ def test_stored_archives_and_shards_are_read(server, read):
     assert sorted(server.fetched) == ["cars.zip", "repo/00.parquet", "repo/01.parquet"]
 
 
+def test_lists_of_classes_are_fetched(server, read):
+    texts = {"yolo/a.txt": "1 .5 .5 .2 .2", "yolo/_darknet.labels": "car\nbus", "yolo/list.txt": "a.jpg 1,2,30,40,1"}
+    server.objects |= {key: text.encode() for key, text in texts.items()} | {"yolo/a.jpg": server.objects[KEYS[0]]}
+    assert read("s3://cars/yolo/list.txt")["field:label"].to_list() == ["bus"]
+    del server.objects["yolo/list.txt"]
+    assert read("s3://cars/yolo")["field:label"].drop_nulls().to_list() == ["bus"]
+
+
 def test_a_dry_run_fetches_no_photo(server, tmp_path):
     plan = Workspace(tmp_path / "ws").plan("s3://cars/set")
     assert plan.files["label"].to_list() == [key.split("/")[2] for key in KEYS]

@@ -114,3 +114,19 @@ def test_features_of_listings_are_not_classes(text):
 def test_each_photo_object_keeps_its_own_fields():
     photos = pl.DataFrame({"rows": ["1:0", "1:1", "2:0"], "field:photos.view": ["front|", "front|", "rear"]})
     assert with_per_photo_fields(photos, "photos.file")["field:photos.view"].to_list() == ["front", None, "rear"]
+
+
+@pytest.mark.parametrize(
+    ("text", "corners", "note"),
+    [
+        ("x1;y1;x2;y2\n1,024;10;1,500;90", (1024, 10, 1500, 90), ""),
+        ("x1;y1;x2;y2\n1,024;10,5;2,500;90", (1.024, 10.5, 2.5, 90), ""),
+        ("x;y;w;h\n.8;.8;.3;.3", (0.65, 0.65, 0.95, 0.95), "centre"),
+        ("x;y;w;h\n.1;.1;.5;.5", (0.1, 0.1, 0.6, 0.6), "top left"),
+        ("bbox;width;height\n80 80 30 30;100;100", (65, 65, 95, 95), "read as cxcywh"),
+        ("bbox_cxcywh\n20 20 10 10", (15, 15, 25, 25), ""),
+    ],
+)
+def test_what_the_numbers_of_a_box_mean_is_inferred_and_printed(text, corners, note):
+    assert to_photo_columns(table_of(text)).row(0)[:4] == pytest.approx(corners)
+    assert note in " ".join(describe_columns(table_of(text), "t.csv"))

@@ -135,7 +135,7 @@ def test_a_dataset_that_was_not_embedded_names_files_beside_it(tmp_path, read):
 
 def test_damaged_parquet_and_unnamed_indices_are_refused(tmp_path, read):
     file = write_parquet(tmp_path / "r/0.parquet", [{"image": image(0), "label": 3}], {"label": {"names": CLASSES}})
-    with pytest.raises(SourceError, match="holds 3, but only 3 classes"):
+    with pytest.raises(SourceError, match="class 3, but only 3 classes"):
         read(file)
     write_parquet(file, [{"image": image(0), "label": 3}])
     (tmp_path / "r/1.parquet").write_bytes(file.read_bytes()[:-20])
@@ -403,3 +403,57 @@ def test_any_json_keeps_its_photo_and_gives_text_names(value):
 def test_sidecars_have_limits(data):
     with pytest.raises(SourceError, match=r"a\.json is"):
         parse_sidecar("json", data, "a.json")
+
+
+def test_objects_keep_their_other_fields_and_their_photos_label(tmp_path, read):
+    objects = {"bbox": [[1, 2, 30, 40]], "category": ["vehicle"], "label": [1], "colour": ["red"]}
+    features = {"label": {"names": ["day", "night"]}, "objects": {"label": {"feature": {"names": ["car", "bus"]}}}}
+    files = read(
+        write_parquet(tmp_path / "a.parquet", [{"image": image(0), "label": 1, "objects": objects}], features)
+    ).files
+    assert files.select("field:label", "field:image_label", "field:objects.colour").rows() == [("bus", "night", "red")]
+    assert not any("curbside:" in name for name in files.columns)
+
+
+def test_minus_one_is_a_class_unless_a_whole_shard_has_it(tmp_path, read):
+    write_parquet(tmp_path / "r/0.parquet", [{"image": image(n), "label": n - 1} for n in range(3)])
+    write_parquet(tmp_path / "r/1.parquet", [{"image": image(n), "label": -1} for n in (3, 4)])
+    source = read(tmp_path / "r")
+    assert by_photo(source, "field:label") == {0: "-1", 1: "0", 2: "1", 3: None, 4: None}
+    assert "no label, in 2 samples" in " ".join(source.notes)
+
+
+@pytest.mark.parametrize(
+    ("shards", "splits"),
+    [
+        ({"train_val": None, "test": None}, {0: "train", 1: "test"}),
+        ({"train": "train", "train-1": "val", "test": None}, {0: "train", 1: "validation", 2: "test"}),
+        ({"train": "train", "test": "train"}, {0: "train", 1: "test"}),
+        ({"train": None, "contrast": None, "test": None}, {0: "train", 2: "test"}),
+    ],
+)
+def test_splits_come_from_a_column_or_else_from_the_shards_names(shards, splits, tmp_path, read):
+    for n, (name, split) in enumerate(shards.items()):
+        row = {"image": image(n), "label": 0} | ({"split": split} if split else {})
+        write_parquet(tmp_path / f"r/{name}-0000.parquet", [row], {"label": {"names": CLASSES}})
+    source = read(tmp_path / "r")
+    assert by_photo(source, "given_split") == splits
+    assert ("excluded" in " ".join(source.notes)) == ("contrast" in shards)
+    assert "a copy of" not in " ".join(source.notes)
+
+
+def test_a_table_beside_the_shards_overrules_their_labels(tmp_path, read):
+    pairs = [[(f"0{n}.jpg", PHOTOS[n]), (f"0{n}.json", '{"label": "old"}')] for n in range(3)]
+    write_tar(tmp_path / "a/000.tar", [member for pair in pairs for member in pair])
+    (tmp_path / "a/labels.csv").write_text("key,Label\n0,new\n2,newer\n")
+    source = read(tmp_path / "a")
+    assert by_photo(source, "field:label") == {0: "new", 1: "old", 2: "newer"}
+    assert "replace the shards' own in 'label'" in " ".join(source.notes)
+
+
+def test_hard_links_in_an_archive_are_unpacked(tmp_path, read):
+    with tarfile.open(write_tar(tmp_path / "cars.tar", [("./a/1.jpg", PHOTOS[0])]), "a") as tar:
+        link = tarfile.TarInfo("b/1.jpg")
+        link.type, link.linkname = tarfile.LNKTYPE, "a/1.jpg"
+        tar.addfile(link)
+    assert [Path(path).read_bytes() for path in read(tmp_path / "cars.tar").files["path"]] == [PHOTOS[0]] * 2

@@ -257,3 +257,24 @@ def test_a_sheet_of_notes_is_not_the_data(first_column, notes_name, tmp_path):
     table, notes = read_table_with_notes(tmp_path / "t.xlsx")
     assert table.shape == (4, 2)
     assert notes == [f"The sheet 'Stock' of t.xlsx is read, and not '{notes_name}'."]
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "row"),
+    [
+        ({"classes": ["Audi", "BMW"], "labels": {"01": 1, "02": 0}}, "t.json", {"id": "01", "label": "BMW"}),
+        ("Stock\nExported:,2024-01-01\nid,label,price\n7,VW,9", "t.csv", {"id": "7", "label": "VW", "price": "9"}),
+        ("Exported,2024-01-01\nid,label,price\n7,VW,9", "t.csv", {"id": "7", "label": "VW", "price": "9"}),
+        ("0\t2.000000\ta.jpg\n1\t10.000000\tb.jpg", "t.lst", {"index": "0", "label": "2", "path": "a.jpg"}),
+        ("a.jpg\tAudi\t0\t3\t44\t62", "t.txt", A | {"x1": "0", "y1": "3", "x2": "44", "y2": "62"}),
+    ],
+    ids=["FiftyOne", "caption", "date", "MXNet", "Tiny ImageNet"],
+)
+def test_the_first_row_of_other_exports(content, name, row, read):
+    assert read(content, name)[0] == row
+
+
+def test_a_list_of_classes_keeps_its_blank_lines_and_takes_the_named_encoding(tmp_path):
+    (tmp_path / "_classes.txt").write_bytes("\nČervená\nbus\n".encode("cp1250"))
+    (tmp_path / "labels.txt").write_text("a.jpg 1,2,30,40,1\n")
+    assert read_table(tmp_path / "labels.txt", "cp1250")["label"].to_list() == ["Červená"]

@@ -12,7 +12,7 @@ from curbside.listings.geometry import VEHICLES, main_box_index
 from curbside.settings import Settings
 from curbside.sources.photo_table import BOX_COLUMNS, IS_USED
 from curbside.sources.readers.annotations.assemble import NoMatchError, assemble
-from curbside.sources.readers.annotations.base import LABEL, Annotations, Export
+from curbside.sources.readers.annotations.base import LABEL, Annotations, AnnotationSource
 from curbside.sources.readers.annotations.reader import FORMATS, find_formats
 from curbside.sources.readers.annotations.stanford_cars import STANFORD_CARS
 from curbside.sources.scan import with_relative_boxes
@@ -27,7 +27,7 @@ def read_boxes(path: Path, photos: pl.DataFrame) -> np.ndarray:
     The result is [photo, 4] in shares of the photo, with NaN for a photo that has no box there.
     """
     paths = photos["path"].unique()
-    export = Export(path, _common_folder(paths.to_list()), Settings(), given_photos=paths)
+    export = AnnotationSource(path, _common_folder(paths.to_list()), Settings(), given_photos=paths)
     no_boxes = f"{path} has no box of a car for any of these photos. Boxes are matched by file name."
     if (found := next(find_formats(export), None)) is None:
         names = ", ".join(format.name for format in FORMATS)

@@ -1,6 +1,7 @@
 """Safe unpacking of zip and tar archives: an archive can neither write outside its folder nor grow without bound."""
 
 import lzma
+import posixpath
 import shutil
 import tarfile
 import zipfile
@@ -69,8 +70,13 @@ def _members(archive: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
                         yield info.filename, info.file_size, stream
         return
     with tarfile.open(archive) as tar_file:
+        # `TarFile` would search all its members for the target of each hard link.
+        targets: dict[str, tarfile.TarInfo] = {}
         for entry in tar_file:
-            if entry.islnk():  # This is how tar stores the second name of a hard-linked file.
-                yield entry.name, tar_file.getmember(entry.linkname).size, tar_file.extractfile(entry)
-            elif not entry.isdir():
-                yield entry.name, entry.size, tar_file.extractfile(entry) if entry.isfile() else None
+            # A hard link is how tar stores the second name of a file.
+            target = targets.get(posixpath.normpath(entry.linkname)) if entry.islnk() else entry
+            if target is None:
+                raise tarfile.TarError(f"it lacks {entry.linkname}")
+            targets[posixpath.normpath(entry.name)] = target
+            if not target.isdir():
+                yield entry.name, target.size, tar_file.extractfile(target) if target.isfile() else None

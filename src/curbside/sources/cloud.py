@@ -25,6 +25,7 @@ from curbside.sources.patterns import expand_braces
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED
 from curbside.sources.readers.containers.parquet import find_photo_columns
 from curbside.sources.readers.containers.webdataset import NUMBERED_SHARD
+from curbside.sources.table_formats.class_lists import CLASS_LIST_FILE
 from curbside.sources.tables import TABLE_SUFFIXES
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ Result = TypeVar("Result")
 
 CLOUD_URL = r"(?i)^(s3|gs|az)://"
 _URL_WITH_CREDENTIALS = CLOUD_URL + r"([^/]*[:@]|.*[?&][\w-]*(sig|signature|token|secret|credential|key|keyid)=)"
-_ANNOTATION_SUFFIXES = (*TABLE_SUFFIXES, ".xml", ".yaml", ".yml", ".mat", ".names", ".data", "readme.md")
+_ANNOTATION_SUFFIXES = (*TABLE_SUFFIXES, ".xml", ".yaml", ".yml", ".mat", ".names", ".labels", ".data", "readme.md")
 _UNSAFE_NAME = r"\.{0,2}|.*[\\\x00-\x1f].*" + (r'|.*[<>:"|?*].*|.*[. ]' if os.name == "nt" else "")
 _UNSAFE_KEY = "its key can't be a file's path"
 
@@ -116,11 +117,11 @@ class Mirror:
             raise PhotoError(_UNSAFE_KEY)
         holds_photos = path.name.lower().endswith((*ARCHIVE_SUFFIXES, *IMAGE_SUFFIXES))
         if not holds_photos and not (path.suffix.lower() == ".parquet" and find_photo_columns(path)):
-            # A table names the photos around it. YOLO's `data.yaml` also needs their label files.
-            wanted = (".txt",) if path.suffix.lower() in (".yaml", ".yml") else ()
+            # A table names the photos around it, and may number its classes. YOLO's `data.yaml` needs its label files.
+            wanted = r"(?i)\.txt$" if path.suffix.lower() in (".yaml", ".yml") else CLASS_LIST_FILE
             with suppress(PhotoError):  # A user who may not list the bucket can still fetch the photos that are named.
                 parent = address._replace(key=address.key.rpartition("/")[0])
-                self._copy_prefix(bucket, parent, lambda key: key.lower().endswith(wanted))
+                self._copy_prefix(bucket, parent, lambda key: re.search(wanted, key) is not None)
         return path
 
     def _copy_prefix(self, bucket: Bucket, address: _Address, is_wanted: Callable[[str], bool]) -> bool:

@@ -17,7 +17,7 @@ from curbside.sources.table_formats.nested import flatten_columns
 from curbside.sources.table_formats.text import read_text
 from curbside.sources.table_formats.workbooks import read_sheet_cells
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl", ".ndjson")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl", ".ndjson")
 
 
 def read_table(path: Path, encoding: str | None = None) -> pl.DataFrame:
@@ -26,7 +26,7 @@ def read_table(path: Path, encoding: str | None = None) -> pl.DataFrame:
 
 
 def read_table_with_notes(path: Path, encoding: str | None = None) -> tuple[pl.DataFrame, list[str]]:
-    """Return the table, and notes on how the file was interpreted. `encoding` overrules that of a text file."""
+    """Return the table, and notes on how the file was interpreted. `encoding` is for text that isn't Unicode."""
     table, notes = _parse(path, encoding)
     return table, [*notes, *describe_columns(table, path.name)]
 
@@ -43,8 +43,8 @@ def _parse(path: Path, encoding: str | None) -> tuple[pl.DataFrame, list[str]]:
             text, file_notes = read_text(path, encoding)
             if not text.strip():
                 raise SourceError(f"{path} is empty.")
-            parse_text = read_json if suffix in (".json", ".jsonl", ".ndjson") else read_delimited
-            table, layout_notes = parse_text(text, path)
+            is_json = suffix in (".json", ".jsonl", ".ndjson")
+            table, layout_notes = read_json(text, path) if is_json else read_delimited(text, path, encoding)
         return table, [*file_notes, *layout_notes]
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, csv.Error, zipfile.BadZipFile) as error:
         raise SourceError(f"{path} can't be read as a table: {str(error).splitlines()[0]}") from error

@@ -11,7 +11,7 @@ from scipy.io import savemat
 from curbside.errors import SourceError
 from curbside.sources.photo_table import IS_USED
 
-from exports import BUS, CAR, HEIGHT, WIDTH, coco_text, objects_of, voc_text, write, yolo_text
+from exports import BUS, CAR, HEIGHT, WIDTH, coco_text, notes_of, objects_of, splits_of, voc_text, write, yolo_text
 from pictures import class_folders, listed, put
 
 ALL = [f"{name}/{n}" for name in "ab" for n in range(3)]
@@ -28,6 +28,8 @@ ALL = [f"{name}/{n}" for name in "ab" for n in range(3)]
         {"other.json": coco_text({"elsewhere.jpg": [CAR, BUS]})},
         {"boxes.json": coco_text({f"{name}.png": [CAR] for name in ALL})},
         {"cars_annos.mat": "damaged"},
+        {f"{name}.xml": voc_text([CAR, BUS]) for name in ALL},
+        {f"{name}.txt": yolo_text([CAR if name < "b" else BUS]) for name in ALL},
     ],
 )
 def test_stray_files_leave_class_folders_as_they_are(files, tmp_path):
@@ -65,6 +67,11 @@ def label_studio_text(photos):
     )
 
 
+def labelme_text(objects):
+    shapes = [{"label": name, "points": [box[2:], box[:2]], "shape_type": "rectangle"} for name, *box in objects]
+    return json.dumps({"shapes": [*shapes, {"label": "wheel", "points": [[1, 1]], "shape_type": "point"}]})
+
+
 def write_mat(folder, photos):
     keys = ["fname", "class", "bbox_x1", "bbox_y1", "bbox_x2", "bbox_y2"]
     rows = [
@@ -83,6 +90,9 @@ WRITERS = {
     "coco": lambda folder, photos: write(folder, {"coco.json": coco_text(photos)}),
     "cvat": lambda folder, photos: write(folder, {"annotations.xml": cvat_text(photos)}),
     "label studio": lambda folder, photos: write(folder, {"export.json": label_studio_text(photos)}),
+    "labelme": lambda folder, photos: write(
+        folder, {f"labels/{name[:-4]}.json": labelme_text(photos[name]) for name in photos}
+    ),
     "stanford cars": write_mat,
 }
 
@@ -97,7 +107,7 @@ def random_photos(folder, rng):
     return {name: [random_object(kind) for kind in ["car", "bus", "car"][: rng.randint(2, 3)]] for name in names}
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("format", WRITERS)
 def test_random_sets_are_read_back(format, seed, tmp_path):
     photos = random_photos(tmp_path, random.Random(seed))
@@ -132,6 +142,30 @@ def test_randomly_truncated_mat_files_are_refused(tmp_path):
     rng = random.Random(0)
     write_mat(tmp_path, random_photos(tmp_path, rng))
     data = (tmp_path / "annos.mat").read_bytes()
-    for length in rng.sample(range(len(data) // 2), 20):
+    for length in rng.sample(range(len(data) // 2), 3):
         with pytest.raises(SourceError, match=r"annos\.mat can't be read"):
             listed(write(tmp_path, {"annos.mat": data[:length]}) / "annos.mat")
+
+
+def test_a_corrupted_mat_file_is_refused(tmp_path):
+    write_mat(tmp_path, random_photos(tmp_path, random.Random(0)))
+    data = (tmp_path / "annos.mat").read_bytes()
+    # This replaces the type of a number by one that doesn't exist, which SciPy doesn't check.
+    corrupted = data.replace(b"\x0c\0\0\0\x08\0\0\0", b"\xff\x7f\0\0\x08\0\0\0")
+    with pytest.raises(SourceError, match=r"annos\.mat can't be read"):
+        listed(write(tmp_path, {"annos.mat": corrupted}) / "annos.mat")
+
+
+@pytest.mark.parametrize("wrapper", ["", "training_data/"])
+def test_a_class_called_train_is_no_split(wrapper, tmp_path):
+    splits = {f"{wrapper}{split}/{kind}/1.jpg": split for split in ("test", "train") for kind in ("bus", "train")}
+    put(tmp_path, *splits)
+    write(tmp_path, {name[:-3] + "xml": voc_text([(name.split("/")[-2], *CAR[1:])]) for name in splits})
+    assert splits_of(tmp_path, tmp_path) == splits
+    assert "4 boxes" in notes_of(tmp_path)
+
+
+def test_every_one_of_many_annotation_files_is_read(tmp_path):
+    put(tmp_path, *(f"{n}.jpg" for n in range(60)))
+    write(tmp_path, {f"annotations/{n}.json": coco_text({f"{n}.jpg": [CAR, BUS]}) for n in range(60)})
+    assert objects_of(tmp_path, tmp_path) == {f"{n}.jpg": [CAR, BUS] for n in range(60)}

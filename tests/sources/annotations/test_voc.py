@@ -45,7 +45,7 @@ def test_a_stated_size_that_is_not_the_photos(size, box, note, tmp_path):
 
 @pytest.mark.parametrize("orientation", [5, 6, 7, 8])
 def test_boxes_in_the_stored_frame_are_turned_upright(orientation, tmp_path, monkeypatch):
-    monkeypatch.setattr("curbside.sources.readers.annotations.frames._SAMPLED_PHOTOS", 1)
+    monkeypatch.setattr("curbside.sources.readers.annotations.orientation._SAMPLED_PHOTOS", 1)
     stored, exif = Image.new("L", (64, 96)), Image.Exif()
     stored.paste(255, (8, 16, 24, 64))
     exif[0x0112] = orientation
@@ -78,3 +78,8 @@ def test_a_real_set(real_data):
     counts = Counter(label for objects in photos.values() for label, *_ in objects)
     assert len(photos) == 150 and len(counts) == 4
     assert counts == {label: texts.count(f"<name>{label}<") for label in counts}
+
+
+def test_a_comma_may_separate_thousands(tmp_path):
+    write(put(tmp_path, "a.jpg"), {"a.xml": voc_text([("bus", 960, 160, "1,920", "1,120")], size=(1920, 1280))})
+    assert objects_of(tmp_path, tmp_path) == {"a.jpg": [BUS]}

@@ -23,13 +23,13 @@ _IMAGE_FILE = re.compile(rf"(?i)[^?]*{IMAGE_SUFFIX_PATTERN} *")
 _ENDS_IN_NUMBER_LIST = re.compile(r"(?i)(crop|rect|size|fit|box)=[\d.]+(,[\d.]+)+$")
 
 
-def read_delimited(text: str, path: Path) -> tuple[pl.DataFrame, list[str]]:
-    """Return the table in a delimited text, and notes on what was guessed about it."""
+def read_delimited(text: str, path: Path, encoding: str | None) -> tuple[pl.DataFrame, list[str]]:
+    """Return the table in a delimited text, and notes on what was guessed. `encoding` is for files beside it."""
     text = re.sub(r"\Asep=.\n", "", text)  # Excel may name the separator in the first line.
     if not text.strip():
         raise SourceError(f"{path} is empty.")
     lines = list(islice(filter(str.strip, text[:_SAMPLED_CHARACTERS].split("\n")), SAMPLED_ROWS))
-    if spaced := read_spaced_list(text, lines, path):
+    if spaced := read_spaced_list(text, lines, path, encoding):
         return spaced
     csv.field_size_limit(2**31 - 1)  # The default of 128 KiB would refuse a long description.
     separator = _infer_separator(text)

@@ -13,6 +13,7 @@ from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.sources.table_formats.cells import PHOTO_CELL_PATTERN, SAMPLED_ROWS, as_text, names_photo
 
 _ID_COLUMN_NAME = r".*(id|name|file|image|img|photo|path|key|listing|vin|stock|number|class|label)s?\d?"
+_MAX_TITLES = 10
 
 
 def apply_header(cells: pl.DataFrame, path: Path) -> tuple[pl.DataFrame, list[str]]:
@@ -29,7 +30,9 @@ def apply_header(cells: pl.DataFrame, path: Path) -> tuple[pl.DataFrame, list[st
     if header is None:
         names = _guess_column_names(body, path)
         notes = [f"{path.name} has no header, so its columns are read as: {', '.join(names)}."] if names[1:] else []
-        return body.rename(dict(zip(body.columns, names, strict=True))), notes
+        body = body.rename(dict(zip(body.columns, names, strict=True)))
+        # MXNet writes the class 2 as `2.000000`.
+        return body.with_columns(pl.col("label").str.replace(r"\.0+$", "")) if "index" in names else body, notes
     if header[-1] is None and body[:, -1].null_count() > len(body) / 2:
         long_row = next(row for row in body.iter_rows() if row[-1] is not None)
         raise SourceError(
@@ -58,10 +61,21 @@ def _find_header(cells: pl.DataFrame) -> tuple[tuple[Any, ...] | None, int]:
     if not wide_enough and all(cell_counts[index] == 1 for index in candidates):
         return None, len(candidates)  # Any rows above the first photo are titles.
     if wide_enough and not any(has_photo):
-        header_index = wide_enough[0]
+        header_index = next(
+            (index for index in wide_enough[:_MAX_TITLES] if not _is_title(rows[index])), wide_enough[0]
+        )
     else:
         header_index = max(candidates, key=lambda index: (cell_counts[index], index))
     return rows[header_index], header_index + 1
+
+
+def _is_title(row: tuple[Any, ...]) -> bool:
+    """Return whether a row is a caption and its value, such as `Exported:` and a date, instead of a header."""
+    cells = [cell for cell in row if cell is not None]
+    if len(cells) != 2:
+        return False
+    is_number_or_date = re.fullmatch(r"\d[\d\W]*", cells[1]) is not None
+    return (cells[0].endswith(":") and not cells[1].endswith(":")) or (is_number_or_date and row[-1] is None)
 
 
 def _starts_with_id_and_label(cells: pl.DataFrame) -> bool:
@@ -79,7 +93,7 @@ def _starts_with_id_and_label(cells: pl.DataFrame) -> bool:
 
 
 def _guess_column_names(body: pl.DataFrame, path: Path) -> list[str]:
-    """Return names for the columns of a list of photos, of photos and labels, or of RetinaNet's boxes."""
+    """Return names for the columns of a list of photos, of photos and labels, or of boxes before or after labels."""
     sample = body.head(SAMPLED_ROWS)
     has_photos = [column.str.contains(PHOTO_CELL_PATTERN).any() for column in sample]
     if body.width == 1:
@@ -88,10 +102,18 @@ def _guess_column_names(body: pl.DataFrame, path: Path) -> list[str]:
         return ["id" if body[:, 0].is_unique().all() else "label", "path"]
     if body.width == 2:
         return ["path" if has_photos[0] else "id", "label"]
+    if has_photos == [False, False, True] and path.suffix.lower() == ".lst":
+        return ["index", "label", "path"]
     if body.width == 6 and has_photos[0]:
-        x1, y1, x2, y2 = (column.cast(pl.Float64, strict=False) for column in body[:, 1:5])
-        is_ordered = (x1 <= x2) & (y1 <= y2)
-        # A row with only a path is a photo with no objects, so only filled cells are counted.
-        if is_ordered.count() > body[:, 1].count() / 2 and is_ordered.sum() >= 0.95 * is_ordered.count():
+        if _holds_corners(body[:, 1:5]):
             return ["path", *BOX_COLUMNS, "label"]
+        if _holds_corners(body[:, 2:]):
+            return ["path", "label", *BOX_COLUMNS]
     raise SourceError(f"{path} has no header. Add a first row that names the columns.")
+
+
+def _holds_corners(cells: pl.DataFrame) -> bool:
+    x1, y1, x2, y2 = (column.cast(pl.Float64, strict=False) for column in cells)
+    is_ordered = (x1 <= x2) & (y1 <= y2)
+    # A row with only a path is a photo with no objects, so only filled cells are counted.
+    return x1.count() > cells[:, 0].count() / 2 and is_ordered.sum() >= 0.95 * x1.count()

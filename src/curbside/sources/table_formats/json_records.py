@@ -12,6 +12,7 @@ import polars as pl
 from curbside.errors import SourceError
 from curbside.sources.folder_names import parse_split_name
 from curbside.sources.table_formats.cells import SAMPLED_ROWS, names_photo
+from curbside.sources.table_formats.class_lists import name_class_numbers
 from curbside.sources.table_formats.headers import apply_header
 from curbside.sources.table_formats.nested import MAX_DEPTH, flatten_records, holds_photo
 
@@ -42,6 +43,14 @@ def read_json(text: str, path: Path) -> tuple[pl.DataFrame, list[str]]:
     if isinstance(records[0], list):
         table, header_notes = apply_header(table, path)
         notes += header_notes
+    classes = first_two[0].get("classes") if isinstance(first_two[0], dict) else None
+    if "label" in table.columns and classes and isinstance(classes, list):
+        # FiftyOne's labels are positions in that list.
+        labels, names = set(table["label"].drop_nulls()), dict(enumerate(classes))
+        is_list_of_text = all(isinstance(name, str) for name in classes)
+        if is_list_of_text and all(map(str.isdigit, labels)) and not labels <= set(classes):
+            table = table.with_columns(name_class_numbers(table["label"], names, path))
+            notes.append(f"The list 'classes' of {path.name} names the classes: 0 is {classes[0]}.")
     return table, notes
 
 

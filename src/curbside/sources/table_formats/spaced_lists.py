@@ -8,18 +8,19 @@ import polars as pl
 from curbside.errors import SourceError
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.sources.table_formats.cells import IMAGE_SUFFIX_PATTERN, as_text, names_photo
+from curbside.sources.table_formats.class_lists import find_class_list, name_class_numbers
 from curbside.sources.table_formats.headers import apply_header
-from curbside.sources.table_formats.text import read_text
 
 # Each of these patterns captures a line's first cell and the rest. A path may hold spaces, so its suffix ends it.
 _PHOTO = rf'"?([^\t"]*?{IMAGE_SUFFIX_PATTERN}(?:\?[^\s,;]*)?|(?:https?|s3|gs|az)://[^\s,;|"]+)"?'
 _PHOTO_LINE = rf"(?i)^{_PHOTO}(?:\s+([^\s,;|][^\t]*))?$"
 _ID_LINE = r"^([^\s,;|]*\d[^\s,;|]*) +([^\t,;|]+)$"
 _KERAS_BOX = r"(?:-?[\d.]+,){4}\d+"
-_KERAS_CLASS_FILES = ("_classes.txt", "classes.txt")
 
 
-def read_spaced_list(text: str, first_lines: list[str], path: Path) -> tuple[pl.DataFrame, list[str]] | None:
+def read_spaced_list(
+    text: str, first_lines: list[str], path: Path, encoding: str | None
+) -> tuple[pl.DataFrame, list[str]] | None:
     """Return the table in a space-separated list and notes on it, or None if `first_lines` show another layout."""
     if not first_lines:
         return None
@@ -35,7 +36,7 @@ def read_spaced_list(text: str, first_lines: list[str], path: Path) -> tuple[pl.
     if first.has_nulls():
         raise SourceError(f"{path}: the line {lines.filter(first.is_null())[0][:80]!r} is not like the lines above it.")
     if rest.str.contains(r"^-?\d[^,]*(,[^,]*){4}").any():
-        return _read_keras_boxes(first, rest.str.replace_all(r",\s+", ","), path)
+        return _read_keras_boxes(first, rest.str.replace_all(r",\s+", ","), path, encoding)
     cells = pl.DataFrame({"first": first, "rest": rest})
     if len(header) > 2:
         other_cells = rest.str.replace_all(" +", " ").str.splitn(" ", len(header) - 1).struct.unnest()
@@ -58,20 +59,17 @@ def _fits(lines: pl.Series, pattern: str) -> bool:
     return not lines.str.contains(rf"(?i){IMAGE_SUFFIX_PATTERN}[,;|]").any()
 
 
-def _read_keras_boxes(paths: pl.Series, boxes: pl.Series, path: Path) -> tuple[pl.DataFrame, list[str]]:
+def _read_keras_boxes(
+    paths: pl.Series, boxes: pl.Series, path: Path, encoding: str | None
+) -> tuple[pl.DataFrame, list[str]]:
     """Return a row for each `x1,y1,x2,y2,class` of a line. The class is a line number in a file beside the list."""
     table = pl.DataFrame({"path": paths, "box": boxes.str.extract_all(r"\S+")}).explode("box")
     if (malformed := table.filter(~pl.col("box").str.contains(f"^{_KERAS_BOX}$"))).height:
         raise SourceError(f"{path}: {malformed['box'][0]!r}, on the line of {malformed['path'][0]}, is not a box.")
     table = table.with_columns(pl.col("box").str.splitn(",", 5).struct.rename_fields([*BOX_COLUMNS, "label"]))
     table = table.unnest("box")
-    class_file = next(filter(Path.is_file, map(path.with_name, _KERAS_CLASS_FILES)), None)
-    if class_file is None:
-        return table, [f"{path.name} lists boxes as x1,y1,x2,y2,class. With no _classes.txt, classes are numbers."]
-    names = {str(number): name for number, name in enumerate(read_text(class_file, None)[0].strip().split("\n"))}
-    if unnamed := sorted(set(table["label"].drop_nulls()) - names.keys()):
-        raise SourceError(
-            f"{path} uses the class {unnamed[0]}, but {class_file.name} names only 0 to {len(names) - 1}."
-        )
-    note = f"{path.name} lists boxes as x1,y1,x2,y2,class, and {class_file.name} names the classes."
-    return as_text(table.with_columns(pl.col("label").replace(names))), [note]
+    names, notes = find_class_list([path.parent], encoding)
+    note = f"{path.name} lists boxes as x1,y1,x2,y2,class."
+    if names is None:
+        return table, [f"{note} With no _classes.txt, classes are numbers."]
+    return as_text(table.with_columns(name_class_numbers(table["label"], names, path))), [note, *notes]

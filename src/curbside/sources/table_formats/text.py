@@ -1,6 +1,8 @@
-"""Decoding of a text file."""
+"""Decoding of the text in a user's files."""
 
+import codecs
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from curbside.errors import SettingsError, SourceError
@@ -11,11 +13,14 @@ _SEARCHED_CHARACTERS = 100_000
 _DETECTED_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1251"]
 
 
-def read_text(path: Path, encoding: str | None) -> tuple[str, list[str]]:
+def read_text(path: Path, encoding: str | None, max_bytes: int = MAX_TEXT_BYTES) -> tuple[str, list[str]]:
     """Return a file's text, with every line ending as a newline, and a note on its encoding unless that is UTF-8."""
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise SourceError(f"{path} is over 2 GiB. Save it as Parquet, or add it in parts.")
-    text, encoding = (_decode_as(path, encoding), encoding) if encoding else _detect_and_decode(path)
+    if path.stat().st_size > max_bytes:
+        raise SourceError(f"{path} is over {max_bytes >> 20:,} MiB. Save a table as Parquet, or add it in parts.")
+    try:
+        text, encoding = decode_text(path.read_bytes(), encoding)
+    except UnicodeError as error:
+        raise SourceError(f"{path} can't be read: {error}.") from error
     notes = []
     if encoding != "utf_8":
         word = re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", text[:_SEARCHED_CHARACTERS])
@@ -24,22 +29,32 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, list[str]]:
     return re.sub(r"\r\n?", "\n", text), notes
 
 
-def _detect_and_decode(path: Path) -> tuple[str, str]:
+def decode_text(data: bytes, encoding: str | None) -> tuple[str, str]:
+    """Return the text in `data` and its encoding, or raise `UnicodeError`.
+
+    Unicode is recognised first, because `encoding` may be meant for only one of a source's files. Other text is in
+    `encoding`, which is detected if it is None.
+    """
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf_16"
+    elif b"\0" not in data:  # UTF-16 with no byte-order mark may be valid UTF-8, but it has null bytes.
+        with suppress(UnicodeError):
+            return data.decode().removeprefix("\ufeff"), "utf_8"
+    encoding = encoding or _detect_encoding(data)
+    try:
+        return data.decode(encoding).removeprefix("\ufeff"), encoding
+    except LookupError as error:
+        raise SettingsError(f"{encoding!r} is not a known encoding. Give --encoding one such as cp1250.") from error
+    except UnicodeError as error:
+        raise UnicodeError(f"it is not {encoding} text ({error}). Name another with --encoding") from error
+
+
+def _detect_encoding(data: bytes) -> str:
     from charset_normalizer import from_bytes
 
-    matches = from_bytes(path.read_bytes(), steps=50, threshold=10, cp_isolation=_DETECTED_ENCODINGS)
+    matches = from_bytes(data, steps=50, threshold=10, cp_isolation=_DETECTED_ENCODINGS)
     if not matches:
-        raise SourceError(f"The encoding of {path} is unknown. Name it with --encoding, or save it as 'CSV UTF-8'.")
+        raise UnicodeError("its encoding is unknown. Name it with --encoding, or save the file as UTF-8")
     # `matches.best()` also weighs letter frequencies, which in a table are those of file names instead of a language.
     # It misread some short Cyrillic files and some valid UTF-8, so the library's measure of garbling decides alone.
-    best = min(matches, key=lambda m: (m.encoding != "utf_8", m.chaos, _DETECTED_ENCODINGS.index(m.encoding)))
-    return str(best), best.encoding
-
-
-def _decode_as(path: Path, encoding: str) -> str:
-    try:
-        return path.read_bytes().decode(encoding).removeprefix("\ufeff")
-    except LookupError as error:
-        raise SettingsError(f"--encoding {encoding!r} is not a known encoding, such as utf-8 or cp1250.") from error
-    except UnicodeError as error:
-        raise SourceError(f"{path} is not {encoding} text: {error}. Name another with --encoding.") from error
+    return min(matches, key=lambda m: (m.encoding != "utf_8", m.chaos, _DETECTED_ENCODINGS.index(m.encoding))).encoding

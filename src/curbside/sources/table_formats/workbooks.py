@@ -34,9 +34,9 @@ def read_sheet_cells(path: Path) -> tuple[pl.DataFrame, list[str]]:
     sheets = {name: cells for name, cells in sheets.items() if not cells.is_empty()}
     if len(sheets) < 2:
         return next(iter(sheets.values()), pl.DataFrame()), []
-    chosen = _choose_sheet(sheets)
-    others = abbreviate_list([repr(name) for name in sheets if name != chosen])
-    return sheets[chosen], [f"The sheet {chosen!r} of {path.name} is read, and not {others}."]
+    sheet_name = _choose_sheet(sheets)
+    others = abbreviate_list([repr(name) for name in sheets if name != sheet_name])
+    return sheets[sheet_name], [f"The sheet {sheet_name!r} of {path.name} is read, and not {others}."]
 
 
 def _choose_sheet(sheets: dict[str, pl.DataFrame]) -> str:

@@ -8,9 +8,9 @@ import polars as pl
 from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, concat_photo_tables
-from curbside.sources.readers.annotations.base import DAMAGED, LABEL, Annotations, Export
-from curbside.sources.readers.annotations.frames import with_upright_boxes
+from curbside.sources.readers.annotations.base import DAMAGED, LABEL, Annotations, AnnotationSource
 from curbside.sources.readers.annotations.matching import match_photos
+from curbside.sources.readers.annotations.orientation import with_upright_boxes
 
 _MAX_DAMAGED_SHARE = 0.1
 
@@ -19,7 +19,7 @@ class NoMatchError(SourceError):
     """None of the photos that the annotations describe was found."""
 
 
-def assemble(annotations: Annotations, export: Export) -> tuple[pl.DataFrame, list[str]]:
+def assemble(annotations: Annotations, export: AnnotationSource) -> tuple[pl.DataFrame, list[str]]:
     """Return a photo table of the annotated photos, and notes. A photo that wasn't found has a failed row."""
     rows = annotations.rows.drop_nulls("name")
     root = Path(

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from curbside.settings import Settings
-from curbside.sources.folders import NOT_A_PHOTO, list_folder
+from curbside.sources.folders import NOT_A_PHOTO, file_stem, list_folder
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, IS_USED, LABEL_SOURCE_FIELD
 from curbside.sources.table_formats.cells import IMAGE_SUFFIX_PATTERN
 
@@ -34,6 +34,7 @@ ANNOTATION_SCHEMA: dict[str, type[pl.DataType]] = {
 }
 DAMAGED = "its annotation file is damaged"  # This starts a value of `reason`.
 MAX_FIELDS = 500
+MAX_SHARE = 1.5  # A box in shares of the photo may reach beyond it, but a larger number than this is in pixels.
 _MAX_SNIFFED_FILES = 50
 
 Box = tuple[float, float, float, float]
@@ -41,7 +42,7 @@ NO_BOX = (None, None, None, None)
 
 
 @dataclass(frozen=True)
-class Export:
+class AnnotationSource:
     """A file or folder that may hold annotations, and the folder in which its photos are looked for."""
 
     source: Path
@@ -75,16 +76,24 @@ class Export:
         """Return whether some photo has each name, ignoring folders, letter case and image suffixes."""
         return pl.select(photo_stem(pl.lit(names)).is_in(self._photo_stems.implode())).to_series()
 
+    def is_named_after_photo(self, files: pl.Series) -> pl.Series:
+        """Return whether some photo has each file's name, apart from the suffix."""
+        return self.is_photo_name(pl.select(file_stem(pl.lit(files))).to_series())
+
     def files_ending_in(self, *suffixes: str) -> pl.Series:
         """Return the paths of the source's files that have one of the suffixes, in any letter case."""
         return self.files.filter(self.files.str.contains(f"(?i)({'|'.join(map(re.escape, suffixes))})$"))
 
-    def documents(self, *suffixes: str) -> list[str]:
-        """Return the topmost files that may describe many photos. A file that is named after a photo doesn't."""
-        files = self.files_ending_in(*suffixes)
-        if len(files) > _MAX_SNIFFED_FILES:
-            files = files.filter(~self.is_photo_name(without_suffix(files)))
-        return sorted(files, key=lambda file: file.count(os.sep))[:_MAX_SNIFFED_FILES]
+    def documents(self, is_match: Callable[[str], bool], *suffixes: str) -> list[str]:
+        """Return the files with one of the suffixes that `is_match` accepts, if it accepts any of the likeliest few.
+
+        The likeliest to describe many photos are the topmost files that aren't named after a photo.
+        """
+        if (files := self.files_ending_in(*suffixes)).is_empty():
+            return []
+        order = [self.is_named_after_photo(files), files.str.count_matches(os.sep, literal=True)]
+        files = pl.select(pl.lit(files).sort_by(order, maintain_order=True)).to_series()
+        return list(filter(is_match, files)) if any(map(is_match, files[:_MAX_SNIFFED_FILES])) else []
 
 
 @dataclass(frozen=True)
@@ -108,8 +117,8 @@ class Format(NamedTuple):
     """One annotation format. `find` returns its files in an export, quickly, and `parse` reads those."""
 
     name: str
-    find: Callable[[Export], list[str]]
-    parse: Callable[[list[str], Export], Annotations]
+    find: Callable[[AnnotationSource], list[str]]
+    parse: Callable[[list[str], AnnotationSource], Annotations]
 
 
 def annotation_rows(*tables: pl.DataFrame) -> pl.DataFrame:
@@ -139,11 +148,6 @@ def text_columns(records: Sequence[dict[str, Any]]) -> list[pl.Series]:
 
 def _as_text(value: Any) -> str | None:
     return None if value is None else str(value).strip() or None
-
-
-def without_suffix(files: pl.Series) -> pl.Series:
-    """Return the name of each file, without its folder and its last suffix."""
-    return files.str.replace_all("\\", "/", literal=True).str.split("/").list.last().str.replace(r"\.[^.]*$", "")
 
 
 def photo_stem(names: pl.Expr) -> pl.Expr:

@@ -8,14 +8,14 @@ import polars as pl
 
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.sources.readers.annotations import base, documents
-from curbside.sources.readers.annotations.base import Annotations, Export, Format
+from curbside.sources.readers.annotations.base import Annotations, AnnotationSource, Format
 from curbside.sources.readers.annotations.shapes import enclosing_box
 
 _CROWD = "a crowd of objects in one box"  # This is a value of `reason`.
 
 
-def _find(export: Export) -> list[str]:
-    files = list(filter(_is_coco, export.documents(".json")))
+def _find(export: AnnotationSource) -> list[str]:
+    files = export.documents(_is_coco, ".json")
     # COCO itself, and CVAT, put files of keypoints, captions and stuff beside the instances of the same photos.
     return [file for file in files if Path(file).name.startswith("instances")] or files
 
@@ -32,7 +32,7 @@ def _is_coco(file: str) -> bool:
     return text.startswith("{") and is_marked and bool(keys & {"images", "annotations", "categories"})
 
 
-def _parse(files: list[str], export: Export) -> Annotations:
+def _parse(files: list[str], export: AnnotationSource) -> Annotations:
     tables, classes = [], []
     for file in files:
         with documents.parsing(file, "a COCO file with images, categories and annotations"):
@@ -86,7 +86,8 @@ def _parse_document(coco: dict[str, Any]) -> pl.DataFrame:
 
 
 def _as_numbers(values: list[Any]) -> pl.Series:
-    return pl.Series([None if value in (None, "") else float(value) for value in values], dtype=pl.Float64)
+    """Cast values that some converters write as text, or leave empty."""
+    return pl.Series(values, dtype=pl.String, strict=False).replace("", None).cast(pl.Float64)
 
 
 def _box_from_segmentation(annotation: dict[str, Any]) -> tuple[float | None, ...]:

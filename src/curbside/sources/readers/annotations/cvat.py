@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 from curbside.formatting import pluralise
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.sources.readers.annotations import base, documents
-from curbside.sources.readers.annotations.base import Annotations, Box, Export, Format
+from curbside.sources.readers.annotations.base import Annotations, AnnotationSource, Box, Format
 from curbside.sources.readers.annotations.shapes import enclosing_box, rotated_box
 
 _SHAPES = ("box", "polygon", "ellipse", "mask")
@@ -17,12 +17,12 @@ _COLUMNS = ["file", "name", "subset", *base.STATED_SIZE, base.LABEL, base.LABEL_
 _Sample = tuple[tuple[Any, ...], dict[str, Any]]  # These are the values of `_COLUMNS` after `file`, and more fields.
 
 
-def _find(export: Export) -> list[str]:
+def _find(export: AnnotationSource) -> list[str]:
     start = re.compile(r"<annotations[^>]*>\s*<(version|meta|image|track)\b")
-    return [file for file in export.documents(".xml") if start.search(documents.peek(file))]
+    return export.documents(lambda file: start.search(documents.peek(file)) is not None, ".xml")
 
 
-def _parse(files: list[str], export: Export) -> Annotations:
+def _parse(files: list[str], export: AnnotationSource) -> Annotations:
     tables, notes = [], []
     for file in files:
         with documents.parsing(file, "CVAT XML"):

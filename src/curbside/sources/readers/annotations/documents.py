@@ -9,7 +9,10 @@ from contextlib import contextmanager
 from typing import Any
 from xml.etree import ElementTree
 
+import polars as pl
+
 from curbside.errors import SourceError
+from curbside.sources.table_formats.text import decode_text
 
 MAX_DOCUMENT_BYTES = 2**30  # This limits a file that describes a whole set.
 MAX_SIDECAR_BYTES = 2**24  # This limits a file that describes one photo, or lists classes or photos.
@@ -37,7 +40,7 @@ def parsing(file: str, description: str) -> Iterator[None]:
     """Turn a parser's failure into a `SourceError` that names the file and the cause."""
     try:
         yield
-    except (*PARSE_ERRORS, OSError) as error:
+    except (*PARSE_ERRORS, OSError, pl.exceptions.PolarsError) as error:
         raise SourceError(f"{file} can't be read as {description}: {describe_error(error)}.") from error
 
 
@@ -60,32 +63,28 @@ def peek(file: str, count: int = 4096, with_end: bool = False) -> str:
             data += read_bytes(file, count, os.path.getsize(file) - count)
     except OSError:
         return ""
-    return data.decode(_unicode_encoding(data), "ignore")
+    # Only ASCII markers are looked for, and the bytes may end within a character, so errors don't matter.
+    return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8", "ignore")
 
 
-def peek_at_sample(files: Sequence[str]) -> list[str]:
-    """Return the starts of a few evenly spaced files."""
-    return [peek(file) for file in files[:: len(files) // _SAMPLED_FILES + 1]]
+def sample_files(files: Sequence[str]) -> Sequence[str]:
+    """Return a few evenly spaced files."""
+    return files[:: len(files) // _SAMPLED_FILES + 1]
 
 
 def read_text(file: str, limit: int, encoding: str | None = None) -> str:
-    """Return a file's text. `encoding` is used if the file isn't Unicode and doesn't declare its own."""
+    """Return a file's text. `encoding` overrules one that XML declares, if the file isn't Unicode."""
     data = read_bytes(file, _FIRST_READ_BYTES)
     if len(data) == _FIRST_READ_BYTES:
         if os.path.getsize(file) > limit:
             raise ValueError(f"it is over {limit >> 20:,} MiB")
         with open(file, "rb") as stream:
             data = stream.read(limit)
-    try:
-        return data.decode(_unicode_encoding(data)).removeprefix("\ufeff")
-    except UnicodeDecodeError:
-        # Escapes keep names in an unknown code page distinct, which replacement characters would not.
-        declared = _DECLARED_ENCODING.match(data)
-        return data.decode(encoding or (declared[1].decode() if declared else "utf-8"), "backslashreplace")
-
-
-def _unicode_encoding(data: bytes) -> str:
-    return "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
+    declared = _DECLARED_ENCODING.match(data)
+    # Some tools declare UTF-8 and write the system's code page.
+    if not encoding and declared and declared[1].lower() != b"utf-8":
+        encoding = declared[1].decode()
+    return decode_text(data, encoding)[0]
 
 
 def read_json(file: str, encoding: str | None) -> Any:

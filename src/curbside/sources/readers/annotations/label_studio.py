@@ -20,7 +20,7 @@ from curbside.sources.photo_table import (
     field_names,
 )
 from curbside.sources.readers.annotations import base, documents
-from curbside.sources.readers.annotations.base import Annotations, Export, Format
+from curbside.sources.readers.annotations.base import Annotations, AnnotationSource, Format
 from curbside.sources.readers.annotations.label_studio_results import Answer, merge_answers, parse_record, parse_results
 from curbside.sources.table_formats.cells import PHOTO_CELL_PATTERN, as_text
 from curbside.sources.tables import read_table_with_notes
@@ -38,8 +38,8 @@ class _Task(NamedTuple):
     is_predicted: bool = False
 
 
-def _find(export: Export) -> list[str]:
-    return list(filter(_is_export, export.documents(".json", ".csv", ".tsv")))
+def _find(export: AnnotationSource) -> list[str]:
+    return export.documents(_is_export, ".json", ".csv", ".tsv")
 
 
 def _is_export(file: str) -> bool:
@@ -50,14 +50,14 @@ def _is_export(file: str) -> bool:
     return any(all(f'"{key}"' in text for key in keys) for keys in markers)
 
 
-def _parse(files: list[str], export: Export) -> Annotations:
+def _parse(files: list[str], export: AnnotationSource) -> Annotations:
     parsed = [_parse_file(file, export) for file in files]
     notes = [note for annotations in parsed for note in annotations.notes]
     table = parsed[0].table if len(parsed) == 1 else None
     return Annotations(base.annotation_rows(*(annotations.rows for annotations in parsed)), notes, table=table)
 
 
-def _parse_file(file: str, export: Export) -> Annotations:
+def _parse_file(file: str, export: AnnotationSource) -> Annotations:
     notes: list[str] = []
     with documents.parsing(file, "a Label Studio export"):
         if file.lower().endswith(".json"):

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from curbside.sources.folder_names import find_split_word
-from curbside.sources.readers.annotations.base import ANNOTATION_FOLDER, PHOTO_FOLDER
-from curbside.sources.table_formats.cells import IMAGE_SUFFIX_PATTERN
+from curbside.sources.readers.annotations.base import ANNOTATION_FOLDER, PHOTO_FOLDER, photo_stem
 
 _MAX_COMPARED_LEVELS = 4
 
@@ -23,8 +22,8 @@ class _Place(NamedTuple):
 
 
 def split_in_name(name: str) -> str | None:
-    """Return the split that the deepest folder of a path mentions, as `val2017` and `obj_train_data` do."""
-    return next((found.split for found in map(find_split_word, reversed(name.split("/"))) if found), None)
+    """Return the split that a path's first such folder mentions, as `val2017` does. A later `train` may be a class."""
+    return next((word.split for word in map(find_split_word, name.split("/")) if word), None)
 
 
 def match_photos(rows: pl.DataFrame, photos: pl.Series, root: Path) -> pl.DataFrame:
@@ -38,9 +37,14 @@ def match_photos(rows: pl.DataFrame, photos: pl.Series, root: Path) -> pl.DataFr
     rows = rows.with_columns(
         _place=pl.concat_str(file_folder, pl.col("subset").fill_null(""), name_folder, separator="\n"), _name=name
     )
-    wanted, wanted_places = _with_places(rows.select("_place", "_name").unique())
+    # A folder that holds everything, such as `training_data/` around `train/` and `val/`, gives no split.
+    paths = pl.concat([rows["file"], photos]).sort()
+    wrapper = os.path.commonpath([*paths.head(1), *paths.tail(1)] or [root]).removeprefix(os.path.join(root, ""))
+    wanted, wanted_places = _with_places(rows.select("_place", "_name").unique(), wrapper)
     folder, name = _folder_and_name(pl.col("path"), root)
-    offered, offered_places = _with_places(photos.to_frame("path").with_columns(_place=folder + "\n\n", _name=name))
+    offered, offered_places = _with_places(
+        photos.to_frame("path").with_columns(_place=folder + "\n\n", _name=name), wrapper
+    )
     splits = {key: place.split for key, place in (wanted_places | offered_places).items()}
 
     def split_of(column: str) -> pl.Expr:
@@ -52,15 +56,15 @@ def match_photos(rows: pl.DataFrame, photos: pl.Series, root: Path) -> pl.DataFr
         offered_keys = {key: offered_key(place) for key, place in offered_places.items()}
         if not set(wanted_keys.values()) & set(offered_keys.values()) - {None}:
             continue
-        found = _join_on_names(_with_key(wanted, wanted_keys), _with_key(offered, offered_keys))
+        pairs = _join_on_names(_with_key(wanted, wanted_keys), _with_key(offered, offered_keys))
         if not is_exact:
-            found = found.filter((split_of("_place") == split_of("_photo_place")).fill_null(True))
-        matches.append(found)
+            pairs = pairs.filter((split_of("_place") == split_of("_photo_place")).fill_null(True))
+        matches.append(pairs)
         # Once two folders are paired, neither is tried with another. Otherwise an annotation whose photo is missing
         # would go to a photo of the same name in another folder.
-        for key in found["_place"].unique():
+        for key in pairs["_place"].unique():
             del wanted_places[key]
-        for key in found["_photo_place"].unique():
+        for key in pairs["_photo_place"].unique():
             del offered_places[key]
     rows = rows.join(pl.concat(matches), on=["_place", "_name"], how="left", maintain_order="left")
     rows = rows.with_columns(split_in_path=pl.coalesce(split_of("_place"), split_of("_photo_place")))
@@ -92,7 +96,7 @@ def _folder_and_name(paths: pl.Expr, root: Path) -> tuple[pl.Expr, pl.Expr]:
     return relative.str.strip_suffix(name), name.str.normalize("NFC")
 
 
-def _with_places(names: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, _Place]]:
+def _with_places(names: pl.DataFrame, wrapper: str) -> tuple[pl.DataFrame, dict[str, _Place]]:
     """Add `_stem`, and parse each distinct `_place`: a file's folder, a subset and a name's folder, a line for each."""
 
     def levels(*folders: str) -> tuple[str, ...]:
@@ -102,10 +106,9 @@ def _with_places(names: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, _Place]]:
     places = {}
     for key in names["_place"].unique():
         folder, subset, name_folder = key.split("\n", 2)
-        split = split_in_name(f"{folder}/{name_folder}/{subset}")
+        split = split_in_name(f"{folder.removeprefix(wrapper.replace(os.sep, '/'))}/{subset}/{name_folder}")
         places[key] = _Place(levels(folder, name_folder), levels(folder, subset, name_folder), split)
-    stem = pl.col("_name").str.to_lowercase().str.replace(IMAGE_SUFFIX_PATTERN + "$", "")
-    return names.with_columns(_stem=stem), places
+    return names.with_columns(_stem=photo_stem(pl.col("_name"))), places
 
 
 def _with_key(names: pl.DataFrame, keys: dict[str, str | None]) -> pl.DataFrame:
@@ -115,13 +118,13 @@ def _with_key(names: pl.DataFrame, keys: dict[str, str | None]) -> pl.DataFrame:
 
 def _join_on_names(wanted: pl.DataFrame, offered: pl.DataFrame) -> pl.DataFrame:
     """Join on `_key` and the file name, or else its stem. A name that several photos have matches none of them."""
-    found = []
+    matches = []
     for column in ("_name", "_stem"):
         keys = ["_key", column]
         candidates = offered.unique(keys, keep="none").select(*keys, "path", _photo_place="_place")
         joined = wanted.join(candidates, on=keys, how="left")
-        found.append(joined.drop_nulls("path").select("_place", "_name", "path", "_photo_place"))
+        matches.append(joined.drop_nulls("path").select("_place", "_name", "path", "_photo_place"))
         wanted = joined.filter(pl.col("path").is_null()).select(wanted.columns)
         # A photo that one annotation names exactly isn't offered to another that differs in suffix or case.
-        offered = offered.join(found[-1], on="path", how="anti")
-    return pl.concat(found)
+        offered = offered.join(matches[-1], on="path", how="anti")
+    return pl.concat(matches)

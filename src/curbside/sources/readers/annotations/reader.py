@@ -11,15 +11,16 @@ import polars as pl
 
 from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list, pluralise
-from curbside.names import match_field
+from curbside.names import match_field, match_names
 from curbside.sources.folders import list_folder, parent_folder, with_folder_roles, with_uncertain_classes
 from curbside.sources.photo_table import IS_USED, Source, concat_photo_tables, field_names
 from curbside.sources.readers.annotations import yolo_config
 from curbside.sources.readers.annotations.assemble import NoMatchError, assemble
-from curbside.sources.readers.annotations.base import ANNOTATION_FOLDER, LABEL, PHOTO_FOLDER, Export, Format
+from curbside.sources.readers.annotations.base import ANNOTATION_FOLDER, LABEL, PHOTO_FOLDER, AnnotationSource, Format
 from curbside.sources.readers.annotations.coco import COCO
 from curbside.sources.readers.annotations.cvat import CVAT
 from curbside.sources.readers.annotations.label_studio import LABEL_STUDIO
+from curbside.sources.readers.annotations.labelme import LABELME
 from curbside.sources.readers.annotations.matching import split_in_name
 from curbside.sources.readers.annotations.stanford_cars import STANFORD_CARS
 from curbside.sources.readers.annotations.voc import VOC
@@ -29,12 +30,12 @@ from curbside.sources.readers.folder import FolderReader
 from curbside.storage import absolute_path
 
 # If a folder holds several formats, the first that fits is read. YOLO is last because it may lack its classes' names.
-FORMATS = (COCO, CVAT, LABEL_STUDIO, STANFORD_CARS, VOC, YOLO)
+FORMATS = (COCO, CVAT, LABEL_STUDIO, STANFORD_CARS, LABELME, VOC, YOLO)
 NOT_ANNOTATED = "no annotation describes it"  # This is a value of `reason`.
 _MASK_FOLDER = r"[/\\]Segmentation(Class|Object)\w*([/\\]|$)"
 
 
-def find_formats(export: Export) -> Iterator[tuple[Format, list[str]]]:
+def find_formats(export: AnnotationSource) -> Iterator[tuple[Format, list[str]]]:
     """Yield each format that an export holds, with its files."""
     return ((format, files) for format in FORMATS if (files := format.find(export)))
 
@@ -62,7 +63,10 @@ class AnnotationReader:
                         raise
                     doubt = doubt or objection
             else:
-                if not (objection := _objection_to(source, export)):
+                if not (objection := _objection_to(source, files, export)):
+                    if not request.settings.label and _has_class_folders(export):
+                        note = "The annotations give the classes. To learn the folders instead, give --label folder."
+                        return replace(source, notes=[*source.notes, note])
                     return source
                 passed_over = passed_over or source
             notes.append(f"The {format.name} annotations in {_describe_files(files, export)} are ignored. {objection}")
@@ -85,7 +89,7 @@ def _has_photos(request: ReadRequest) -> bool:
     return request.is_folder and bool(request.listing.select(IS_USED.any()).item())
 
 
-def _find_candidates(request: ReadRequest) -> Iterator[tuple[Format, list[str], Export]]:
+def _find_candidates(request: ReadRequest) -> Iterator[tuple[Format, list[str], AnnotationSource]]:
     """Yield each format that the source holds, with its files and the place of its photos."""
     source, settings = request.source, request.settings
     folder = source if request.is_folder else source.parent
@@ -110,17 +114,17 @@ def _find_candidates(request: ReadRequest) -> Iterator[tuple[Format, list[str], 
         given = absolute_path(settings.photos) if settings.photos else folder
         photo_folders.insert(0 if given.is_relative_to(folder) else 1, given)
     for path in dict.fromkeys(photo_folders):
-        export = Export(source, path, settings, list_once)
+        export = AnnotationSource(source, path, settings, list_once)
         yield from ((format, files, export) for format, files in find_formats(export))
 
 
-def _are_stray(format: Format, files: list[str], export: Export) -> bool:
+def _are_stray(format: Format, files: list[str], export: AnnotationSource) -> bool:
     """Return whether files that can't be read are too few, or were recognised too loosely, to count as an export."""
     is_set_apart = ANNOTATION_FOLDER.fullmatch(Path(files[0]).parent.name)
-    return format in (STANFORD_CARS, VOC, YOLO) and len(files) < len(export.photos) / 2 and not is_set_apart
+    return format in (STANFORD_CARS, LABELME, VOC, YOLO) and len(files) < len(export.photos) / 2 and not is_set_apart
 
 
-def _read(format: Format, files: list[str], export: Export) -> Source:
+def _read(format: Format, files: list[str], export: AnnotationSource) -> Source:
     photo_folder(export.settings, export.photo_folder)  # This refuses a --photos that isn't a folder.
     annotations = format.parse(files, export)
     annotated, notes = assemble(annotations, export)
@@ -163,7 +167,7 @@ def _with_folder_splits(others: pl.DataFrame, annotated: pl.DataFrame) -> pl.Dat
     return others.with_columns(given_split=pl.when(IS_USED).then(split))
 
 
-def _describe_files(files: list[str], export: Export) -> str:
+def _describe_files(files: list[str], export: AnnotationSource) -> str:
     if len(files) > 3:
         return pluralise(len(files), "file")
     return ", ".join(
@@ -171,7 +175,7 @@ def _describe_files(files: list[str], export: Export) -> str:
     )
 
 
-def _has_class_folders(export: Export) -> bool:
+def _has_class_folders(export: AnnotationSource) -> bool:
     """Return whether the photos are in several folders, apart from those that are named for splits or for photos."""
     folders = pl.select(parent_folder(pl.lit(export.photos)).unique()).to_series()
     names = set()
@@ -181,7 +185,7 @@ def _has_class_folders(export: Export) -> bool:
     return len(names - {()}) > 1 and with_folder_roles(export.listing)["class_folder"].drop_nulls().n_unique() > 1
 
 
-def _objection_to(source: Source, export: Export) -> str | None:
+def _objection_to(source: Source, files: list[str], export: AnnotationSource) -> str | None:
     """Return why the annotations that were found in a folder aren't what labels its photos, or None."""
     photos = source.files.filter(IS_USED)
     if label := export.settings.label:
@@ -198,4 +202,17 @@ def _objection_to(source: Source, export: Export) -> str | None:
     in_their_folders = photos.filter(is_described.any().over(parent_folder(pl.col("path"))))
     if 2 * photos.filter(is_described)["path"].n_unique() <= in_their_folders["path"].n_unique():
         return f"They describe few of the photos, {advice}"
-    return None
+    labels = set(photos[LABEL].drop_nulls().unique()) if LABEL in photos.columns else set()
+    classes = set(with_folder_roles(export.listing)["class_folder"].drop_nulls().unique())
+    if len(match_names(labels, classes)) == len(labels) == len(classes):
+        return None
+    # A tool keeps photos below a folder such as `images`, apart from the annotations. Folders there, such as `day` and
+    # `night`, are seldom classes, unless the annotations have a mere number for each.
+    folders = {Path(folder) for folder in photos.select(parent_folder(pl.col("path")).unique()).to_series()}
+    is_tools_layout = folders.isdisjoint(map(Path, set(map(os.path.dirname, files)))) and all(
+        any(map(PHOTO_FOLDER.fullmatch, Path(os.path.relpath(folder, export.photo_folder)).parts)) for folder in folders
+    )
+    numbers_the_folders = len(labels) == len(classes) and all(map(str.isdigit, labels))
+    if is_tools_layout and not numbers_the_folders:
+        return None
+    return f"Their classes ({abbreviate_list(sorted(labels), 3)}) aren't the folders' names, {advice}"

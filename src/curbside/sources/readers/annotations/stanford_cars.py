@@ -1,7 +1,9 @@
 """Stanford Cars' MATLAB files: `cars_annos.mat`, or the devkit's file for each split with `cars_meta.mat`."""
 
-import math
 import os
+import pickle
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +12,23 @@ import numpy as np
 from curbside.errors import SourceError
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.sources.readers.annotations import base, documents
-from curbside.sources.readers.annotations.base import Annotations, Export, Format
+from curbside.sources.readers.annotations.base import Annotations, AnnotationSource, Format
 
 MAX_MAT_BYTES = 2**27
 MAX_RECORDS = 2_000_000
 _META = "cars_meta.mat"
+_LOADER = f"""
+import math, pickle, sys
+from scipy import io
+if any(math.prod(shape) > {MAX_RECORDS} for _, shape, _ in io.whosmat(sys.argv[1])):
+    sys.exit("it has an array of over {MAX_RECORDS:,} items")
+pickle.dump(io.loadmat(sys.argv[1], squeeze_me=True, variable_names=["annotations", "class_names"]), sys.stdout.buffer)
+"""
 _COLUMNS = ["file", "name", "subset", "given_split", base.LABEL, *BOX_COLUMNS]
 
 
-def _find(export: Export) -> list[str]:
-    files = export.documents(".mat")
+def _find(export: AnnotationSource) -> list[str]:
+    files = export.files_ending_in(".mat").to_list()
     if not export.source.is_dir():
         return files
     by_name = {Path(file).stem.lower(): file for file in files if "anno" in Path(file).stem.lower()}
@@ -27,7 +36,7 @@ def _find(export: Export) -> list[str]:
     return [file for name, file in by_name.items() if f"{name}_withlabels" not in by_name]
 
 
-def _parse(files: list[str], export: Export) -> Annotations:
+def _parse(files: list[str], export: AnnotationSource) -> Annotations:
     tables, notes = [], []
     for file in files:
         with documents.parsing(file, "Stanford Cars' annotations"):
@@ -51,20 +60,17 @@ def _parse(files: list[str], export: Export) -> Annotations:
 
 
 def _load(file: str) -> dict[str, Any]:
-    from scipy import io
-
+    """Return a file's variables. SciPy reads them in another process, because corrupted bytes can crash it."""
     if os.path.getsize(file) > MAX_MAT_BYTES:
         raise ValueError(f"it is over {MAX_MAT_BYTES >> 20} MiB")
-    try:
-        if any(math.prod(shape) > MAX_RECORDS for _, shape, _ in io.whosmat(file)):
-            raise ValueError(f"it has an array of over {MAX_RECORDS:,} items")
-        return dict(io.loadmat(file, squeeze_me=True, variable_names=["annotations", "class_names"]))
-    except Exception as error:  # SciPy raises many types on a damaged file, and on MATLAB's HDF5 format.
-        raise ValueError(error) from error
+    loader = subprocess.run([sys.executable, "-P", "-c", _LOADER, file], capture_output=True)
+    if loader.returncode:
+        raise ValueError(loader.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "it is corrupted")
+    return dict(pickle.loads(loader.stdout))
 
 
 def _name_classes(
-    file: str, numbers: list[Any] | None, variables: dict[str, Any], export: Export
+    file: str, numbers: list[Any] | None, variables: dict[str, Any], export: AnnotationSource
 ) -> tuple[list[str | None], str]:
     """Return each record's label and a note. The names are in the file itself, or in `cars_meta.mat` near it."""
     if numbers is None:

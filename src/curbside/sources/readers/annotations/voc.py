@@ -7,9 +7,11 @@ from xml.etree.ElementTree import Element
 import polars as pl
 
 from curbside.formatting import pluralise
+from curbside.sources.box_columns import parse_coordinates
+from curbside.sources.folders import file_stem
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX
 from curbside.sources.readers.annotations import base, documents
-from curbside.sources.readers.annotations.base import Annotations, Export, Format, photo_stem, without_suffix
+from curbside.sources.readers.annotations.base import Annotations, AnnotationSource, Format, photo_stem
 from curbside.sources.readers.annotations.shapes import enclosing_box
 from curbside.sources.readers.annotations.split_lists import read_split_lists
 
@@ -17,15 +19,19 @@ _DIFFICULT = FIELD_PREFIX + "difficult"
 _COLUMNS = ["file", "name", "reason", *base.STATED_SIZE, base.LABEL, _DIFFICULT, *BOX_COLUMNS]
 
 
-def _find(export: Export) -> list[str]:
+def _find(export: AnnotationSource) -> list[str]:
     files = export.files_ending_in(".xml").to_list()
-    return files if any(re.search(r"<annotation[\s>]", start) for start in documents.peek_at_sample(files)) else []
+    return (
+        files
+        if any(re.search(r"<annotation[\s>]", start) for start in map(documents.peek, documents.sample_files(files)))
+        else []
+    )
 
 
-def _parse(files: list[str], export: Export) -> Annotations:
+def _parse(files: list[str], export: AnnotationSource) -> Annotations:
     rows = base.table_of([row for file in files for row in _parse_file(file, export.settings.encoding)], _COLUMNS)
     # `<filename>` goes stale when photos are renamed, so it counts only if no photo has the XML file's own name.
-    own_name, stated_name = without_suffix(rows["file"]), rows["name"].fill_null("")
+    own_name, stated_name = rows.select(file_stem(pl.col("file")), pl.col("name").fill_null(""))
     has_photo = export.is_photo_name(own_name)
     own_stem, stated_stem = pl.select(own=photo_stem(pl.lit(own_name)), stated=photo_stem(pl.lit(stated_name)))
     is_free = export.is_photo_name(stated_name) & ~stated_stem.is_in(own_stem.implode())
@@ -38,7 +44,9 @@ def _parse(files: list[str], export: Export) -> Annotations:
     if rows[_DIFFICULT].drop_nulls().n_unique() < 2:
         rows = rows.drop(_DIFFICULT)
     lists = export.files.filter(export.files.str.contains(r"(?i)[/\\]imagesets[/\\](main[/\\])?[a-z]+\.txt$"))
-    return Annotations(base.annotation_rows(rows), notes, read_split_lists(dict.fromkeys(lists)))
+    return Annotations(
+        base.annotation_rows(rows), notes, read_split_lists(dict.fromkeys(lists), export.settings.encoding)
+    )
 
 
 def _parse_file(file: str, encoding: str | None) -> list[tuple[Any, ...]]:
@@ -73,7 +81,11 @@ def _parse_size(size: Element | None) -> tuple[float | None, float | None]:
 
 def _parse_box(element: Element) -> tuple[float | None, ...]:
     if (box := element.find("bndbox")) is not None:
-        return tuple([float(box.findtext(edge, "").replace(",", ".")) for edge in ("xmin", "ymin", "xmax", "ymax")])
+        edges = {edge: box.findtext(edge, "").strip() for edge in ("xmin", "ymin", "xmax", "ymax")}
+        if "," not in "".join(edges.values()):
+            return tuple(map(float, edges.values()))
+        cells = pl.DataFrame(edges)
+        return tuple(map(float, cells.select(parse_coordinates(cells)).row(0)))
     if (polygon := element.find("polygon")) is not None:
         return enclosing_box([float(edge.text or "") for edge in polygon.iter() if re.fullmatch(r"[xy]\d*", edge.tag)])
     return base.NO_BOX

@@ -9,31 +9,30 @@ import polars as pl
 
 from curbside.errors import SourceError
 from curbside.formatting import pluralise
-from curbside.sources.folders import NOT_A_PHOTO, parent_folder
+from curbside.sources.folders import NOT_A_PHOTO, file_stem, parent_folder
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.sources.readers.annotations import base, documents, yolo_config
-from curbside.sources.readers.annotations.base import Annotations, Export, Format, without_suffix
+from curbside.sources.readers.annotations.base import Annotations, AnnotationSource, Format
 from curbside.sources.readers.annotations.split_lists import read_split_lists
 
 _OBJECT_LINE = re.compile(r"\s*\d+(\.0*(e\+0+)?)?([ \t,]+[-+]?[\d.][\d.eE+-]*){4}")
 _SPLIT_LIST = r"(?i)[/\\](train|val|valid|validation|test)\.txt$"
-_MAX_SHARE = 1.5  # Objects may reach beyond the photo, but a larger number than this is in pixels.
 
 
-def _find(export: Export) -> list[str]:
+def _find(export: AnnotationSource) -> list[str]:
     if not export.source.is_dir():
         return [str(export.source)] if yolo_config.is_config(str(export.source)) else []
     return _find_label_files(export, export.files)
 
 
-def _find_label_files(export: Export, files: pl.Series) -> list[str]:
+def _find_label_files(export: AnnotationSource, files: pl.Series) -> list[str]:
     """Return the text files of the folders in which some are named after photos, if they look like labels."""
     files = files.filter(files.str.contains(r"(?i)\.txt$"))
     if files.is_empty():
         return []
-    has_photo = export.is_photo_name(without_suffix(files))
+    has_photo = export.is_named_after_photo(files)
     named = files.filter(has_photo).to_list()
-    starts = [start for start in documents.peek_at_sample(named) if start.strip()]
+    starts = [start for start in map(documents.peek, documents.sample_files(named)) if start.strip()]
     # Most photos of a set may be empty scenes, so the sample may hold no object.
     starts = starts or [start for file in named[:1000] if (start := documents.peek(file)).strip()]
     if not starts or sum(bool(_OBJECT_LINE.match(start.lstrip("\ufeff"))) for start in starts) < len(starts) / 2:
@@ -43,7 +42,7 @@ def _find_label_files(export: Export, files: pl.Series) -> list[str]:
     return files.filter(is_label & folders.is_in(folders.filter(has_photo).implode())).to_list()
 
 
-def _parse(files: list[str], export: Export) -> Annotations:
+def _parse(files: list[str], export: AnnotationSource) -> Annotations:
     if export.source.is_dir():
         other_files, names_files = export.files, yolo_config.find_names_files(export.source, export.files)
     else:
@@ -55,18 +54,20 @@ def _parse(files: list[str], export: Export) -> Annotations:
                 f"No YOLO labels were found for the photos of {export.source}. Its `train` and `val` must lead to "
                 "folders of photos, with a .txt file for each photo beside it or in `labels`."
             )
-    names = {
-        file: names for file in names_files if (names := yolo_config.read_class_names(file, export.settings.encoding))
-    }
+    class_lists = {file: yolo_config.read_class_names(file, export.settings.encoding) for file in names_files}
+    names = {file: by_number for file, (by_number, _) in class_lists.items() if by_number}
     rows, notes = _parse_labels(files, any(map(yolo_config.has_keypoints, names)))
     rows, naming_notes = _with_class_names(rows, names)
+    notes += [note for _, encoding_notes in class_lists.values() for note in encoding_notes]
     entries: dict[str, str | None] = {}
     for config in filter(yolo_config.is_config, names_files):
         entries |= yolo_config.read_split_entries(config)
     only_listed = bool(entries) and not export.source.is_dir()
     entries = entries or dict.fromkeys(other_files.filter(other_files.str.contains(_SPLIT_LIST)))
     folders = {path: split for path, split in entries.items() if split and os.path.isdir(path)}
-    lists = read_split_lists({path: split for path, split in entries.items() if path not in folders})
+    lists = read_split_lists(
+        {path: split for path, split in entries.items() if path not in folders}, export.settings.encoding
+    )
     classes = [name for by_number in names.values() for name in by_number.values()]
     return Annotations(base.annotation_rows(rows), [*naming_notes, *notes], lists, folders, only_listed, classes)
 
@@ -81,7 +82,7 @@ def _read_label_file(file: str) -> tuple[str, str, str | None]:
 def _parse_labels(files: list[str], has_keypoints: bool) -> tuple[pl.DataFrame, list[str]]:
     """Return a row with `number` and a box for each line, or one row for a file that is empty or damaged."""
     texts = base.table_of(list(map(_read_label_file, files)), ["file", "line", "reason"])
-    texts = texts.with_columns(name=without_suffix(texts["file"]))
+    texts = texts.with_columns(name=file_stem(pl.col("file")))
     lines = texts.with_columns(pl.col("line").str.replace_many(["\r", "\t", ","], ["\n", " ", " "]).str.split("\n"))
     lines = lines.explode("line").with_columns(pl.col("line").str.strip_chars()).filter(pl.col("line") != "")
     words = pl.col("line").str.replace_all("  +", " ").str.split(" ")
@@ -110,7 +111,7 @@ def _parse_labels(files: list[str], has_keypoints: bool) -> tuple[pl.DataFrame, 
             pl.when("is_polygon").then(extreme).otherwise(name).alias(name)
             for extreme, name in zip(extremes, [*BOX_COLUMNS, "largest"], strict=True)
         )
-    is_valid = pl.col("is_valid") & (pl.col("largest") <= _MAX_SHARE) & values.list.sum().is_finite()
+    is_valid = pl.col("is_valid") & (pl.col("largest") <= base.MAX_SHARE) & values.list.sum().is_finite()
     bad_lines = lines.filter(~(is_valid & pl.col("number").is_not_null()).fill_null(False)).unique("file", keep="first")
     cause = f"{base.DAMAGED}: '{{}}' is not 'class x y width height', or a polygon, in shares of the photo"
     damaged = bad_lines.select("file", "name", reason=pl.format(cause, pl.col("line").str.head(60)))
@@ -134,15 +135,16 @@ def _with_class_names(rows: pl.DataFrame, names: dict[str, dict[int, str]]) -> t
     names_files_by_folder = defaultdict(list)
     for file in names:
         names_files_by_folder[Path(file).parent].append(file)
-    folders_by_names_files = defaultdict(list)
+    groups: dict[tuple[str, ...], int] = {}
+    group_by_folder = {}
     for folder in rows["folder"].unique(maintain_order=True):
         above = [file for path in (Path(folder), *Path(folder).parents) for file in names_files_by_folder.get(path, ())]
-        folders_by_names_files[tuple(above or names)].append(folder)
+        group_by_folder[folder] = groups.setdefault(tuple(above), len(groups))
+    parts = rows.with_columns(pl.col("folder").replace_strict(group_by_folder)).partition_by("folder")
     named, notes = [], []
-    for names_files, folders in folders_by_names_files.items():
-        part = rows.filter(pl.col("folder").is_in(folders))
+    for names_files, part in zip(groups, parts, strict=True):
         numbers = set(part["number"].drop_nulls().unique())
-        classes, note = yolo_config.name_classes(numbers, {file: names[file] for file in names_files})
+        classes, note = yolo_config.name_classes(numbers, {file: names[file] for file in names_files} or names)
         labels = {number: classes.get(number, str(number)) for number in numbers}
         label = pl.col("number").replace_strict(labels, default=None, return_dtype=pl.String)
         named.append(part.with_columns(label.alias(base.LABEL)))

@@ -13,10 +13,11 @@ from curbside.names import normalise_name
 from curbside.sources.folder_names import parse_split_name
 from curbside.sources.readers.annotations import documents
 from curbside.sources.readers.annotations.base import ANNOTATION_FOLDER, PHOTO_FOLDER
+from curbside.sources.table_formats.class_lists import CLASS_LIST_FILE, read_class_list
 
 YAML_SUFFIXES = (".yaml", ".yml")
 MAX_YAML_BYTES = 2**20
-NAMES_FILE = r"(?i)(^|[/\\])((_?classes|labels|class_?names|predefined_classes)\.txt|[^/\\]*\.(names|labels|ya?ml))$"
+NAMES_FILE = rf"{CLASS_LIST_FILE}|\.ya?ml$"
 
 
 def is_config(file: str) -> bool:
@@ -25,40 +26,31 @@ def is_config(file: str) -> bool:
     return is_yaml and re.search(r"""(?m)(^\W?|[{,] *)["']?names["']?\s*:""", documents.peek(file, 2**16)) is not None
 
 
-def _load_config(file: str) -> dict[str, Any]:
+def _load_config(file: str, encoding: str | None = None) -> dict[str, Any]:
     import yaml
 
     # `BaseLoader` builds only text, lists and dictionaries, so classes named `no` or `010` keep their spelling. It
     # doesn't apply merge keys, and an alias only refers to its anchor's value, so aliases can't multiply memory.
     try:
-        return dict(yaml.load(documents.read_text(file, MAX_YAML_BYTES), yaml.BaseLoader))
+        return dict(yaml.load(documents.read_text(file, MAX_YAML_BYTES, encoding), yaml.BaseLoader))
     except yaml.YAMLError as error:
         raise ValueError(error) from error
 
 
-def read_class_names(file: str, encoding: str | None) -> dict[int, str]:
-    """Map class numbers to names. The result is empty for a YAML file that doesn't list classes."""
+def read_class_names(file: str, encoding: str | None) -> tuple[dict[int, str], list[str]]:
+    """Return the name of each class number, and notes. There are no names in a file that doesn't list classes."""
     with documents.parsing(file, "a list of YOLO classes"):
         if not file.lower().endswith(YAML_SUFFIXES):
-            return _parse_names(documents.read_text(file, documents.MAX_SIDECAR_BYTES, encoding).splitlines())
-        config = _load_config(file) if is_config(file) else {}
+            return read_class_list(Path(file), encoding)
+        config = _load_config(file, encoding) if is_config(file) else {}
         if isinstance(names := config.get("names", ""), str):
-            return {}
+            return {}, []
         numbered = names.items() if isinstance(names, dict) else enumerate(names)
         if not all(isinstance(name, str) for name in (names.values() if isinstance(names, dict) else names)):
             raise ValueError("each of its `names` must be text")
         if isinstance(names, list) and isinstance(config.get("nc"), str) and int(config["nc"]) != len(names):
             raise ValueError(f"it has {len(names)} names, but `nc` is {config['nc']}")
-        return {int(number): name.strip() for number, name in numbered}
-
-
-def _parse_names(lines: list[str]) -> dict[int, str]:
-    """Number names by their lines, unless they count themselves as in `1: car`. `30 km/h` is a whole name."""
-    names = {number: line.strip() for number, line in enumerate(lines) if line.strip()}
-    matches = (re.fullmatch(r"(\d{1,9})[\s:,]+([^\s:,].*)", name) for name in names.values())
-    numbered = {int(match[1]): match[2] for match in matches if match}
-    is_counted = any(list(numbered) == list(range(first, first + len(names))) for first in (0, 1))
-    return numbered if is_counted else names
+        return {int(number): name.strip() for number, name in numbered}, []
 
 
 def has_keypoints(file: str) -> bool:
@@ -68,14 +60,14 @@ def has_keypoints(file: str) -> bool:
 
 def find_names_files(source: Path, files: pl.Series) -> list[str]:
     """Return the source's files that may name classes. For `set/labels/train`, those up to `set` count too."""
-    found = files.filter(files.str.contains(NAMES_FILE)).to_list()
+    names_files = files.filter(files.str.contains(NAMES_FILE)).to_list()
     folder = source if source.is_dir() else source.parent
     for _ in range(2):
         is_inner = any(ANNOTATION_FOLDER.fullmatch(part) for part in folder.parts[-2:]) or parse_split_name(folder.name)
         if is_inner or re.fullmatch(r"obj_\w+_data", folder.name):
             folder = folder.parent
-            found += [str(file) for file in sorted(folder.glob("[!.]*")) if re.search(NAMES_FILE, file.name)]
-    return found
+            names_files += [str(file) for file in sorted(folder.glob("[!.]*")) if re.search(NAMES_FILE, file.name)]
+    return names_files
 
 
 def name_classes(numbers: set[int], names_by_file: dict[str, dict[int, str]]) -> tuple[dict[int, str], str]:

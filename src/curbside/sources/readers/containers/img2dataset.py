@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from curbside.sources.folders import file_stem
+from curbside.sources.namesakes import normalise_ids
 from curbside.sources.photo_table import IS_USED, Source
 from curbside.sources.readers.base import ReadRequest
 from curbside.sources.readers.containers.shards import FAILURE, NAME, STORED_PATH, stack_shards, to_source
@@ -40,11 +41,13 @@ class Img2DatasetFolderReader:
             key=file_stem(pl.col("path")),
         )
         by_folder = photos.group_by(pl.col(STORED_PATH).str.replace(r"[^/\\]*$", "").alias("in"), maintain_order=True)
-        shards = {Path(folder): _read_shard(Path(folder), shard) for (folder,), shard in by_folder}
+        shards = {
+            Path(folder): _read_shard(Path(folder), shard, request.settings.encoding) for (folder,), shard in by_folder
+        }
         return to_source(request, list(shards), *stack_shards(request, shards))
 
 
-def _read_shard(folder: Path, photos: pl.DataFrame) -> pl.DataFrame:
+def _read_shard(folder: Path, photos: pl.DataFrame, encoding: str | None) -> pl.DataFrame:
     if (metadata := read_metadata(folder)) is not None:
         return join_metadata(photos, metadata)
     records = []
@@ -52,7 +55,7 @@ def _read_shard(folder: Path, photos: pl.DataFrame) -> pl.DataFrame:
         record: dict[str, Any] = {}
         for suffix in SIDECAR_SUFFIXES:
             if (file := folder / f"{key}.{suffix}").exists():
-                record |= parse_sidecar(suffix, file.read_bytes(), str(file))
+                record |= parse_sidecar(suffix, file.read_bytes(), str(file), encoding)
         records.append(record)
     return without_download_columns(with_sidecar_fields(photos, records, folder))
 
@@ -70,11 +73,11 @@ def read_metadata(shard: Path) -> pl.DataFrame | None:
 def join_metadata(photos: pl.DataFrame, metadata: pl.DataFrame) -> pl.DataFrame:
     """Give a shard's photos their metadata by `key`, and add a failed sample for each row that has no photo."""
     # The first releases stored the key as a number, and padded it with zeros only in the files' names.
-    number = pl.col("key").str.strip_chars_start("0").alias("curbside:key")
-    metadata = metadata.with_columns(number).unique("curbside:key", keep="last", maintain_order=True)
-    samples = metadata.join(
-        photos.with_columns(number), "curbside:key", "full", coalesce=True, maintain_order="left_right"
+    metadata, photos = (
+        rows.with_columns(normalise_ids(rows["key"]).alias("curbside:key")) for rows in (metadata, photos)
     )
+    metadata = metadata.unique("curbside:key", keep="last", maintain_order=True)
+    samples = metadata.join(photos, "curbside:key", "full", coalesce=True, maintain_order="left_right")
     samples = samples.with_columns(key=pl.coalesce("key_right", "key")).drop("key_right", "curbside:key")
     samples = without_download_columns(samples)
     absent = pl.when(pl.col(STORED_PATH).is_null()).then(pl.coalesce(FAILURE, pl.lit("its shard has no such photo")))

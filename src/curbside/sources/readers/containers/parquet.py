@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -12,20 +13,20 @@ from curbside.errors import PhotoError, SourceError
 from curbside.formatting import abbreviate_list
 from curbside.images.decode import IMAGE_SUFFIXES, check_image_header, to_pixels
 from curbside.names import match_field
+from curbside.sources.box_columns import MEASURED_SIZE, find_box
 from curbside.sources.photo_table import Source
 from curbside.sources.readers.base import ReadRequest
 from curbside.sources.readers.containers.class_names import DeclaredFeatures, find_class_names
 from curbside.sources.readers.containers.img2dataset import without_download_columns
-from curbside.sources.readers.containers.objects_column import OBJECTS, extract_objects, to_boxes
 from curbside.sources.readers.containers.photo_bytes import stream_parquet_column
 from curbside.sources.readers.containers.shards import (
     INDEX,
     NAME,
     STORED_PATH,
     candidate_files,
-    replace_class_indices,
     stack_shards,
     to_source,
+    with_class_names,
 )
 from curbside.sources.readers.containers.unpacking import CHUNK_PHOTOS, PACKED, place_photos
 from curbside.sources.table_formats.nested import flatten_columns
@@ -52,7 +53,7 @@ class ParquetPhotoReader:
                 if not (columns := find_photo_columns(file, pl.read_parquet_schema(file))):
                     continue
                 column = match_field(request.settings.path_column or "", columns) or columns[0]
-                table, named = _read_fields(file, column, declared)
+                table = _read_fields(file, column)
             except pl.exceptions.PolarsError as error:
                 raise SourceError(f"{file} can't be read as a shard: {str(error).splitlines()[0]}") from error
             if len(columns) > 1:
@@ -62,16 +63,14 @@ class ParquetPhotoReader:
             table = table.with_columns(
                 paths.alias(STORED_PATH), pl.col(NAME).fill_null(pl.Series(names, dtype=pl.String))
             )
-            shards[file] = _with_external_photos(_as_samples(table, file), file, column)
+            samples = without_download_columns(flatten_columns(table, str(file)))
+            samples, named = _with_declared_names(samples, declared.of_file(file), file)
+            shards[file] = _with_external_photos(samples, file, column)
             class_columns |= named
         samples, split_notes = stack_shards(request, shards)
-        notes, boxes = [*dict.fromkeys(notes), *split_notes], None
-        if OBJECTS in samples.columns:
-            boxes, note = to_boxes(samples[OBJECTS], _photo_sizes(samples), str(next(iter(shards))))
-            samples = samples.drop(OBJECTS)
-            notes.append(note)
+        notes = [*dict.fromkeys(notes), *split_notes]
         class_column = class_columns.pop() if len(class_columns) == 1 else None
-        return to_source(request, list(shards), samples, notes, class_column, boxes)
+        return to_source(request, list(shards), _with_measured_sizes(samples), notes, class_column)
 
 
 def find_photo_columns(file: Path, schema: dict[str, pl.DataType] | None = None) -> list[str]:
@@ -104,8 +103,8 @@ def _starts_with_photo(file: Path, column: str) -> bool:
     return False
 
 
-def _read_fields(file: Path, column: str, declared: DeclaredFeatures) -> tuple[pl.DataFrame, set[str]]:
-    """Return a file's rows without reading any photo, and the columns whose class indices were given names."""
+def _read_fields(file: Path, column: str) -> pl.DataFrame:
+    """Return a file's rows without reading any photo."""
     scan = pl.scan_parquet(file, glob=False, hive_partitioning=False)
     schema = scan.collect_schema()
     photo_type = schema[column]
@@ -122,20 +121,11 @@ def _read_fields(file: Path, column: str, declared: DeclaredFeatures) -> tuple[p
         table = table.filter(pl.col(NAME).list.len() > 0).explode(NAME)
         if match_field("listing", table.columns) is None:
             table = table.with_columns(listing=pl.format("{} row {}", pl.lit(str(file)), INDEX))
-    features = declared.of_file(file)
-    table = extract_objects(table, features, file)
-    named = set()
-    for field in fields:
-        if field in table.columns and table[field].dtype.is_integer():
-            if names := find_class_names(features, field):
-                named.add(field)
-            if names or match_field(field, ["label", "labels"]):
-                table = table.with_columns(replace_class_indices(table[field], names, file))
     traces = {"shard_row": pl.col(INDEX)}
     if photo_type != pl.Binary and table[NAME].null_count() < len(table):
         traces["original_path"] = pl.col(NAME)
     table = table.with_columns(**{name: trace for name, trace in traces.items() if name not in table.columns})
-    return table.drop(INDEX).with_row_index(INDEX), named
+    return table.drop(INDEX).with_row_index(INDEX)
 
 
 def _read_path_lists(file: Path, column: str) -> pl.Series:
@@ -147,12 +137,25 @@ def _read_path_lists(file: Path, column: str) -> pl.Series:
         return pl.Series(parquet.read(leaves)[column]).list.eval(pl.element().struct["path"])
 
 
-def _as_samples(table: pl.DataFrame, file: Path) -> pl.DataFrame:
-    """Convert every column but `OBJECTS` to text, with a column for each nested field."""
-    samples = without_download_columns(flatten_columns(table.drop(OBJECTS, strict=False), str(file)))
-    if OBJECTS in table.columns:
-        return samples.with_columns(table[OBJECTS].gather(samples[INDEX].cast(pl.Int64)))
-    return samples
+def _with_declared_names(samples: pl.DataFrame, features: Any, file: Path) -> tuple[pl.DataFrame, set[str]]:
+    """Name the class numbers in a file's flattened columns. Also return the columns whose classes have names."""
+    numbered = [column for column in samples if column.count() and column.str.contains(r"^-?\d+$").all()]
+    named = set()
+    for column in numbered:
+        # Flattening moves parallel lists into `objects`, and copies the objects' classes to `label`, whose own values
+        # then move to `image_label`. The features describe the columns as they were before that.
+        origins = [column.name]
+        if column.name == "label":
+            copies = [other.name for other in numbered if "." in other.name and other.equals(column)]
+            origins = copies if copies and "image_label" in samples.columns else [*copies, "label"]
+        origins += [origin.removeprefix("objects.") for origin in origins if origin != "objects.label"]
+        origins += ["label"] if column.name == "image_label" else []
+        names = next(filter(None, (find_class_names(features, *origin.split(".")) for origin in origins)), None)
+        if names:
+            named.add(column.name)
+        if names or match_field(column.name, ["label", "labels"]):
+            samples = with_class_names(samples, column.name, dict(enumerate(names)) if names else None, file)
+    return samples, named
 
 
 def _holds_bytes(dtype: object) -> bool:
@@ -201,14 +204,17 @@ def _has_bytes(file: Path, column: str) -> bool:
     )
 
 
-def _photo_sizes(samples: pl.DataFrame) -> pl.DataFrame:
-    """Return each photo's `width` and `height` from the columns of those names, or else measure the first few."""
-    if {"width", "height"} <= set(samples.columns):
-        return samples.select(pl.col("width", "height").cast(pl.Float64, strict=False))
-    sizes: list[tuple[int | None, ...]] = [(None, None)] * len(samples)
-    measurable = (pl.col(OBJECTS).list.len() > 0) & ~pl.col(STORED_PATH).str.starts_with(PACKED)
-    indexed = samples.select(OBJECTS, STORED_PATH).with_row_index().filter(measurable)
-    for index, path in indexed.select("index", STORED_PATH).head(_MEASURED_PHOTOS).iter_rows():
+def _with_measured_sizes(samples: pl.DataFrame) -> pl.DataFrame:
+    """Add the sizes of the first few photos if they have boxes and no stated size, to show what the boxes mean."""
+    if {"width", "height"} <= set(samples.columns) or not (box := find_box(samples)).names:
+        return samples
+    paths = samples.filter(pl.col(box.names[0]).is_not_null(), ~pl.col(STORED_PATH).str.starts_with(PACKED))[
+        STORED_PATH
+    ]
+    sizes = []
+    for path in paths.unique(maintain_order=True).head(_MEASURED_PHOTOS):
         with suppress(PhotoError, OSError):
-            sizes[index] = to_pixels(Path(path).read_bytes()).shape[:2]
-    return pl.DataFrame(sizes, schema={"height": pl.Float64, "width": pl.Float64}, orient="row")
+            height, width = to_pixels(Path(path).read_bytes()).shape[:2]
+            sizes.append((path, str(width), str(height)))
+    measured = pl.DataFrame(sizes, dict.fromkeys([STORED_PATH, *MEASURED_SIZE], pl.String), orient="row")
+    return samples.join(measured, STORED_PATH, "left", maintain_order="left")

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import cache
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
@@ -20,15 +21,16 @@ from curbside.sources.readers.containers.shards import (
     candidate_files,
     stack_shards,
     to_source,
+    with_class_names,
 )
 from curbside.sources.readers.containers.sidecars import (
     SIDECAR_SUFFIXES,
     parse_sidecar,
-    with_class_names,
     with_sidecar_fields,
 )
 from curbside.sources.readers.containers.tar_members import TAR_SUFFIXES, walk_tar
 from curbside.sources.readers.containers.unpacking import place_photos, shard_folder
+from curbside.sources.table_formats.class_lists import find_class_list
 from curbside.storage import atomic_write, cache_key
 
 NUMBERED_SHARD = r"(?i)(^|[-_.]|shard)(0\d*|\d{5,6})\.(tar|tar\.gz|tgz)$|\d-of-\d+\.(tar|tar\.gz|tgz)$"
@@ -47,10 +49,13 @@ class WebDatasetReader:
         files = _find_tars(request)
         shards: dict[Path, pl.DataFrame] = {}
         notes = []
+        class_list_near = cache(lambda folder: find_class_list([folder, folder.parent], request.settings.encoding))
         for file in files:
-            samples = _read_shard(file, request.workspace, write_sample=not shards)
-            shards[file], name_notes = with_class_names(samples, file)
-            notes += name_notes
+            shards[file] = samples = _read_shard(file, request, write_sample=not shards)
+            if "cls" in samples.columns and samples["cls"].str.contains(r"^-?\d+$").all():
+                names, name_notes = class_list_near(file.parent)
+                shards[file] = with_class_names(samples, "cls", names, file)
+                notes += name_notes
         samples, split_notes = stack_shards(request, shards)
         class_column = "cls" if "cls" in samples.columns else None
         return to_source(request, files, samples, [*dict.fromkeys(notes), *split_notes], class_column)
@@ -86,14 +91,14 @@ def _split_name(name: str) -> tuple[str, str]:
     return key, suffix.lower()
 
 
-def _read_shard(file: Path, workspace: Path, write_sample: bool) -> pl.DataFrame:
+def _read_shard(file: Path, request: ReadRequest, write_sample: bool) -> pl.DataFrame:
     """Return a shard's samples. Its members are listed once, and the list is kept with its photos."""
-    metadata = read_metadata(file)
-    cached = shard_folder(file, None, workspace) / f"{cache_key(metadata is None)}.parquet"
+    metadata, workspace, encoding = read_metadata(file), request.workspace, request.settings.encoding
+    cached = shard_folder(file, None, workspace) / f"{cache_key(metadata is None, encoding)}.parquet"
     if cached.exists():
         samples = pl.read_parquet(cached, glob=False)
     else:
-        samples = _list_samples(file, read_sidecars=metadata is None)
+        samples = _list_samples(file, encoding, read_sidecars=metadata is None)
         with atomic_write(cached) as draft:
             samples.write_parquet(draft)
     # The files are numbered, because a key such as `shard3_0042` would be taken for a listing's id and a counter.
@@ -107,7 +112,7 @@ def _read_shard(file: Path, workspace: Path, write_sample: bool) -> pl.DataFrame
     return without_download_columns(samples) if metadata is None else join_metadata(samples, metadata)
 
 
-def _list_samples(file: Path, read_sidecars: bool) -> pl.DataFrame:
+def _list_samples(file: Path, encoding: str | None, read_sidecars: bool) -> pl.DataFrame:
     """Return a row for each photo in a tar, with its key and the fields of its sidecar files."""
     photos = []
     fields_by_key: dict[str, dict[str, Any]] = {}
@@ -119,7 +124,7 @@ def _list_samples(file: Path, read_sidecars: bool) -> pl.DataFrame:
             if is_photo_member(name):
                 photos.append((name.removeprefix("./"), key, fields))
             elif read_sidecars and suffix in SIDECAR_SUFFIXES and not name.rpartition("/")[2].startswith("."):
-                fields |= parse_sidecar(suffix, read(), f"{name} in {file}")
+                fields |= parse_sidecar(suffix, read(), f"{name} in {file}", encoding)
         fields_by_key[key] = fields_by_key.get(key, {}) | fields
     is_repeated = pl.Series([key for _, key, _ in photos], dtype=pl.String).is_duplicated()
     records = [

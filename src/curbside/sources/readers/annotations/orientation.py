@@ -12,7 +12,7 @@ from PIL import ExifTags, Image
 
 from curbside.formatting import pluralise
 from curbside.sources.photo_table import BOX_COLUMNS
-from curbside.sources.readers.annotations.base import STATED_SIZE
+from curbside.sources.readers.annotations.base import MAX_SHARE, STATED_SIZE
 from curbside.sources.readers.annotations.documents import read_bytes
 
 _SAMPLED_PHOTOS = 100
@@ -20,7 +20,6 @@ _HEADER_BYTES, _EXIF_BYTES = 2**18, 2**10
 # This matches the EXIF entry for an orientation of 5 to 8, which swap width and height, in either byte order.
 _QUARTER_TURN = re.compile(rb"\x01\x12\0\x03\0\0\0\x01\0[\x05-\x08]|\x12\x01\x03\0\x01\0\0\0[\x05-\x08]\0")
 _OVERHANG = 1.05  # Tools let a box reach a little beyond the photo.
-_MAX_SHARE = 1.5
 
 
 def with_upright_boxes(rows: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
@@ -28,7 +27,7 @@ def with_upright_boxes(rows: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
     x1, y1, x2, y2 = map(pl.col, BOX_COLUMNS)
     stated_width, stated_height = map(pl.col, STATED_SIZE)
     width, height, orientation = pl.col("_width"), pl.col("_height"), pl.col("_orientation")
-    is_in_frame = ((stated_width > 0) & (stated_height > 0) & (pl.max_horizontal(x2, y2) > _MAX_SHARE)).fill_null(False)
+    is_in_frame = ((stated_width > 0) & (stated_height > 0) & (pl.max_horizontal(x2, y2) > MAX_SHARE)).fill_null(False)
     if not rows.select(is_in_frame.any()).item():
         return rows.drop(STATED_SIZE), []
 
