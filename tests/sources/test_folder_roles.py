@@ -1,8 +1,10 @@
 import random
+import re
 
 import pytest
 
 from curbside.errors import DatasetError
+from curbside.sources.class_folders import write_manifest
 from curbside.sources.folder_roles import infer_roles
 
 from pictures import class_folders, dataset_of, listed, put
@@ -53,6 +55,31 @@ def roles_of(layout, **options):
         "2024/03/01/a=-a|2024/04/02/b=-b|2023/12/02/b=-b",
         "2019=-2019|2020=-2020",
         "class_1=-class_1|class_2=-class_2|Partner=-Partner",
+        "a=-a|b=-b|Cars Dataset/a=-a|Cars Dataset/b=-b",
+        "a=-a|b=-b|c=-c|cars/cars/a=-a|cars/cars/b=-b",
+        "a=-a|b=-b|test/a=Xa|test/b=Xb",
+        "train/a=Ta|train/b=Tb|test/a=Xa|cars/train/a=Ta|cars/test/b=Xb",
+        "1/7=-1|2/8=-2|3/1=-3|3/2=-3",
+        "a=-a|b=-b|runs/classify/train=-|wandb/run-1/files/media=-",
+        "cars/train/a=Ta|cars/train/b=Tb|cars/val/a=Va|runs/train/exp2=-",
+        "runs=-runs|walks=-walks",
+        "data/train/a=Ta|data/train/b=Tb|data/val/a=Va|test/a=Xa|test/b=Xb",
+        "old/cars/train/a=Ta|old/cars/train/b=Tb|new/test/a=Xa|new/test/b=Xb",
+        "DATA/0=T0|DATA/1=T1|TEST=X",
+        "images/a=Ta|images/b=Tb|val/a=Va|test/b=Xb",
+        "a/train/x=Ta|a/test/y=Xa|b/train/z=Tb|b/test/w=Xb",
+        "batch_1/train/a/x=Ta|batch_1/test/a/x=Xa|batch_2/train/b/y=Tb|batch_2/test/b/y=Xb",
+        "n02701002=-n02701002|n02814533=-n02814533",
+        "train/n02701002/images=Tn02701002|train/n02814533/images=Tn02814533|val/images=V",
+        "2010-2014=-2010-2014|2015-2019=-2015-2019",
+        "0-5000=-0-5000|5000-10000=-5000-10000|10001-19999=-10001-19999",
+        "car_1=-car_1|car_2=-car_2|no_car=-no_car",
+        "Part A=-Part A|Part B=-Part B|Whole=-Whole",
+        "part1/a=-a|part2/b=-b|extra/a=-a",
+        "batch_1=-data|batch_2=-data|extra=-data",
+        "train/21093=T21093|train/21099=T21099|test/21093=X21093|test/21099=X21099",
+        "train/21093=Tdata|train/21099=Tdata|test/21100=Xdata",
+        "train/video_1=Tdata|train/video_2=Tdata|test/video_1=Xdata|test/video_2=Xdata",
     ],
 )
 def test_layouts(layout):
@@ -61,7 +88,7 @@ def test_layouts(layout):
     assert [(folder.split, folder.class_name) for folder in roles.folders] == [
         (SPLITS[role[0]], role[1:] or None) for role in expected.values()
     ]
-    assert roles.doubt is None
+    assert roles.ambiguity is None
 
 
 def test_random_layouts_give_the_true_classes_and_splits():
@@ -95,8 +122,8 @@ def test_two_readings_stop_training_but_not_listing(names, tmp_path):
 
 
 def test_masks_beside_images_are_not_silently_a_class():
-    assert "may be classes" in roles_of(["images", "masks"]).doubt
-    assert roles_of(["images", "masks"], ids_are_classes=True).doubt is None
+    assert "may be classes" in roles_of(["images", "masks"]).ambiguity
+    assert roles_of(["images", "masks"], ids_are_classes=True).ambiguity is None
 
 
 def test_an_unlabelled_test_folder_leaves_the_test_split_to_the_labelled_photos(tmp_path):
@@ -105,3 +132,56 @@ def test_an_unlabelled_test_folder_leaves_the_test_split_to_the_labelled_photos(
     assert dataset.classes == ["a", "b"] and set(dataset.photos("test")["label"]) == {"a", "b"}
     notes = " ".join(dataset.notes)
     assert "cars_train/ (train)" in notes and "cars_test/ has no class" in notes and "no_label/ are read as" in notes
+
+
+def test_classes_above_and_below_the_splits_stop_training_until_one_is_chosen(tmp_path):
+    names = [f"{view}/{split}/{make}" for view in ("front", "rear") for split in ("train", "test") for make in "ab"]
+    class_folders(tmp_path, names, each=4)
+    with pytest.raises(DatasetError, match="may be front/, rear/, or a/, b/ inside their splits"):
+        dataset_of(tmp_path)
+    assert dataset_of(tmp_path, label="folder").classes == ["front", "rear"]
+    dataset = dataset_of(tmp_path, pattern="{label}/*")
+    assert dataset.classes == ["a", "b"] and len(dataset.photos("test")) == 16 and len(dataset.photos("validation"))
+
+
+def test_class_numbers_match_across_splits_whatever_their_padding(tmp_path):
+    dataset = dataset_of(class_folders(tmp_path, ("train/00000", "train/00001", "test/0", "test/1")))
+    assert dataset.classes == ["00000", "00001"] == sorted(set(dataset.photos("test")["label"]))
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (("train/a", "train/b", "test/c", "test/d"), r"test split \(c, d\) aren't among the training classes \(a, b"),
+        (("val/a", "val/b", "test/a", "test/b"), "No photo is labelled for training.* test or validation split"),
+        (("training/image_2", "testing/image_2"), "are a split, with no class folders inside"),
+    ],
+)
+def test_a_split_that_cannot_be_used_is_refused_with_the_cause(names, cause, tmp_path):
+    with pytest.raises(DatasetError, match=cause):
+        dataset_of(class_folders(tmp_path, names, each=4))
+
+
+@pytest.mark.parametrize(
+    "name", ["{make}.{n}", "{make}_{n}", "{make}-{n}", "{make} ({n})", "{make}_{n}_x", "{n}_{make}"]
+)
+def test_the_pattern_that_is_suggested_for_labels_in_file_names_works(name, tmp_path):
+    photos = [f"train/{name.format(make=make, n=n)}.png" for n, make in enumerate(["Audi", "Kia"] * 5)]
+    put(tmp_path, "test/1.png", *photos)
+    with pytest.raises(DatasetError, match=r"hold the classes \(Audi, Kia\)") as refusal:
+        dataset_of(tmp_path)
+    dataset = dataset_of(tmp_path, pattern=re.search("--pattern '(.*)'", str(refusal.value))[1])
+    assert dataset.classes == ["Audi", "Kia"]
+    assert "split afresh" in dataset.notes[-1] and "is kept" not in " ".join(dataset.notes)
+
+
+def test_each_photo_follows_its_own_manifest(tmp_path):
+    put(tmp_path, "one/x/1.png", "two/x/1.png", "other/y/1.png")
+    write_manifest(tmp_path / "one", {"a/b": "x"}, 0, ["x/1.png"], {"1.png": "first"})
+    write_manifest(tmp_path / "two", {"c/d": "x"}, 0, [], {"1.png": "second"})
+    photos = listed(tmp_path).files.filter(status="used").sort("path")
+    assert photos.select("class_folder", "field:group_id", "field:label_source").rows() == [
+        ("a/b", "first", "model"),
+        ("other", None, None),
+        ("c/d", "second", None),
+    ]

@@ -109,7 +109,10 @@ def draft_dataset(source: Source, test: Source | None, settings: Settings) -> Da
     classes = labels.require_classes(files, field)
     grouping = groups.choose_grouping(photos, settings.group)
     notes = [*source.notes, *label_notes, *sample_notes]
-    if given_splits := _given_splits(photos):
+    given_splits = _given_splits(photos)
+    if given_splits == ["train"]:
+        notes += [] if test else ["No held-out photo has a label, so the labelled photos are split afresh."]
+    elif given_splits:
         notes.append(f"Your own split ({', '.join(given_splits)}) is kept.")
     if test:
         test_files = labels.apply_where(test.files, settings, skip_missing_fields=True)
@@ -197,6 +200,13 @@ def split_dataset(
     else:
         training_only = _select_training_only(candidates, settings, triage_task)
     classes = _training_classes(photos, training_only, draft.label)
+    test_labels = photos.filter(IS_USED, given_split="test")["label"].unique().sort()
+    if not settings.folds and len(test_labels) and not test_labels.is_in(classes).any():
+        raise DatasetError(
+            f"No photo can be scored: the labels of your test split ({abbreviate_list(test_labels.to_list(), 5)}) "
+            f"aren't among the training classes ({abbreviate_list(classes, 5)}). Give both the same class names. "
+            "If the test labels are only stand-ins, remove them, and a test split is taken from the training photos."
+        )
     photos = exclude(photos, ~pl.col("label").is_in(classes), UNLEARNED_CLASS)
     photos = with_folds(photos.with_columns(split=pl.when(IS_USED).then("split")), settings)
     if not settings.folds and photos.filter(IS_USED, split="test").is_empty():

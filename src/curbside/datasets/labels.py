@@ -8,6 +8,7 @@ import polars as pl
 from curbside.datasets.label_formulas import is_formula, parse_formula
 from curbside.datasets.model_labels import is_model_labelled
 from curbside.datasets.numbers import parse_number, parse_numbers
+from curbside.datasets.split import NEEDS_SPLIT
 from curbside.errors import DatasetError, SettingsError
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.names import match_field, match_names, natural_sort_key, normalise_value
@@ -48,6 +49,7 @@ def with_labels(files: pl.DataFrame, field: str) -> tuple[pl.DataFrame, list[str
     reason = "not in a class folder" if from_folders else f"{NO_VALUE} {field}"
     files = exclude(files.with_columns(label=label), pl.col("label").is_null(), pl.col("reason").fill_null(reason))
     respellings = _find_respellings(files.filter(IS_USED)["label"])
+    respellings |= _match_held_out_labels(files.filter(IS_USED), respellings)
     merged = [f"{name!r} as {commonest!r}" for name, commonest in respellings.items()]
     notes = (
         [f"Labels that differ only in how they are written are one class: {abbreviate_list(merged)}."] if merged else []
@@ -69,6 +71,13 @@ def _find_respellings(labels: pl.Series) -> dict[str, str]:
     if len(commonest) < len(spellings) and all(key.removeprefix("-").isdecimal() for key in commonest):
         commonest = {key: key for key in commonest}  # The labels are class numbers, some of them saved as floats.
     return {name: commonest[key] for name, key in keys.items() if commonest[key] != name}
+
+
+def _match_held_out_labels(photos: pl.DataFrame, respellings: dict[str, str]) -> dict[str, str]:
+    """Map each label that only the user's held-out splits have to the training label that it means: `7` to `007`."""
+    training = set(photos.filter(NEEDS_SPLIT)["label"].unique().replace(respellings))
+    held_out = photos.filter(~NEEDS_SPLIT)["label"].unique().sort()
+    return match_names([name for name in held_out if respellings.get(name, name) not in training], training)
 
 
 def with_known_labels(
@@ -156,9 +165,9 @@ def require_classes(files: pl.DataFrame, field: str) -> list[str]:
     The cause is often in the excluded rows, so `files` should include them.
     """
     photos = files.filter(IS_USED)
-    doubts = files["reason"].filter(files["reason"].str.starts_with(UNCERTAIN_CLASS))
-    if field == FROM_FOLDERS and len(doubts):
-        raise DatasetError(doubts[0].removeprefix(UNCERTAIN_CLASS))
+    ambiguities = files["reason"].filter(files["reason"].str.starts_with(UNCERTAIN_CLASS))
+    if field == FROM_FOLDERS and len(ambiguities):
+        raise DatasetError(ambiguities[0].removeprefix(UNCERTAIN_CLASS))
     classes = sorted(photos["label"].unique(), key=natural_sort_key)
     if len(classes) >= 2:
         return classes

@@ -32,6 +32,7 @@ def split_photos(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
     `settings.shares`.
     """
     photos = _exclude_leaks(photos.with_columns(split=pl.coalesce("given_split", "placed")))
+    _require_training_photos(photos)
     provided = set(photos.filter(IS_USED)["given_split"].drop_nulls())
     if settings.folds:
         provided.add("test")  # The folds take the place of a test split.
@@ -49,16 +50,28 @@ def split_photos(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
     return photos.with_columns(split=pl.when(IS_USED).then("split"))
 
 
+def _require_training_photos(photos: pl.DataFrame) -> None:
+    """Raise an error that says why, if every photo is held out or has been excluded as a leak."""
+    if len(photos.filter(IS_USED, NEEDS_SPLIT)):
+        return
+    if photos.filter(NEEDS_SPLIT).is_empty():
+        splits = " or ".join(sorted(photos["given_split"].unique()))
+        raise DatasetError(
+            f"No photo is labelled for training: every labelled photo is in your {splits} split. "
+            "Add training photos with labels, or choose labels that they have with --label."
+        )
+    advice = "Leave out --test" if photos["from_test_source"].any() else "Remove your own split"
+    raise DatasetError(
+        "Nothing is left to train on: every photo is a duplicate of a held-out photo, or in one group with one. "
+        f"{advice} to split the photos afresh."
+    )
+
+
 def assign_splits(photos: pl.DataFrame, shares: list[float], settings: Settings) -> pl.DataFrame:
     """Return a table of each `split_unit` and its `assigned_split`. `shares` follows the order of `SPLITS`.
 
     A unit keeps any `split` that its photos have already. One that holds a class with too few groups goes to training.
     """
-    if photos.is_empty():
-        raise DatasetError(
-            "Nothing is left to train on: every photo is a duplicate of a test photo, or in one group with one. "
-            "Leave out --test to split the photos afresh."
-        )
     photos = photos.with_columns(is_rare=pl.col("split_unit").n_unique().over("label") < MIN_GROUPS_PER_CLASS)
     existing = (
         pl.col("split").replace_strict(SPLITS, range(3), default=None, return_dtype=pl.Int64).max().over("split_unit")

@@ -5,12 +5,13 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
 from curbside.errors import SourceError
 from curbside.sources.folder_names import may_be_misread
-from curbside.sources.folders import UNCERTAIN_CLASS
+from curbside.sources.folders import UNCERTAIN_CLASS, parent_folder
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, set_label_source
 
 MANIFEST = "curbside-classes.json"
@@ -18,6 +19,15 @@ IS_MANIFEST = ~IS_USED & pl.col("path").str.ends_with(os.sep + MANIFEST)
 GROUP_FIELD = "group_id"
 _UNSAFE_IN_NAME = r'(?i)^[.~]|[<>:"/\\|?*\x00-\x1f]|[. ]$|^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))'
 _MAX_NAME_CHARACTERS = 60  # A character takes up to four bytes, and file systems allow 255.
+
+
+class _Manifest(NamedTuple):
+    """The contents of a manifest, which `write_manifest` describes. `classes` maps each folder to its class."""
+
+    depth: int
+    classes: dict[str, str]
+    model_labelled: list[str]
+    groups: dict[str, str]
 
 
 def folder_names(classes: Iterable[str]) -> dict[str, str]:
@@ -57,37 +67,59 @@ def write_manifest(
 
 def apply_manifests(files: pl.DataFrame) -> pl.DataFrame:
     """Give the photos below each manifest in a photo table their true classes, label sources and groups."""
-    for manifest in files.filter(IS_MANIFEST)["path"]:
-        files = _apply_manifest(files, Path(manifest))
-    return files
-
-
-def _apply_manifest(files: pl.DataFrame, file: Path) -> pl.DataFrame:
-    try:
-        manifest = json.loads(file.read_bytes())
-        depth = int(manifest["depth"])
-        classes = {str(folder): str(name) for folder, name in manifest["classes"].items()}
-        model_labelled = pl.Series(list(map(str, manifest["model_labelled"])), dtype=pl.String)
-        groups = {str(name): str(group) for name, group in manifest["groups"].items()}
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise SourceError(f"{file} is damaged. Export the labels again, or delete that file.") from error
-    prefix = os.path.join(file.parent, "")
-    relative_path = pl.col("path").str.strip_prefix(prefix).str.replace_all(os.sep, "/", literal=True)
-    levels = relative_path.str.split("/")
-    is_covered = IS_USED & pl.col("path").str.starts_with(prefix) & (levels.list.len() > depth + 1)
-    true_class = levels.list.get(depth, null_on_oob=True).replace(classes)
+    manifests = {os.path.dirname(file): _read_manifest(Path(file)) for file in files.filter(IS_MANIFEST)["path"]}
+    if not manifests:
+        return files
+    parents = files.select(pl.when(IS_USED).then(parent_folder(pl.col("path"))).alias("folder"))
+    covered = _find_covered_folders(parents["folder"].drop_nulls().unique(), manifests)
+    rows = parents.join(covered, on="folder", how="left", maintain_order="left")
+    is_covered = pl.lit(rows["root"].is_not_null())
     # `with_folder_roles` may have mistaken a class folder for a listing's folder or for a split.
     files = files.with_columns(
-        class_folder=pl.when(is_covered).then(true_class).otherwise("class_folder"),
-        subfolder=pl.when(~is_covered | (levels.list.len() > depth + 2)).then("subfolder"),
-        given_split=pl.when(~is_covered | (depth > 0)).then("given_split"),
+        class_folder=pl.coalesce(rows["class"], "class_folder"),
+        subfolder=pl.when(rows["is_below_class"].fill_null(True)).then("subfolder"),
+        given_split=pl.when(rows["may_have_split"].fill_null(True)).then("given_split"),
         reason=pl.when(~is_covered | ~pl.col("reason").str.starts_with(UNCERTAIN_CLASS)).then("reason"),
     )
     # A photo that a person has moved to another class has a new path, so it no longer counts as model-labelled.
-    files = set_label_source(files, is_covered & relative_path.is_in(model_labelled.implode()), "model")
+    model_labelled = [
+        os.path.join(root, *path.split("/")) for root, manifest in manifests.items() for path in manifest.model_labelled
+    ]
+    files = set_label_source(files, is_covered & pl.col("path").is_in(model_labelled), "model")
+    groups = {
+        root + os.sep + name: group for root, manifest in manifests.items() for name, group in manifest.groups.items()
+    }
     if not groups:
         return files
     column = FIELD_PREFIX + GROUP_FIELD
-    group = levels.list.last().replace_strict(groups, default=None)
+    key = pl.lit(rows["root"]) + os.sep + pl.col("path").str.split(os.sep).list.last()
     previous = pl.col(column) if column in files.columns else None
-    return files.with_columns(pl.when(is_covered).then(group).otherwise(previous).alias(column))
+    return files.with_columns(pl.coalesce(key.replace_strict(groups, default=None), previous).alias(column))
+
+
+def _find_covered_folders(folders: Iterable[str], manifests: Mapping[str, _Manifest]) -> pl.DataFrame:
+    """Return a row for each folder that is in a class folder of a manifest, with the nearest such manifest's `root`."""
+    rows = []
+    for folder in folders:
+        names = folder.split(os.sep)
+        for count in range(len(names) - 1, 0, -1):
+            root, below = os.sep.join(names[:count]), names[count:]
+            if (manifest := manifests.get(root)) and len(below) > manifest.depth >= 0:
+                name = manifest.classes.get(below[manifest.depth], below[manifest.depth])
+                rows.append((folder, root, name, len(below) > manifest.depth + 1, manifest.depth > 0))
+                break
+    schema = {"folder": str, "root": str, "class": str, "is_below_class": bool, "may_have_split": bool}
+    return pl.DataFrame(rows, schema=schema, orient="row")
+
+
+def _read_manifest(file: Path) -> _Manifest:
+    try:
+        manifest = json.loads(file.read_bytes())
+        return _Manifest(
+            depth=int(manifest["depth"]),
+            classes={str(folder): str(name) for folder, name in manifest["classes"].items()},
+            model_labelled=list(map(str, manifest["model_labelled"])),
+            groups={str(name): str(group) for name, group in manifest["groups"].items()},
+        )
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise SourceError(f"{file} is damaged. Export the labels again, or delete that file.") from error

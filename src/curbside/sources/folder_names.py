@@ -5,12 +5,18 @@ from typing import NamedTuple
 
 from curbside.names import normalise_name
 
+# Numbered names such as these may restart in each split, so one that recurs needn't be the same thing.
+COUNTER = r"(?i)^([a-z]{2,}[ _#-]?\d{1,5}|0\d+)$"
 # This matches a name that looks like the id of a listing or recording. It doesn't match four digits, which may be a
 # year or a Peugeot model, or five digits with a leading zero, which may be a GTSRB class.
 LISTING_ID = (
     r"(?i)^(.*\d{6,}.*|[1-9]\d{4}|[0-9a-f-]{6,}|[a-hj-npr-z0-9]{12}\d{5}"
     r"|(listing|advert|ad|id|lot|item|offer|stock|vin|car|vehicle|track|drive|seq|clip|video)[ _#-]?\d+)$"
 )
+# These classes look like listing ids: WordNet's ids, as in ImageNet, and ranges of years or of round numbers.
+CLASS_CODE = r"^(n\d{8}([ _-].*)?|(19|20)\d\d-(19|20)\d\d|(0|\d*0[01]|\d0)-\d*(\d0|99))$"
+# These look like ids or batches, and are also ordinary names for classes.
+ID_OR_CLASS = r"(?i)^(car|vehicle|part)[ _#-]?(\d|[a-z])$"
 # A batch is an arbitrary part of a collection, such as `batch_a`, `cars-part2`, `images_001` or a camera's `100CANON`.
 BATCH = (
     r"(?i)^((.*[ _-])?(batch|shard|part|chunk|fold|upload|export|download|dump)"
@@ -25,6 +31,8 @@ RECORDING = (
 )
 # A folder of one of these names holds a whole collection, so a sibling such as `masks` is unlikely to be a class.
 COLLECTION = r"(?i)^((jpeg)?images|imgs?|data(set)?)$"
+# Training tools write their plots and sample images below these paths, often beside the class folders.
+TOOL_OUTPUT = r"(.*/)?(runs/(classify|detect|segment|pose|obb|[^/]+/exp\d*)|wandb|mlruns|lightning_logs)(/|$)"
 _SPLIT_WORDS = {
     "train": "train(?:val|ing)?|entrenamiento|treino|treinamento",
     "validation": "val(?:id(?:ation|ate|ating|aci[oó]n)?)?|dev|eval(?:uation)?",
@@ -81,5 +89,5 @@ def is_unlabelled_name(name: str) -> bool:
 
 def may_be_misread(name: str) -> bool:
     """Return whether a class folder with this name could be taken for something other than a class."""
-    has_pattern = any(re.match(pattern, name) for pattern in (LISTING_ID, BATCH, RECORDING, COLLECTION))
+    has_pattern = any(re.match(pattern, name) for pattern in (LISTING_ID, BATCH, RECORDING, COLLECTION, TOOL_OUTPUT))
     return has_pattern or is_unlabelled_name(name) or find_split_text(name) is not None

@@ -97,12 +97,12 @@ def read_folder_roles(files: pl.DataFrame, ids_are_classes: bool = False) -> tup
         class_folder=per_folder([folder.class_name for folder in roles.folders]),
         subfolder=per_folder(["/".join(folder.groups) or None for folder in roles.folders]),
     )
-    return with_uncertain_classes(files, roles.doubt) if roles.doubt else files, roles.notes
+    return with_uncertain_classes(files, roles.ambiguity) if roles.ambiguity else files, roles.notes
 
 
-def with_uncertain_classes(files: pl.DataFrame, doubt: str) -> pl.DataFrame:
-    """Record on each used photo that its folders fit two readings, which the sentences in `doubt` name."""
-    return files.with_columns(reason=pl.when(IS_USED).then(pl.lit(UNCERTAIN_CLASS + doubt)).otherwise("reason"))
+def with_uncertain_classes(files: pl.DataFrame, ambiguity: str) -> pl.DataFrame:
+    """Record on each used photo that its folders fit two readings, which the sentences in `ambiguity` name."""
+    return files.with_columns(reason=pl.when(IS_USED).then(pl.lit(UNCERTAIN_CLASS + ambiguity)).otherwise("reason"))
 
 
 def with_pattern_fields(files: pl.DataFrame, pattern: str) -> pl.DataFrame:
