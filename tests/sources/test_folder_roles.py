@@ -147,6 +147,7 @@ def test_classes_above_and_below_the_splits_stop_training_until_one_is_chosen(tm
 def test_class_numbers_match_across_splits_whatever_their_padding(tmp_path):
     dataset = dataset_of(class_folders(tmp_path, ("train/00000", "train/00001", "test/0", "test/1")))
     assert dataset.classes == ["00000", "00001"] == sorted(set(dataset.photos("test")["label"]))
+    assert len(dataset.photos("validation")), "The class folders must not be taken for groups."
 
 
 @pytest.mark.parametrize(

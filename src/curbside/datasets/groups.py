@@ -13,7 +13,7 @@ from curbside.datasets.roboflow_names import describe_source_names, find_version
 from curbside.images.altered_copies import altered_duplicate_pairs
 from curbside.images.near_duplicates import connected_components, video_frame_pairs
 from curbside.images.signature import stack_signatures
-from curbside.names import natural_sort_key, normalise_name
+from curbside.names import match_names, natural_sort_key, normalise_name
 from curbside.sources.folder_names import LISTING_ID
 from curbside.sources.folders import parent_folder
 from curbside.sources.objects import is_object
@@ -89,7 +89,10 @@ def _infer_from_fields(photos: pl.DataFrame) -> Grouping | None:
 
 def _infer_from_subfolders(photos: pl.DataFrame) -> Grouping | None:
     """Group by the folder levels that name neither a class, a category nor a view."""
-    folders_are_labels = _is_one_to_one(photos, "class_folder", "label")
+    # One class may have folders with several spellings, such as `train/Audi` and `test/audi`.
+    spellings = match_names(*(photos[column].drop_nulls().unique() for column in ("class_folder", "label")))
+    respelled = photos.select(pl.col("class_folder").replace(spellings), "label")
+    folders_are_labels = any(_is_one_to_one(table, "class_folder", "label") for table in (photos, respelled))
     folders_are_categories = any(
         (normalise_name(name) in _CATEGORY_FIELDS or photos[FIELD_PREFIX + name].n_unique() < len(photos) / 30)
         and _is_one_to_one(photos, "class_folder", FIELD_PREFIX + name)
