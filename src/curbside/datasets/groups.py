@@ -90,7 +90,7 @@ def _infer_from_fields(photos: pl.DataFrame) -> Grouping | None:
 def _infer_from_subfolders(photos: pl.DataFrame) -> Grouping | None:
     """Group by the folder levels that name neither a class, a category nor a view."""
     # One class may have folders with several spellings, such as `train/Audi` and `test/audi`.
-    spellings = match_names(*(photos[column].drop_nulls().unique() for column in ("class_folder", "label")))
+    spellings = match_names(photos["class_folder"].drop_nulls().unique(), photos["label"].drop_nulls().unique())
     respelled = photos.select(pl.col("class_folder").replace(spellings), "label")
     folders_are_labels = any(_is_one_to_one(table, "class_folder", "label") for table in (photos, respelled))
     folders_are_categories = any(

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import compress, zip_longest
 
 from curbside.formatting import abbreviate_list
@@ -107,10 +108,11 @@ def _lift_nested_copies(roles: FolderRoles) -> None:
 
 def _lift_split_folders(roles: FolderRoles) -> None:
     """Remove the parents of the splits' folders if each split has its own, as with `data/train/` and `test/`."""
+    find_word = cache(find_split_word)  # The same few names start every path.
     branches = defaultdict(list)
     for folder in roles.folders:
         for depth, name in enumerate(folder.names):
-            if word := find_split_word(name):
+            if word := find_word(name):
                 branches[word, tuple(folder.names[:depth])].append(folder)
                 break
     words = [word for word, _ in branches]
@@ -298,7 +300,7 @@ def _are_classes_despite_names(folders: list[Folder], names: set[str]) -> bool:
     """Return whether the layout shows that the folders' first `names`, which look like ids or batches, are classes."""
     if _holds_classes({tuple(folder.names[1:]) for folder in folders}):
         return False
-    others = names - set(filter(re.compile(ID_OR_CLASS).match, names))
+    others = {name for name in names if not re.match(ID_OR_CLASS, name)}
     if len(others) >= len(names) / 3 and not any(_mostly_match({name}, LISTING_ID, BATCH) for name in others):
         return True  # Ids and batches are named alike, which `car_1`, `car_2` and `no_car` aren't.
     # A listing belongs to one split, whereas a class is in all of them.
