@@ -5,6 +5,8 @@ import pytest
 
 from curbside.datasets.labels import label_field, require_classes, with_labels
 from curbside.errors import DatasetError, SourceError
+from curbside.settings import Settings
+from curbside.sources.second_source import read_second_source
 
 from pictures import listed, put
 
@@ -123,9 +125,111 @@ def test_folders_and_a_label_table_that_disagree_are_both_named(name, column, tm
     with pytest.raises(DatasetError, match=f"north, south.*{name}.*--label folder or --label {column}"):
         labels_of(tmp_path)
     assert labels_of(tmp_path, label=column)[0]["north/0.png"] == ("bus", None)
-    (tmp_path / name).rename(tmp_path / "old.csv")
+    (tmp_path / name).rename(tmp_path / "cars.csv")
+    with pytest.raises(DatasetError, match=r"north, south.*cars\.csv"):
+        labels_of(tmp_path)
+    (tmp_path / "cars.csv").rename(tmp_path / "old.csv")
     labels, notes = labels_of(tmp_path)
     assert labels["north/0.png"] == ("north", None) and "old.csv gives no labels, because the folders give" in notes
+
+
+@pytest.mark.parametrize(
+    ("folders", "column"),
+    [("0 1", "ad"), ("0a c3", "ad"), ("autoria olx", "site"), ("1001 1002 1003", "id"), ("a-1 b-2 c-3", "folder")],
+)
+def test_a_table_of_any_name_gives_the_labels_if_the_folders_are_shards_or_ids(folders, column, tmp_path):
+    folders = folders.split()
+    kinds = ["bus", "bus", "car"] * 2 if len(folders) == 3 else KINDS
+    places = [folders[n % len(folders)] for n in range(6)]
+    rows = [(f"{places[n]}/{n}.png", n if column == "ad" else places[n], kinds[n]) for n in range(6)]
+    write(put(tmp_path, *(row[0] for row in rows)) / "cars.csv", ("path", column, "label"), rows)
+    labels, notes = labels_of(tmp_path)
+    assert labels == {path: (kind, None) for path, _, kind in rows} and "not as classes" in notes
+    assert labels_of(tmp_path, label="folder")[0][rows[0][0]] == (folders[0], None)
+
+
+@pytest.mark.parametrize("folders", ["30 50", "a3 a4"])
+def test_short_class_names_are_not_taken_for_shards(folders, tmp_path):
+    rows = [(f"{folders.split()[n % 2]}/{n}.png", KINDS[n]) for n in range(6)]
+    write(put(tmp_path, *dict(rows)) / "cars.csv", ("path", "label"), rows)
+    with pytest.raises(DatasetError, match="give different labels"):
+        labels_of(tmp_path)
+
+
+@pytest.mark.parametrize(("name", "column"), [("results.csv", "n"), ("test_output.csv", "n"), ("run3.csv", "prob")])
+def test_old_predictions_neither_displace_class_folders_nor_label_the_test_set(name, column, tmp_path):
+    paths = [f"train/{kind}/{n}.png" for n, kind in enumerate(KINDS)]
+    rows = [(path, KINDS[n % 2], 1) for n, path in enumerate([*paths, "test/7.png", "test/8.png"])]
+    write(put(tmp_path, *(row[0] for row in rows)) / name, ("path", "label", column), rows)
+    assert labels_of(tmp_path)[0] == {path: (kind, "train") for path, kind in zip(paths, KINDS, strict=True)}
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "column", "label"),
+    [
+        ("test.csv", "test/{}.png", "label", None),
+        ("test.csv", "{}.png", "body", None),
+        ("test_labels.csv", "{}", "category", None),
+        ("test.csv", "{}.png", "body", "body"),
+    ],
+)
+def test_a_table_labels_a_flat_test_folder_beside_class_folders(name, cell, column, label, tmp_path):
+    expected = {f"train/{KINDS[n % 3]}/{n}.png": (KINDS[n % 3], "train") for n in range(9)}
+    expected |= {f"test/{n}.png": (KINDS[n - 1], "test") for n in range(6)}
+    rows = [(cell.format(n), KINDS[n - 1].upper()) for n in range(6)]
+    write(put(tmp_path, *expected) / name, ("image", column), rows)
+    labels, notes = labels_of(tmp_path, label=label)
+    assert labels == expected and "no row" not in notes
+
+
+@pytest.mark.parametrize("placeholder", [0, -1])
+def test_a_test_set_with_a_placeholder_label_is_unlabelled(placeholder, tmp_path):
+    train = [(f"train/{n}.png", n % 3, "train") for n in range(6)]
+    test = [(f"test/{n}.png", placeholder, "test") for n in range(6)]
+    put(tmp_path, *(row[0] for row in train + test))
+    for name, rows in (("train.csv", train), ("test.csv", test)):
+        write(tmp_path / name, ("image", "label"), [row[:2] for row in rows])
+    labels, notes = labels_of(tmp_path)
+    assert labels == {path: (str(kind), "train") for path, kind, _ in train} and "placeholder" in notes
+    with pytest.raises(SourceError, match=r"--test .* placeholder"):
+        read_second_source(tmp_path / "test.csv", listed(tmp_path / "train.csv"), Settings(), tmp_path, is_test=True)
+    write(tmp_path / "all.csv", ("image", "label", "split"), train + test)
+    assert listed(tmp_path / "all.csv").files["field:label"].to_list()[5:] == ["2", *[None] * 6]
+
+
+@pytest.mark.parametrize(("name", "column"), [("metadata.csv", "country"), ("kinds.csv", "category")])
+def test_a_table_with_a_row_for_each_class_makes_no_listings(name, column, tmp_path):
+    paths = [f"{KINDS[n % 3]}/{n}.png" for n in range(12)]
+    write(put(tmp_path, *paths) / name, ("kind", column), [("bus", "a"), ("car", "a"), ("van", "b")])
+    assert labels_of(tmp_path)[0] == {path: (path[:3], None) for path in paths}
+    assert "field:listing" not in listed(tmp_path).files.columns
+
+
+@pytest.mark.parametrize("layout", ["CompCars", "CUB", "column"])
+def test_class_folders_keep_the_split_that_tables_give(layout, tmp_path):
+    rows = [(f"{kind}/{n}.png", "train" if n < 3 else "test") for n, kind in enumerate(KINDS)]
+    put(tmp_path / "data/image", *dict(rows))
+    if layout == "CompCars":
+        for split in ("train", "test"):
+            paths = [[path] for path, given in rows if given == split]
+            write(tmp_path / f"data/train_test_split/classification/{split}.txt", None, paths)
+    elif layout == "CUB":
+        write(tmp_path / "images.txt", None, [(n + 1, rows[n][0]) for n in range(6)], " ")
+        write(tmp_path / "train_test_split.txt", None, [(n + 1, int(n < 3)) for n in reversed(range(6))], " ")
+    else:
+        write(tmp_path / "parts.csv", ("path", "split"), rows)
+    labels, notes = labels_of(tmp_path)
+    assert labels == {f"data/image/{path}": (path[:3], split) for path, split in rows}
+    assert "The split comes from" in notes and "gives no labels" not in notes
+
+
+def test_a_split_inside_a_tables_name_counts_only_with_a_counterpart(tmp_path):
+    put(tmp_path, *(f"cars_{split}/{n}.png" for split in ("train", "test") for n in range(6)))
+    write(tmp_path / "carstrain.csv", ("image", "class"), [(f"{n}.png", KINDS[n]) for n in range(6)])
+    with pytest.raises(DatasetError, match="several folders"):
+        labels_of(tmp_path)
+    write(tmp_path / "carstest.csv", ("image", "width"), [(f"{n}.png", 64) for n in range(6)])
+    assert labels_of(tmp_path)[0] == {f"cars_train/{n}.png": (KINDS[n], "train") for n in range(6)}
 
 
 def test_a_table_that_was_not_asked_for_adds_no_files(tmp_path):

@@ -89,3 +89,21 @@ def test_one_box_with_two_labels_has_none(tmp_path):
     text = "file,label,x1,y1,x2,y2\na.jpg,car,0,0,9,9\na.jpg,bus,0,0,9,9\na.jpg,van,1,1,5,5\n"
     files = read_csv_text(put(tmp_path, "a.jpg"), text).files
     assert files.select("field:label", "y2", "rows").rows() == [(None, 9, "1:0 2:0"), ("van", 5, "3:0")]
+
+
+@pytest.mark.parametrize("suffix", [".png", ""])
+def test_a_photo_that_is_listed_in_two_splits_is_held_out(suffix, tmp_path):
+    rows = [("a", "train"), ("b", "train"), ("c", "train"), ("d", "test"), ("a", "test"), ("b", "val")]
+    put(tmp_path, *(f"{name}.png" for name in "abcd"))
+    text = "image,split\n" + "".join(f"{name}{suffix},{split}\n" for name, split in rows)
+    files = read_csv_text(tmp_path, text).files.filter(status="used").sort("path")
+    assert files["given_split"].to_list() == ["test", "validation", "train", "test"]
+
+
+def test_rows_of_another_split_do_not_describe_the_photos_of_the_training_folder(tmp_path):
+    put(tmp_path, *(f"{split}/{n}.png" for split in ("train", "test") for n in range(3)))
+    text = "image,label,split\n0.png,a,train\n1.png,b,train\n2.png,a,val\n0.png,b,test\n1.png,a,test\n"
+    source = read_csv_text(tmp_path, text, photos=str(tmp_path / "train"))
+    rows = source.files.filter(status="used").select("field:label", "given_split").rows()
+    assert rows == [("a", "train"), ("b", "train"), ("a", "validation")]
+    assert "2 rows with no photo: row 4, row 5" in " ".join(source.notes)

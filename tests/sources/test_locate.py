@@ -61,7 +61,7 @@ def test_when_no_file_exists_the_error_says_where_it_looked(paths, name, tmp_pat
         read_paths(put(tmp_path, name) / "table.csv", paths)
 
 
-def test_the_current_folder_does_not_decide_between_namesakes(tmp_path, monkeypatch):
+def test_the_current_folder_does_not_decide_between_photos_of_one_name(tmp_path, monkeypatch):
     monkeypatch.chdir(put(tmp_path, "train/1.jpg", "test/1.jpg") / "test")
     assert read_paths(tmp_path / "train.csv", ["1.jpg"]).files["path"].item() == str(tmp_path / "train/1.jpg")
 

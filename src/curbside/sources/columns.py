@@ -28,6 +28,10 @@ _FLAG_VALUES = {
 _NOT_A_CLASS = "|".join(["column1", "unnamed0", "index", *_SPLIT_COLUMN_NAMES, f"is{_SPLIT_FLAG_NAME}"])
 SEVERAL_CLASSES = "its row marks several classes, and a classifier learns one for each photo"  # A value of `reason`.
 _SAMPLED_ROWS = 1000
+# A photo that is given several splits gets the first of these, so that a held-out photo is never trained on.
+_SPLIT_PRECEDENCE = ("test", "validation", "train")
+# This aggregates the `given_split` of one photo's rows.
+PREVAILING_SPLIT = pl.col("given_split").cast(pl.Enum(_SPLIT_PRECEDENCE)).min().cast(pl.String)
 
 
 def path_columns(table: pl.DataFrame, requested: str | None, origin: str, urls: bool = False) -> list[str]:
@@ -151,8 +155,7 @@ def _find_split_flags(table: pl.DataFrame) -> ColumnReading:
     if not flags:
         return ColumnReading()
     rest = next((split for split in ("train", "test") if split not in flags), None)
-    # A row that is marked for two splits is kept out of training.
-    choices = [pl.when(flags[split]).then(pl.lit(split)) for split in ("test", "validation", "train") if split in flags]
+    choices = [pl.when(flags[split]).then(pl.lit(split)) for split in _SPLIT_PRECEDENCE if split in flags]
     meanings = ", ".join(f"{marked.name!r} marks the {split} photos" for split, marked in flags.items())
     note = f"{meanings}, and the others are {rest} photos." if rest else f"{meanings}."
     given_split = pl.coalesce(*choices, pl.lit(rest, pl.String)).alias("given_split")

@@ -2,8 +2,11 @@
 
 import os
 import re
+import sys
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
@@ -14,23 +17,30 @@ from curbside.names import match_field, normalise_name
 from curbside.settings import Settings
 from curbside.sources.class_folders import IS_MANIFEST
 from curbside.sources.columns import has_gtsrb_columns
-from curbside.sources.folder_names import find_split_word
+from curbside.sources.folder_names import parse_split_name
 from curbside.sources.folders import NOT_A_PHOTO, file_stem
 from curbside.sources.id_match import NoPhotosInTableError
 from curbside.sources.join import NO_ROW, join_table_to_photos
-from curbside.sources.label_fields import default_label_field
-from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, concat_photo_tables, field_names
-from curbside.sources.tables import TABLE_SUFFIXES, read_table_with_notes
+from curbside.sources.label_fields import find_label_column, requested_field_names
+from curbside.sources.namesakes import find_table_split
+from curbside.sources.photo_table import IS_USED, concat_photo_tables
+from curbside.sources.tables import TABLE_SUFFIXES, read_table, read_table_with_notes
 from curbside.storage import absolute_path
 
 # Hugging Face and Roboflow give their tables these names, and GTSRB's are `GT-*.csv`.
 _STANDARD_NAME = r"(?i)metadata\.(csv|jsonl|parquet)|_(classes|annotations)\.csv"
 _GTSRB_NAME = r"gt-.*\.csv"
-_LABEL_TABLE_NAME = r"(?i)label|annot|ground.?truth|metadata|solution"
+# In the format of CUB-200 and NABirds, the second of these files numbers the photos that the first refers to.
+_CUB_SPLIT, _CUB_PATHS = "train_test_split.txt", "images.txt"
+_LABEL_TABLE_NAME = r"(?i)label|annot|ground.?truth|metadata|solution|answers"
 _OUTPUT_NAME = r"(?i)submission|predict|preds"
 _OUTPUT_COLUMN = r"(?i)(^|_)confidence$|^predict"
-_MAX_DEPTH = 3  # Only tables with a standard name are looked for below this many levels.
+# A scraper's table of true labels may have these names too, so they count against a table only beside class folders.
+_POSSIBLE_OUTPUT_NAME = r"(?i)result|output|inference|(^|[\W_])(out|pred|scores?|old|backup|bak)($|[\W_\d])"
+_POSSIBLE_OUTPUT_COLUMN = r"(?i)(^|[\W_])(conf|pred|probs?|probability|score|logits?)($|[\W_\d])"
+_MAX_DEPTH = 3  # Only tables with a standard name, or with just a split's name, are looked for below this many levels.
 _MAX_TABLES_PER_LEVEL = 30  # More files than this in one level are taken to describe a photo or a listing each.
+_IS_DESCRIBED = IS_USED & pl.col("reason").ne_missing(NO_ROW)
 
 
 @dataclass
@@ -40,22 +50,17 @@ class FolderTable:
     file: Path
     name: str  # This is its path within the source.
     table: pl.DataFrame = field(default_factory=pl.DataFrame)
-    joined: pl.DataFrame = field(default_factory=lambda: concat_photo_tables(pl.DataFrame()))
+    joined: pl.DataFrame = field(default_factory=pl.DataFrame)
+    photos: pl.DataFrame = field(default_factory=pl.DataFrame)  # These rows of `joined` are the photos it describes.
     notes: list[str] = field(default_factory=list)
     label: str | None = None  # This is the column of `joined` that would give the labels.
     has_requested_label: bool = False
     problem: str | None = None
 
-    @property
-    def photos(self) -> pl.DataFrame:
-        """The rows of `joined` for the photos that the table describes."""
-        return self.joined.filter(IS_USED, pl.col("reason").ne_missing(NO_ROW))
-
-    @property
+    @cached_property
     def split(self) -> str | None:
         """The split that the file is named after, as `train.csv` is."""
-        word = find_split_word(self.file.stem)
-        return word.split if word else None
+        return find_table_split(self.file)
 
     @property
     def is_standard(self) -> bool:
@@ -67,12 +72,44 @@ class FolderTable:
         """Whether the file's name suggests labels, as `labels.csv` and `train.txt` do."""
         return self.is_standard or self.split is not None or bool(re.search(_LABEL_TABLE_NAME, self.file.stem))
 
+    @property
+    def may_be_output(self) -> bool:
+        """Whether the file's name or columns suggest a model's answers or an old copy, as `results.csv` does."""
+        has_scores = any(re.search(_POSSIBLE_OUTPUT_COLUMN, name) for name in self.table.columns)
+        return bool(re.search(_POSSIBLE_OUTPUT_NAME, self.file.stem)) or (has_scores and not self.is_named_for_labels)
+
     def describe_problem(self) -> str:
         """Return the sentence that tells the user why the table isn't used."""
         return f"{self.name} gives no labels, because {self.problem}"
 
 
-def find_tables(folder: Path, listing: pl.DataFrame) -> list[Path]:
+class _PhotoIndex:
+    """The paths of a folder's photos, sorted so that each table's candidates are found without reading them all."""
+
+    def __init__(self, files: pl.DataFrame) -> None:
+        photos = files.filter(IS_USED).sort("path")
+        self.paths = set(photos["path"])
+        by_split = {split: part["path"].to_list() for (split,), part in photos.group_by("given_split")}
+        self._by_split = by_split | {None: photos["path"].to_list()}
+
+    def list_below(self, folder: Path, split: str | None) -> list[str]:
+        """Return the photos below `folder`. If the source has photos in `split`, only those are returned."""
+        paths, prefix = self._by_split.get(split, self._by_split[None]), os.path.join(folder, "")
+        return paths[bisect_left(paths, prefix) : bisect_left(paths, prefix + chr(sys.maxunicode))]
+
+
+def read_folder_tables(folder: Path, files: pl.DataFrame, settings: Settings) -> list[FolderTable]:
+    """Read each table in a folder and join it to `files`, which is the folder's listing with the roles of its folders.
+
+    Nothing is raised, because a folder may hold any number of files that have nothing to do with its photos.
+    """
+    if not (table_files := _find_tables(folder, files)):
+        return []
+    index = _PhotoIndex(files)
+    return [_read_folder_table(file, folder, index, settings) for file in table_files]
+
+
+def _find_tables(folder: Path, listing: pl.DataFrame) -> list[Path]:
     """Return the files in a folder that may be tables of labels, which excludes those named after one photo."""
     is_table = pl.col("path").str.contains(f"(?i)({'|'.join(map(re.escape, TABLE_SUFFIXES))})$")
     tables = listing.filter(is_table, ~IS_MANIFEST, reason=NOT_A_PHOTO).select("path", stem=file_stem(pl.col("path")))
@@ -86,78 +123,80 @@ def find_tables(folder: Path, listing: pl.DataFrame) -> list[Path]:
         Path(path)
         for path in paths
         if re.fullmatch(f"{_STANDARD_NAME}|{_GTSRB_NAME}", os.path.basename(path))
-        or (path.count(os.sep) <= deepest and per_level[path.count(os.sep)] <= _MAX_TABLES_PER_LEVEL)
+        or (
+            per_level[path.count(os.sep)] <= _MAX_TABLES_PER_LEVEL
+            and (path.count(os.sep) <= deepest or parse_split_name(Path(path).stem))
+        )
     ]
 
 
-def read_folder_table(file: Path, folder: Path, files: pl.DataFrame, settings: Settings) -> FolderTable:
-    """Read a table and join it to `files`, which is the listing of `folder` with the roles of its folders.
-
-    Nothing is raised, because a folder may hold any number of files that have nothing to do with its photos.
-    """
-    found = FolderTable(file, os.path.relpath(file, folder))
+def _read_folder_table(file: Path, folder: Path, index: _PhotoIndex, settings: Settings) -> FolderTable:
+    entry = FolderTable(file, os.path.relpath(file, folder))
     try:
-        found.table, found.notes = read_table_with_notes(file, settings.encoding)
-        if found.split and found.table.width == 1 and re.search(r"[/\d]", first_line := found.table.columns[0]):
+        entry.table, entry.notes = read_table_with_notes(file, settings.encoding)
+        if entry.split and entry.table.width == 1 and re.search(r"[/\d]", first_line := entry.table.columns[0]):
             # A list of ids such as `audi/0412` has no header, but without a suffix its first line looks like one.
-            found.table = pl.DataFrame({"id": [first_line, *found.table.to_series()]})
-        # The label may be a formula such as `model+year/5`, in which case its first field is looked for too.
-        requested = [settings.label, re.split("[+:/]", settings.label)[0]] if settings.label else []
-        found.has_requested_label = any(match_field(name, found.table.columns) for name in requested)
+            entry.table = pl.DataFrame({"id": [first_line, *entry.table.to_series()]})
+        if file.name == _CUB_SPLIT and (paths_file := file.with_name(_CUB_PATHS)).is_file():
+            entry.table = _join_cub_split(entry.table, read_table(paths_file))
+        requested = requested_field_names(settings.label)
+        entry.has_requested_label = any(match_field(name, entry.table.columns) for name in requested)
         is_output = re.search(_OUTPUT_NAME, file.stem) or any(
-            re.search(_OUTPUT_COLUMN, name) for name in found.table.columns
+            re.search(_OUTPUT_COLUMN, name) for name in entry.table.columns
         )
         if "submission" in normalise_name(file.stem) or (
-            is_output and not (found.has_requested_label or found.is_standard)
+            is_output and not (entry.has_requested_label or entry.is_standard)
         ):
-            found.problem = "it looks like a model's predictions."
-            return found
-        _join_nearest_photos(found, folder, files, settings)
+            entry.problem = "it looks like a model's predictions."
+            return entry
+        _join_nearest_photos(entry, folder, index, settings)
     except SourceError as error:
-        found.problem = f"of this error: {error}"
-        return found
-    fields = field_names(found.joined)
-    label = next(filter(None, (match_field(name, fields) for name in requested)), None) or default_label_field(
-        found.photos
-    )
-    found.label = FIELD_PREFIX + label if label else None
-    return found
+        entry.problem = f"of this error: {error}"
+    if not entry.problem:
+        entry.label = find_label_column(entry.photos, settings.label)
+    return entry
 
 
-def _join_nearest_photos(found: FolderTable, folder: Path, files: pl.DataFrame, settings: Settings) -> None:
+def _join_cub_split(flags: pl.DataFrame, paths: pl.DataFrame) -> pl.DataFrame:
+    """Return a table of paths and splits, from tables that give each photo's number a flag for training and a path."""
+    if flags.width != 2:
+        return flags
+    splits = flags.select(number=pl.nth(0), split=pl.nth(1).replace_strict({"1": "train", "0": "test"}, default=None))
+    lines = pl.concat_str(pl.all(), separator=" ")
+    numbered = paths.select(lines.str.extract_groups(r"^(?<number>\S+) (?<path>.+)").struct.unnest())
+    return numbered.join(splits, on="number", maintain_order="left").drop("number")
+
+
+def _join_nearest_photos(entry: FolderTable, folder: Path, index: _PhotoIndex, settings: Settings) -> None:
     """Join a table to the photos below `--photos`, its own folder or the source's, whichever matches first."""
-    # File names often restart in each split, so `train.csv` is matched only to the photos of that split, if any.
-    in_split = files.filter(IS_USED, pl.col("given_split") == found.split) if found.split else files.clear()
-    candidates = in_split if len(in_split) else files.filter(IS_USED)
     requested_folders = [absolute_path(settings.photos)] if settings.photos else []
     problem = "none of its rows matches a photo in the folder."
-    for base in dict.fromkeys([*requested_folders, found.file.parent, folder]):
-        listing = candidates.filter(pl.col("path").str.starts_with(os.path.join(base, "")))
-        if listing.is_empty():
+    for base in dict.fromkeys([*requested_folders, entry.file.parent, folder]):
+        # File names often restart in each split, so `train.csv` is matched only to the photos of that split, if any.
+        if not (candidates := index.list_below(base, entry.split)):
             continue
+        listing = concat_photo_tables(pl.DataFrame({"path": candidates}))
         try:
-            joined, notes = join_table_to_photos(
-                found.table, str(found.file), base, settings, concat_photo_tables(listing.select("path"))
-            )
+            joined, notes = join_table_to_photos(entry.table, str(entry.file), base, settings, listing)
         except NoPhotosInTableError as error:
             problem = f"it can't be joined to the photos. {error}"
             continue
-        described = joined.filter(IS_USED, pl.col("reason").ne_missing(NO_ROW))["path"].unique()
-        absent = described.filter(~described.is_in(files.filter(IS_USED)["path"].implode())).sort()
+        described = set(joined.filter(_IS_DESCRIBED)["path"])
+        absent = sorted(described - index.paths)
         matched_count = len(described) - len(absent)
-        if len(absent) and not (found.has_requested_label or found.is_standard):
+        if absent and not (entry.has_requested_label or entry.is_standard):
             # The user asked for the folder's photos, so a table that happens to be in it adds no files or downloads.
-            joined = joined.filter(~IS_USED | ~pl.col("path").is_in(absent.implode()))
+            joined = joined.filter(~IS_USED | ~pl.col("path").is_in(absent))
             notes.append(
-                f"{found.name} names {pluralise(len(absent), 'photo')} not in the folder, such as {absent[0]}."
+                f"{entry.name} names {pluralise(len(absent), 'photo')} not in the folder, such as {absent[0]}."
             )
         # A table of something else, such as the class names, may match a few numbered photos by chance.
-        if matched_count > (0 if found.is_named_for_labels or found.has_requested_label else len(listing) / 2):
-            found.joined, found.notes = joined, [*found.notes, *notes]
+        if matched_count > (0 if entry.is_named_for_labels or entry.has_requested_label else len(listing) / 2):
+            entry.joined, entry.photos, entry.notes = joined, joined.filter(_IS_DESCRIBED), [*entry.notes, *notes]
             return
         if matched_count:
-            found.problem = (
+            entry.problem = (
                 f"it describes only {matched_count:,} of the photos. To use it, name its column with --label."
             )
             return
-    found.problem = problem
+    entry.problem = problem

@@ -17,13 +17,19 @@ from curbside.formatting import abbreviate_list
 from curbside.names import match_field, normalise_name
 from curbside.sources.columns import to_photo_columns
 from curbside.sources.folders import file_stem, with_pattern_fields
-from curbside.sources.namesakes import KeyedPhotos, Sharing, describe_rivals, normalise_ids, separate_namesakes
+from curbside.sources.namesakes import (
+    KeyedPhotos,
+    Sharing,
+    describe_ambiguity,
+    normalise_ids,
+    resolve_name_collisions,
+)
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX
 from curbside.storage import relative_to
 
 # These match normalised column names.
 _PHOTO_ID_NAME = r"(image|img|photo|picture|pic|file|frame)(id|name|no|nr|number|key)?"
-_ID_NAME = (
+ID_NAME = (
     rf"{_PHOTO_ID_NAME}|id|key|uuid"
     r"|(listing|advert|ad|offer|lot|stock|vin|car|vehicle|item|folder|track)(id|no|nr|number|key)?"
 )
@@ -31,8 +37,8 @@ _INDEX_NAME = r"(unnamed|column|level|indexlevel)?\d*|index|idx|i|n|row(id|no|nr
 _ATTRIBUTE_NAME = r".*(year|price|cost|zip|postcode|postal|mileage|odometer|class|label|categor|target|shard|batch).*"
 _SMALL_NUMBER_OR_YEAR = r"^(19|20)?\d{1,2}$"
 _MOST = 0.8
-_RIVAL_SCORE = 2 / 3  # A join that scores this share of the best join's score fits too.
-_INEXACT_WEIGHT = 0.6  # This is below `_RIVAL_SCORE`, so an exact match beats one that needs `007` to be read as `7`.
+_COMPETING_SCORE = 2 / 3  # A join that scores this share of the best join's score fits too.
+_INEXACT_WEIGHT = 0.6  # This is below `_COMPETING_SCORE`, so an exact match beats one that reads `007` as `7`.
 _MIN_SCATTERED_FOLDERS = 10
 
 
@@ -133,7 +139,7 @@ def choose_id_match(table: pl.DataFrame, origin: str, paths: pl.Series, folder: 
         _score_match(table, box_edges, column.name, part, origin, folder)
         for column in table
         # Most columns repeat a few values, and are passed over quickly. An id repeats once for each box or folder.
-        if column.n_unique() > len(column) / 10 or _is_named(column.name, _ID_NAME)
+        if column.n_unique() > len(column) / 10 or _is_named(column.name, ID_NAME)
         for part in parts
     )
     matches = sorted(filter(None, candidates), key=lambda match: (match.rank, match.score), reverse=True)
@@ -146,33 +152,33 @@ def choose_id_match(table: pl.DataFrame, origin: str, paths: pl.Series, folder: 
             "--pattern."
         )
     top = (plausible or matches)[0]
-    leaders = [match for match in plausible if match.rank == top.rank and match.score >= _RIVAL_SCORE * top.score]
-    best = next((match for match in leaders if match.fits and not match.keyed.rival_folders), top)
-    if best.keyed.rival_folders and best.row_share >= 0.5:
+    leaders = [match for match in plausible if match.rank == top.rank and match.score >= _COMPETING_SCORE * top.score]
+    best = next((match for match in leaders if match.fits and not match.keyed.ambiguous_folders), top)
+    if best.keyed.ambiguous_folders and best.row_share >= 0.5:
         raise SourceError(
-            f"The ids in the column {best.column!r} of {origin} {describe_rivals(best.keyed, folder)} If an id means "
-            f"the same thing in every folder, say so with {best.as_option('*/')}."
+            f"The ids in the column {best.column!r} of {origin} {describe_ambiguity(best.keyed, folder)} If an id "
+            f"means the same thing in every folder, say so with {best.as_option('*/')}."
         )
-    if not best.fits or best.keyed.rival_folders:
+    if not best.fits or best.keyed.ambiguous_folders:
         raise NoPhotosInTableError(
             f"{origin} fits the photos in {folder} badly, and may match them only by chance. The best join is by "
             f"{best.describe()}. If it is right, confirm it with {best.as_option()}. Otherwise, say where the photos "
             "are with --photos."
         )
-    if rival := next((match for match in matches if _is_rival(best, match) and _disagree(best, match)), None):
+    if conflict := next((match for match in matches if _is_competing(best, match) and _disagree(best, match)), None):
         raise SourceError(
             f"{origin} can be joined to the photos in two ways that label them differently: by {best.describe()}, or "
-            f"by {rival.describe()}. Choose with {best.as_option()} or {rival.as_option()}."
+            f"by {conflict.describe()}. Choose with {best.as_option()} or {conflict.as_option()}."
         )
     return best
 
 
-def _is_rival(best: IdMatch, other: IdMatch) -> bool:
+def _is_competing(best: IdMatch, other: IdMatch) -> bool:
     """Return whether another join fits about as well as the best one."""
-    if other is best or other.keyed.rival_folders:
+    if other is best or other.keyed.ambiguous_folders:
         return False
     # A row counter must match wholly to be chosen, but a few missing photos are no reason to prefer an unknown column.
-    may_be_the_id = other.counts_rows and not _is_named(best.column, _ID_NAME)
+    may_be_the_id = other.counts_rows and not _is_named(best.column, ID_NAME)
     if not (other.fits or may_be_the_id):
         return False
     if other.rank != best.rank:
@@ -182,7 +188,7 @@ def _is_rival(best: IdMatch, other: IdMatch) -> bool:
     # The ids of a table that covers few photos may also match shard folders, which hold all the photos.
     matches_as_many_rows = other.row_share >= best.row_share and other.exact_share >= best.exact_share
     is_partial_table = other.is_by_file_name and matches_as_many_rows and other.keyed.notes == best.keyed.notes
-    return is_partial_table or other.score >= _RIVAL_SCORE * best.score
+    return is_partial_table or other.score >= _COMPETING_SCORE * best.score
 
 
 def _disagree(first: IdMatch, second: IdMatch) -> bool:
@@ -198,13 +204,13 @@ def _score_match(
     ids = table[name]
     if not part.photos["key"].is_in(normalise_ids(ids.unique()).implode()).any():
         return None
-    keyed = separate_namesakes(_with_exact_keys_first(ids, part.photos), table, origin, folder, part.sharing)
+    keyed = resolve_name_collisions(_with_exact_keys_first(ids, part.photos), table, origin, folder, part.sharing)
     row_keys = keyed.row_keys.drop_nulls()
     matched = keyed.photos.filter(pl.col("key").is_in(row_keys.implode()))
     if matched.is_empty():
         return None
     uniqueness = pl.DataFrame([keyed.row_keys.alias("key"), *box_edges]).drop_nulls("key").n_unique() / len(row_keys)
-    if uniqueness <= 0.5 and not _is_named(name, _ID_NAME):
+    if uniqueness <= 0.5 and not _is_named(name, ID_NAME):
         return None
     row_share, photo_share = matched["key"].n_unique() / row_keys.n_unique(), len(matched) / len(keyed.photos)
     may_be_chance = part.is_counter or _is_counter(ids) or matched["id"].str.contains(_SMALL_NUMBER_OR_YEAR).all()
@@ -215,8 +221,8 @@ def _score_match(
         fits = True
     elif uniqueness <= 0.5 or (counts_rows and rank == _Rank.NEUTRAL and _has_other_id(table, name, _PHOTO_ID_NAME)):
         fits = False
-    elif rank == _Rank.DECOY or (counts_rows and not _is_named(name, _ID_NAME)):
-        fits = not _has_other_id(table, name, _ID_NAME) and min(row_share, photo_share) >= (1 if counts_rows else _MOST)
+    elif rank == _Rank.DECOY or (counts_rows and not _is_named(name, ID_NAME)):
+        fits = not _has_other_id(table, name, ID_NAME) and min(row_share, photo_share) >= (1 if counts_rows else _MOST)
     elif may_be_chance:
         fits = _numbers_fit(ids, part, matched, row_share, photo_share, exact_share)
     else:
@@ -234,7 +240,7 @@ def _rank_column(ids: pl.Series, part: _PathPart, may_be_chance: bool) -> _Rank:
     if not may_be_chance:
         return _Rank.DISTINCTIVE
     # An `id` that counts the rows may be only the key of a database, beside the column that names the photos.
-    is_id = _is_named(ids.name, _PHOTO_ID_NAME if _counts_rows(ids) else _ID_NAME)
+    is_id = _is_named(ids.name, _PHOTO_ID_NAME if _counts_rows(ids) else ID_NAME)
     return _Rank.NAMED_LIKE_ID if is_id else _Rank.NEUTRAL
 
 
@@ -250,7 +256,7 @@ def _numbers_fit(
     numbers = _numbers_in(matched["id"])
     is_scattered = len(numbers) >= _MIN_SCATTERED_FOLDERS and numbers[-1] - numbers[0] >= 2 * len(numbers)
     names_one_photo_each = "/" not in part.pattern.split("{}")[1] and matched["key"].n_unique() == len(matched)
-    return photo_share >= _MOST and _is_named(ids.name, _ID_NAME) and (names_one_photo_each or is_scattered)
+    return photo_share >= _MOST and _is_named(ids.name, ID_NAME) and (names_one_photo_each or is_scattered)
 
 
 def _with_exact_keys_first(ids: pl.Series, photos: pl.DataFrame) -> KeyedPhotos:

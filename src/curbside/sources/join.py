@@ -12,6 +12,7 @@ from curbside.formatting import abbreviate_list, pluralise
 from curbside.names import match_field
 from curbside.settings import Settings
 from curbside.sources import columns
+from curbside.sources.folder_names import find_split_word
 from curbside.sources.folders import file_stem, list_folder
 from curbside.sources.id_match import NoPhotosInTableError, choose_id_match
 from curbside.sources.locate import locate_table_photos
@@ -27,7 +28,7 @@ from curbside.sources.photo_table import (
 # These are values of `reason`.
 NO_ROW = "no row in the table"
 ROW_WITHOUT_PHOTO = "a row with no photo"
-_LISTING_COLUMN = FIELD_PREFIX + "listing"
+LISTING_COLUMN = FIELD_PREFIX + "listing"
 # A table is taken to have a row for each object if at least this many of its photos, and this share of them, recur.
 _MIN_REPEATED_PHOTOS, _MIN_REPEATED_SHARE = 4, 0.1
 _SAMPLED_ROWS = 200
@@ -90,10 +91,12 @@ def _find_paths_without_suffixes(
 def merge_repeated_rows(rows: pl.DataFrame, key: str) -> pl.DataFrame:
     """Merge the rows that have the same box and the same value in the column `key`, and give a `reason` that says so.
 
-    Where those rows disagree, the value becomes null, because either of them may be wrong. Rows with different boxes
-    describe different objects, so they stay separate.
+    Where those rows disagree, the value becomes null, because either of them may be wrong. The exception is the split,
+    of which the held-out one is kept. Rows with different boxes describe different objects, so they stay separate.
     """
     sample_key = [key, *(name for name in BOX_COLUMNS if name in rows.columns)]
+    if "given_split" in rows.columns and rows[key].is_duplicated().any():
+        rows = rows.with_columns(columns.PREVAILING_SPLIT.over(key))
     if not rows.select(sample_key).is_duplicated().any():
         return rows
     values = pl.exclude(*sample_key, "reason", "status", "rows")
@@ -120,19 +123,32 @@ def _join_by_path(
     paths = table.select(path=columns.parse_path_cells(path_columns)).to_series()
     rows = pl.DataFrame([*fields, paths]).with_row_index("row", 1)
     if (paths.list.len() > 1).any() and match_field("listing", field_names(rows)) is None:
-        rows = rows.with_columns((f"{Path(origin).name} row " + pl.col("row").cast(pl.String)).alias(_LISTING_COLUMN))
-    has_path = pl.col("path").list.len() > 0
-    photos = rows.filter(has_path).explode("path")
+        rows = rows.with_columns((f"{Path(origin).name} row " + pl.col("row").cast(pl.String)).alias(LISTING_COLUMN))
+    photos = rows.filter(pl.col("path").list.len() > 0).explode("path")
     cells = table[photos["row"] - 1]
     located, path_notes = locate_table_photos(photos["path"].to_list(), folder, get_listing, cells, origin)
     photos = photos.with_columns(
         rows=pl.format("{}:{}", "row", pl.int_range(pl.len()).over("row")), path=pl.Series(located, dtype=pl.String)
-    ).drop("row")
-    photos = columns.with_per_photo_fields(photos, path_columns[0])
+    )
+    photos = _without_rows_of_other_folders(photos, folder)
+    unmatched_rows = rows["row"].filter(~rows["row"].is_in(photos["row"].implode()))
+    photos = columns.with_per_photo_fields(photos.drop("row"), path_columns[0])
     if columns.has_gtsrb_columns(table):
         photos = columns.with_gtsrb_tracks(photos)
-    unmatched, notes = _report_unmatched_rows(origin, [f"row {row}" for row in rows.filter(~has_path)["row"]])
+    unmatched, notes = _report_unmatched_rows(origin, [f"row {row}" for row in unmatched_rows])
     return concat_photo_tables(merge_repeated_rows(photos, "path"), unmatched), [*path_notes, *notes]
+
+
+def _without_rows_of_other_folders(photos: pl.DataFrame, folder: Path) -> pl.DataFrame:
+    """If `folder` is one split's, as `train/` is, drop the rows of each other split that reuses its file names."""
+    folder_split = find_split_word(folder.name)
+    if folder_split is None or "given_split" not in photos.columns:
+        return photos
+    paths = {split: set(part["path"]) for (split,), part in photos.group_by("given_split") if split}
+    own_paths = paths.pop(folder_split.split, set())
+    # A split with other names may be a part of this folder, and a few shared names are photos that are listed twice.
+    others = [split for split, other in paths.items() if len(other & own_paths) > min(len(other), len(own_paths)) / 2]
+    return photos.filter(~pl.col("given_split").is_in(others).fill_null(False))
 
 
 def _join_by_id(
@@ -146,7 +162,7 @@ def _join_by_id(
     rows = merge_repeated_rows(rows.drop_nulls("key"), "key")
     # An id that is a whole file name belongs to one photo. Any other id is a listing's.
     if not match.is_by_file_name and match_field("listing", field_names(rows)) is None:
-        rows = rows.with_columns(pl.col("key").alias(_LISTING_COLUMN))
+        rows = rows.with_columns(pl.col("key").alias(LISTING_COLUMN))
     photos = paths.to_frame().join(match.keyed.photos.select("path", "key"), on="path", how="left")
     # A photo's position in its row is the last number in its name, so that 2.jpg comes before 10.jpg.
     position = file_stem(pl.col("path")).str.extract(r"(\d{1,9})\D*$").cast(pl.Int64).fill_null(0).cast(pl.String)

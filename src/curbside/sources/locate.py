@@ -13,7 +13,7 @@ from curbside.errors import SourceError
 from curbside.images.decode import IMAGE_SUFFIXES
 from curbside.names import normalise_case
 from curbside.sources.folder_names import find_split_word
-from curbside.sources.namesakes import KeyedPhotos, Sharing, describe_rivals, separate_namesakes
+from curbside.sources.namesakes import KeyedPhotos, Sharing, describe_ambiguity, resolve_name_collisions
 from curbside.sources.photo_table import IS_USED
 
 _SAMPLED_PATHS = 200
@@ -70,8 +70,8 @@ def _find_base(paths: list[str], folder: Path) -> tuple[str, float, bool]:
         bases += [(str(site / name), True) for site in sites for name in (*_WEB_ROOTS, "") if (site / name).is_dir()]
     best = str(folder), 0.0, False
     for base, is_web_root in bases:
-        found = (any(os.path.isfile(_join(base, way, is_web_root)) for way in _spellings(path)) for path in sample)
-        if (share := sum(found) / max(len(sample), 1)) > best[1]:
+        exists = (any(os.path.isfile(_join(base, way, is_web_root)) for way in _spellings(path)) for path in sample)
+        if (share := sum(exists) / max(len(sample), 1)) > best[1]:
             best = base, share, is_web_root
         if share >= 0.5:
             break
@@ -115,18 +115,18 @@ def _search(
         if keys.null_count() < len(keys):
             break
     else:
-        return _match_distinct_paths([ways[-1] for ways in spellings], existing, folder), []
+        return _match_longer_paths([ways[-1] for ways in spellings], endings), []
     depths = keys.str.count_matches("/").unique()
     endings = endings.filter(pl.col("key").str.count_matches("/").is_in(depths.implode()))
-    keyed = separate_namesakes(KeyedPhotos(keys, endings), table, origin, folder, Sharing.NOWHERE)
+    keyed = resolve_name_collisions(KeyedPhotos(keys, endings), table, origin, folder, Sharing.NOWHERE)
     photos = dict(keyed.photos.unique("key", keep="none").select("key", "path").iter_rows())
     matches = [photos.get(key) for key in keyed.row_keys]
-    if not keyed.rival_folders:
+    if not keyed.ambiguous_folders:
         return matches, list(keyed.notes)
-    doubtful_count = matches.count(None) - keys.null_count()
-    problem = f"{doubtful_count:,} of the file names in {origin} {describe_rivals(keyed, folder)}"
-    # If many names are in doubt, then the names restart in each folder, and the other matches may be chance too.
-    if doubtful_count > len(paths) / 10:
+    ambiguous_count = matches.count(None) - keys.null_count()
+    problem = f"{ambiguous_count:,} of the file names in {origin} {describe_ambiguity(keyed, folder)}"
+    # If many names are ambiguous, then the names restart in each folder, and the other matches may be chance too.
+    if ambiguous_count > len(paths) / 10:
         raise SourceError(problem)
     return matches, [problem]
 
@@ -156,31 +156,20 @@ def _list_foreign_prefixes(paths: list[str]) -> Iterator[str]:
             yield "/".join(shared[:count]) + "/"
 
 
-def _match_distinct_paths(paths: list[str], existing: list[str], folder: Path) -> list[str | None]:
-    """Match paths by their ends, but give a photo to none of them if several different paths claim it."""
-    matches = match_by_path_suffix(paths, existing, folder)
+def _match_longer_paths(paths: list[str], endings: pl.DataFrame) -> list[str | None]:
+    """Return for each path the photo whose whole relative path it ends with, as `C:/me/cars/a.jpg` does `cars/a.jpg`.
+
+    The longest match counts. A photo that several different paths claim is given to none of them.
+    """
+    photos = dict(endings.filter(parent="").group_by("key").agg("path").iter_rows())
+
+    def find_photo(parts: list[str]) -> str | None:
+        longest_first = (photos.get("/".join(parts[start:])) for start in range(len(parts)))
+        return _single_or_none(next(filter(None, longest_first), []))
+
+    matches = [find_photo(path.split("/")) for path in paths]
     claims = Counter(match for match, _ in set(zip(matches, paths, strict=True)))
     return [match if claims[match] == 1 else None for match in matches]
-
-
-def match_by_path_suffix(paths: list[str], existing: list[str], folder: Path) -> list[str | None]:
-    """Return for each path the one photo in `existing` that it names, or None if there is none or there are several.
-
-    The `existing` photos lie below `folder`. A path names a photo if it is the end of the photo's path, as `a.jpg` is
-    of `cars/a.jpg`. Failing that, it names a photo whose path below `folder` it ends with, as `C:/me/cars/a.jpg` does.
-    """
-    by_suffix, by_relative_path = defaultdict(list), defaultdict(list)
-    for path in existing:
-        parts = tuple(re.split(r"[/\\]", normalise_case(path[len(str(folder)) + 1 :])))
-        by_relative_path[parts].append(path)
-        for start in range(len(parts)):
-            by_suffix[parts[start:]].append(path)
-
-    def find_photo(parts: tuple[str, ...]) -> str | None:
-        longest_first = (by_relative_path.get(parts[start:]) for start in range(len(parts)))
-        return _single_or_none(by_suffix.get(parts) or next(filter(None, longest_first), []))
-
-    return [find_photo(tuple(normalise_case(path).removeprefix("./").split("/"))) for path in paths]
 
 
 def _single_or_none(candidates: Sequence[str]) -> str | None:

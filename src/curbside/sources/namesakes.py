@@ -1,6 +1,7 @@
 """Decides which folder a table means when its ids or file names occur in several, as 1.jpg does in train/ and test/."""
 
 import posixpath
+import re
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from curbside.sources.folder_names import find_split_word, parse_split_name
 _NEARLY_ALL = 0.9
 _HELD_OUT = ("validation", "test")
 _NO_SPLIT = "other"
+_JOINED_SPLIT_WORDS = ("train", "test", "validation", "valid", "val")
+_JOINED_SPLIT_NAME = rf"(.*)({'|'.join(_JOINED_SPLIT_WORDS)})(.*)"
 
 
 class Sharing(Enum):
@@ -30,10 +33,10 @@ class KeyedPhotos(NamedTuple):
     row_keys: pl.Series
     photos: pl.DataFrame  # It has `path`, `key` and `parent`, which holds the folders above the key, joined by slashes.
     notes: tuple[str, ...] = ()
-    rival_folders: tuple[str, ...] = ()  # These folders hold the same keys, and nothing says which the table means.
+    ambiguous_folders: tuple[str, ...] = ()  # These folders hold the same keys, and nothing says which the table means.
 
 
-def separate_namesakes(
+def resolve_name_collisions(
     keyed: KeyedPhotos, table: pl.DataFrame, origin: str, folder: Path, sharing: Sharing
 ) -> KeyedPhotos:
     """Narrow a join until no row describes photos that only happen to have the same key.
@@ -45,7 +48,7 @@ def separate_namesakes(
     splits = {parent: split for parent in parents if (split := _find_split_in_path(parent))}
     default = parse_split_name(folder.name) or _NO_SPLIT
     photo_split = pl.col("parent").replace_strict(splits, default=default, return_dtype=pl.String)
-    table_split = find_split_in_name(Path(origin).stem) or parse_split_name(Path(origin).parent.name)
+    table_split = find_table_split(Path(origin)) or parse_split_name(Path(origin).parent.name)
     if table_split == "train" and sharing is Sharing.NOWHERE and set(splits.values()) == {"test"}:
         # The training photos are elsewhere, and the test photos only have the same names.
         note = f"{Path(origin).name} is taken not to describe the photos in {min(splits)}/."
@@ -53,7 +56,7 @@ def separate_namesakes(
     keyed = _separate_at_level(keyed, photo_split, table, origin, table_split, True, sharing is Sharing.ANYWHERE)
     levels = pl.col("parent").str.split("/")
     for depth in range(max(parents.str.count_matches("/"), default=0) + 1):
-        if not keyed.rival_folders:
+        if not keyed.ambiguous_folders:
             name = levels.list.get(depth, null_on_oob=True).fill_null("")
             keyed = _separate_at_level(keyed, name, table, origin, table_split, False, sharing is not Sharing.NOWHERE)
     return keyed
@@ -92,7 +95,7 @@ def _separate_at_level(
         own_place = _find_only_fitting_place(matched, places)
         # The ids of a held-out folder are often a subset of the training ids, so a good fit is no evidence there.
         if own_place is None or table_split == "test" or (by_split and own_place in _HELD_OUT):
-            return keyed._replace(rival_folders=tuple(repeated.unique("place")["parent"].sort()))
+            return keyed._replace(ambiguous_folders=tuple(repeated.unique("place")["parent"].sort()))
     photos = photos.filter(place=own_place)
     parents = photos["parent"].unique().sort().to_list()
     shared = posixpath.commonpath(parents)
@@ -141,9 +144,9 @@ def _find_only_fitting_place(matched: pl.DataFrame, places: pl.DataFrame) -> str
     return fitting["place"][0] if len(fitting) == 1 else None
 
 
-def describe_rivals(keyed: KeyedPhotos, folder: Path) -> str:
+def describe_ambiguity(keyed: KeyedPhotos, folder: Path) -> str:
     """Return the end of an error about names that occur in several folders."""
-    folders = abbreviate_list([f"{parent or '.'}/" for parent in keyed.rival_folders], 4)
+    folders = abbreviate_list([f"{parent or '.'}/" for parent in keyed.ambiguous_folders], 4)
     return (
         f"occur in several folders of {folder}: {folders}. "
         "Say which folder the table describes with --photos, or add a column that names each row's folder."
@@ -159,6 +162,18 @@ def find_split_in_name(name: str) -> str | None:
     """Return the one split that the words of a name stand for, such as `validation` for `cars_val`, or None."""
     word = find_split_word(name)
     return word.split if word and not find_split_word(word.rest) else None
+
+
+def find_table_split(file: Path) -> str | None:
+    """Return the split that a table is named after, or None.
+
+    A name that only contains a split, as `carstest.csv` and `latest.csv` do, counts if it has a counterpart such as
+    `carstrain.csv`.
+    """
+    if find_split_word(file.stem) or not (match := re.fullmatch(_JOINED_SPLIT_NAME, file.name)):
+        return find_split_in_name(file.stem)
+    counterparts = (file.with_name(match[1] + word + match[3]) for word in _JOINED_SPLIT_WORDS if word != match[2])
+    return parse_split_name(match[2]) if any(path.is_file() for path in counterparts) else None
 
 
 def _find_split_in_path(path: str) -> str | None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from curbside.errors import SourceError
 from curbside.settings import Settings
+from curbside.sources.label_fields import describe_placeholder, find_label_column
 from curbside.sources.namesakes import find_split_in_name
 from curbside.sources.photo_table import IS_USED, Source
 from curbside.sources.read import SourceLike, read_source
@@ -27,7 +28,18 @@ class _Candidate(NamedTuple):
 def read_second_source(
     source: SourceLike, training: Source, settings: Settings, workspace: Path, is_test: bool
 ) -> Source:
-    """Read a test set, or unlabelled photos, and work out which folder the paths in its table are relative to.
+    """Read a test set, or unlabelled photos. Raise `SourceError` if a test set has only a placeholder for labels."""
+    listed = _read_from_best_folder(source, training, settings, workspace, is_test)
+    column = find_label_column(listed.files, settings.label) if is_test else None
+    if column and (problem := describe_placeholder(listed.files.filter(IS_USED)[column])):
+        raise SourceError(f"--test {listed.location} can't be scored. {problem} Train without it, and then predict it.")
+    return listed
+
+
+def _read_from_best_folder(
+    source: SourceLike, training: Source, settings: Settings, workspace: Path, is_test: bool
+) -> Source:
+    """Read a source, and work out which folder the paths in its table are relative to.
 
     `--photos` says where the training table's photos are, but a second table may use the same names for other photos.
     So several folders are tried, and the one that gives the most photos outside the `training` source is used.

@@ -4,24 +4,23 @@ import polars as pl
 
 from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list
-from curbside.names import match_names, normalise_name, normalise_value
-from curbside.settings import Settings
+from curbside.names import match_field
 from curbside.sources.class_folders import IS_MANIFEST, apply_manifests
+from curbside.sources.columns import PREVAILING_SPLIT
 from curbside.sources.diagnosis import explain_no_photos
-from curbside.sources.folder_tables import FolderTable, find_tables, read_folder_table
+from curbside.sources.folder_tables import FolderTable, read_folder_tables
 from curbside.sources.folders import (
     NOT_A_PHOTO,
-    UNCERTAIN_CLASS,
     UNUSED_TABLE,
     read_folder_roles,
     with_uncertain_classes,
 )
-from curbside.sources.join import NO_ROW, merge_repeated_rows
-from curbside.sources.label_fields import LABEL_NAMES
+from curbside.sources.join import LISTING_COLUMN, NO_ROW, merge_repeated_rows
+from curbside.sources.label_fields import find_label_column, without_placeholder_labels
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, Source, align_field_names, concat_photo_tables
 from curbside.sources.readers.base import ReadRequest
+from curbside.sources.table_choice import choose_tables, drop_repeated_tables
 
-_MIN_AGREEMENT = 0.9  # Two sets of labels are the same classes if this share of the photos agree.
 _MAX_NOTES = 8
 _UNCERTAIN_SUFFIXES = (".txt", ".json")  # Such a file is often something other than a table.
 
@@ -39,28 +38,41 @@ class FolderReader:
         with_roles, notes = read_folder_roles(listing, ids_are_classes=settings.label == "folder")
         if len(listing.filter(IS_MANIFEST)):  # Curbside wrote these folders, so nothing needs to be guessed.
             with_roles, notes = apply_manifests(with_roles), []
-        tables = [read_folder_table(file, folder, with_roles, settings) for file in find_tables(folder, listing)]
-        usable, doubt = _drop_repeated_tables([table for table in tables if not table.problem])
-        _check_requested_label(tables, doubt, settings.label)
-        files, split_notes = _with_table_splits(listing, usable)
-        used, folder_doubt = _choose_tables(usable, with_roles.filter(IS_USED), settings)
-        if used:
+        if not (tables := read_folder_tables(folder, with_roles, settings)):
+            return Source(str(folder), listing, notes)
+        usable, conflict = drop_repeated_tables([table for table in tables if not table.problem])
+        _check_requested_label(tables, conflict, settings.label)
+        # Only the roles are taken over. The caller reads the folders again, and records any ambiguity in them then.
+        files = listing.with_columns(with_roles.select("class_folder", "given_split"))
+        files, split_tables = _with_table_splits(files, usable)
+        choice = choose_tables(usable, with_roles.filter(IS_USED), settings.label)
+        if used := choice.tables:
             files = _merge_with_listing(used, files)
+            if choice.combined_labels is not None:
+                files = _with_combined_labels(files, choice.combined_labels, settings.label)
+            files = _without_class_listings(files, used, settings.label)
+            files, placeholder_notes = without_placeholder_labels(files, settings.label)
             table_notes = list(dict.fromkeys(note for table in used for note in table.notes))[:_MAX_NOTES]
-            notes += [f"Fields come from {abbreviate_list([table.name for table in used], 3)}.", *table_notes]
-        if (doubt := folder_doubt or doubt) and settings.label != "folder":
-            files = with_uncertain_classes(files, doubt)
-        files, unused_notes = _report_unused(files, tables)
-        return Source(
-            str(folder), files, [*notes, *split_notes, *unused_notes], used[0].table if len(used) == 1 else None
-        )
+            notes += [f"Fields come from {_list_names(used)}.", *table_notes, *choice.notes, *placeholder_notes]
+        if split_tables:
+            notes.append(f"The split comes from {_list_names(split_tables)}.")
+        if (conflict := choice.conflict or conflict) and settings.label != "folder":
+            files = with_uncertain_classes(files, conflict)
+        # A table that gives the split, and has no labels to give, has been used in full.
+        split_lists = {table.name for table in split_tables if not table.label}
+        files, unused_notes = _report_unused(files, [table for table in tables if table.name not in split_lists])
+        return Source(str(folder), files, [*notes, *unused_notes], used[0].table if len(used) == 1 else None)
 
 
-def _check_requested_label(tables: list[FolderTable], doubt: str | None, label: str | None) -> None:
+def _list_names(tables: list[FolderTable]) -> str:
+    return abbreviate_list([table.name for table in tables], 3)
+
+
+def _check_requested_label(tables: list[FolderTable], conflict: str | None, label: str | None) -> None:
     """Raise `SourceError` if the table that has the column of `--label`, or that presumably has it, can't be used."""
     wanted = [table for table in tables if table.has_requested_label]
-    if wanted and doubt:
-        raise SourceError(doubt)
+    if wanted and conflict:
+        raise SourceError(conflict)
     certain = [table for table in tables if table.file.suffix.lower() not in _UNCERTAIN_SUFFIXES]
     if not wanted and label not in (None, "folder") and len(certain) == 1 and certain[0].table.is_empty():
         wanted = certain
@@ -68,115 +80,46 @@ def _check_requested_label(tables: list[FolderTable], doubt: str | None, label: 
         raise SourceError(wanted[0].describe_problem())
 
 
-def _drop_repeated_tables(tables: list[FolderTable]) -> tuple[list[FolderTable], str | None]:
-    """Keep the likeliest table for each photo. If two are equally likely and disagree, keep none and name them."""
+def _with_table_splits(files: pl.DataFrame, tables: list[FolderTable]) -> tuple[pl.DataFrame, list[FolderTable]]:
+    """Give the photos the splits that tables give them, and return those tables too.
 
-    def rank(table: FolderTable) -> tuple[bool | int, ...]:
-        has_label = table.label is not None
-        return (
-            table.has_requested_label,
-            has_label,
-            table.is_standard,
-            table.is_named_for_labels,
-            -len(table.file.parts),
-        )
-
-    kept: list[FolderTable] = []
-    owners: dict[str, FolderTable] = {}
-    # Of equally likely tables, `train.csv` and `test.csv` come before `all.csv`, because they give the split too.
-    for table in sorted(
-        tables, key=lambda table: (rank(table), table.split is not None, -len(table.photos)), reverse=True
-    ):
-        paths = table.photos["path"].unique().to_list()
-        rivals = [owners[path] for path in paths if path in owners]
-        if len(rivals) <= len(paths) / 2:
-            kept.append(table)
-            owners |= dict.fromkeys(paths, table)
-            continue
-        rival = rivals[0]
-        table.problem = f"{rival.name} describes the same photos."
-        if table.label and rank(table) == rank(rival):
-            pairs = table.photos.select("path", first=table.label).join(
-                rival.photos.select("path", second=rival.label), on="path"
-            )
-            if _share_in_agreement(pairs.unique("path")) < _MIN_AGREEMENT:
-                table.problem = rival.problem = "another table gives the same photos other labels."
-                return (
-                    [],
-                    f"{rival.name} and {table.name} label the same photos differently. Give one as the source.",
-                )
-    return sorted(kept, key=lambda table: table.name), None
-
-
-def _choose_tables(
-    tables: list[FolderTable], photos: pl.DataFrame, settings: Settings
-) -> tuple[list[FolderTable], str | None]:
-    """Return the tables that give fields, and a doubt if class folders and a table of labels contradict each other.
-
-    A table is used if it has the requested label, if it has a standard format, or if nothing else gives labels.
-    Otherwise it is as likely to be out of date as the folders are, so it is used only if it extends their labels.
+    Tables that are named after two splits or more overrule the folders. A column of splits counts here only if the
+    folders give none, because its table may be out of date.
     """
-    if any(table.has_requested_label for table in tables):
-        for table in tables:
-            if not (table.has_requested_label or table.is_standard or table.split):
-                table.problem = f"it has no column {settings.label!r}."
-        return [table for table in tables if not table.problem], None
-    has_doubt = photos["reason"].str.starts_with(UNCERTAIN_CLASS).any()
-    if has_doubt or photos["class_folder"].drop_nulls().n_unique() < 2:
-        return tables, None
-    labelled = [table for table in tables if table.label and table.is_named_for_labels]
-    if any(
-        table.is_standard and normalise_name(str(table.label).removeprefix(FIELD_PREFIX)) in LABEL_NAMES
-        for table in labelled
-    ):
-        labelled = []  # That column is the default label, so the folders aren't.
-    doubt = None
-    if sum(len(table.photos) for table in labelled) > len(photos) / 2:
-        labels = pl.concat(table.photos.select("path", first=table.label) for table in labelled).drop_nulls()
-        pairs = labels.join(photos.select("path", second="class_folder"), on="path").unique("path")
-        agree = _share_in_agreement(pairs) >= _MIN_AGREEMENT
-        if agree and pairs["second"].has_nulls() and len(pairs) >= _MIN_AGREEMENT * len(photos):
-            return tables, None  # The tables also label photos that are in no class folder, such as a flat `test/`.
-        if pairs["second"].n_unique() == 1 < pairs["first"].n_unique():
-            return tables, None  # The tables divide one folder into classes, so that folder isn't one.
-        if not agree:
-            classes = abbreviate_list(sorted(photos["class_folder"].drop_nulls().unique()), 3)
-            name = str(labelled[0].label).removeprefix(FIELD_PREFIX)
-            doubt = (
-                f"The folders ({classes}) and the column {name!r} of {labelled[0].name} give different labels. "
-                f"Choose with --label folder or --label {name}."
-            )
-    for table in tables:
-        if not table.is_standard:
-            columns = abbreviate_list(table.table.columns)
-            table.problem = (
-                f"the folders give the classes. To learn one of its columns ({columns}), name it with --label."
-            )
-    return [table for table in tables if table.is_standard], doubt
+    sources = [table for table in tables if table.split]
+    if len({table.split for table in sources}) > 1:
+        splits = [table.photos.select("path", given_split=pl.lit(table.split)) for table in sources]
+    elif files["given_split"].is_null().all():
+        sources = [table for table in tables if table.photos["given_split"].count() and not table.may_be_output]
+        splits = [table.photos.select("path", "given_split") for table in sources]
+    else:
+        splits = []
+    if not splits:
+        return files, []
+    by_photo = pl.concat(splits).group_by("path").agg(PREVAILING_SPLIT)
+    return files.update(by_photo, on="path"), sources
 
 
-def _share_in_agreement(pairs: pl.DataFrame) -> float:
-    """Return the share of photos on which the labels `first` and `second` agree, allowing other names for classes."""
-    counts = pairs.drop_nulls().group_by("first", "second").len()
-    if counts.is_empty():
-        return 1
-    total = len(pairs.drop_nulls())
-    matches = match_names(counts["first"].unique(), counts["second"].unique(), (normalise_value,))
-    if len(matches) == counts["first"].n_unique():  # Both use the same names, so a renumbering is a disagreement.
-        return float(counts.filter(pl.col("first").replace(matches) == pl.col("second"))["len"].sum()) / total
-    return min(float(counts.group_by(side).agg(pl.max("len"))["len"].sum()) for side in ("first", "second")) / total
+def _with_combined_labels(files: pl.DataFrame, labels: pl.DataFrame, requested: str | None) -> pl.DataFrame:
+    """Put the labels from both the class folders and the tables into the one field that training will read."""
+    column = find_label_column(files, requested) or FIELD_PREFIX + "label"
+    # A photo with several boxes has a row, and perhaps another label, for each of them.
+    occurrence = pl.int_range(pl.len()).over("path").alias("occurrence")
+    files = files.with_columns(occurrence).join(
+        labels.with_columns(occurrence), on=["path", "occurrence"], how="left", maintain_order="left"
+    )
+    reason = pl.when(pl.col("label").is_null() | (pl.col("reason") != NO_ROW)).then("reason")
+    return files.with_columns(pl.col("label").alias(column), reason=reason).drop("label", "occurrence")
 
 
-def _with_table_splits(listing: pl.DataFrame, tables: list[FolderTable]) -> tuple[pl.DataFrame, list[str]]:
-    """Put each photo in the split that its table is named after, if there are tables for two splits or more."""
-    named = [table for table in tables if table.split]
-    if len({table.split for table in named}) < 2:
-        return listing, []
-    splits = pl.concat(table.photos.select("path", given_split=pl.lit(table.split)) for table in named)
-    # A photo that two lists name stays out of training.
-    splits = splits.sort(pl.col("given_split") == "train", "given_split").unique("path", keep="first")
-    note = f"The split comes from {abbreviate_list([table.name for table in named])}."
-    return listing.drop("given_split").join(splits, on="path", how="left", maintain_order="left"), [note]
+def _without_class_listings(files: pl.DataFrame, tables: list[FolderTable], requested: str | None) -> pl.DataFrame:
+    """Drop the listings that a join by id has made if each is a whole class, as when a table has a row per class."""
+    if LISTING_COLUMN not in files.columns or any(match_field("listing", table.table.columns) for table in tables):
+        return files
+    label = find_label_column(files, requested) or "class_folder"
+    pairs = files.select(LISTING_COLUMN, label).drop_nulls().unique()
+    is_one_to_one = 1 < len(pairs) == pairs[label].n_unique() == pairs[LISTING_COLUMN].n_unique()
+    return files.drop(LISTING_COLUMN) if is_one_to_one else files
 
 
 def _merge_with_listing(tables: list[FolderTable], listing: pl.DataFrame) -> pl.DataFrame:
@@ -186,9 +129,8 @@ def _merge_with_listing(tables: list[FolderTable], listing: pl.DataFrame) -> pl.
     described = joined.filter(IS_USED, pl.col("reason").ne_missing(NO_ROW))
     if len(tables) > 1:
         described = merge_repeated_rows(described, "path")
-    described = described.join(
-        listing.select("path", listed_split="given_split"), on="path", how="left", maintain_order="left"
-    )
+    roles = listing.select("path", "class_folder", listed_split="given_split")
+    described = described.drop("class_folder").join(roles, on="path", how="left", maintain_order="left")
     described = described.with_columns(given_split=pl.coalesce("given_split", "listed_split")).drop("listed_split")
     other_files = listing.filter(~pl.col("path").is_in([*described["path"], *table_paths]))
     other_files = other_files.with_columns(reason=pl.when(IS_USED).then(pl.lit(NO_ROW)).otherwise("reason"))

@@ -8,6 +8,7 @@ import polars as pl
 from curbside.errors import SourceError
 from curbside.settings import Settings
 from curbside.sources.join import has_existing_photo, join_table_to_photos
+from curbside.sources.label_fields import without_placeholder_labels
 from curbside.sources.photo_table import IS_USED, PACK_TABLE, Source
 from curbside.sources.readers.base import ReadRequest, photo_folder
 from curbside.sources.table_formats.cells import as_text
@@ -81,4 +82,5 @@ def _join(table: pl.DataFrame, origin: str, default_folder: Path, settings: Sett
             f"{folder} and below it, in the folder above it and in the current folder. Say where the photos are with "
             "--photos."
         )
-    return files, notes
+    files, placeholder_notes = without_placeholder_labels(files, settings.label)
+    return files, [*notes, *placeholder_notes]
