@@ -182,6 +182,14 @@ def test_a_table_labels_a_flat_test_folder_beside_class_folders(name, cell, colu
     assert labels == expected and "no row" not in notes
 
 
+def test_a_table_of_class_names_does_not_displace_folders_that_another_table_uses_as_labels(tmp_path):
+    expected = {f"train/n{n % 3}/{n}.png": (f"n{n % 3}", "train") for n in range(9)}
+    expected |= {f"val/v{n}.png": (f"n{n}", "validation") for n in range(3)}
+    write(put(tmp_path, *expected) / "words.csv", ("id", "label"), [("n0", "crane"), ("n1", "crane"), ("n2", "bus")])
+    write(tmp_path / "val/annotations.csv", ("path", "label"), [(f"v{n}.png", f"n{n}") for n in range(3)])
+    assert labels_of(tmp_path)[0] == expected
+
+
 @pytest.mark.parametrize("placeholder", [0, -1])
 def test_a_test_set_with_a_placeholder_label_is_unlabelled(placeholder, tmp_path):
     train = [(f"train/{n}.png", n % 3, "train") for n in range(6)]

@@ -92,9 +92,12 @@ def choose_tables(tables: list[FolderTable], photos: pl.DataFrame, requested_lab
     if not has_class_folders:
         return TableChoice(tables)
     current = [table for table in tables if not table.may_be_output]
+    if extension := _extend_class_folders(current, photos):
+        # That proves the folders to be classes, so a table that lists their names only describes them.
+        current = [table for table in current if _find_folder_field(table, photos) is None]
     choice = _compare_with_class_folders(current, photos)
-    if not (choice.tables or choice.conflict):
-        choice = _extend_class_folders(current, photos) or choice
+    if extension and not (choice.tables or choice.conflict):
+        choice = extension
     used_names = {table.name for table in choice.tables}
     for table in tables:
         if table.name not in used_names and not table.is_standard:
@@ -180,7 +183,7 @@ def _find_folder_field(table: FolderTable, photos: pl.DataFrame) -> str | None:
     folders = normalise_ids(rows["folder"])
     for name in table.table.columns:
         column = FIELD_PREFIX + name
-        is_field = column in rows.columns and column != table.label
+        is_field = len(rows) and column in rows.columns and column != table.label
         if is_field and (normalise_ids(rows[column]) == folders).sum() >= _MIN_AGREEMENT * len(rows):
             return name
     return None
