@@ -3,7 +3,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from curbside import CurbsideError, Workspace
+from curbside import ConsoleProgress, CurbsideError, Workspace
 
 from pictures import class_folders, rows_of, tinted
 
@@ -33,6 +33,21 @@ def test_a_model_label_stays_one_when_it_is_imported(tmp_path):
         ("green", "imported"),
         ("red", "model"),
     ]
+
+
+def test_a_models_confidence_is_imported_with_its_label(tmp_path):
+    workspace, paths = Workspace(tmp_path / "w"), tinted(tmp_path / "photos", each=1).select("path").sort("path")
+    answers = paths.with_columns(label=pl.Series(list("abc")), confidence=pl.Series([0.5, 0.75, None]))
+    workspace.import_labels("label", answers.with_columns(name="label", unsure=pl.lit("no")))
+    assert workspace.export_labels("label", with_model=True)["confidence"].to_list() == [0.5, 0.75, None]
+
+
+def test_photos_with_boxes_of_different_classes_are_counted(tmp_path, capsys):
+    workspace, table = Workspace(tmp_path / "w", ConsoleProgress()), tinted(tmp_path / "photos", each=1)
+    boxes = pl.concat([table, table[:2].with_columns(truth=pl.Series(["other", table["truth"][1]]))])
+    boxes = boxes.with_columns(x1=pl.row_index(), y1=0, x2=20, y2=20)
+    assert workspace.import_labels("truth", boxes) == 2 and len(workspace.export_labels("truth")) == 2
+    assert " ".join(capsys.readouterr().err.split()).count("leaves out 1 photo with boxes of different classes") == 2
 
 
 def test_renaming_and_merging_reach_stored_labels_fields_and_training(tmp_path, backbone):

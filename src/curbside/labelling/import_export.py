@@ -10,23 +10,34 @@ from curbside.datasets.build import draft_without_required_labels
 from curbside.datasets.labels import FROM_FOLDERS, label_field, with_labels
 from curbside.datasets.model_labels import is_model_labelled
 from curbside.errors import TaskError
-from curbside.formatting import abbreviate_list
+from curbside.formatting import abbreviate_list, pluralise
 from curbside.labelling.browse import model_confidences
 from curbside.labelling.corpus import Corpus
 from curbside.labelling.label_store import IMPORTED, MODEL, SOURCES
 from curbside.labelling.tasks import UNUSABLE, Task
 from curbside.names import match_field
+from curbside.progress import Progress
 from curbside.settings import Settings
 from curbside.sources.class_folders import GROUP_FIELD, folder_names, write_manifest
-from curbside.sources.photo_table import IS_USED, LABEL_SOURCE_FIELD, Source, concat_photo_tables, field_names
+from curbside.sources.combine import merge_sources
+from curbside.sources.photo_table import (
+    FIELD_PREFIX,
+    IS_USED,
+    LABEL_SOURCE_FIELD,
+    Source,
+    concat_photo_tables,
+    field_names,
+)
 from curbside.storage import atomic_write
 
 
-def read_labels(scanned: pl.DataFrame, task: Task, field: str | None, origin: str) -> tuple[Task, pl.DataFrame]:
+def read_labels(
+    scanned: pl.DataFrame, task: Task, field: str | None, origin: str, progress: Progress
+) -> tuple[Task, pl.DataFrame]:
     """Read a task's labels from a scanned source, which error messages call `origin`.
 
     The labels are in `field`, or else in the field named after the task, the usual label field or the class folders.
-    Returns the task with any new classes added, and a table of `content`, `source`, `task` and `value`.
+    Returns the task with any new classes added, and a table of `content`, `source`, `task`, `value` and `confidence`.
     """
     used_field = label_field(scanned, field or match_field(task.name, field_names(scanned)))
     files = with_labels(scanned, used_field)[0].filter(IS_USED)
@@ -35,20 +46,25 @@ def read_labels(scanned: pl.DataFrame, task: Task, field: str | None, origin: st
     if files.is_empty() or (fell_back_to_folders and scanned["rows"].is_not_null().any()):
         advice = f"Give class folders, or a table with a column {task.name!r} or `label`."
         raise TaskError(f"{origin} has no labels. {advice}")
-    if len(mixed := files.filter(pl.col("label").n_unique().over("path") > 1)):
-        raise TaskError(
-            f"A task has one label for each photo, but {mixed['path'][0]} has boxes of different classes. "
-            f"To learn from the boxes, give {origin} to `run`."
-        )
+    if len(mixed := _mixed_photos(files, "label")):
+        files = files.remove(pl.col("path").is_in(mixed.implode()))
+        if files.is_empty():
+            raise TaskError(_describe_mixed_photos(mixed))
+        progress.note(_describe_mixed_photos(mixed))
     if len(conflicting := files.filter(pl.col("label").n_unique().over("content") > 1)):
         paths = abbreviate_list(conflicting.sort("content")["path"].to_list(), 2)
         raise TaskError(f"{origin} gives different labels to copies of one photo: {paths}.")
     source = pl.when(is_model_labelled(files)).then(pl.lit("model")).otherwise(pl.lit("imported"))
+    confidence = pl.lit(None, pl.Float64)
+    if used_field == "label" and "confidence" in field_names(files) and not task.is_triage:
+        confidence = pl.col(FIELD_PREFIX + "confidence").cast(pl.Float64, strict=False)
+        confidence = pl.when(is_model_labelled(files), confidence.is_between(0, 1)).then(confidence)
     values = files["label"].unique().sort().to_list()
 
     def labels_under(task_name: str, classes: dict[str, str]) -> pl.DataFrame:
         value = pl.col("label").replace_strict(classes, default=None, return_dtype=pl.String)
-        return files.select("content", source=source, task=pl.lit(task_name), value=value).drop_nulls("value")
+        labels = files.select("content", source=source, task=pl.lit(task_name), value=value, confidence=confidence)
+        return labels.drop_nulls("value").unique(["content", "source"], keep="last", maintain_order=True)
 
     if not task.is_triage:
         task = task.with_classes_for(values)
@@ -60,10 +76,30 @@ def read_labels(scanned: pl.DataFrame, task: Task, field: str | None, origin: st
     return task, pl.concat([labels_under("usable", verdicts), labels_under("view", views)])
 
 
+def note_mixed_photos(table: pl.DataFrame, task: Task, sources: Sequence[Source], progress: Progress) -> None:
+    """Say how many photos are missing from a `labels_table` because their boxes have different classes."""
+    files = merge_sources(sources).files.filter(IS_USED, ~pl.col("path").is_in(table["path"].implode()))
+    field = match_field(task.name, field_names(files))
+    if field and len(mixed := _mixed_photos(files, FIELD_PREFIX + field)):
+        progress.note(_describe_mixed_photos(mixed))
+
+
+def _mixed_photos(files: pl.DataFrame, column: str) -> pl.Series:
+    """Return the paths whose rows have different values in a column."""
+    return files.filter(pl.col(column).drop_nulls().n_unique().over("path") > 1)["path"].unique(maintain_order=True)
+
+
+def _describe_mixed_photos(paths: pl.Series) -> str:
+    return (
+        f"A task has one label for each photo, so it leaves out {pluralise(len(paths), 'photo')} with boxes of "
+        f"different classes, such as {paths[0]}. To keep the boxes, give the source to `run` or `export-dataset`."
+    )
+
+
 def labels_table(corpus: Corpus, task: Task, with_model: bool) -> pl.DataFrame:
     """Return `path`, `label`, `label_source` and `confidence` for the trusted labels, and optionally model labels."""
     labels = corpus.label_store.labels(task)
-    confidences = pl.Series(model_confidences(corpus, task, labels))
+    confidences = pl.Series(model_confidences(corpus, task, labels), nan_to_null=True)
     table = corpus.pool.photos.select(
         "path",
         labels.class_names().alias("label"),

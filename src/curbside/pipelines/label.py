@@ -11,7 +11,13 @@ from curbside.formatting import pluralise
 from curbside.labelling import auto_labels
 from curbside.labelling.auto_labels import apply_model_labels, check_confidence
 from curbside.labelling.class_edits import check_edit
-from curbside.labelling.import_export import labels_table, read_labels, with_group_ids, write_class_folders
+from curbside.labelling.import_export import (
+    labels_table,
+    note_mixed_photos,
+    read_labels,
+    with_group_ids,
+    write_class_folders,
+)
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import Task
 from curbside.models.backbone import Backbone
@@ -105,7 +111,7 @@ def import_labels(store: Store, name: str, source: SourceLike, settings: Setting
     """
     listed = store.read(source, settings)
     scanned, session = store.scan(listed.files), open_session(store, settings)
-    covering, labels = read_labels(scanned, session.task(name), settings.label, listed.location)
+    covering, labels = read_labels(scanned, session.task(name), settings.label, listed.location, store.progress)
     session.edit(name, lambda task: task.with_classes_for(covering.classes))
     new = listed.files.filter(session.corpus.pool.find_rows(scanned["content"].fill_null("")) < 0)
     for (kind,), rows in labels.partition_by("source", as_dict=True).items():
@@ -124,16 +130,19 @@ def export_labels(store: Store, name: str, target: PathLike | None, with_model: 
     """Return a task's labels, and write them to `target`: a .csv file, or a new folder of class folders."""
     target = absolute_path(target) if target else None
     session = open_session(store, Settings())
-    table = labels_table(session.corpus, _existing_task(session, name), with_model)
+    task, sources = _existing_task(session, name), store.added_sources() if store.source_sizes() else []
+    table = labels_table(session.corpus, task, with_model)
+    if sources:
+        note_mixed_photos(table, task, sources, store.progress)
     if target and target.suffix.lower() == ".csv":
         header = b"path,label,label_source,confidence"
         with store.outputs.open(target, header, "discard" if overwrite else "refuse") as stream:
-            grouped = with_group_ids(table, store.added_sources())
+            grouped = with_group_ids(table, sources)
             stream.write(escape_for_spreadsheets(grouped, relative=False).write_csv(float_precision=4).encode())
     elif target:
         if is_occupied(target):
             raise WorkspaceError(f"{target} exists. Give a new folder, or a .csv file.")
-        write_class_folders(with_group_ids(table, store.added_sources()), target)
+        write_class_folders(with_group_ids(table, sources), target)
     return table
 
 
