@@ -58,6 +58,8 @@ def test_findings_name_conflicts_weak_classes_and_overfitting(tmp_path):
     assert f"predicted B for {(~evaluation.correct).sum()} photos of C" in texts["Two classes are confused most often"]
     assert next(learning_curve_findings(CurvePoint(1, 1, 0, 0.6, 1))).title == "The model is overfitting"
     assert not list(learning_curve_findings(CurvePoint(1, 1, 0, 0.95, 1)))
+    assert not list(learning_curve_findings(CurvePoint(1, 0.26, 0, 0.1, 1)))
+    assert "photo" not in next(learning_curve_findings(CurvePoint(1, 1, 0, 0.6, 1), "object")).text
 
 
 def test_a_model_that_always_predicts_one_class_is_no_better_than_guessing(tmp_path):

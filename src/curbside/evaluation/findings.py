@@ -27,6 +27,7 @@ _MAX_INTERVAL_WIDTH = 0.1
 _WEAK_CLASS_MARGIN = 0.05
 _MIN_REPEATED_MISTAKES = 3
 _OVERFITTING_GAP = 0.1
+_MIN_FITTED_ACCURACY = 0.7  # A model under this on its training set hasn't fitted it, whatever the gap.
 
 
 @dataclass(frozen=True)
@@ -172,7 +173,7 @@ def parent_findings(model: Model, test: Evaluation) -> Iterator[Finding]:
     if model.parents:
         parents, field = np.array(model.parents), model.label.partition(":")[0].strip()
         score = proportion_score(parents[test.predictions] == parents[test.targets], test.groups)
-        text = f"The predicted {field} is right for {score} of photos."
+        text = f"The predicted {field} is right for {score} of {sample_noun(test.photos)}s."
         yield Finding(f"The {field} is also scored alone", text, serious=False)
 
 
@@ -212,7 +213,7 @@ def class_findings(scores: Scores, class_names: Sequence[str], noun: str = "phot
     if unscored := [name for name, recall in recalls if not recall]:
         yield Finding(
             "Some classes are not scored",
-            f"No test photo shows {abbreviate_list(unscored)}. "
+            f"No test {noun} shows {abbreviate_list(unscored)}. "
             f"A class with fewer than {split.MIN_GROUPS_PER_CLASS} groups is used only for training.",
         )
     overall = scores.accuracy.value
@@ -235,14 +236,14 @@ def class_findings(scores: Scores, class_names: Sequence[str], noun: str = "phot
         yield Finding("Two classes are confused most often", text, serious=False)
 
 
-def learning_curve_findings(last: CurvePoint) -> Iterator[Finding]:
+def learning_curve_findings(last: CurvePoint, noun: str = "photo") -> Iterator[Finding]:
     """Yield a finding if the last point of the learning curve shows overfitting, or has no validation score."""
     if last.validation_accuracy is None:
         text = "There were too few groups to hold any out, so the model's confidence may be poorly calibrated."
-        yield Finding("There are no validation photos", text)
-    elif last.train_accuracy - last.validation_accuracy > _OVERFITTING_GAP:
+        yield Finding(f"There are no validation {noun}s", text)
+    elif last.train_accuracy > max(_MIN_FITTED_ACCURACY, last.validation_accuracy + _OVERFITTING_GAP):
         yield Finding(
             "The model is overfitting",
-            f"It gets {last.train_accuracy:.0%} of its training photos right but {last.validation_accuracy:.0%} of the "
-            "validation photos. It needs more groups; more photos of the same groups will help little.",
+            f"It gets {last.train_accuracy:.0%} of its training {noun}s right but {last.validation_accuracy:.0%} of "
+            f"the validation {noun}s. It needs more groups; more {noun}s of the same groups will help little.",
         )

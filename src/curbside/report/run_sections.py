@@ -184,7 +184,7 @@ def confidence(run: RunEvaluation) -> Section:
         else (),
         plots=[
             plots.plot_shares(f"{measure} at each confidence", "confidence", reliability, diagonal=True),
-            plots.plot_shares(f"{measure} against coverage", "photos answered, most confident first", coverage),
+            plots.plot_shares(f"{measure} against coverage", f"{run.noun}s answered, most confident first", coverage),
         ],
         anchor="confidence",
     )
