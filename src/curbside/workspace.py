@@ -181,7 +181,7 @@ class Workspace:
         """
         from curbside.pipelines.predict import predict
 
-        return predict(self._store, model, sources, answers, Settings.load(**settings), output, overwrite, only_new)
+        return predict(self._store, model, sources, answers, _table_settings(settings), output, overwrite, only_new)
 
     def evaluate(self, model: ModelArgument, source: ScoredSource = None, **settings: Any) -> "results.Result":
         """Score a saved model on labelled photos, and write a report."""
@@ -241,7 +241,7 @@ class Workspace:
         """
         from curbside.pipelines.triage import TriageFiles, read_triage_options, triage
 
-        parsed, files = Settings.load(**settings), TriageFiles.checked(write_boxes, pack, pack_size, overwrite)
+        parsed, files = _table_settings(settings), TriageFiles.checked(write_boxes, pack, pack_size, overwrite)
         files = files.with_table(self._store, output, corrections, overwrite, only_new)
         options = read_triage_options(self._store, reject, reject_like, boxes, detector)
         return triage(self._store, sources, corrections, parsed, options, files, only_new)
@@ -262,7 +262,7 @@ class Workspace:
         """
         from curbside.pipelines.thumbnails import check_thumbnails
 
-        parsed = Settings.load(**settings)
+        parsed = _table_settings(settings)
         return check_thumbnails(self._store, listings, reject, reject_like, parsed, output, overwrite)
 
     def label(
@@ -534,3 +534,10 @@ class Workspace:
         triage_only = model == "triage" and not self._store.is_model(model)
         loaded = None if triage_only else self._store.open_model(model).model
         return serve_model(loaded, unsure_below or 0, host, port, round(max_upload * 2**20), queue)
+
+
+def _table_settings(settings: Mapping[str, Any]) -> Settings:
+    """Load the settings of a method that writes a table, whose command also has the option `--csv`."""
+    if "csv" in settings:
+        raise SettingsError("In Python, give the file as output= instead of csv=.")
+    return Settings.load(**settings)

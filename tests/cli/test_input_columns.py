@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from curbside import Settings, Workspace
+from curbside import CurbsideError, Settings, Workspace
 from curbside.datasets.build import draft_dataset
 from curbside.datasets.model_labels import is_unscorable
 from curbside.inference.input_rows import NO_PHOTO
@@ -73,6 +73,45 @@ def test_triage_verdicts_never_become_the_users_columns(curbside, model):
     assert {"view", "usable_confidence"} <= set(columns) and not any(name.startswith("input_") for name in columns)
 
 
+def test_each_command_keeps_the_others_columns(curbside, model):
+    source = "photos"
+    for number, command in enumerate([["predict", model], ["triage"]] * 2):
+        curbside(*command, source, "--csv", source := f"{number}.csv")
+    assert set(read("2.csv").columns) == set(read("1.csv").columns) and read("3.csv").equals(read("1.csv"))
+
+
+@pytest.mark.parametrize("ids", [("x", "y", "z"), ("x", "x", "x")])
+def test_a_listing_has_the_same_name_in_every_table(curbside, model, ids):
+    rows = [f"{name},{photos}" for name, photos in zip(ids, [f"{A0}|{A1}", B0, B1], strict=True)]
+    names = []
+    for order in (rows, rows[::-1]):
+        Path("feed.csv").write_text("\n".join(["id,photos", *order]))
+        names.append(Workspace("w").predict(model, "feed.csv").sort("path")["listing"])
+    assert names[0].equals(names[1]) and names[0].rle_id().to_list() == [0, 0, 1, 2]
+    assert (names[0][0] == "x") == (ids[1] == "y")
+
+
+def test_corrections_with_no_source_keep_the_tables_rows_and_columns(curbside):
+    Path("stock.csv").write_text(STOCK.replace(f"|{A1}", ""))
+    curbside("triage", "stock.csv", "--csv", "out.csv")
+    before = read("out.csv")
+    assert curbside("triage", "--corrections", "out.csv", "--output", "out.csv").exit_code == 0
+    assert read("out.csv").equals(before)
+    curbside("add", "photos/a")
+    assert Workspace().triage(corrections="out.csv").table["vin"].to_list() == [*before["vin"], None]
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_folders_are_written_as_their_paths_are(curbside, model, name):
+    curbside("predict", model, "photos", "--group", "folder", "--output", name)
+    assert (read if name == "out.csv" else pl.read_parquet)(name)["group"].to_list() == ["photos/a", "photos/b"]
+
+
+def test_the_option_csv_is_called_output_in_python(curbside, model):
+    with pytest.raises(CurbsideError, match="output="):
+        Workspace("w").predict(model, "photos", csv="out.csv")
+
+
 def test_a_photo_in_several_rows_is_computed_and_counted_once(curbside, model, monkeypatch):
     Path("boxes.csv").write_text(f"file,kind,x1,y1,x2,y2\n{A0},car,1,1,40,40\n{B0},bus,2,2,50,50\n{A0},van,9,9,60,60\n")
     computed, predict = [], Predictor.predict
@@ -98,7 +137,11 @@ def test_a_model_that_learned_from_boxes_answers_each_box(curbside, model):
     table = Workspace("w").predict("model", "boxes.csv", output="out.parquet")
     assert table["x2"].to_list() == [30, None, 90, 30, 600] and table["error"].is_null().to_list() == [1, 1, 1, 1, 0]
     assert table["confidence"][0] == table["confidence"][3] != table["confidence"][2]
-    assert Workspace("w").predict("model", "boxes.csv", group="folder")["photos"].to_list() == [2, 1]
+    assert Workspace("w").predict("model", "boxes.csv", group="folder")["photos"].to_list() == [1, 1]
+    assert "Classified 2 boxes in 2 photos. 1 row failed" in curbside("predict", "model", "boxes.csv").stderr
+    curbside("predict", "model", "boxes.csv", "--csv", "out.csv")
+    read("out.csv").drop("xmin", "ymin", "xmax", "ymax").write_csv("answers.csv")
+    assert Workspace("w").triage("answers.csv").table["input_x2"].cast(pl.Float64).equals(table["x2"])
 
 
 def test_a_table_inside_a_folder_only_adds_fields(curbside, model):
@@ -128,6 +171,7 @@ def test_groups_keep_their_constant_columns(curbside, model):
 def test_typed_columns_keep_their_types(curbside, model, kind):
     day = datetime.datetime(2020, 1, 2)
     frame = pl.DataFrame({"photo": [B0, A0], "year": [2014, 2015], "litres": [1.6, 1e-9], "sold": [day, None]})
+    frame = frame.with_columns(listed=pl.Series([None, day.date()]))
     frame.write_parquet("stock.parquet")
     source = {"polars": frame, "pandas": pd.DataFrame(frame.to_dict(as_series=False)), "parquet": "stock.parquet"}[kind]
     workspace = Workspace("w")

@@ -58,9 +58,8 @@ def predict(
         return
     batches = workspace.stream(*arguments, answers=answers, output=target, **options)
     batches = batches if target else write_csv(batches, sys.stdout.buffer)
-    answered, failed = output.count_predictions(batches, "group" in options)
-    failures = f" {pluralise(failed, 'row')} failed: see the error column." if failed else ""
-    workspace.progress.note(f"Classified {pluralise(answered, 'group' if 'group' in options else 'photo')}.{failures}")
+    answered, message = output.count_predictions(batches, "group" in options)
+    workspace.progress.note(message)
     if not answered and not options.get("only_new"):
         raise SourceError(_NOTHING_READ)
 

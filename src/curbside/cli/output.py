@@ -117,15 +117,25 @@ def reserve_file(
     return workspace.outputs.open(path, header, "discard" if overwrite else "refuse")
 
 
-def count_predictions(batches: Iterable[pl.DataFrame], by_group: bool) -> tuple[int, int]:
-    """Take all the batches. Return the number of groups or distinct photos with an answer, and with an `error`."""
+def count_predictions(batches: Iterable[pl.DataFrame], by_group: bool) -> tuple[int, str]:
+    """Take all the batches. Return the number of rows with an answer, and a message that says what was classified."""
     import polars as pl
 
-    # Only a hash of each path is kept, so that memory stays small however many photos there are.
-    rows = pl.concat(batch.select(pl.col("path").hash(), failed=pl.col("error").is_not_null()) for batch in batches)
-    rows = rows if by_group else rows.filter(pl.col("path").is_first_distinct() | pl.col("failed"))
-    failed = int(rows["failed"].sum())
-    return len(rows) - failed, failed
+    def hashed(batch: pl.DataFrame) -> pl.DataFrame:
+        """Keep only hashes, so that memory stays small however many photos there are."""
+        # A box that the model answered comes before `unsure_reason`. Any later one is only a column of the user's.
+        has_boxes = "x1" in batch.columns[: batch.columns.index("unsure_reason")]
+        box = pl.when(pl.col("x1").is_not_null()).then(pl.struct("path", "^[xy][12]$").hash()) if has_boxes else None
+        return batch.select(pl.col("path").hash(), box=box, failed=pl.col("error").is_not_null())
+
+    rows = pl.concat(map(hashed, batches))
+    answered = rows.remove("failed")
+    counts = pluralise(len(answered), "group") if by_group else pluralise(answered["path"].n_unique(), "photo")
+    if answered["box"].count():
+        counts = f"{pluralise(answered['box'].drop_nulls().n_unique(), 'box')} in {counts}"
+    failed = len(rows) - len(answered)
+    failures = f" {pluralise(failed, 'row')} failed: see the error column." if failed else ""
+    return len(answered), f"Classified {counts}.{failures}"
 
 
 def _show_file_counts(files: pl.DataFrame) -> None:

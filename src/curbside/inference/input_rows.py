@@ -1,5 +1,6 @@
 """The rows and columns of the user's input, which `predict` and `triage` carry over into their output."""
 
+import datetime
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -17,9 +18,11 @@ from curbside.sources.photo_table import (
     concat_photo_tables,
     field_names,
 )
+from curbside.storage import fingerprint
 
 NO_PHOTO = "no photo was found for this row"  # This is a value of `error`.
 _INPUT_PREFIX = "input_"
+_LISTING = FIELD_PREFIX + "listing"
 _PHOTO_COLUMNS = ["path", "status", "reason", "url", "cropped", *BOX_COLUMNS]
 # For each command, these are the columns that identify its output, its last column, and a pattern for all its columns.
 _OUTPUT_COLUMNS = {
@@ -46,7 +49,7 @@ def input_rows(source: Source, by_box: bool = False) -> pl.DataFrame:
     A table keeps its order. Its row is repeated for each photo that it names, and fails with a null `path` if it names
     none. `input_row` is that row's index. Any other source has a row for each photo, or with `by_box` for each box.
     """
-    files = source.files.filter(pl.col("status") != "skipped")
+    files = _with_stable_listings(source.files.filter(pl.col("status") != "skipped"))
     if (given := users_table(source)) is None:
         return files if by_box else one_row_per_photo(files)
     table = given.rename(lambda name: FIELD_PREFIX + name).with_row_index("input_row")
@@ -75,6 +78,22 @@ def table_mentions(files: pl.DataFrame) -> pl.DataFrame:
     mentions = files.drop_nulls("rows").with_columns(pl.col("rows").str.split(" ")).explode("rows")
     row, position = (pl.col("rows").str.split(":").list.get(index).cast(pl.Int64) for index in (0, 1))
     return mentions.with_columns(row=row, position=position).drop("rows")
+
+
+def _with_stable_listings(files: pl.DataFrame) -> pl.DataFrame:
+    """Rename the listings that were named after a row's number, which another table gives to another car.
+
+    The new name is the row's `id` if each listing has its own, and otherwise a hash of the path of its first photo.
+    """
+    if _LISTING not in files.columns or not files[_LISTING].str.contains(r" row \d+$").all():
+        return files
+    first = files.drop_nulls(_LISTING).unique(_LISTING, keep="first")
+    field = match_field("id", field_names(files))
+    if field and first[FIELD_PREFIX + field].drop_nulls().n_unique() == len(first):
+        names = first[FIELD_PREFIX + field]
+    else:
+        names = pl.Series([f"listing-{fingerprint(path)}" for path in first["path"]], dtype=pl.String)
+    return files.with_columns(pl.col(_LISTING).replace(first[_LISTING], names))
 
 
 def _derived_fields(files: pl.DataFrame, table: pl.DataFrame) -> list[str]:
@@ -110,7 +129,9 @@ def with_original_types(rows: pl.DataFrame, source: Source, given: Any) -> pl.Da
     if isinstance(given, str | os.PathLike) and source.location.lower().endswith(".parquet"):
         original = pl.scan_parquet(source.location, glob=False).select(pl.exclude(pl.Binary, pl.Struct)).collect()
     elif hasattr(given, "select_dtypes"):  # Only these columns of a pandas DataFrame are sure to have one type.
-        typed = given.select_dtypes(["number", "bool", "datetime", "datetimetz"])
+        dates = [name for name, column in given.items() if set(map(type, column.dropna())) == {datetime.date}]
+        others = given.select_dtypes(["number", "bool", "datetime", "datetimetz"])
+        typed = given.loc[:, given.columns.isin([*others, *dates])]
         cells = typed.astype(object).where(typed.notna(), None)
         original = pl.DataFrame({str(name): cells[name].to_list() for name in cells}, strict=False)
     else:
@@ -128,7 +149,11 @@ def input_columns(rows: pl.DataFrame, command: str, documented: Collection[str])
     then be read back as the user's. They are dropped if the same command wrote them, or if their name is taken.
     """
     fields, taken = field_names(rows), set(map(normalise_case, documented))
-    earlier = {name: _earlier_output_columns(fields, name) for name in _OUTPUT_COLUMNS}
+    earlier = _earlier_output_columns(fields)
+    if command == "triage" and _INPUT_PREFIX + "x1" not in map(normalise_case, fields):
+        earlier["predict"] -= set(
+            BOX_COLUMNS
+        )  # These are the only record of the boxes that the user gave.
     from_curbside = set().union(*earlier.values())
     fields = [name for name in fields if name not in earlier[command] and name not in from_curbside & taken]
     taken |= set(_ALWAYS_RESERVED) - from_curbside
@@ -151,10 +176,16 @@ def input_columns(rows: pl.DataFrame, command: str, documented: Collection[str])
     return columns + extra
 
 
-def _earlier_output_columns(fields: Sequence[str], command: str) -> set[str]:
-    """Return the fields that a command wrote, if the table is an output of it. The user's columns come after those."""
-    markers, last, pattern = _OUTPUT_COLUMNS[command]
-    if not markers <= set(fields):
-        return set()
-    candidates = fields[: fields.index(last) + 1] if last in fields else fields
-    return {name for name in candidates if re.fullmatch(pattern, name)}
+def _earlier_output_columns(fields: Sequence[str]) -> dict[str, set[str]]:
+    """Return the fields that each command wrote. The latest command's come first, then the other's, then the user's."""
+    ends = {
+        command: fields.index(last) + 1 if last in fields else len(fields)
+        for command, (markers, last, _) in _OUTPUT_COLUMNS.items()
+        if markers <= set(fields)
+    }
+    written = {}
+    for command, (_, _, pattern) in _OUTPUT_COLUMNS.items():
+        end = ends.get(command, 0)
+        start = max((other for other in ends.values() if other < end), default=0)
+        written[command] = {name for name in fields[start:end] if re.fullmatch(pattern, name)}
+    return written

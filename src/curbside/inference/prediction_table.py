@@ -77,7 +77,8 @@ def stream_predictions(
     # A sample is what the model runs on. Rows that name the same photo, and the same box if that matters, share one.
     key = ["path", "error", "cropped", "image", *boxes]
     samples = rows[key]
-    if samples["path"].has_nulls() or samples["path"].n_unique() < len(rows):
+    is_one_to_one = not samples["path"].has_nulls() and samples["path"].n_unique() == len(rows)
+    if not is_one_to_one:
         samples = samples.drop_nulls("path").unique(maintain_order=True)
         rows = rows.join(samples.with_row_index("sample"), on=key, how="left", nulls_equal=True, maintain_order="left")
     else:  # The join isn't needed, and would slow a call on one photo.
@@ -87,6 +88,9 @@ def stream_predictions(
         yield _group_rows(model, rows, list(batches), answers)
         return
     answered = (_output_rows(model, photos, probabilities, answers) for photos, probabilities in batches)
+    if is_one_to_one and not boxes and not field_names(rows):
+        yield from answered
+        return
     columns = None
     for inputs, outputs in _answers_by_row(rows, answered):
         if inputs["path"].has_nulls():
@@ -210,14 +214,14 @@ def pool_by_group(photos: pl.DataFrame, probabilities: np.ndarray) -> tuple[pl.D
     optionally `usable`. A photo with no group is a group by itself. A group's voters are its usable photos, or all
     that could be read if none is usable.
 
-    Returns a row for each group and the mean of its voters' probabilities. The column `photos` counts the voters, a
-    group is `out_of_distribution` if most of them are, and every other column has the first voter's value.
+    Returns a row for each group and the mean of its voters' probabilities. The column `photos` counts their paths, a
+    group is `out_of_distribution` if most voters are, and every other column has the first voter's value.
     """
     readable, flagged = pl.col("error").is_null(), pl.col("out_of_distribution")
     priority = readable.cast(pl.Int8) + (readable & (pl.col("usable") if "usable" in photos.columns else True))
     photos = photos.with_row_index("_row").with_columns(_key=pl.coalesce("group", "path"))
     voters = photos.filter(priority == priority.max().over("_key")).group_by("_key", maintain_order=True)
-    totals = {"photos": pl.len(), "out_of_distribution": flagged.mean() > 0.5}
+    totals = {"photos": pl.col("path").n_unique(), "out_of_distribution": flagged.mean() > 0.5}
     if "unknown_make" in photos.columns:
         totals["unknown_make"] = 2 * pl.col("unknown_make").sum() > flagged.sum()
     groups = voters.agg(pl.exclude("_row", *totals).first(), "_row", **totals)

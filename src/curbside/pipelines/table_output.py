@@ -73,7 +73,7 @@ def write_csv(batches: Iterable[pl.DataFrame], stream: BinaryIO, decimals: int =
         # The user's numbers become text first, so that they aren't rounded as the probabilities are.
         others = [name for name in batch.columns if not re.fullmatch(_PROBABILITY_COLUMN, name)]
         table = _as_text(batch, ~(pl.selectors.string() | pl.selectors.integer()) & pl.selectors.by_name(others))
-        table = escape_for_spreadsheets(table)
+        table = escape_for_spreadsheets(_with_relative_groups(table))
         if number == 0:
             table.columns = escape_for_spreadsheets(pl.DataFrame({"name": table.columns}))["name"].to_list()
         stream.write(table.write_csv(include_header=number == 0, float_precision=decimals).encode())
@@ -89,7 +89,14 @@ def _as_text(table: pl.DataFrame, columns: pl.Expr) -> pl.DataFrame:
 def _with_relative_paths(table: pl.DataFrame) -> pl.DataFrame:
     """Make the paths inside the current folder relative to it, as they are in a CSV."""
     names = [name for name in _PATH_COLUMNS if table.schema.get(name) == pl.String]
-    return table.with_columns(relative_to(Path.cwd(), pl.col(names)))
+    return _with_relative_groups(table).with_columns(relative_to(Path.cwd(), pl.col(names)))
+
+
+def _with_relative_groups(table: pl.DataFrame) -> pl.DataFrame:
+    """Write the folders of `predict --group folder` as the paths in them are written."""
+    if not {"unsure", "photos"} <= set(table.columns) or table.schema.get("group") != pl.String:
+        return table
+    return table.with_columns(relative_to(Path.cwd(), pl.col("group").replace(str(Path.cwd()), ".")))
 
 
 def _write_parquet(batches: Iterable[pl.DataFrame], stream: BinaryIO, folder: Path) -> Iterator[pl.DataFrame]:

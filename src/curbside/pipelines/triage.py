@@ -41,7 +41,14 @@ from curbside.results import Triaged
 from curbside.settings import Settings
 from curbside.sources.combine import merge_sources
 from curbside.sources.duplicates import with_duplicate_ids
-from curbside.sources.photo_table import IS_USED, NoPhotosError, Source, concat_photo_tables, require_photos
+from curbside.sources.photo_table import (
+    IS_USED,
+    NoPhotosError,
+    Source,
+    concat_photo_tables,
+    field_names,
+    require_photos,
+)
 from curbside.sources.read import SourceLike, merge_file_arguments
 from curbside.storage import absolute_path, atomic_write
 
@@ -128,12 +135,18 @@ def triage(
     source = merge_sources(added or store.added_sources())
     listed = added if any(users_table(source) is not None for source in added) else [source]
     rows = concat_photo_tables(*map(input_rows, listed))
+    corrected = None if corrections is None else store.read(corrections, Settings())
+    if corrected and not added and "usable_confidence" in field_names(corrected.files):
+        # The workspace doesn't store a table's paths as typed, or its rows with no photo, but triage's output has them.
+        kept = with_original_types(input_rows(corrected), corrected, corrections)
+        others = rows.join(kept, on="path", how="anti", maintain_order="left")
+        rows = concat_photo_tables(input_rows(corrected), others) if len(others) else kept
     rows = apply_where(rows, settings, skip_missing_fields=True).filter(pl.col("status") != "skipped")
     if len(added) == 1:
         rows = with_original_types(rows, added[0], given[0])
     seen = SeenPhotos(store, rows["path"], "triage", triage_network().id) if only_new else None
-    if corrections is not None:
-        _record_corrections(store, corrections)
+    if corrected:
+        _record_corrections(store, corrected)
     draft = None
     try:
         draft, verdicts = scan_and_judge(store, source, settings, options, _MAX_PHOTOS_WITH_THUMBNAILS)
@@ -186,8 +199,8 @@ def scan_and_judge(
     return replace(draft, files=files), verdicts
 
 
-def _record_corrections(store: Store, table: SourceLike) -> None:
-    source, catalog = store.read(table, Settings()), store.catalog
+def _record_corrections(store: Store, source: Source) -> None:
+    catalog = store.catalog
     scanned = store.scan(input_rows(source).drop_nulls("path"))
     with catalog.writing:
         catalog.record_labels("person", read_corrections(scanned, source.location, catalog.history()))
