@@ -151,9 +151,7 @@ def input_columns(rows: pl.DataFrame, command: str, documented: Collection[str])
     fields, taken = field_names(rows), set(map(normalise_case, documented))
     earlier = _earlier_output_columns(fields)
     if command == "triage" and _INPUT_PREFIX + "x1" not in map(normalise_case, fields):
-        earlier["predict"] -= set(
-            BOX_COLUMNS
-        )  # These are the only record of the boxes that the user gave.
+        earlier["predict"] -= set(BOX_COLUMNS)  # These are the only record of the boxes that the user gave.
     from_curbside = set().union(*earlier.values())
     fields = [name for name in fields if name not in earlier[command] and name not in from_curbside & taken]
     taken |= set(_ALWAYS_RESERVED) - from_curbside

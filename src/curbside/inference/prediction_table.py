@@ -22,11 +22,12 @@ from curbside.sources.folders import parent_folder
 from curbside.sources.photo_table import (
     BOX_COLUMNS,
     FIELD_PREFIX,
-    IS_USED,
-    concat_photo_tables,
+    column_types,
     field_column,
     field_names,
 )
+
+_ROW_TYPES = column_types(["path", "cropped", *BOX_COLUMNS]) | {"error": pl.String, "image": pl.Int64}
 
 
 @dataclass(frozen=True)
@@ -112,20 +113,20 @@ def _rows_to_answer(
     source: pl.DataFrame | list[np.ndarray], group: str | None, images: list[np.ndarray]
 ) -> pl.DataFrame:
     """Return a source's rows with `error` and any `group`. Images are appended to `images`, at the index `image`."""
-    image = pl.lit(None, pl.Int64)
+    # The table is built from columns, because each Polars query would add about a tenth to a call on one photo.
     if isinstance(source, list):
-        image = pl.int_range(len(images), len(images) + len(source))
+        count = len(source)
+        given = {"path": list(map(str, range(count))), "image": range(len(images), len(images) + count)}
+        rows = pl.DataFrame({name: given.get(name, [None] * count) for name in _ROW_TYPES}, _ROW_TYPES)
         images += source
-        source = concat_photo_tables(pl.select(path=pl.int_range(len(source)).cast(pl.String)))
-    return source.filter(pl.col("status") != "skipped").select(
-        "path",
-        "cropped",
-        *BOX_COLUMNS,
-        pl.selectors.starts_with(FIELD_PREFIX),
-        error=pl.when(~IS_USED).then("reason"),
-        image=image,
-        **({"group": group_key(source, group)} if group else {}),
-    )
+    else:
+        if not (is_used := source["status"] == "used").all():
+            source = source.with_columns(reason=pl.when(~is_used).then("reason")).remove(status="skipped")
+        empty = pl.DataFrame(schema={"error": pl.String, "image": pl.Int64}).clear(len(source))
+        error = empty["error"] if is_used.all() else source["reason"].alias("error")
+        kept = ["path", "cropped", *BOX_COLUMNS, *(FIELD_PREFIX + name for name in field_names(source))]
+        rows = pl.DataFrame([*(source[name] for name in kept), error, empty["image"]])
+    return rows.with_columns(group=group_key(rows, group)) if group else rows
 
 
 def _predict_in_batches(
