@@ -25,10 +25,13 @@ def test_it_predicts_the_files_and_the_split_of_the_run(signs, tmp_path):
     assert plan.split_sizes == pytest.approx(dict(files["split"].drop_nulls().value_counts().rows()), abs=6)
 
 
-@pytest.mark.parametrize("fault", ["missing", "not photos", "too few groups", "name taken"])
+@pytest.mark.parametrize("fault", ["missing", "not photos", "too few groups", "name taken", "no boxes"])
 def test_it_stops_where_the_run_would(fault, tmp_path):
     table, options = tinted(tmp_path / "photos").select("path", label="truth"), {"group": "none"}
     cause = {"missing": "not found", "not photos": "not a picture", "too few groups": "groups", "name taken": "exists"}
+    cause["no boxes"] = "needs 50"
+    if fault == "no boxes":
+        options["crop"] = "box"
     for path in table["path"] if fault == "not photos" else []:
         (tmp_path / path).write_text("<html>")
     if fault == "missing":

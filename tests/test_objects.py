@@ -244,3 +244,10 @@ def test_a_labelling_task_has_each_photo_once_and_leaves_the_boxes_their_classes
         result = workspace.train(label=task, backbone=str(backbone), effort="quick", regions=False)
         split = pl.read_csv(result.report.with_name("split.csv"))
         assert len(split) == split.n_unique(["path", "label"]) == samples
+
+
+def test_exported_cut_outs_of_training_scenes_are_not_scored(boxed, tmp_path):
+    workspace, result = boxed[:2]
+    workspace.export_dataset(result, tmp_path / "crops")
+    scores = workspace.evaluate(result, tmp_path / "crops").scores
+    assert scores.accuracy.n == result.scores.accuracy.n

@@ -61,3 +61,20 @@ def test_folders_of_photos_are_the_classes(tmp_path):
     folders = sorted((tmp_path / "classes").iterdir())
     plan = Workspace(tmp_path / "w").plan(*folders, group="none")
     assert plan.class_sizes == {folder.name: len(list(folder.iterdir())) for folder in folders}
+
+
+@pytest.mark.parametrize("later", ["predictions", "the bare photos"])
+def test_a_later_source_does_not_replace_trusted_labels(later, trained, tmp_path):
+    table, workspace = tinted(tmp_path / "photos").select("path", label="truth"), Workspace(tmp_path / "w")
+    other = trained[0].predict(trained[1], table) if later == "predictions" else table["path"].to_list()
+    workspace.add(table)
+    workspace.add(other)
+    result = workspace.train(group="none", network="linear", epochs=1)
+    used = pl.read_csv(result.report.with_name("split.csv"))
+    assert sorted(used["label"]) == sorted(table["label"]) and result.scores.measure == "accuracy"
+
+
+def test_a_pattern_is_removed_as_it_was_added(signs, tmp_path):
+    workspace, pattern = Workspace(tmp_path), str(signs / "Stop/*/0.jpg")
+    workspace.add(pattern)
+    assert workspace.remove(pattern) == 10 and not workspace.status().sources

@@ -14,6 +14,7 @@ from curbside.sources.photo_table import (
     FIELD_PREFIX,
     IS_USED,
     LABEL_SOURCE_FIELD,
+    MODEL_OUTPUT_COLUMNS,
     exclude,
     field_names,
     label_source_column_name,
@@ -34,14 +35,6 @@ TEACHER_UNSURE = "not pseudo-labelled: unsure"
 # wrong, so they are not a fair sample to score on.
 CORRECTED = "correction"
 
-# For each table that Curbside writes, this maps the columns that identify it to the columns that hold model outputs.
-_MODEL_OUTPUT_COLUMNS = {
-    ("usable_confidence",): ("usable", "view", "reason", "original_usable", "original_view"),
-    ("unsure", "confidence", "name"): ("label", "name", "parent", "usable", "reason"),
-    ("thumbnail_shows_car",): ("thumbnail_shows_car",),
-    ("triage_view",): ("triage_view",),
-}
-
 
 def is_model_labelled(files: pl.DataFrame, field: str | None = None) -> pl.Expr:
     """Return an expression for whether a model gave each row's label.
@@ -52,7 +45,7 @@ def is_model_labelled(files: pl.DataFrame, field: str | None = None) -> pl.Expr:
     # The label may be a formula of several fields.
     label_fields = set(map(normalise_name, re.split(r"[+:/]", field or "")))
     is_output = pl.lit(False)
-    for markers, outputs in _MODEL_OUTPUT_COLUMNS.items():
+    for markers, outputs in MODEL_OUTPUT_COLUMNS.items():
         if set(markers) <= set(field_names(files)) and label_fields & set(map(normalise_name, outputs)):
             is_output |= pl.col(FIELD_PREFIX + markers[0]).is_not_null()
     if (column := label_source_column_name(files)) not in files.columns:

@@ -19,11 +19,12 @@ from curbside.metrics import Measure, Scores, compute_scores
 from curbside.models.model import Model
 from curbside.settings import Settings
 from curbside.sources.duplicates import with_duplicate_ids
-from curbside.sources.objects import exclude_unusable_boxes
+from curbside.sources.objects import exclude_unusable_boxes, has_objects
 from curbside.sources.photo_table import IS_USED, concat_photo_tables, exclude
 
 LEARNED = "the model learned from this photo or a copy of it"
 _GROUPED_WITH_LEARNED = "in one group with a photo that the model learned from"
+_OUTSIDE_TEST_SPLIT = "a cut-out outside the source's test split, which the model may have learned from"
 _UNKNOWN_CLASS = "the model doesn't know its class"
 
 
@@ -85,6 +86,9 @@ def build_test_dataset(model: Model, scanned: pl.DataFrame, notes: list[str], se
     crop = model.about.get("settings", {}).get("crop", "auto")
     files, sample_notes = choose_test_samples(files, settings.label or model.label, crop, model.learned_from_boxes)
     files, notes = exclude_unusable_boxes(files), [*notes, *sample_notes]
+    if model.learned_from_boxes and not has_objects(files) and files["given_split"].eq("test").any():
+        # A cut-out can't be recognised as part of a scene that the model learned from, so the source's split decides.
+        files = exclude(files, pl.col("given_split").ne_missing("test"), _OUTSIDE_TEST_SPLIT)
     unknown = files.filter(IS_USED, ~pl.col("label").is_in(model.classes))["label"].unique().sort().to_list()
     if unknown:
         note = f"The model doesn't know {pluralise(len(unknown), 'class')}, whose photos are excluded"

@@ -1,18 +1,20 @@
 """The `add` and `remove` commands."""
 
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
 
-from curbside.errors import WorkspaceError
+from curbside.errors import SourceError, WorkspaceError
 from curbside.formatting import abbreviate_list
 from curbside.inference.input_rows import one_row_per_photo
 from curbside.pipelines.store import PathLike, Store
 from curbside.results import Added
 from curbside.settings import Settings
 from curbside.sources.photo_table import IS_USED, field_names
-from curbside.sources.read import SourceLike
+from curbside.sources.read import SourceLike, read_source
 from curbside.storage import absolute_path, atomic_write, cache_key
 
 
@@ -29,8 +31,12 @@ def add(store: Store, source: SourceLike, settings: Settings) -> Added:
 def remove(store: Store, source: PathLike) -> int:
     """Remove a source from the catalog, and return the number of photos that it had."""
     sizes = store.source_sizes()
+    name = os.fspath(source)
+    if name not in sizes and re.search(r"[*{]", name):  # A pattern is stored under a name made from its files.
+        with suppress(SourceError):
+            name = read_source(source, Settings(), store.unpack_folder).location
     for location, photos in sizes.items():
-        if location == os.fspath(source) or store.root / location == absolute_path(source):
+        if location == name or store.root / location == absolute_path(source):
             store.catalog.forget_source(location)
             return photos
     raise WorkspaceError(

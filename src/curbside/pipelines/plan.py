@@ -21,7 +21,7 @@ from curbside.sources.photo_table import IS_URL, IS_USED, NoPhotosError, Source,
 from curbside.sources.read import SourceLike
 from curbside.sources.scan import Inspector
 from curbside.training.estimate import estimate_cost
-from curbside.training.recipe import measure_sampled_rows, sample_photos
+from curbside.training.recipe import check_requirements, measure_sampled_rows, sample_photos
 
 _MAX_DECODED = 200
 _MAX_DECODING_SECONDS = 0.3
@@ -80,11 +80,16 @@ def _plan_training(store: Store, source: Source, test: "SourceLike | None", sett
         store.progress.note(f"{len(errors):,} of {len(sample):,} sampled photos can't be read, so expect more to fail.")
     draft = replace(draft, files=_mark_failed(draft.files, errors))
     dataset = preview_split(draft, settings)
+    is_triaged = bool(settings.triage or dataset.files["cropped"].any())
+    check_requirements(dataset, settings, is_triaged)
+    if not is_triaged:  # With triage, a plan may balance by the view, which isn't known yet.
+        dataset.with_balancing_plan(settings)
     split_sizes = {split: size for split in ("train", "validation", "test") if (size := len(dataset.photos(split)))}
     measured = measure_sampled_rows(draft.files.filter(IS_USED), sample)
     estimate = estimate_cost(split_sizes, measured, read_seconds, settings)
     files = dataset.files.select("path", "status", "reason", "label")
-    return Plan(files, draft.class_sizes(), draft.count_named_groups(), estimate, split_sizes)
+    groups = dataset.photos().filter(from_test_source=False)["group"].n_unique() if draft.grouping.keys else None
+    return Plan(files, draft.class_sizes(), groups, estimate, split_sizes)
 
 
 def _check_file(path: str) -> str | None:

@@ -32,6 +32,7 @@ from curbside.settings import DATASET_SETTINGS, Settings
 from curbside.sources.combine import (
     apply_renames,
     check_renamed_fields,
+    describe_partial_splits,
     merge_sources,
     with_roles_from_names,
     with_shared_label_field,
@@ -70,7 +71,8 @@ def read_sources(store: Store, sources: Sequence[SourceLike], settings: Settings
         listed = with_shared_label_field(
             with_roles_from_names(listed), settings.label or label_field(all_columns, None)
         )
-    return merge_sources(listed)
+    merged = merge_sources(listed)
+    return replace(merged, notes=[*merged.notes, *describe_partial_splits(listed)])
 
 
 def label_sources(store: Store, source: Source, test: "SourceLike | None", settings: Settings) -> DatasetDraft:

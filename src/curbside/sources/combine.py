@@ -15,27 +15,51 @@ from curbside.sources.photo_table import (
     BOX_COLUMNS,
     FIELD_PREFIX,
     IS_USED,
+    MODEL_OUTPUT_COLUMNS,
     Source,
     align_field_names,
     concat_photo_tables,
     field_names,
+    label_source_column_name,
 )
 
 _FOLDER = "folder"  # In `--rename-field`, this stands for the class folders.
 
 
 def merge_sources(sources: Sequence[Source]) -> Source:
-    """Stack sources, matching their fields whatever the spelling. A photo in several keeps the rows of the last."""
+    """Stack sources, matching their fields whatever the spelling.
+
+    A photo that is in several keeps the rows of the last one that has fields. But a table that Curbside wrote never
+    replaces the labels or boxes that another source gives the photo.
+    """
     tables: list[pl.DataFrame] = []
     for index, source in enumerate(sources):
         files = align_field_names(source.files, concat_photo_tables(*(table.clear() for table in tables)))
-        tables.append(files.with_columns(_source=index))
-    in_last_source = pl.col("_source") == pl.col("_source").max().over("path")
-    is_distinct = pl.struct("path", *BOX_COLUMNS).is_last_distinct()
+        tables.append(files.with_columns(_priority=index + len(sources) * bool(field_names(files))))
+    files = concat_photo_tables(*tables)
+    if len(sources) > 1:
+        priority = pl.when(_would_replace_trusted_values(files)).then(-1).otherwise("_priority")
+        files = files.with_columns(_priority=priority)
     # Skipped rows all stay, because each table row that has no photo is listed under the table's own path.
-    files = concat_photo_tables(*tables).filter((in_last_source & is_distinct) | (pl.col("status") == "skipped"))
+    is_skipped = pl.col("status") == "skipped"
+    files = files.filter((pl.col("_priority") == pl.col("_priority").max().over("path")) | is_skipped)
+    files = files.filter(pl.struct("path", *BOX_COLUMNS).is_last_distinct() | is_skipped)
     notes = [note for source in sources for note in source.notes]
-    return Source(" and ".join(source.location for source in sources), files.drop("_source"), notes)
+    return Source(" and ".join(source.location for source in sources), files.drop("_priority"), notes)
+
+
+def _would_replace_trusted_values(files: pl.DataFrame) -> pl.Expr:
+    """Return whether each row is a model's unchecked output for a photo that another row gives labels or a box."""
+    conditions, label_source = [pl.lit(False)], label_source_column_name(files)
+    for markers, outputs in MODEL_OUTPUT_COLUMNS.items():
+        if set(markers) <= set(field_names(files)):
+            is_output = pl.col(FIELD_PREFIX + markers[0]).is_not_null()
+            if label_source in files.columns:
+                is_output &= pl.col(label_source).str.to_lowercase().ne_missing("person")
+            columns = ["x1", *(FIELD_PREFIX + name for name in outputs), *(["class_folder"] * ("label" in outputs))]
+            has_value = pl.any_horizontal(pl.selectors.by_name(columns, require_all=False).is_not_null())
+            conditions.append(is_output & (has_value & ~is_output).any().over("path"))
+    return pl.any_horizontal(conditions)
 
 
 def apply_renames(source: Source, settings: Settings) -> Source:
@@ -44,7 +68,7 @@ def apply_renames(source: Source, settings: Settings) -> Source:
     for old, new in settings.rename_field.items():
         fields = field_names(files)
         match, target = match_field(old, fields), FIELD_PREFIX + (match_field(new, fields) or new.strip())
-        if match is None and normalise_case(old) != _FOLDER:
+        if match is None and (normalise_case(old) != _FOLDER or target in files.columns):
             continue
         column = FIELD_PREFIX + match if match else "class_folder"
         # A source that has both fields keeps the values that it has under the new name.
@@ -84,6 +108,15 @@ def with_roles_from_names(sources: Sequence[Source]) -> list[Source]:
     if all(_is_flat_folder(source) for source in sources):
         return [_fill(source, "class_folder", Path(source.location).name, "is a class folder") for source in sources]
     return list(sources)
+
+
+def describe_partial_splits(sources: Sequence[Source]) -> list[str]:
+    """Return a note if only some sources have a test split, because the others' photos are then never scored."""
+    has_test = [source.files["given_split"].eq("test").any() for source in sources]
+    names = [Path(source.location).name for source, tested in zip(sources, has_test, strict=True) if not tested]
+    if not any(has_test) or not names:
+        return []
+    return [f"The test split is the one that was given, so no photo of {abbreviate_list(names)} is in it."]
 
 
 def _is_flat_folder(source: Source) -> bool:

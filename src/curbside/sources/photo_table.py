@@ -103,6 +103,13 @@ CORRECTION_PREFIX = "correction:"  # The column `correction:TASK` holds a person
 LABEL_SOURCE_FIELD = "label_source"  # This field says who gave each label, such as `person` or `model`.
 PACK_TABLE = "curbside-pack.parquet"  # This file marks a pack: a folder of crops that triage has written.
 SEVERAL_OBJECTS = "its rows describe objects of different classes"  # This is a value of `reason`.
+# For each table that Curbside writes, this maps the columns that identify it to the columns that hold model outputs.
+MODEL_OUTPUT_COLUMNS = {
+    ("usable_confidence",): ("usable", "view", "reason", "original_usable", "original_view"),
+    ("unsure", "confidence", "name"): ("label", "name", "parent", "usable", "reason"),
+    ("thumbnail_shows_car",): ("thumbnail_shows_car",),
+    ("triage_view",): ("triage_view",),
+}
 URL_PATTERN = r"(?i)^(?:https?|s3|gs|az|packed)://"  # The download step turns such a path into a local file.
 IS_URL = pl.col("path").str.contains(URL_PATTERN)
 IS_USED = pl.col("status") == "used"

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 from torch import nn
 
-from curbside.errors import DatasetError
 from curbside.formatting import pluralise
 from curbside.images.preprocess import Preprocessor
 from curbside.models.model import Locator
@@ -18,17 +17,11 @@ from curbside.training.objectives import BoxObjective
 from curbside.training.recipe import scratch_recipe
 from curbside.training.resumable import train_and_export
 
-_MIN_BOXES = 50
-
 
 def train_localiser(job: TrainingJob) -> Locator:
     """Train a network to regress the boxes of the training photos. Only the job's seed and device settings apply."""
     photos = job.dataset.photos("train", "validation").drop_nulls("x1").sort("split", "content", *BOX_COLUMNS)
     num_train = int((photos["split"] == "train").sum())
-    if num_train < _MIN_BOXES:
-        raise DatasetError(
-            f"--crop box learns from boxes in the table, and needs {_MIN_BOXES}. The training split has {num_train}."
-        )
     settings = Settings(
         seed=job.settings.seed,
         device=job.settings.device,

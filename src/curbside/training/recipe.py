@@ -7,10 +7,11 @@ from typing import Literal
 
 import polars as pl
 
-from curbside.errors import SettingsError
+from curbside.datasets.dataset import Dataset
+from curbside.errors import DatasetError, SettingsError
 from curbside.images.signature import inspect_photo
 from curbside.settings import Settings
-from curbside.sources.objects import sample_sizes
+from curbside.sources.objects import has_objects, sample_sizes
 from curbside.sources.scan import with_relative_boxes
 
 _SCRATCH_SIDE_AND_EPOCHS = {"quick": (32, 7), "standard": (48, 28), "best": (48, 20)}
@@ -18,6 +19,7 @@ _FINE_TUNING_EPOCHS = {"quick": 3, "standard": 8, "best": 20}
 _BEST_IMAGE_SIZES, _BEST_WIDTH = (32, 40, 48), 64
 _REFERENCE_SET_SIZE = 20_000  # A smaller set gets more epochs, since it needs nearly as many steps.
 _MAX_EPOCH_MULTIPLIER = 12
+_MIN_LOCALISER_BOXES = 50
 _MAX_PIXELS_PER_BATCH = 2**22
 
 
@@ -129,3 +131,16 @@ def resolve_member_settings(settings: Settings, method: str) -> list[Settings]:
         replace(settings, seed=(settings.seed + index) % 2**32, image_size=sizes[index % len(sizes)])
         for index in range(settings.members or len(sizes))
     ]
+
+
+def check_requirements(dataset: Dataset, settings: Settings, is_triaged: bool) -> None:
+    """Raise an error if the settings need boxes or views that the dataset doesn't have."""
+    if settings.per_view and not is_triaged:
+        raise SettingsError("--per-view routes each photo by triage's view. Add --triage, or --preset cars.")
+    if settings.crop == "box" and not is_triaged and not has_objects(dataset.files):
+        boxes = dataset.photos("train")["x1"].count()
+        if boxes < _MIN_LOCALISER_BOXES:
+            raise DatasetError(
+                f"--crop box learns from boxes in the table, and needs {_MIN_LOCALISER_BOXES}. "
+                f"The training split has {boxes}."
+            )

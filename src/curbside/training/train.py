@@ -25,7 +25,7 @@ from curbside.sources.photo_table import CORRECTION_PREFIX, IS_USED
 from curbside.training.ensembles import with_ood_thresholds, with_test_time_augmentation
 from curbside.training.job import TrainingJob
 from curbside.training.probe import train_probe
-from curbside.training.recipe import choose_method, resolve_member_settings, unused_settings
+from curbside.training.recipe import check_requirements, choose_method, resolve_member_settings, unused_settings
 
 _MIN_PHOTOS_PER_VIEW = 20
 _LEARNED_FROM_BOXES = "It learned from boxes, and classifies a given box or a cut-out of one object."
@@ -45,6 +45,7 @@ def train_model(job: TrainingJob, locator: Locator | None) -> TrainedModel:
     `locator` is triage's, if the dataset was triaged.
     """
     started = time.monotonic()
+    check_requirements(job.dataset, job.settings, is_triaged="view" in job.dataset.files.columns or locator is not None)
     job, locator = _apply_crop_setting(replace(job, dataset=job.dataset.with_balancing_plan(job.settings)), locator)
     settings, dataset = job.settings, job.dataset
     photos, display_names = dataset.photos("train", "validation"), settings.display_names(dataset.classes)
@@ -112,8 +113,6 @@ def _jobs_by_view(job: TrainingJob) -> dict[str | None, TrainingJob]:
     if not job.settings.per_view:
         return jobs
     files = job.dataset.files
-    if "view" not in files.columns:
-        raise SettingsError("--per-view routes each photo by triage's view. Add --triage, or --preset cars.")
     # A mirror image shows another view, and regions for one view would cost every photo a second backbone pass.
     settings = replace(job.settings, mirroring="off", regions=bool(job.settings.regions))
     for view in files["view"].drop_nulls().unique().sort():
