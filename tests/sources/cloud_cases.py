@@ -17,6 +17,7 @@ from curbside.progress import SILENT
 from curbside.settings import Settings
 
 from cloud_server import SECRET, CloudServer
+from exports import voc_text
 from pictures import encoded, picture
 
 if [name for _, name in socket.if_nameindex()] != ["lo"]:
@@ -101,6 +102,14 @@ def test_lists_of_classes_are_fetched(server, read):
     assert read("s3://cars/yolo/list.txt")["field:label"].to_list() == ["bus"]
     del server.objects["yolo/list.txt"]
     assert read("s3://cars/yolo")["field:label"].drop_nulls().to_list() == ["bus"]
+
+
+def test_boxes_are_checked_against_their_photos_on_the_first_run(server, read):
+    text = voc_text([("bus", 48, 8, 96, 56)], size=(1920, 1080))
+    server.objects |= {"voc/a.xml": text.encode(), "voc/a.jpg": server.objects[KEYS[0]]}
+    for _ in range(2):
+        assert read("s3://cars/voc").select("x1", "y1", "x2", "y2").rows() == [(48, 8, 96, 56)]
+    assert sorted(server.fetched) == ["voc/a.jpg", "voc/a.xml"]
 
 
 def test_a_dry_run_fetches_no_photo(server, tmp_path):

@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -66,11 +66,22 @@ class Store:
 
     def read(self, source: SourceLike, settings: Settings) -> Source:
         """List a source's files, and download those that are URLs."""
-        return self.download(read_source(source, settings, self.unpack_folder), settings)
+        return self._list_and_download(lambda: read_source(source, settings, self.unpack_folder), settings)
 
     def read_beside(self, source: SourceLike, training: Source, settings: Settings, is_test: bool) -> Source:
         """Read a test set or unlabelled photos, whose table may use the same file names as the training source's."""
-        return self.download(read_second_source(source, training, settings, self.unpack_folder, is_test), settings)
+        return self._list_and_download(
+            lambda: read_second_source(source, training, settings, self.unpack_folder, is_test), settings
+        )
+
+    def _list_and_download(self, list_source: Callable[[], Source], settings: Settings) -> Source:
+        listed = list_source()
+        source = self.download(listed, settings)
+        # Boxes depend on their photos' sizes and orientations, which a bucket's listing doesn't have.
+        was_pending = listed.files["path"].filter(listed.files["x1"].is_not_null()).str.contains("^(s3|gs|az)://")
+        if was_pending.any() and source.files.select((IS_USED & ~IS_URL).any()).item():
+            return self.download(list_source(), settings)
+        return source
 
     def download(self, source: Source, settings: Settings) -> Source:
         """Return the source with each URL replaced by the path of its downloaded file."""
