@@ -120,7 +120,7 @@ def test_few_trusted_labels_are_scored_alone(backbone, tmp_path):
 def test_agreement_with_model_labels_is_never_called_accuracy(backbone, tmp_path):
     workspace, table = Workspace(tmp_path / "w"), tinted(tmp_path / "photos").with_columns(label_source=pl.lit("model"))
     result = workspace.run(table, label="truth", backbone=backbone, name="m")
-    workspace.predict(result, tinted(tmp_path / "new", 10, 500)).write_csv(tmp_path / "answers.csv")
+    workspace.predict(result, tinted(tmp_path / "new", 10, 500)["path"]).write_csv(tmp_path / "answers.csv")
     on_own_answers = workspace.evaluate(result, tmp_path / "answers.csv")
     compared, corrupted = (
         workspace.compare("m", sweep={"penalty": [1, 2]}, backbone=backbone),

@@ -66,7 +66,7 @@ def said(*arguments, folder):
         ("a.zip", swelling, "over 100 times its size"),
         ("a.csv", sparse, "over 2 GiB"),
         ("a.xlsx", stray_cell, "reaches XFD1048576"),
-        ("a.json", lambda path: path.write_text("[" * 200_000), "can't be read as a table"),
+        ("a.json", lambda path: path.write_text("[" * 200_000), "nested more than 32 levels"),
     ],
 )
 def test_a_file_past_a_limit(name, make, cause, tmp_path):

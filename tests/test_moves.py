@@ -60,6 +60,6 @@ def test_a_read_only_source_is_read_and_writing_there_is_named(signs, require, t
     """
     command = isolated("unshare", "--mount", "sh", "-c", script, signs, sys.executable, "-m", "curbside")
     errors = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr.splitlines()
-    assert (
-        errors[-2].endswith("Choose another with -w.") and errors[-1] == "Error: photos/t.csv: Read-only file system."
+    assert errors[-2].endswith("Choose another with -w.") and errors[-1].endswith(
+        "photos/t.csv: Read-only file system."
     )

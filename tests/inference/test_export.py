@@ -91,7 +91,7 @@ def test_int8_is_smaller_and_reports_its_cost(trained, backbone, tmp_path):
 
 def test_a_mismatch_is_refused_even_away_from_the_workspace(trained, tmp_path, monkeypatch):
     moved, workspace = shutil.copytree(trained[1].model, tmp_path / "moved"), Workspace(tmp_path / "w")
-    assert workspace.export(moved, tmp_path / "good.onnx").checked_on == "drawn pictures"
+    assert workspace.export(moved, tmp_path / "good.onnx").checked_on == "drawn images"
     monkeypatch.setattr(export, "run_exported_model", lambda *given: np.roll(run_exported_model(*given), 1, axis=1))
     with pytest.raises(CurbsideError, match="disagrees"):
         workspace.export(moved, tmp_path / "bad.onnx")

@@ -79,13 +79,6 @@ class DatasetDraft:
         sizes = dict(self.files.filter(IS_USED, from_test_source=False)["label"].value_counts().iter_rows())
         return {name: sizes[name] for name in sorted(sizes, key=natural_sort_key)}
 
-    def count_named_groups(self) -> int | None:
-        """Return the number of groups in the training source, or None if only the photos' pixels can tell."""
-        if not self.grouping.keys:
-            return None
-        photos = self.files.filter(IS_USED, from_test_source=False)
-        return int(photos.select(self.grouping.keys[0].drop_nulls().n_unique()).item())
-
     def describe_choices(self) -> list[str]:
         """Return the sentences that tell the user where the labels and the groups come from."""
         sizes, noun = self.class_sizes(), "object" if self.learns_from_boxes else "photo"

@@ -13,7 +13,7 @@ from curbside.datasets.build import preview_split
 from curbside.errors import DatasetError, SourceError
 from curbside.formatting import pluralise
 from curbside.images.signature import inspect_photo
-from curbside.pipelines.prepare import label_sources, read_sources
+from curbside.pipelines.draft import label_sources, read_sources
 from curbside.pipelines.store import Store
 from curbside.results import Plan
 from curbside.settings import Settings

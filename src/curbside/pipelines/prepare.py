@@ -1,45 +1,30 @@
 """The first step of training: from a source, or from a saved model, to a labelled and split dataset."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
-from curbside.datasets.build import DatasetDraft, draft_dataset, find_draft_duplicates, split_dataset, split_scheme_id
+from curbside.datasets.build import DatasetDraft, find_draft_duplicates, split_dataset, split_scheme_id
 from curbside.datasets.dataset import CHANGED, Dataset
-from curbside.datasets.labels import label_field
-from curbside.datasets.model_labels import CORRECTED, IS_TRAINING_ONLY
+from curbside.datasets.model_labels import IS_TRAINING_ONLY
 from curbside.datasets.split import NEEDS_SPLIT
 from curbside.datasets.unlabelled import with_unlabelled
 from curbside.errors import DatasetError, SettingsError
 from curbside.inference.triage_network import triage_network
-from curbside.labelling.label_store import with_task_labels
-from curbside.labelling.tasks import stored_tasks
-from curbside.listings.corrections import edited_in_csv
 from curbside.listings.mirror_check import with_safe_mirror_map
 from curbside.listings.training_filter import is_about_usability, is_triage_task, store_corrections
 from curbside.listings.triage_scan import scan_and_infer
 from curbside.mirroring import describe_mirror_map
 from curbside.models.hub import download_model
-from curbside.models.triage_classes import TASKS
 from curbside.names import match_field
+from curbside.pipelines.draft import label_sources, read_sources
 from curbside.pipelines.fit import PreparedJob, fit_to_training_split
 from curbside.pipelines.saved_datasets import load_dataset, rescan_dataset
 from curbside.pipelines.store import SavedModel, Store
 from curbside.settings import DATASET_SETTINGS, Settings
-from curbside.sources.combine import (
-    apply_renames,
-    check_renamed_fields,
-    describe_partial_splits,
-    merge_sources,
-    with_roles_from_names,
-    with_shared_label_field,
-)
-from curbside.sources.photo_table import IS_USED, Source, concat_photo_tables, set_label_source
-from curbside.sources.read import SourceLike, merge_file_arguments
-from curbside.storage import is_workspace
+from curbside.sources.photo_table import IS_USED, Source
+from curbside.sources.read import SourceLike
 from curbside.training.job import TrainingJob
 from curbside.training.recipe import surely_needs_backbone
 
@@ -57,34 +42,6 @@ def prepare_source_or_model(
     if test is not None or preset:
         raise SettingsError(f"{source} is a model, which has its own test set and preset.")
     return reopen_dataset(store, store.open_model(source), options)
-
-
-def read_sources(store: Store, sources: Sequence[SourceLike], settings: Settings) -> Source:
-    """Read the sources to train on, or take all added sources if none is given, and combine them into one."""
-    listed = [store.read(source, settings) for source in merge_file_arguments(sources)] or store.added_sources()
-    check_renamed_fields(listed, settings)
-    listed = [apply_renames(source, settings) for source in listed]
-    if sources and len(listed) == 1:
-        return listed[0]
-    if sources:  # Added sources are exempt, because they often hold photos that are still to be labelled.
-        all_columns = concat_photo_tables(*(source.files.clear() for source in listed))
-        listed = with_shared_label_field(
-            with_roles_from_names(listed), settings.label or label_field(all_columns, None)
-        )
-    merged = merge_sources(listed)
-    return replace(merged, notes=[*merged.notes, *describe_partial_splits(listed)])
-
-
-def label_sources(store: Store, source: Source, test: "SourceLike | None", settings: Settings) -> DatasetDraft:
-    """Read the test source, choose every photo's label and group, and print those choices."""
-    held_out = None
-    if test is not None:
-        held_out = apply_renames(store.read_beside(test, source, settings, is_test=True), settings)
-        held_out = _with_task_labels(store, held_out, settings)
-    draft = draft_dataset(_with_task_labels(store, source, settings), held_out, settings)
-    for note in (*draft.notes, *draft.describe_choices()):
-        store.progress.note(note)
-    return draft
 
 
 def prepare_dataset(
@@ -156,17 +113,3 @@ def _scan_and_split(store: Store, draft: DatasetDraft, settings: Settings, triag
         dataset = split_dataset(scanned, catalog.placements(scheme), settings, triage_task)
         catalog.record_placements(scheme, dataset.photos().filter(NEEDS_SPLIT, ~IS_TRAINING_ONLY))
     return dataset
-
-
-def _with_task_labels(store: Store, source: Source, settings: Settings) -> Source:
-    """Fill in the labels from the catalog, if the label field is a labelling task with labels or renamed classes."""
-    tasks = stored_tasks(store.catalog) if is_workspace(store.root) else {}
-    if (name := match_field(settings.label or label_field(source.files, None), tasks)) is None:
-        return source
-    history = pl.concat(store.catalog.history(task=task) for task in (TASKS if name in TASKS else [name])).sort("id")
-    if history.is_empty() and not tasks[name].renamed:
-        return source
-    scanned = store.scan(source.files, quiet=True)
-    labelled = with_task_labels(source, scanned, tasks[name], history)
-    is_correction = scanned["content"].is_in(edited_in_csv(history.filter(task=name)).implode())
-    return replace(labelled, files=set_label_source(labelled.files, pl.lit(is_correction), CORRECTED))

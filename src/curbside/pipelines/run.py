@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from curbside.pipelines.draft import read_sources
 from curbside.pipelines.fit import train_and_score
-from curbside.pipelines.prepare import prepare_dataset, read_sources
+from curbside.pipelines.prepare import prepare_dataset
 from curbside.pipelines.publish import publish
 from curbside.pipelines.store import Store
 from curbside.results import Result

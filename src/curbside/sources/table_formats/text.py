@@ -1,8 +1,6 @@
 """Decoding of the text in a user's files."""
 
-import codecs
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from curbside.errors import SettingsError, SourceError
@@ -30,16 +28,7 @@ def read_text(path: Path, encoding: str | None, max_bytes: int = MAX_TEXT_BYTES)
 
 
 def decode_text(data: bytes, encoding: str | None) -> tuple[str, str]:
-    """Return the text in `data` and its encoding, or raise `UnicodeError`.
-
-    Unicode is recognised first, because `encoding` may be meant for only one of a source's files. Other text is in
-    `encoding`, which is detected if it is None.
-    """
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf_16"
-    elif b"\0" not in data:  # UTF-16 with no byte-order mark may be valid UTF-8, but it has null bytes.
-        with suppress(UnicodeError):
-            return data.decode().removeprefix("\ufeff"), "utf_8"
+    """Return the text in `data` and its encoding, which is detected unless it is given. Raise `UnicodeError`."""
     encoding = encoding or _detect_encoding(data)
     try:
         return data.decode(encoding).removeprefix("\ufeff"), encoding

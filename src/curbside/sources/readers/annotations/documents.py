@@ -73,7 +73,7 @@ def sample_files(files: Sequence[str]) -> Sequence[str]:
 
 
 def read_text(file: str, limit: int, encoding: str | None = None) -> str:
-    """Return a file's text. `encoding` overrules one that XML declares, if the file isn't Unicode."""
+    """Return a file's text. It is taken to be Unicode, unless `encoding` or an XML declaration says otherwise."""
     data = read_bytes(file, _FIRST_READ_BYTES)
     if len(data) == _FIRST_READ_BYTES:
         if os.path.getsize(file) > limit:
@@ -81,10 +81,7 @@ def read_text(file: str, limit: int, encoding: str | None = None) -> str:
         with open(file, "rb") as stream:
             data = stream.read(limit)
     declared = _DECLARED_ENCODING.match(data)
-    # Some tools declare UTF-8 and write the system's code page.
-    if not encoding and declared and declared[1].lower() != b"utf-8":
-        encoding = declared[1].decode()
-    return decode_text(data, encoding)[0]
+    return decode_text(data, encoding or (declared[1].decode() if declared else json.detect_encoding(data)))[0]
 
 
 def read_json(file: str, encoding: str | None) -> Any:

@@ -20,7 +20,7 @@ def parse_sidecar(suffix: str, data: bytes, name: str, encoding: str | None = No
     if len(data) > MAX_SIDECAR_BYTES:
         raise SourceError(f"{name} is over 1 MiB, which is too large to describe one photo.")
     try:
-        text, _ = decode_text(data, encoding)
+        text, _ = decode_text(data, encoding or "utf_8")
         if suffix != "json":
             return {"cls" if suffix == "cls" else "caption": text.strip()}
         value = json.loads(text)
