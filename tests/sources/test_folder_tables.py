@@ -3,9 +3,11 @@ import json
 import polars as pl
 import pytest
 
+from curbside.datasets.build import draft_dataset
 from curbside.datasets.labels import label_field, require_classes, with_labels
 from curbside.errors import DatasetError, SourceError
 from curbside.settings import Settings
+from curbside.sources.read import read_source
 from curbside.sources.second_source import read_second_source
 
 from pictures import listed, put
@@ -291,3 +293,12 @@ def test_a_file_is_a_photo_by_its_name_or_its_contents(tmp_path):
     assert listed(tmp_path / "upload").files["status"].to_list() == ["used"]
     status, reason = listed(tmp_path / "labels.pkl").files.select("status", "reason").row(0)
     assert status == "failed" and "unknown type" in reason
+
+
+def test_class_folders_are_not_groups_when_a_table_labels_the_test_folder(tmp_path):
+    paths = [*(f"train/{KINDS[n % 3]}/{n}.png" for n in range(30)), *(f"test/{n}.png" for n in range(6))]
+    write(put(tmp_path, *paths) / "test.csv", ("image", "label"), [(f"{n}.png", KINDS[n % 3]) for n in range(6)])
+    assert (
+        "subfolders"
+        not in draft_dataset(read_source(tmp_path, Settings(), tmp_path), None, Settings()).grouping.description
+    )

@@ -91,7 +91,7 @@ def _infer_from_subfolders(photos: pl.DataFrame) -> Grouping | None:
     """Group by the folder levels that name neither a class, a category nor a view."""
     # One class may have folders with several spellings, such as `train/Audi` and `test/audi`.
     spellings = match_names(photos["class_folder"].drop_nulls().unique(), photos["label"].drop_nulls().unique())
-    respelled = photos.select(pl.col("class_folder").replace(spellings), "label")
+    respelled = photos.select(pl.col("class_folder").replace(spellings), "label").drop_nulls("class_folder")
     folders_are_labels = any(_is_one_to_one(table, "class_folder", "label") for table in (photos, respelled))
     folders_are_categories = any(
         (normalise_name(name) in _CATEGORY_FIELDS or photos[FIELD_PREFIX + name].n_unique() < len(photos) / 30)

@@ -22,7 +22,7 @@ from curbside.sources.folders import NOT_A_PHOTO, file_stem
 from curbside.sources.id_match import NoPhotosInTableError
 from curbside.sources.join import NO_ROW, join_table_to_photos
 from curbside.sources.label_fields import find_label_column, requested_field_names
-from curbside.sources.namesakes import find_table_split
+from curbside.sources.name_collisions import find_table_split
 from curbside.sources.photo_table import IS_USED, concat_photo_tables
 from curbside.sources.tables import TABLE_SUFFIXES, read_table, read_table_with_notes
 from curbside.storage import absolute_path

@@ -17,7 +17,7 @@ from curbside.formatting import abbreviate_list
 from curbside.names import match_field, normalise_name
 from curbside.sources.columns import to_photo_columns
 from curbside.sources.folders import file_stem, with_pattern_fields
-from curbside.sources.namesakes import (
+from curbside.sources.name_collisions import (
     KeyedPhotos,
     Sharing,
     describe_ambiguity,

@@ -13,7 +13,7 @@ from curbside.errors import SourceError
 from curbside.images.decode import IMAGE_SUFFIXES
 from curbside.names import normalise_case
 from curbside.sources.folder_names import find_split_word
-from curbside.sources.namesakes import KeyedPhotos, Sharing, describe_ambiguity, resolve_name_collisions
+from curbside.sources.name_collisions import KeyedPhotos, Sharing, describe_ambiguity, resolve_name_collisions
 from curbside.sources.photo_table import IS_USED
 
 _SAMPLED_PATHS = 200

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from curbside.errors import SourceError
 from curbside.settings import Settings
 from curbside.sources.label_fields import describe_placeholder, find_label_column
-from curbside.sources.namesakes import find_split_in_name
+from curbside.sources.name_collisions import find_split_in_name
 from curbside.sources.photo_table import IS_USED, Source
 from curbside.sources.read import SourceLike, read_source
 from curbside.sources.readers.base import photo_folder

@@ -13,7 +13,7 @@ from curbside.sources.folder_tables import FolderTable
 from curbside.sources.folders import UNCERTAIN_CLASS
 from curbside.sources.id_match import ID_NAME
 from curbside.sources.label_fields import LABEL_NAMES
-from curbside.sources.namesakes import normalise_ids
+from curbside.sources.name_collisions import normalise_ids
 from curbside.sources.photo_table import FIELD_PREFIX, field_names
 
 _MIN_AGREEMENT = 0.9  # Two sets of labels are the same classes if this share of the photos agree.

@@ -9,7 +9,7 @@ from curbside.errors import SourceError
 from curbside.settings import Settings
 from curbside.sources.join import has_existing_photo, join_table_to_photos
 from curbside.sources.label_fields import without_placeholder_labels
-from curbside.sources.photo_table import IS_USED, PACK_TABLE, Source
+from curbside.sources.photo_table import IS_USED, MODEL_OUTPUT_COLUMNS, PACK_TABLE, Source
 from curbside.sources.readers.base import ReadRequest, photo_folder
 from curbside.sources.table_formats.cells import as_text
 from curbside.sources.tables import TABLE_SUFFIXES, as_table, read_table, read_table_with_notes
@@ -69,7 +69,10 @@ class DataFrameReader:
     def read(self, request: ReadRequest) -> Source:
         table, settings = as_table(request.source), request.settings
         files, notes = _join(table, "the DataFrame", Path.cwd(), settings)
-        return Source(f"DataFrame {fingerprint(files['path'].to_list())}", files, notes, table)
+        # Adding a DataFrame of the same photos replaces the earlier one, which Curbside's own output must not do.
+        is_output = any(set(markers) <= set(table.columns) for markers in MODEL_OUTPUT_COLUMNS)
+        kind = "Output DataFrame" if is_output else "DataFrame"
+        return Source(f"{kind} {fingerprint(files['path'].to_list())}", files, notes, table)
 
 
 def _join(table: pl.DataFrame, origin: str, default_folder: Path, settings: Settings) -> tuple[pl.DataFrame, list[str]]:

@@ -50,7 +50,7 @@ class AnnotationReader:
         if not request.is_folder:
             return _read(*next(_find_candidates(request)))
         notes: list[str] = []
-        doubt, passed_over = None, None
+        ambiguity, passed_over = None, None
         for format, files, export in _find_candidates(request):
             try:
                 source = _read(format, files, export)
@@ -61,7 +61,7 @@ class AnnotationReader:
                 if not (_has_class_folders(export) and (is_unrelated or _are_stray(format, files, export))):
                     if not (is_unrelated and _has_photos(request)):
                         raise
-                    doubt = doubt or objection
+                    ambiguity = ambiguity or objection
             else:
                 if not (objection := _objection_to(source, files, export)):
                     if not request.settings.label and _has_class_folders(export):
@@ -81,7 +81,7 @@ class AnnotationReader:
             and not (field_names(source.files) or request.settings.pattern)
         ):
             return passed_over
-        listed = with_uncertain_classes(source.files, doubt) if doubt else source.files
+        listed = with_uncertain_classes(source.files, ambiguity) if ambiguity else source.files
         return replace(source, files=listed, notes=[*source.notes, *notes])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from curbside.sources.folders import file_stem
-from curbside.sources.namesakes import normalise_ids
+from curbside.sources.name_collisions import normalise_ids
 from curbside.sources.photo_table import IS_USED, Source
 from curbside.sources.readers.base import ReadRequest
 from curbside.sources.readers.containers.shards import FAILURE, NAME, STORED_PATH, stack_shards, to_source

@@ -15,7 +15,7 @@ from curbside.sources.columns import describe_columns, to_photo_columns
 from curbside.sources.folder_names import parse_split_name
 from curbside.sources.folders import NOT_A_PHOTO
 from curbside.sources.label_fields import default_label_field
-from curbside.sources.namesakes import normalise_ids
+from curbside.sources.name_collisions import normalise_ids
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, Source, concat_photo_tables
 from curbside.sources.readers.base import ReadRequest
 from curbside.sources.table_formats.class_lists import name_class_numbers
