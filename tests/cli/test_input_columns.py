@@ -207,6 +207,14 @@ def test_a_triaged_table_of_boxes_is_read_back(curbside):
     assert "labels of 2 photos" in curbside("import-labels", "kind", "out.csv").stdout
 
 
+@pytest.mark.parametrize("box", ["x1,y1,x2,y2", "xmin,ymin,xmax,ymax", "x0,y0,x1,y1"])
+def test_the_users_boxes_survive_triage_and_predict(curbside, model, box):
+    Path("0.csv").write_text(f"path,{box}\n{A0},1,2,40,41\n{A0},3,4,50,51\n")
+    for number, command in enumerate([["triage"], ["predict", model], ["triage"]], 1):
+        curbside(*command, f"{number - 1}.csv", "--csv", f"{number}.csv")
+        assert listed(f"{number}.csv").files["x1", "y1", "x2", "y2"].rows() == [(1, 2, 40, 41), (3, 4, 50, 51)]
+
+
 def test_editing_one_of_a_photos_rows_is_a_correction(curbside):
     Path("stock.csv").write_text(f"photo,usable\n{A0},yes\n{B0},yes\n{A0},yes\n")
     curbside("triage", "stock.csv", "--csv", "out.csv")

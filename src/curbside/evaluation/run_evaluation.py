@@ -130,7 +130,7 @@ class RunEvaluation:
             *class_findings(scores, class_names, self.noun),
         ]
         if self.trained and self.trained.curve:
-            findings += learning_curve_findings(self.trained.curve[-1])
+            findings += learning_curve_findings(self.trained.curve[-1], self.noun)
         return sorted(findings, key=lambda finding: not finding.serious)
 
 

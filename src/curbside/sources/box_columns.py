@@ -46,7 +46,9 @@ class ColumnReading(NamedTuple):
 
 def find_box(table: pl.DataFrame) -> ColumnReading:
     """Return how `x1`, `y1`, `x2` and `y2` are read from four columns or from one. It is empty without a box."""
-    reading = _find_four_columns(table) or _find_one_column(table)
+    # In an output of `triage`, `x1` to `y2` are its box around the car. A box that the user gave comes before that.
+    tables = [table.drop(BOX_COLUMNS, strict=False), table] if "usable_confidence" in table.columns else [table]
+    reading = next(filter(None, (_find_four_columns(part) or _find_one_column(part) for part in tables)), None)
     return reading._replace(names=[*reading.names, *MEASURED_SIZE]) if reading else ColumnReading()
 
 
@@ -62,6 +64,7 @@ def _find_four_columns(table: pl.DataFrame) -> ColumnReading | None:
     names_by_parent: dict[str, dict[str, str]] = defaultdict(dict)
     for name in sorted(table.columns, key=lambda name: "box" in name.lower()):
         parent, _, field = re.sub(rf"(?i)^(roi|{_BOX_WORD})\.", r"\1", name).rpartition(".")
+        field = re.sub(r"(?i)^input_(?=[xy][12]$)", "", field)  # An output gives this prefix to the user's box.
         names_by_parent[parent][re.sub(f"^{_BOX_WORD}", "", normalise_name(field))] = name
     for convention, spellings in _COLUMN_NAMES.items():
         for short_names in map(str.split, spellings):

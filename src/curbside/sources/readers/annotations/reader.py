@@ -11,6 +11,7 @@ import polars as pl
 
 from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list, pluralise
+from curbside.images.decode import IMAGE_SUFFIXES
 from curbside.names import match_field, match_names
 from curbside.sources.folders import list_folder, parent_folder, with_folder_roles, with_uncertain_classes
 from curbside.sources.photo_table import IS_USED, Source, concat_photo_tables, field_names
@@ -44,7 +45,9 @@ class AnnotationReader:
     """Reads the folder or file that an annotation tool exports, with a row for each box."""
 
     def recognises(self, request: ReadRequest) -> bool:
-        return isinstance(request.source, Path) and any(_find_candidates(request))
+        if not isinstance(request.source, Path) or request.is_file_ending_in(IMAGE_SUFFIXES):
+            return False
+        return any(_find_candidates(request))
 
     def read(self, request: ReadRequest) -> Source:
         if not request.is_folder:
