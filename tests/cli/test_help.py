@@ -10,7 +10,7 @@ from curbside.cli.app import COMMANDS, build_app
 
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.handler.__name__)
 def test_the_example_in_the_help_parses(command):
-    name = command.handler.__name__.replace("_", "-")
+    name = command.name
     parser = typer.main.get_command(build_app()).commands[name]
     assert parser.epilog.startswith(f"Example: curbside {name}")
     assert parser.make_context(name, shlex.split(command.example)).args == []

@@ -10,8 +10,10 @@ import pytest
 from PIL import Image
 
 from curbside.errors import SourceError
+from curbside.settings import Settings
 from curbside.sources import archives, read
 from curbside.sources.photo_table import Source
+from curbside.sources.read import read_source
 
 from pictures import class_folders, dataset_of, listed, picture, put
 
@@ -143,3 +145,12 @@ def test_a_new_reader_recognises_a_folder_from_a_listing_that_is_made_once(tmp_p
     assert opened.count(str(tmp_path)) == 1
     (tmp_path / "marker.yaml").touch()
     assert listed(tmp_path).notes == ["It has a marker."]
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.json", "t.txt", "t.parquet"])
+def test_a_table_whose_paths_exist_is_read_without_listing_its_folder(name, signs, tmp_path, monkeypatch):
+    """The table may be in a home folder that holds millions of other files."""
+    table = pl.DataFrame({"path": [str(path) for path in signs.glob("Stop/*/0.jpg")]})
+    getattr(table, {"t.json": "write_json", "t.parquet": "write_parquet"}.get(name, "write_csv"))(tmp_path / name)
+    monkeypatch.setattr(os, "scandir", lambda path: pytest.fail(f"{path} was listed"))
+    assert len(read_source(tmp_path / name, Settings(), tmp_path / "w").files) == len(table)

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from collections.abc import Sequence
 from contextlib import nullcontext, redirect_stdout
 
 import typer
@@ -71,8 +72,8 @@ COMMANDS = (
 )
 
 
-def build_app() -> typer.Typer:
-    """Return the Typer app with every command."""
+def build_app(commands: Sequence[Command] = COMMANDS) -> typer.Typer:
+    """Return a Typer app with these commands."""
     app = typer.Typer(
         help="From a messy pile of vehicle or road photos to a classifier whose score can be believed.",
         no_args_is_help=True,
@@ -80,7 +81,8 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for command in COMMANDS:
+    app.callback()(lambda: None)  # Without a callback, Typer would run a lone command without its name.
+    for command in commands:
         command.register(app)
     return app
 
@@ -91,8 +93,10 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Collecting garbage among the libraries' own objects, as they load and at exit, takes a fifth of a short command.
     gc.set_threshold(100_000)
+    # Typer builds the options of every command that it has, which would take a fifth of a short command.
+    requested = [command for command in COMMANDS if command.name in sys.argv[1:2]]
     try:
         with redirect_stdout(None) if process_rank() else nullcontext():  # Under `torchrun`, only rank 0 prints.
-            build_app()(prog_name="curbside")
+            build_app(requested or COMMANDS)(prog_name="curbside")
     finally:
         gc.freeze()

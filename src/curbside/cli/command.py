@@ -37,6 +37,11 @@ class Command:
     settings: Sequence[str] = ()  # The fields of `Settings` that it takes.
     panel: str | None = None  # Its heading in the list of commands.
 
+    @property
+    def name(self) -> str:
+        """The command's name as it is typed."""
+        return self.handler.__name__.replace("_", "-")
+
     def register(self, app: typer.Typer) -> None:
         """Add the command to a Typer app."""
         method = getattr(Workspace, self.handler.__name__)
@@ -67,9 +72,8 @@ class Command:
         callback.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
             [_typer_parameter(name, declaration, positional.get(name)) for name, declaration in declared.items()]
         )
-        name = method.__name__.replace("_", "-")
-        epilog = f"Example: curbside {name} {self.example}".strip()
-        app.command(name, help=method.__doc__.splitlines()[0], epilog=epilog, rich_help_panel=self.panel)(callback)
+        epilog = f"Example: curbside {self.name} {self.example}".strip()
+        app.command(self.name, help=method.__doc__.splitlines()[0], epilog=epilog, rich_help_panel=self.panel)(callback)
 
 
 def option_flags(name: str, declaration: Declaration) -> list[str]:

@@ -89,8 +89,8 @@ class AnnotationSource:
 
         The likeliest to describe many photos are the topmost files that aren't named after a photo.
         """
-        if (files := self.files_ending_in(*suffixes)).is_empty():
-            return []
+        if len(files := self.files_ending_in(*suffixes)) < 2:  # Ranking one file would list its folder for nothing.
+            return list(filter(is_match, files))
         order = [self.is_named_after_photo(files), files.str.count_matches(os.sep, literal=True)]
         files = pl.select(pl.lit(files).sort_by(order, maintain_order=True)).to_series()
         return list(filter(is_match, files)) if any(map(is_match, files[:_MAX_SNIFFED_FILES])) else []
