@@ -31,6 +31,8 @@ def test_fields_and_values_are_mapped_onto_each_other(halves, tmp_path):
 def test_a_source_without_the_label_stops_the_run(halves, tmp_path):
     with pytest.raises(SourceError, match=r"no field 'make'.*--rename-field OLD=make.*brand"):
         Workspace(tmp_path / "w").run(*halves, label="make")
+    with pytest.raises(SourceError, match="no field 'make'"):
+        Workspace(tmp_path / "w").run(*(half.with_columns(year=2020) for half in halves), label="year+make")
     with pytest.raises(SourceError, match="no source has the field 'brnad'"):
         Workspace(tmp_path / "w").run(*halves, label="make", rename_field={"brnad": "make"})
 

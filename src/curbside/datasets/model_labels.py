@@ -5,11 +5,10 @@ and puts the model-labelled photos in the training split. A teacher, which is a 
 labels them again.
 """
 
-import re
-
 import polars as pl
 
 from curbside.names import normalise_name
+from curbside.sources.label_fields import formula_fields
 from curbside.sources.photo_table import (
     FIELD_PREFIX,
     IS_USED,
@@ -43,7 +42,7 @@ def is_model_labelled(files: pl.DataFrame, field: str | None = None) -> pl.Expr:
     in a table that Curbside wrote.
     """
     # The label may be a formula of several fields.
-    label_fields = set(map(normalise_name, re.split(r"[+:/]", field or "")))
+    label_fields = set(map(normalise_name, formula_fields(field or "")))
     is_output = pl.lit(False)
     for markers, outputs in MODEL_OUTPUT_COLUMNS.items():
         if set(markers) <= set(field_names(files)) and label_fields & set(map(normalise_name, outputs)):

@@ -20,6 +20,7 @@ from curbside.sources.combine import (
     with_roles_from_names,
     with_shared_label_field,
 )
+from curbside.sources.label_fields import formula_fields
 from curbside.sources.photo_table import Source, concat_photo_tables, set_label_source
 from curbside.sources.read import SourceLike, merge_file_arguments
 from curbside.storage import is_workspace
@@ -34,9 +35,10 @@ def read_sources(store: Store, sources: Sequence[SourceLike], settings: Settings
         return listed[0]
     if sources:  # Added sources are exempt, because they often hold photos that are still to be labelled.
         all_columns = concat_photo_tables(*(source.files.clear() for source in listed))
-        listed = with_shared_label_field(
-            with_roles_from_names(listed), settings.label or label_field(all_columns, None)
-        )
+        listed = with_roles_from_names(listed)
+        label = settings.label or label_field(all_columns, None)
+        for field in dict.fromkeys([label, *formula_fields(label)]):
+            listed = with_shared_label_field(listed, field)
     merged = merge_sources(listed)
     return replace(merged, notes=[*merged.notes, *describe_partial_splits(listed)])
 

@@ -50,7 +50,12 @@ def find_label_column(files: pl.DataFrame, requested: str | None) -> str | None:
 
 def requested_field_names(label: str | None) -> list[str]:
     """Return the fields that `--label` may mean: its whole value, and the first field of a formula like `a+b/5`."""
-    return [label, re.split("[+:/]", label)[0]] if label else []
+    return [label, formula_fields(label)[0]] if label else []
+
+
+def formula_fields(label: str) -> list[str]:
+    """Return the fields that a formula such as `make:model+year/5` names."""
+    return [term.partition("/")[0].strip() for term in re.split("[+:]", label)]
 
 
 def describe_placeholder(test_labels: pl.Series) -> str | None:
