@@ -64,7 +64,7 @@ def said(*arguments, folder):
         ("a.png", many_pixels, "over 250 megapixels"),
         ("a.jpg", many_scans, "over 100 scans"),
         ("a.zip", swelling, "over 100 times its size"),
-        ("a.csv", sparse, "over 2 GiB"),
+        ("a.csv", sparse, "over 2,048 MiB"),
         ("a.xlsx", stray_cell, "reaches XFD1048576"),
         ("a.json", lambda path: path.write_text("[" * 200_000), "nested more than 32 levels"),
     ],

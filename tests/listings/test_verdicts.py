@@ -117,7 +117,7 @@ def test_corrections_override_verdicts_persist_and_spread_to_similar_photos(scra
     assert set(second.filter(corrected)["usable"]) == {"no"} and len(workspace._store.catalog.labels("person")) == 10
     assert (second.filter(is_rear & ~corrected)["usable"] == "no").mean() > 0.5
     assert (second["usable"] == first.table["usable"]).filter(~is_rear).mean() > 0.95
-    assert workspace.triage().table.equals(second)
+    assert workspace.triage().table.equals(second.drop("input_path"))
 
 
 def test_a_wrong_correction_is_named(tmp_path):

@@ -1,7 +1,6 @@
 """The reader that recognises an annotation tool's export, and decides whether it labels a folder's photos."""
 
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
@@ -14,6 +13,7 @@ from curbside.formatting import abbreviate_list, pluralise
 from curbside.images.decode import IMAGE_SUFFIXES
 from curbside.names import match_field, match_names
 from curbside.sources.folders import list_folder, parent_folder, with_folder_roles, with_uncertain_classes
+from curbside.sources.label_fields import requested_field_names
 from curbside.sources.photo_table import IS_USED, Source, concat_photo_tables, field_names
 from curbside.sources.readers.annotations import yolo_config
 from curbside.sources.readers.annotations.assemble import NoMatchError, assemble
@@ -193,8 +193,7 @@ def _objection_to(source: Source, files: list[str], export: AnnotationSource) ->
     photos = source.files.filter(IS_USED)
     if label := export.settings.label:
         # The label may be a formula such as `model+year/5`, or may come from the photos' paths.
-        names = [label, re.split("[+:/]", label)[0]]
-        is_known = any(match_field(name, field_names(photos)) for name in names)
+        is_known = any(match_field(name, field_names(photos)) for name in requested_field_names(label))
         return None if is_known else f"They have no field {label!r}."
     if not _has_class_folders(export):
         return None
