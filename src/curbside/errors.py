@@ -1,5 +1,7 @@
 """The errors that a user can fix. Each message gives the file, the cause and what to do."""
 
+NOTHING_READ = "No photo could be read."  # Several commands raise `SourceError` with this message.
+
 
 class CurbsideError(Exception):
     """The base class of Curbside's errors."""

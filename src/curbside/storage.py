@@ -14,6 +14,9 @@ import polars as pl
 from curbside.errors import WorkspaceError
 
 CATALOG_FILE, SERVER_FILE = "curbside.sqlite", "curbside-catalog.url"
+# These are alternatives for a regular expression: the URL schemes of cloud storage, and of every remote photo.
+CLOUD_SCHEMES = "s3|gs|az"
+REMOTE_SCHEMES = f"https?|{CLOUD_SCHEMES}"
 CATALOG_BYTES_PER_PHOTO = 900
 # Raise this when a change to decoding, a graph builder or the search for duplicates alters what is cached.
 _CACHE_REVISION = 3
@@ -92,7 +95,7 @@ def relative_to(folder: Path, paths: pl.Expr) -> pl.Expr:
 
 def resolve_against(folder: Path, paths: pl.Expr) -> pl.Expr:
     """Undo `relative_to`: join relative paths to `folder`, and leave absolute paths and URLs as they are."""
-    absolute = paths.str.contains(r"^([A-Za-z]:)?[/\\]|(?i)^(?:https?|s3|gs|az)://")
+    absolute = paths.str.contains(rf"^([A-Za-z]:)?[/\\]|(?i)^(?:{REMOTE_SCHEMES})://")
     return pl.when(absolute).then(paths).otherwise(pl.lit(os.path.join(folder, "")) + paths)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from curbside.cli import output
-from curbside.errors import SourceError
+from curbside.errors import NOTHING_READ, SourceError
 from curbside.formatting import pluralise
 from curbside.options import Option
 from curbside.workspace import OverwriteFile, Workspace
@@ -21,7 +21,6 @@ DryRun = Annotated[bool, Option(None, "Show the labels, groups, counts, time and
 
 # An existing file is taken for an earlier output of the same command if it has that command's marker near its start.
 _SUBMISSION_MARKER, _ROBUSTNESS_MARKER = b".ppm; ", b'{\n  "clean":'
-_NOTHING_READ = "No photo could be read."
 
 
 def demo(workspace: Workspace) -> None:
@@ -61,7 +60,7 @@ def predict(
     answered, message = output.count_predictions(batches, "group" in options)
     workspace.progress.note(message)
     if not answered and not options.get("only_new"):
-        raise SourceError(_NOTHING_READ)
+        raise SourceError(NOTHING_READ)
 
 
 def _write_submission(workspace: Workspace, target: Path | None, *arguments: str, **options: Any) -> None:
@@ -95,7 +94,7 @@ def add(workspace: Workspace, source: str, *, dry_run: DryRun = False, **options
     added = workspace.add(source, **options)
     output.show_added(added)
     if not added.files["status"].eq("used").any():
-        raise SourceError(_NOTHING_READ)
+        raise SourceError(NOTHING_READ)
 
 
 def remove(workspace: Workspace, source: str) -> None:
@@ -111,7 +110,7 @@ def triage(workspace: Workspace, *sources: str, csv: CsvFile = None, **options: 
     triaged = workspace.triage(*sources, output=target, **options)
     output.show_triage(triaged, target)
     if triaged.table["usable"].is_null().all() and not options.get("only_new"):
-        raise SourceError(_NOTHING_READ)
+        raise SourceError(NOTHING_READ)
 
 
 def thumbnails(workspace: Workspace, table: str, *, csv: CsvFile = None, **options: Any) -> None:

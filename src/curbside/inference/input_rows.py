@@ -15,6 +15,7 @@ from curbside.sources.photo_table import (
     FIELD_PREFIX,
     LABEL_SOURCE_FIELD,
     Source,
+    agreed_value,
     concat_photo_tables,
     field_names,
 )
@@ -116,8 +117,7 @@ def one_row_per_photo(files: pl.DataFrame) -> pl.DataFrame:
     if files["path"].n_unique() == len(files):
         return files
     key = ["path", "status"]
-    columns = (pl.col(FIELD_PREFIX + name).drop_nulls() for name in field_names(files))
-    agreed = (pl.when(column.n_unique() == 1).then(column.first()).over(key) for column in columns)
+    agreed = (agreed_value(pl.col(FIELD_PREFIX + name)).over(key) for name in field_names(files))
     # Skipped rows all stay, because each table row that has no photo is listed under the table's own path.
     return files.with_columns(agreed).filter(pl.struct(key).is_first_distinct() | (pl.col("status") == "skipped"))
 

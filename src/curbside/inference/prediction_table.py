@@ -176,8 +176,10 @@ def _answers_by_row(rows: pl.DataFrame, batches: Iterable[pl.DataFrame]) -> Iter
         positions = inputs["sample"].cast(pl.Int64) - first
         answers = batch
         if len(earlier := (positions < 0).arg_true()):
-            found = pl.DataFrame([shared[sample] for sample in inputs["sample"][earlier]], batch.schema, orient="row")
-            answers = pl.concat([batch, found])
+            remembered = pl.DataFrame(
+                [shared[sample] for sample in inputs["sample"][earlier]], batch.schema, orient="row"
+            )
+            answers = pl.concat([batch, remembered])
             positions = positions.scatter(earlier, np.arange(len(batch), len(answers)))
         yield inputs, pl.DataFrame([column.gather(positions) for column in answers])
         start, first = end, first + len(batch)

@@ -82,7 +82,8 @@ def _plan_training(store: Store, source: Source, test: "SourceLike | None", sett
     dataset = preview_split(draft, settings)
     is_triaged = bool(settings.triage or dataset.files["cropped"].any())
     check_requirements(dataset, settings, is_triaged)
-    if not is_triaged:  # With triage, a plan may balance by the view, which isn't known yet.
+    # The balancing plan is built only for the errors that it raises. With triage it may need views, which aren't known.
+    if not is_triaged:
         dataset.with_balancing_plan(settings)
     split_sizes = {split: size for split in ("train", "validation", "test") if (size := len(dataset.photos(split)))}
     measured = measure_sampled_rows(draft.files.filter(IS_USED), sample)

@@ -5,12 +5,10 @@ import uuid
 
 import polars as pl
 
-from curbside.errors import SourceError
+from curbside.errors import NOTHING_READ, SourceError
 from curbside.formatting import pluralise
 from curbside.pipelines.store import Store
 from curbside.storage import atomic_write, fingerprint, relative_to
-
-NOTHING_READ = "No photo could be read."
 
 
 class SeenPhotos:

@@ -23,7 +23,7 @@ from curbside.sources.photo_table import IS_URL, IS_USED, Source, exclude
 from curbside.sources.read import SourceLike, read_source
 from curbside.sources.scan import MOVED, Inspector, find_moved_files, scan_photos
 from curbside.sources.second_source import read_second_source
-from curbside.storage import absolute_path, atomic_write, is_workspace
+from curbside.storage import CLOUD_SCHEMES, absolute_path, atomic_write, is_workspace
 
 if TYPE_CHECKING:
     from curbside.catalog.catalog import Catalog
@@ -78,7 +78,9 @@ class Store:
         listed = list_source()
         source = self.download(listed, settings)
         # Boxes depend on their photos' sizes and orientations, which a bucket's listing doesn't have.
-        was_pending = listed.files["path"].filter(listed.files["x1"].is_not_null()).str.contains("^(s3|gs|az)://")
+        was_pending = (
+            listed.files["path"].filter(listed.files["x1"].is_not_null()).str.contains(f"^({CLOUD_SCHEMES})://")
+        )
         if was_pending.any() and source.files.select((IS_USED & ~IS_URL).any()).item():
             return self.download(list_source(), settings)
         return source

@@ -27,6 +27,7 @@ from curbside.sources.readers.containers.parquet import find_photo_columns
 from curbside.sources.readers.containers.webdataset import NUMBERED_SHARD
 from curbside.sources.table_formats.class_lists import CLASS_LIST_FILE
 from curbside.sources.tables import TABLE_SUFFIXES
+from curbside.storage import CLOUD_SCHEMES
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-CLOUD_URL = r"(?i)^(s3|gs|az)://"
+CLOUD_URL = f"(?i)^({CLOUD_SCHEMES})://"
 _URL_WITH_CREDENTIALS = CLOUD_URL + r"([^/]*[:@]|.*[?&][\w-]*(sig|signature|token|secret|credential|key|keyid)=)"
 _ANNOTATION_SUFFIXES = (*TABLE_SUFFIXES, ".xml", ".yaml", ".yml", ".mat", ".names", ".labels", ".data", "readme.md")
 _UNSAFE_NAME = r"\.{0,2}|.*[\\\x00-\x1f].*" + (r'|.*[<>:"|?*].*|.*[. ]' if os.name == "nt" else "")
@@ -173,7 +174,7 @@ class Mirror:
         """Give each mirrored photo its `url`, which is also its `path` until its current version has been fetched."""
         root = os.path.join(self._downloads, "")
         relative = pl.col("path").str.strip_prefix(root).str.replace_all(os.sep, "/", literal=True)
-        is_mirrored = IS_USED & pl.col("path").str.starts_with(root) & relative.str.contains("^(s3|gs|az)/")
+        is_mirrored = IS_USED & pl.col("path").str.starts_with(root) & relative.str.contains(f"^({CLOUD_SCHEMES})/")
         url = pl.when(is_mirrored).then(relative.str.replace("/", "://"))
         is_pending = is_mirrored & ~pl.col("path").is_in(pl.Series(self._current_photos, dtype=pl.String).implode())
         if FIELD_PREFIX + "url" not in files.columns and files.select(is_mirrored.any()).item():

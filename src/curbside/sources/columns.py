@@ -13,8 +13,9 @@ from curbside.sources.folders import file_stem
 from curbside.sources.label_fields import LABEL_NAMES
 from curbside.sources.photo_table import FIELD_PREFIX
 from curbside.sources.table_formats.cells import IMAGE_SUFFIX_PATTERN, PHOTO_CELL_PATTERN
+from curbside.storage import REMOTE_SCHEMES
 
-_URL_CELL = r"(?i)^\W*(?:https?|s3|gs|az)://"
+_URL_CELL = rf"(?i)^\W*(?:{REMOTE_SCHEMES})://"
 # This matches a Windows network path, as typed or with every backslash doubled, as it is in a Python or JSON list.
 _UNC_PATH = r"^\\{4}|^\\{2}[^\\]+(/|\\[^\\])"
 _PATH_COLUMN_NAME = r"(local)?((image|img|photo|picture|file)s?)?((file)?(path|name|url)s?|files?)?"
@@ -88,7 +89,7 @@ def parse_path_cells(columns: list[str]) -> pl.Expr:
     # A path may itself hold commas and spaces. So a cell is cut only after an image suffix or before a URL's scheme,
     # and each cut is marked with the control character \x1f.
     after_suffix = rf"""(?i)({IMAGE_SUFFIX_PATTERN})['"]?\s*(?:[|;,\s][|\s]*['"]?|\]$)"""
-    before_scheme = r"""(?i)['"]?\s*[|;,\s][|\s]*['"]?((?:https?|s3|gs|az)://)"""
+    before_scheme = rf"""(?i)['"]?\s*[|;,\s][|\s]*['"]?((?:{REMOTE_SCHEMES})://)"""
     marked_paths = cell.str.replace_all(after_suffix, "$1\x1f")
     marked_urls = cell.str.replace(r"""['"]\s*\]$""", "").str.replace_all(before_scheme, "\x1f$1")
     paths = pl.when(cell.str.contains(_URL_CELL)).then(marked_urls).otherwise(marked_paths).str.split("\x1f")

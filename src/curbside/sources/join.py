@@ -21,6 +21,7 @@ from curbside.sources.photo_table import (
     FIELD_PREFIX,
     IS_USED,
     SEVERAL_OBJECTS,
+    agreed_value,
     concat_photo_tables,
     field_names,
 )
@@ -100,7 +101,7 @@ def merge_repeated_rows(rows: pl.DataFrame, key: str) -> pl.DataFrame:
     if not rows.select(sample_key).is_duplicated().any():
         return rows
     values = pl.exclude(*sample_key, "reason", "status", "rows")
-    agreed = pl.when(values.drop_nulls().n_unique() == 1).then(values.drop_nulls().first()).name.keep()
+    agreed = agreed_value(values)
     lists_objects = key == "path" and _lists_objects_without_boxes(rows)
     cause = SEVERAL_OBJECTS if lists_objects else "listed twice with different values"
     reason = pl.when(pl.len() > 1).then(pl.lit(cause)).otherwise(pl.col("reason").first() if "reason" in rows else None)

@@ -8,7 +8,7 @@ import polars as pl
 
 from curbside.images.decode import FULL_BOX, Box
 from curbside.images.framing import add_box_margin
-from curbside.sources.photo_table import BOX_COLUMNS, IS_USED, exclude
+from curbside.sources.photo_table import BOX_COLUMNS, IS_USED, agreed_value, exclude
 
 UNUSABLE_BOX = "its box is incomplete, empty or outside the photo"  # This is a value of `reason`.
 
@@ -79,7 +79,7 @@ def merge_rows_of_each_photo(files: pl.DataFrame) -> pl.DataFrame:
         return files
     files = files.with_row_index("_row")
     values = pl.exclude("path", "rows", "_row")
-    agreed = pl.when(values.drop_nulls().n_unique() == 1).then(values.drop_nulls().first()).name.keep()
+    agreed = agreed_value(values)
     merged = files.filter(is_repeated).group_by("path").agg(agreed, pl.col("rows", "_row").first())
     # Two different boxes may agree on some edges, and those edges alone are not a box.
     merged = merged.with_columns(

@@ -17,6 +17,7 @@ import polars as pl
 from curbside.errors import DatasetError
 from curbside.formatting import abbreviate_list
 from curbside.names import match_field
+from curbside.storage import REMOTE_SCHEMES
 
 Table = TypeVar("Table", pl.DataFrame, pl.LazyFrame)
 
@@ -110,7 +111,7 @@ MODEL_OUTPUT_COLUMNS = {
     ("thumbnail_shows_car",): ("thumbnail_shows_car",),
     ("triage_view",): ("triage_view",),
 }
-URL_PATTERN = r"(?i)^(?:https?|s3|gs|az|packed)://"  # The download step turns such a path into a local file.
+URL_PATTERN = f"(?i)^(?:{REMOTE_SCHEMES}|packed)://"  # The download step turns such a path into a local file.
 IS_URL = pl.col("path").str.contains(URL_PATTERN)
 IS_USED = pl.col("status") == "used"
 
@@ -175,6 +176,12 @@ def exclude(files: Table, condition: pl.Expr, reason: str | pl.Expr, status: str
         status=newly_excluded.then(pl.lit(status)).otherwise("status"),
         reason=newly_excluded.then(pl.lit(reason) if isinstance(reason, str) else reason).otherwise("reason"),
     )
+
+
+def agreed_value(columns: pl.Expr) -> pl.Expr:
+    """Return an aggregation for the value that a group's rows agree on, ignoring nulls, or null if they disagree."""
+    values = columns.drop_nulls()
+    return pl.when(values.n_unique() == 1).then(values.first()).name.keep()
 
 
 def field_names(files: Table) -> list[str]:

@@ -26,7 +26,7 @@ from curbside.sources.folders import with_folder_roles, with_pattern_fields
 from curbside.sources.join import NO_ROW
 from curbside.sources.patterns import match_files
 from curbside.sources.photo_table import URL_PATTERN, Source
-from curbside.sources.readers.annotations import ANNOTATION_READERS
+from curbside.sources.readers.annotations.reader import AnnotationReader
 from curbside.sources.readers.array import ArrayReader
 from curbside.sources.readers.base import Reader, ReadRequest
 from curbside.sources.readers.containers import CONTAINER_READERS, is_shard
@@ -62,7 +62,7 @@ READERS: tuple[Reader, ...] = (
     DatabaseReader(),
     PackReader(),
     *CONTAINER_READERS,
-    *ANNOTATION_READERS,
+    AnnotationReader(),
     FolderReader(),  # This accepts every folder.
     ArchiveReader(),
     TableFileReader(),

@@ -6,11 +6,11 @@ import re
 import polars as pl
 
 from curbside.images.decode import IMAGE_SUFFIXES
-from curbside.storage import unescape_formulas
+from curbside.storage import REMOTE_SCHEMES, unescape_formulas
 
 IMAGE_SUFFIX_PATTERN = r"\.(?:" + "|".join(suffix[1:] for suffix in IMAGE_SUFFIXES) + ")"
 # This matches a cell that ends in an image suffix, or that holds any URL, because a photo's URL needs no suffix.
-PHOTO_CELL_PATTERN = rf"""(?i){IMAGE_SUFFIX_PATTERN}(\?\S*)?['"\]|;,\s]*$|^\W*(?:https?|s3|gs|az)://"""
+PHOTO_CELL_PATTERN = rf"""(?i){IMAGE_SUFFIX_PATTERN}(\?\S*)?['"\]|;,\s]*$|^\W*(?:{REMOTE_SCHEMES})://"""
 SAMPLED_ROWS = 100  # A table's layout is inferred from this many rows.
 _PHOTO_CELL = re.compile(PHOTO_CELL_PATTERN)
 _MAX_SEARCHED_LENGTH = 2000

@@ -14,10 +14,11 @@ from curbside.sources.table_formats.cells import IMAGE_SUFFIX_PATTERN, SAMPLED_R
 from curbside.sources.table_formats.headers import apply_header
 from curbside.sources.table_formats.nested import expand_objects_column
 from curbside.sources.table_formats.spaced_lists import read_spaced_list
+from curbside.storage import REMOTE_SCHEMES
 
 MAX_COLUMNS = 16_384
 _SAMPLED_CHARACTERS = 2**20
-_URL = re.compile(r"(?i) *(?:https?|s3|gs|az)://")
+_URL = re.compile(f"(?i) *(?:{REMOTE_SCHEMES})://")
 _IMAGE_FILE = re.compile(rf"(?i)[^?]*{IMAGE_SUFFIX_PATTERN} *")
 # Image servers take several numbers in these parameters, as in `?resize=640,480`.
 _ENDS_IN_NUMBER_LIST = re.compile(r"(?i)(crop|rect|size|fit|box)=[\d.]+(,[\d.]+)+$")

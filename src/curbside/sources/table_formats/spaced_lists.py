@@ -10,9 +10,10 @@ from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.sources.table_formats.cells import IMAGE_SUFFIX_PATTERN, as_text, names_photo
 from curbside.sources.table_formats.class_lists import find_class_list, name_class_numbers
 from curbside.sources.table_formats.headers import apply_header
+from curbside.storage import REMOTE_SCHEMES
 
 # Each of these patterns captures a line's first cell and the rest. A path may hold spaces, so its suffix ends it.
-_PHOTO = rf'"?([^\t"]*?{IMAGE_SUFFIX_PATTERN}(?:\?[^\s,;]*)?|(?:https?|s3|gs|az)://[^\s,;|"]+)"?'
+_PHOTO = rf'"?([^\t"]*?{IMAGE_SUFFIX_PATTERN}(?:\?[^\s,;]*)?|(?:{REMOTE_SCHEMES})://[^\s,;|"]+)"?'
 _PHOTO_LINE = rf"(?i)^{_PHOTO}(?:\s+([^\s,;|][^\t]*))?$"
 _ID_LINE = r"^([^\s,;|]*\d[^\s,;|]*) +([^\t,;|]+)$"
 _KERAS_BOX = r"(?:-?[\d.]+,){4}\d+"
