@@ -1,0 +1,132 @@
+"""Tables and arrays that may be larger than memory.
+
+A step that treats each row by itself reads `iter_batches` and writes to `spill`. A step that needs every row at once
+collects only a few columns, as integers or categories, and puts its result back with `attach_columns`.
+
+Anything that fits in one batch stays in memory. The temporary files have no names, so the operating system frees them
+when they are no longer used, even if the process is killed. Their `scratch` folder should be in the workspace, because
+the system's temporary folder, which None stands for, is often small or held in memory.
+"""
+
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import IO, Protocol, TypeVar
+
+import numpy as np
+import polars as pl
+
+from curbside.parallel import chunked
+
+Table = TypeVar("Table", pl.DataFrame, pl.LazyFrame)
+
+ROWS_PER_BATCH = 50_000
+
+
+def iter_batches(table: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    """Yield a table's rows in order, `ROWS_PER_BATCH` at a time. An empty table gives one empty batch."""
+    is_empty = True
+    if isinstance(table, pl.DataFrame):
+        batches = chunked(table, ROWS_PER_BATCH)
+    else:
+        batches = table.collect_batches(chunk_size=ROWS_PER_BATCH)
+    for batch in batches:
+        is_empty = False
+        yield batch
+    if is_empty:
+        yield pl.DataFrame(schema=table.collect_schema())
+
+
+def spill(batches: Iterable[pl.DataFrame], scratch: Path | None) -> pl.LazyFrame:
+    """Stack one or more batches that have the same schema, in a temporary Parquet file if there are several."""
+    batches = iter(batches)
+    first, second = next(batches), next(batches, None)
+    if second is None:
+        return first.lazy()
+    from pyarrow.parquet import ParquetWriter  # Polars can't append to a file, and this import is slow.
+
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        schema = first.clear().to_arrow().schema
+        with ParquetWriter(file, schema, compression="lz4", write_statistics=False) as writer:
+            for batch in chain([first, second], batches):
+                writer.write_table(batch.to_arrow())
+        file.seek(0)
+        return pl.scan_parquet(file)  # Polars keeps its own handle to the file for as long as a query needs it.
+
+
+def attach_columns(table: Table, columns: pl.DataFrame) -> Table:
+    """Add or replace columns, which have a row for each of the table's. Categorical columns are read back as text."""
+    as_text = (pl.selectors.categorical() | pl.selectors.enum()).cast(pl.String)
+    names = list(dict.fromkeys([*table.collect_schema(), *columns.columns]))
+    if isinstance(table, pl.DataFrame):
+        return table.with_columns(columns.with_columns(as_text))
+    parts = [table.drop(columns.columns, strict=False), columns.lazy().with_columns(as_text)]
+    return pl.concat(parts, how="horizontal").select(pl.selectors.by_name(names))
+
+
+def count_rows(table: pl.DataFrame | pl.LazyFrame) -> int:
+    """Return the number of rows without collecting them."""
+    return int(table.lazy().select(pl.len()).collect().item())
+
+
+def has_rows(table: pl.DataFrame | pl.LazyFrame) -> bool:
+    """Return whether the table has a row. The query stops at the first one."""
+    return count_rows(table.lazy().head(1)) > 0
+
+
+class Rows(Protocol):
+    """An array that is read a few rows at a time, such as a NumPy array or `DiskRows`."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, selection: np.ndarray | slice, /) -> np.ndarray: ...
+
+
+class DiskRows:
+    """An array in a temporary file, whose rows are selected by a slice or by an array of indices."""
+
+    def __init__(self, batches: Iterable[np.ndarray], scratch: Path | None) -> None:
+        self._file = tempfile.TemporaryFile(dir=scratch, buffering=0)  # noqa: SIM115
+        self._lock, self._length = threading.Lock(), 0
+        for batch in batches:
+            batch.tofile(self._file)
+            self._row_type = np.dtype((batch.dtype, batch.shape[1:]))
+            self._length += len(batch)
+
+    def __del__(self) -> None:
+        self._file.close()
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, selection: np.ndarray | slice) -> np.ndarray:
+        indices = np.arange(*selection.indices(len(self))) if isinstance(selection, slice) else selection
+        with self._lock:
+            return read_rows(self._file, self._row_type, indices)
+
+
+def spill_rows(batches: Iterable[np.ndarray], scratch: Path | None) -> Rows:
+    """Stack one or more arrays that have the same type of row, in a temporary file if there are several."""
+    batches = iter(batches)
+    first, second = next(batches), next(batches, None)
+    return first if second is None else DiskRows(chain([first, second], batches), scratch)
+
+
+def read_rows(file: IO[bytes], row_type: np.dtype, indices: np.ndarray, start: int = 0) -> np.ndarray:
+    """Read the rows at `indices` from an unbuffered file whose first row is at the byte `start`.
+
+    Neighbouring rows are read together. The file isn't mapped, because every page that a mapping touches would count
+    towards the process's memory.
+    """
+    distinct, positions = np.unique(indices, return_inverse=True)
+    rows, size = np.empty(len(distinct), row_type), row_type.itemsize
+    buffer = memoryview(rows.reshape(-1).view(np.uint8))
+    run_starts = np.flatnonzero(np.diff(distinct.astype(np.int64), prepend=-2) != 1)
+    run_ends = np.append(run_starts, len(distinct))[1:]
+    for index, first, end in zip(distinct[run_starts].tolist(), run_starts.tolist(), run_ends.tolist(), strict=True):
+        file.seek(start + index * size)
+        if file.readinto(buffer[first * size : end * size]) != (end - first) * size:  # type: ignore[attr-defined]
+            raise EOFError(f"Row {index + end - first - 1} is past the end of the file.")
+    return rows if np.array_equal(distinct, indices) else rows[positions]
