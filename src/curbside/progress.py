@@ -10,5 +10,8 @@ class Progress:
     def advance(self, stage: str, done: int, total: int) -> None:
         """Receive word that `done` of a stage's `total` items are finished."""
 
+    def count(self, stage: str, done: int) -> None:
+        """Receive word that `done` items are finished in a stage whose total isn't known, such as listing files."""
+
 
 SILENT = Progress()
