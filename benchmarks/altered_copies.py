@@ -15,7 +15,8 @@ from alterations import ALTERATIONS
 from photo_sets import development_sets, reported_sets
 from PIL import Image
 
-from curbside.datasets.groups import Grouping, with_split_units
+from curbside.datasets.grouping import Grouping
+from curbside.datasets.groups import with_split_units
 from curbside.images.near_duplicates import matches_known_hashes, perceptual_hashes
 from curbside.images.signature import stack_signatures
 from curbside.progress import SILENT
@@ -36,7 +37,7 @@ def planted(photos, folder, originals=COPIES):
             alteration(Image.open(source).convert("RGB"), np.random.default_rng(number)).save(path, quality=85)
         rows.append({"path": str(path), "source": source, "alteration": alteration.__name__})
     files = concat_photo_tables(photos, pl.DataFrame(rows)).with_columns(label=pl.lit("any"), from_test_source=False)
-    return with_duplicate_ids(scan_photos(files, None, SILENT))
+    return with_duplicate_ids(scan_photos(files, None, SILENT).collect())
 
 
 def measure(name, files, keys):

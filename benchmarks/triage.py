@@ -75,7 +75,7 @@ def examples(data, scratch, arguments):
 
     def features(photos):
         return FeatureCache(cache, SILENT).outputs(
-            scan_photos(concat_photo_tables(photos.select("path")), None, SILENT), network
+            scan_photos(concat_photo_tables(photos.select("path")), None, SILENT).collect(), network
         )
 
     for reason in ("interior", "other"):

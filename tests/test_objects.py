@@ -102,8 +102,8 @@ def test_a_run_learns_from_each_box_and_says_so(boxed, scenes):
 )
 def test_boxes_are_the_samples_if_they_are_several_or_tiny(scenes, change, options, samples, are_objects):
     dataset = dataset_of(change(scenes), **options)
-    assert (len(dataset.photos()), dataset.learns_from_boxes) == (samples, are_objects)
-    assert {crop == (0, 0, 1, 1) for crop in crop_boxes(dataset.photos())} == {not are_objects}
+    assert (len(dataset.photos().collect()), dataset.learns_from_boxes) == (samples, are_objects)
+    assert {crop == (0, 0, 1, 1) for crop in crop_boxes(dataset.photos().collect())} == {not are_objects}
 
 
 def test_without_cropping_a_photo_of_several_classes_is_excluded(scenes):
@@ -115,16 +115,18 @@ def test_a_test_tables_boxes_are_ignored_if_its_labels_may_be_the_photos_own(sce
     training = one_box_each(scenes).select("path", "label")
     for test in (one_box_each(other), other.with_columns(label=pl.first("label").over("path"))):
         test.write_csv(tmp_path / "test.csv")
-        assert crop_boxes(dataset_of(training, tmp_path / "test.csv").photos("test")) == [(0, 0, 1, 1)] * 8
+        assert crop_boxes(dataset_of(training, tmp_path / "test.csv").photos("test").collect()) == [(0, 0, 1, 1)] * 8
 
 
 def test_a_box_outside_its_photo_is_excluded(scenes):
     dataset = dataset_of(pl.concat([scenes, scenes[:1].with_columns(pl.col("x1", "x2") + 400)]))
-    assert len(dataset.photos()) == 120 and dataset.files["reason"].drop_nulls().to_list() == [UNUSABLE_BOX]
+    assert len(dataset.photos().collect()) == 120 and dataset.files.collect()["reason"].drop_nulls().to_list() == [
+        UNUSABLE_BOX
+    ]
 
 
 def test_sizes_are_those_of_the_boxes(scenes):
-    photos = dataset_of(scenes).photos()
+    photos = dataset_of(scenes).photos().collect()
     assert choose_method(photos, 200, Settings()) == "scratch"
     sides = ((photos["x2"] - photos["x1"]) * 320).round()
     assert sides.filter(bin_by_quality(photos)["size"] == "smallest").max() < 17
@@ -137,12 +139,12 @@ def test_only_the_same_box_of_a_duplicate_can_conflict(scenes, tmp_path):
     assert find_conflicting_duplicates(dataset_of(pl.concat([scenes, copy])), Settings()).is_empty()
     copy[0, "label"] = copy[1, "label"]
     dataset = dataset_of(pl.concat([scenes, copy]))
-    assert len(dataset.photos()) == 123 and len(find_conflicting_duplicates(dataset, Settings())) == 2
+    assert len(dataset.photos().collect()) == 123 and len(find_conflicting_duplicates(dataset, Settings())) == 2
 
 
 def test_balancing_draws_each_sample_from_its_own_box(scenes):
     dataset = dataset_of(scenes).with_balancing_plan(Settings(per_cell=70, mirror_keeps=list(COLOURS)))
-    samples = dataset.samples().filter(split="train")
+    samples = dataset.samples().collect().filter(split="train")
     frames, _ = framing.crop_batch(list(zip(samples["path"], crop_boxes(samples), strict=True)), 16)
     assert len(samples) == 210 and samples["mirrored"].any() and samples["seed"].count()
     assert frames[:, 8, 8].tolist() == [list(COLOURS[label]) for label in samples["label"]]

@@ -68,7 +68,7 @@ def load_photos(data):
         concat_photo_tables(listings, brands.select(path=f"{data}/brands/" + pl.col("path"), split=pl.lit("train"))),
         None,
         progress,
-    )
+    ).collect()
 
 
 @torch.inference_mode()

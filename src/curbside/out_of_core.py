@@ -19,6 +19,7 @@ import numpy as np
 import polars as pl
 
 from curbside.parallel import chunked
+from curbside.progress import Progress
 
 Table = TypeVar("Table", pl.DataFrame, pl.LazyFrame)
 
@@ -37,6 +38,16 @@ def iter_batches(table: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
         yield batch
     if is_empty:
         yield pl.DataFrame(schema=table.collect_schema())
+
+
+def iter_with_progress(table: pl.DataFrame | pl.LazyFrame, progress: Progress, stage: str) -> Iterator[pl.DataFrame]:
+    """Do as `iter_batches` does, and report each batch as done once the next is asked for, if there are several."""
+    total, done = count_rows(table), 0
+    for batch in iter_batches(table):
+        yield batch
+        done += len(batch)
+        if total > ROWS_PER_BATCH:
+            progress.advance(stage, done, total)
 
 
 def spill(batches: Iterable[pl.DataFrame], scratch: Path | None) -> pl.LazyFrame:
@@ -122,7 +133,7 @@ def read_rows(file: IO[bytes], row_type: np.dtype, indices: np.ndarray, start: i
     """
     distinct, positions = np.unique(indices, return_inverse=True)
     rows, size = np.empty(len(distinct), row_type), row_type.itemsize
-    buffer = memoryview(rows.reshape(-1).view(np.uint8))
+    buffer = rows.reshape(-1).view(np.uint8).data
     run_starts = np.flatnonzero(np.diff(distinct.astype(np.int64), prepend=-2) != 1)
     run_ends = np.append(run_starts, len(distinct))[1:]
     for index, first, end in zip(distinct[run_starts].tolist(), run_starts.tolist(), run_ends.tolist(), strict=True):

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from curbside import CurbsideError, Settings, Workspace
-from curbside.datasets.build import draft_dataset
+from curbside.datasets.draft import draft_dataset
 from curbside.datasets.model_labels import is_unscorable
 from curbside.inference.input_rows import NO_PHOTO
 from curbside.inference.prediction_table import _answers_by_row

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from curbside.datasets import groups, split
+from curbside.datasets.grouping import Grouping
 from curbside.errors import DatasetError
 from curbside.images.near_duplicates import matches_known_hashes, perceptual_hashes
 from curbside.images.signature import inspect_shard, stack_signatures
@@ -47,7 +48,7 @@ def roboflow_name(source, version=0):
 
 
 def exclusion_reasons(dataset, folder):
-    return column(dataset.files.filter(status="skipped"), "reason", folder)
+    return column(dataset.files.collect().filter(status="skipped"), "reason", folder)
 
 
 @pytest.mark.parametrize("kind", ALTERATIONS)
@@ -55,7 +56,7 @@ def test_altered_copies_share_a_unit_and_other_photos_do_not(tmp_path, kind):
     for seed in range(12):
         save(scene(seed), tmp_path / "ab"[seed % 2] / f"{seed}.jpg")
         save(ALTERATIONS[kind](scene(seed)), tmp_path / "ab"[seed % 2] / f"{seed}copy.jpg")
-    photos = dataset_of(tmp_path, group="none").photos()
+    photos = dataset_of(tmp_path, group="none").photos().collect()
     seeds = photos.group_by("split_unit", "split").agg(pl.col("path").str.extract(r"(\d+)(copy)?\.jpg$").n_unique())
     assert seeds["path"].to_list() == [1] * 12
     assert photos["duplicate_id"].n_unique() == 24
@@ -66,7 +67,7 @@ def test_two_cars_on_one_backdrop_are_not_versions_of_one_photo(tmp_path):
         studio = scene(99)
         studio.paste(scene(seed).resize((70, 40)), (85, 70))
         save(studio, tmp_path / "ab"[seed % 2] / f"{seed}.jpg")
-    assert dataset_of(tmp_path, group="none").photos()["split_unit"].n_unique() == 16
+    assert dataset_of(tmp_path, group="none").photos().collect()["split_unit"].n_unique() == 16
 
 
 def test_versions_under_three_labels_are_no_placeholder(tmp_path):
@@ -74,7 +75,7 @@ def test_versions_under_three_labels_are_no_placeholder(tmp_path):
     for label, kind in zip("abc", ALTERATIONS, strict=False):
         save(ALTERATIONS[kind](scene(0)), tmp_path / label / "version.jpg")
     dataset = dataset_of(tmp_path)
-    assert len(dataset.photos()) == 21 and dataset.photos()["split_unit"].n_unique() == 19
+    assert len(dataset.photos().collect()) == 21 and dataset.photos().collect()["split_unit"].n_unique() == 19
 
 
 def test_an_altered_copy_in_the_group_of_a_test_photo_is_excluded_of_the_users_split(tmp_path):
@@ -92,13 +93,15 @@ def test_a_banner_in_every_listing_chains_no_giant_unit_and_does_not_leak(tmp_pa
     for number, folder in enumerate(sorted(tmp_path.glob("*/*"))):
         save(scene(0).crop((number, 0, 240, 160 - number // 2)).rotate(number % 5, BICUBIC), folder / "banner.jpg")
     dataset = dataset_of(tmp_path)
-    assert dataset.files["split_unit"].value_counts()["count"].max() <= 24
-    assert len(dataset.photos().filter(pl.col("path").str.ends_with(".png"))) == 100
-    assert dataset.photos().filter(pl.col("path").str.ends_with("banner.jpg"))["split"].unique().to_list() == ["test"]
+    assert dataset.files.collect()["split_unit"].value_counts()["count"].max() <= 24
+    assert len(dataset.photos().collect().filter(pl.col("path").str.ends_with(".png"))) == 100
+    assert dataset.photos().collect().filter(pl.col("path").str.ends_with("banner.jpg"))[
+        "split"
+    ].unique().to_list() == ["test"]
 
 
 def test_no_fold_learns_from_a_version_of_its_test_photo(tmp_path):
-    photos = dataset_of(class_folders(tmp_path), folds=2).photos()
+    photos = dataset_of(class_folders(tmp_path), folds=2).photos().collect()
     tested, other = (photos.filter(fold=fold).row(0, named=True) for fold in "12")
     photos = photos.with_columns(pl.col("original_id").replace(other["original_id"], tested["original_id"]))
     assert set(photos["path"]) - set(split.fold_split(photos, "1", Settings())["path"]) == {other["path"]}
@@ -106,14 +109,14 @@ def test_no_fold_learns_from_a_version_of_its_test_photo(tmp_path):
 
 def test_the_check_catches_versions_in_two_splits(tmp_path):
     with pytest.raises(DatasetError, match="leaks"):
-        split.check_split(dataset_of(class_folders(tmp_path)).photos().with_columns(original_id=0))
+        split.check_split(dataset_of(class_folders(tmp_path)).photos().collect().with_columns(original_id=0))
 
 
 def test_grouping_again_changes_nothing_even_if_a_file_is_gone(tmp_path):
     class_folders(tmp_path)
     save(scene(0), tmp_path / "a/scene.jpg")
     save(ALTERATIONS["grey"](scene(0)), tmp_path / "a/grey.jpg")
-    photos, grouping = dataset_of(tmp_path, group="none").photos(), groups.Grouping("", frames=False)
+    photos, grouping = dataset_of(tmp_path, group="none").photos().collect(), Grouping("", frames=False)
     assert groups.with_split_units(with_duplicate_ids(photos), grouping).select(photos.columns).equals(photos)
     (tmp_path / "a/grey.jpg").unlink()
     assert groups.with_split_units(photos, grouping)["split_unit"].n_unique() == photos["split_unit"].n_unique() + 1
@@ -146,9 +149,9 @@ def test_roboflows_versions_share_a_split(tmp_path, group):
     )
     dataset = dataset_of(tmp_path, group=group)
     split_counts = (
-        dataset.photos().group_by(pl.col("path").str.replace(r"\.rf\..*", "")).agg(pl.col("split").n_unique())
+        dataset.photos().collect().group_by(pl.col("path").str.replace(r"\.rf\..*", "")).agg(pl.col("split").n_unique())
     )
-    assert split_counts["split"].to_list() == [1] * 20 and len(dataset.photos()) == 60
+    assert split_counts["split"].to_list() == [1] * 20 and len(dataset.photos().collect()) == 60
     assert "Roboflow" in dataset.grouping
 
 
@@ -157,7 +160,7 @@ def test_roboflows_versions_join_the_groups_of_a_field(tmp_path):
     put(tmp_path, *names)
     table = pl.DataFrame({"path": names, "label": list("aabb") * 10, "listing": [f"x{n}" for n in range(40)]})
     table.write_csv(tmp_path / "table.csv")
-    assert dataset_of(tmp_path / "table.csv", group="listing").photos()["split_unit"].n_unique() == 20
+    assert dataset_of(tmp_path / "table.csv", group="listing").photos().collect()["split_unit"].n_unique() == 20
 
 
 @pytest.mark.parametrize("separate_test", [False, True])
@@ -167,7 +170,7 @@ def test_training_versions_of_held_out_photos_are_excluded(tmp_path, separate_te
     put(tmp_path, *leaks, *fair, *(f"test/{c}/{roboflow_name(f'{c}{n}')}" for c in "ab" for n in range(2)))
     dataset = dataset_of(tmp_path / "train", tmp_path / "test") if separate_test else dataset_of(tmp_path)
     assert exclusion_reasons(dataset, tmp_path) == dict.fromkeys(leaks, split.DUPLICATE_OF_HELD_OUT)
-    assert len(dataset.photos("test")) == 4
+    assert len(dataset.photos("test").collect()) == 4
 
 
 def test_counters_that_each_class_reuses_link_photos_only_within_a_class(tmp_path):
@@ -181,15 +184,15 @@ def test_counters_that_each_class_reuses_link_photos_only_within_a_class(tmp_pat
 def test_a_name_that_a_whole_class_has_links_nothing(tmp_path):
     names = [f"{c}/{roboflow_name(name, n)}" for c, name in (("a", "image"), ("b", "download")) for n in range(15)]
     dataset = dataset_of(put(tmp_path, *names))
-    assert dataset.photos()["split_unit"].n_unique() == 30 and "seem to share 2 names" in dataset.grouping
+    assert dataset.photos().collect()["split_unit"].n_unique() == 30 and "seem to share 2 names" in dataset.grouping
 
 
 def test_a_distinctive_name_links_versions_whatever_their_labels(tmp_path):
     class_folders(tmp_path)
     put(tmp_path, *(f"{c}/{roboflow_name('20240117_153012', c)}" for c in "ab"), first_seed=100)
-    assert dataset_of(tmp_path, group="none").photos()["split_unit"].n_unique() == 41
+    assert dataset_of(tmp_path, group="none").photos().collect()["split_unit"].n_unique() == 41
 
 
 def test_tracks_are_read_from_the_names_that_an_export_has_kept(tmp_path):
     put(tmp_path, *(f"{c}/{roboflow_name(f'{c}{track}_{n}')}" for c in "ab" for track in range(6) for n in range(3)))
-    assert dataset_of(tmp_path).photos()["group"].n_unique() == 12
+    assert dataset_of(tmp_path).photos().collect()["group"].n_unique() == 12

@@ -145,7 +145,7 @@ def test_triage_supplies_boxes_and_a_photo_without_one_is_left_out(tmp_path):
     dataset = dataset_of(class_folders(tmp_path / "photos", each=10))
     box = pl.when(pl.row_index() > 0).then(pl.lit([0.25, 0.0, 0.75, 1.0])).otherwise(pl.lit([np.nan] * 4))
     index = export.export_dataset(
-        replace(dataset, files=dataset.files.with_columns(box=box)), tmp_path / "out", "yolo", SILENT
+        replace(dataset, files=dataset.files.collect().with_columns(box=box).lazy()), tmp_path / "out", "yolo", SILENT
     )
     assert index["box_source"].to_list() == ["triage"] * 19
     assert {file.read_text()[2:] for file in tmp_path.glob("out/*/labels/*")} == {

@@ -7,7 +7,7 @@ from pictures import class_folders, dataset_of, picture, put
 
 
 def leaks(dataset, key):
-    return dataset.photos().group_by(key=key).agg(pl.col("split").n_unique())["split"].max() > 1
+    return dataset.photos().collect().group_by(key=key).agg(pl.col("split").n_unique())["split"].max() > 1
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_a_plain_counter_is_no_group(tmp_path):
     dataset = dataset_of(
         put(tmp_path, *(f"{c}/{('IMG', 'DSC', 'photo')[n % 3]}_{n:04}.png" for c in "ab" for n in range(20)))
     )
-    assert dataset.photos()["split_unit"].n_unique() == 40
+    assert dataset.photos().collect()["split_unit"].n_unique() == 40
 
 
 def test_listing_columns_are_groups_but_driven_wheels_are_not(tmp_path):
@@ -55,15 +55,15 @@ def test_listing_columns_are_groups_but_driven_wheels_are_not(tmp_path):
             for n in range(48)
         ]
     )
-    assert dataset_of(table).photos()["split_unit"].n_unique() == 16
-    assert dataset_of(table.drop("Listing ID")).photos()["split_unit"].n_unique() == 48
-    assert dataset_of(table, group="none").photos()["split_unit"].n_unique() == 48
+    assert dataset_of(table).photos().collect()["split_unit"].n_unique() == 16
+    assert dataset_of(table.drop("Listing ID")).photos().collect()["split_unit"].n_unique() == 48
+    assert dataset_of(table, group="none").photos().collect()["split_unit"].n_unique() == 48
 
 
 def test_listing_folders_are_groups_when_the_label_is_a_field(tmp_path):
     put(tmp_path, *(names := [f"car {g}/{n}x.png" for g in "abcdefghijkl" for n in range(4)]))
     table = pl.DataFrame({"path": [str(tmp_path / name) for name in names], "view": ["front", "rear"] * 24})
-    assert dataset_of(table, label="view").photos()["split_unit"].n_unique() == 12
+    assert dataset_of(table, label="view").photos().collect()["split_unit"].n_unique() == 12
 
 
 def test_frames_of_one_scene_are_grouped_by_looks(tmp_path):
@@ -80,14 +80,17 @@ def test_a_placeholder_does_not_chain_listings(tmp_path):
     for listing in tmp_path.glob("*/*"):
         picture(999).save(listing / "soon.png")
     dataset = dataset_of(tmp_path)
-    assert len(dataset.files.filter(reason=PLACEHOLDER)) == 16 and dataset.photos()["split_unit"].n_unique() == 16
+    assert (
+        len(dataset.files.collect().filter(reason=PLACEHOLDER)) == 16
+        and dataset.photos().collect()["split_unit"].n_unique() == 16
+    )
 
 
 def test_many_duplicates_of_one_photo_are_no_placeholder(tmp_path):
     class_folders(tmp_path)
     for n in range(6):
         picture(0).save(tmp_path / f"a/copy {'x' * n}.png")
-    assert len(dataset_of(tmp_path).photos()) == 46
+    assert len(dataset_of(tmp_path).photos().collect()) == 46
 
 
 @pytest.mark.parametrize(

@@ -17,11 +17,11 @@ def table(tmp_path):
 def test_case_variants_are_one_class_and_numbers_stay_as_typed(table):
     dataset = dataset_of(table, label="brand")
     assert dataset.classes == ["07", "7", "BMW"] and "'bmw' as 'BMW'" in dataset.notes[0]
-    assert dataset.files.filter(status="skipped")["reason"].to_list() == ["no value for Brand"]
+    assert dataset.files.collect().filter(status="skipped")["reason"].to_list() == ["no value for Brand"]
 
 
 def test_filters_and_rare_classes(table):
-    photos = dataset_of(table, label="brand", where=["light=day", "year>=2002"], min_class_size=3).photos()
+    photos = dataset_of(table, label="brand", where=["light=day", "year>=2002"], min_class_size=3).photos().collect()
     assert photos["field:year"].cast(int).sort().to_list() == list(range(2003, 2020, 2))
     with pytest.raises(SettingsError, match="not like"):
         dataset_of(table, label="brand", where="day")
@@ -51,5 +51,5 @@ def test_a_test_set_may_spell_classes_otherwise(tmp_path):
         class_folders(tmp_path / "2", ("7", "STOP", "new"), 2, 100),
     )
     dataset = dataset_of(train, test)
-    assert dataset.photos("test")["label"].to_list() == ["00007", "00007", "Stop", "Stop"]
-    assert dataset.files.filter(label="new")["status"].to_list() == ["skipped"] * 2
+    assert dataset.photos("test").collect()["label"].to_list() == ["00007", "00007", "Stop", "Stop"]
+    assert dataset.files.collect().filter(label="new")["status"].to_list() == ["skipped"] * 2

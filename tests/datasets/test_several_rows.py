@@ -4,7 +4,8 @@ import polars as pl
 import pytest
 
 from curbside.catalog.catalog import Catalog
-from curbside.datasets.build import draft_dataset, find_draft_duplicates, split_dataset
+from curbside.datasets.build import find_draft_duplicates, split_dataset
+from curbside.datasets.draft import draft_dataset
 from curbside.images.signature import inspect_shard
 from curbside.progress import SILENT
 from curbside.settings import Settings
@@ -28,7 +29,7 @@ def source_with_boxes(folder, boxes_per_photo=3):
 def split_source(source, test=None, **options):
     settings = Settings(**options)
     draft = draft_dataset(source, test, settings)
-    draft = find_draft_duplicates(draft, scan_photos(draft.files, None, SILENT))
+    draft = find_draft_duplicates(draft, scan_photos(draft.files.collect(), None, SILENT).collect())
     return split_dataset(draft, pl.DataFrame(schema=column_types(["content", "split"])), settings)
 
 
@@ -49,7 +50,7 @@ def test_the_catalog_stores_every_row_and_the_scan_decodes_each_photo_once(folde
             yield inspect_shard(paths)
 
     for _ in range(2):
-        scanned = scan_photos(stored, catalog, SILENT, inspector)
+        scanned = scan_photos(stored, catalog, SILENT, inspector).collect()
         assert scanned["x1"].to_list() == pytest.approx([0, 1 / 96, 2 / 96] * 20)
         assert scanned["content"].n_unique() == len(decoded) == 20
 
@@ -57,7 +58,7 @@ def test_the_catalog_stores_every_row_and_the_scan_decodes_each_photo_once(folde
 @pytest.mark.parametrize("options", [{}, {"group": "none"}, {"group": "mark"}, {"folds": 3}])
 def test_the_rows_of_a_photo_and_of_its_duplicate_stay_in_one_split(folder, options):
     picture(0).resize((192, 128)).save(folder / "0xcopy.png")
-    photos = split_source(source_with_boxes(folder), **options).photos()
+    photos = split_source(source_with_boxes(folder), **options).photos().collect()
     assert len(photos) == 63 and photos["split_unit"].n_unique() == 20 and photos["split"].n_unique() > 1
     assert photos.select("path", "group").n_unique() == 21
     photo = pl.col("path").str.replace("copy.png", ".png", literal=True)
@@ -69,7 +70,7 @@ def test_the_limit_on_a_units_size_counts_photos_and_not_rows(folder):
     source = source_with_boxes(folder, boxes_per_photo=30)
     is_version = pl.col("path").str.contains("car7_jpg")
     files = source.files.filter(is_version | (pl.int_range(pl.len()).over("path") < 3))
-    assert split_source(Source("", files)).photos().filter(is_version)["split_unit"].n_unique() == 1
+    assert split_source(Source("", files)).photos().collect().filter(is_version)["split_unit"].n_unique() == 1
 
 
 def test_rows_of_one_photo_are_no_evidence_for_a_grouping(tmp_path):
@@ -80,4 +81,4 @@ def test_rows_of_one_photo_are_no_evidence_for_a_grouping(tmp_path):
 def test_a_test_source_that_repeats_the_training_rows_has_no_conflicting_labels(folder):
     training = source_with_boxes(folder)
     dataset = split_source(training, source_with_boxes(put(folder, "new1.png", "new2.png", first_seed=100)))
-    assert (len(dataset.photos("train", "validation")), len(dataset.photos("test"))) == (60, 6)
+    assert (len(dataset.photos("train", "validation").collect()), len(dataset.photos("test").collect())) == (60, 6)

@@ -29,7 +29,7 @@ def make_photo_table(rows, **columns):
 
 
 def split_sizes(dataset):
-    return dict(dataset.photos()["split"].value_counts().iter_rows())
+    return dict(dataset.photos().collect()["split"].value_counts().iter_rows())
 
 
 @given(st.lists(st.tuples(st.integers(0, 25), st.sampled_from("abcd")), min_size=1, max_size=120), st.integers(0, 9))
@@ -82,7 +82,9 @@ def test_later_photos_move_no_earlier_one(tmp_path):
 
 def test_a_new_link_between_splits_excludes_the_training_split(tmp_path):
     before = dataset_of(put(tmp_path, *(f"{c}/{c}{g}/{n}.png" for c in "ab" for g in range(8) for n in range(2))))
-    trained, tested = (before.photos(split_name).filter(label="a")["path"][0] for split_name in ("train", "test"))
+    trained, tested = (
+        before.photos(split_name).collect().filter(label="a")["path"][0] for split_name in ("train", "test")
+    )
     shutil.copy(tested, trained.replace("0.png", "again.png"))
     after = dataset_of(tmp_path, placed=before)
     assert after.files.filter(path=trained)["reason"].item() == split.GROUPED_WITH_HELD_OUT
@@ -94,7 +96,7 @@ def test_training_duplicates_of_test_photos_are_dropped(tmp_path):
     picture(100).resize((192, 128)).save(train / "a/leak.jpg")
     dataset = dataset_of(train, test)
     assert split_sizes(dataset) == {"train": 36, "validation": 4, "test": 6}
-    assert column(dataset.files.filter(status="skipped"), "reason", train) == {
+    assert column(dataset.files.collect().filter(status="skipped"), "reason", train) == {
         "a/leak.jpg": split.DUPLICATE_OF_HELD_OUT
     }
 
@@ -117,7 +119,7 @@ def test_the_users_split_is_kept_and_its_leaks_are_reported(tmp_path):
         for g in cars
     ]
     dataset = dataset_of(put(tmp_path, *names))
-    assert column(dataset.files, "split", tmp_path) == {
+    assert column(dataset.files.collect(), "split", tmp_path) == {
         name: name.split("/")[0].replace("val", "validation") for name in names
     }
     assert "2 groups are in more than one split" in next(data_findings(dataset, Settings())).text
@@ -138,16 +140,21 @@ def test_folds_keep_groups_together_and_share_out_classes(tmp_path):
     dataset = dataset_of(
         put(tmp_path, *(f"{c}/{c}{g}/{n}.png" for c in "ab" for g in range(8) for n in range(2))), folds=4
     )
-    assert dataset.photos().group_by("fold", "label").len()["len"].to_list() == [4] * 8
-    one_round = split.fold_split(dataset.photos(), "2", Settings())
+    assert dataset.photos().collect().group_by("fold", "label").len()["len"].to_list() == [4] * 8
+    one_round = split.fold_split(dataset.photos().collect(), "2", Settings())
     assert len(one_round) == 32 and one_round.group_by("split_unit").agg(pl.col("split").n_unique())["split"].max() == 1
 
 
 def test_gtsrbs_own_leak_is_found(real_data):
     dataset = dataset_of(real_data / "gtsrb/train.csv", real_data / "gtsrb/test.csv", label="sign", group="track")
-    dropped = dataset.files.filter(status="skipped")
+    dropped = dataset.files.collect().filter(status="skipped")
     assert len(dropped.filter(pl.col("field:track") == "00014_00023", reason=split.DUPLICATE_OF_HELD_OUT)) >= 8
-    assert dropped["field:track"].n_unique() < 0.005 * dataset.files["field:track"].n_unique()
+    assert dropped["field:track"].n_unique() < 0.005 * dataset.files.collect()["field:track"].n_unique()
     assert (
-        dataset.photos("train").group_by("duplicate_id").agg(pl.col("field:track").n_unique())["field:track"].max() == 1
+        dataset.photos("train")
+        .collect()
+        .group_by("duplicate_id")
+        .agg(pl.col("field:track").n_unique())["field:track"]
+        .max()
+        == 1
     )

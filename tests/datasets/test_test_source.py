@@ -20,8 +20,10 @@ def test_a_test_source_that_holds_the_training_set_is_scored_on_the_rest(other, 
     paths = sorted(tmp_path.glob("*/*/*.png"))
     table = pl.DataFrame({"path": map(str, paths), "label": [path.parent.name for path in paths]})
     dataset = dataset_of(train, tmp_path if other == "test" else table.to_dict(as_series=False))
-    assert dataset.photos("test")["path"].to_list() == [str(path) for path in paths if path.parts[-3] == other]
-    assert len(dataset.photos("train", "validation")) == 40
+    assert dataset.photos("test").collect()["path"].to_list() == [
+        str(path) for path in paths if path.parts[-3] == other
+    ]
+    assert len(dataset.photos("train", "validation").collect()) == 40
 
 
 def write_two_tables(root, train_folder, test_folder):
@@ -73,9 +75,12 @@ def test_a_photo_with_many_objects_is_no_placeholder(with_boxes, tmp_path):
         for box in range(6)
     ]
     dataset = dataset_of(pl.DataFrame(rows))
-    assert len(dataset.photos()) == (240 if with_boxes else 34) and dataset.files.filter(reason=PLACEHOLDER).is_empty()
+    assert (
+        len(dataset.photos().collect()) == (240 if with_boxes else 34)
+        and dataset.files.collect().filter(reason=PLACEHOLDER).is_empty()
+    )
     assert count_unscored_photos(dataset) == ({} if with_boxes else {SEVERAL_OBJECTS: 6})
-    assert not dataset.files["bad_box"].any()
+    assert not dataset.files.collect()["bad_box"].any()
 
 
 def test_every_score_says_which_test_photos_it_leaves_out(backbone, tmp_path):

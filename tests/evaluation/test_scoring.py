@@ -51,7 +51,7 @@ def test_findings_name_conflicts_weak_classes_and_overfitting(tmp_path):
     picture(0).save(class_folders(tmp_path, ("a", "b", "c"), 60) / "b/twin.jpg")
     dataset = dataset_of(tmp_path)
     assert "twin.jpg (b)" in next(data_findings(dataset, Settings())).text
-    photos = dataset.photos("test")
+    photos = dataset.photos("test").collect()
     evaluation = score_predictions(photos, np.eye(3)[np.minimum(dataset.targets(photos), 1)], dataset)
     texts = {finding.title: finding.text for finding in class_findings(evaluation.scores, ["A", "B", "C"])}
     assert "C (0%)" in texts["Some classes are weak"]
@@ -64,7 +64,7 @@ def test_findings_name_conflicts_weak_classes_and_overfitting(tmp_path):
 
 def test_a_model_that_always_predicts_one_class_is_no_better_than_guessing(tmp_path):
     dataset = dataset_of(class_folders(tmp_path, ("a", "b"), 30))
-    photos = dataset.photos("test")
+    photos = dataset.photos("test").collect()
     evaluation = score_predictions(photos, np.tile([0.75, 0.25], (len(photos), 1)), dataset)
     assert evaluation.correct.tolist() == (photos["label"] == "a").to_list()
     assert set(evaluation.confidence) == {0.75}

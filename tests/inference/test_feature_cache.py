@@ -16,7 +16,7 @@ from pictures import class_folders, listed
 
 
 def test_rows_are_computed_once_and_returned_in_the_order_asked(tmp_path):
-    photos = scan_photos(listed(class_folders(tmp_path / "photos", each=4)).files, None, SILENT)
+    photos = scan_photos(listed(class_folders(tmp_path / "photos", each=4)).files, None, SILENT).collect()
     expected = np.stack([crop_to_square(path, 8) for path in photos["path"]])
     FeatureCache(tmp_path).frames(photos[:3], 8)[:]
     for path in photos["path"][:3]:
@@ -26,7 +26,7 @@ def test_rows_are_computed_once_and_returned_in_the_order_asked(tmp_path):
 
 
 def test_a_damaged_shard_is_made_again_and_a_vanished_photo_is_named(tmp_path):
-    photos = scan_photos(listed(class_folders(tmp_path / "photos", each=2)).files, None, SILENT)
+    photos = scan_photos(listed(class_folders(tmp_path / "photos", each=2)).files, None, SILENT).collect()
     expected = FeatureCache(tmp_path).frames(photos, 8)[:]
     shard = next(tmp_path.glob("frames-8/*.npy"))
     shard.write_bytes(shard.read_bytes()[:200])

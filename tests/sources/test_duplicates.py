@@ -11,7 +11,7 @@ from pictures import column, listed, picture, put
 
 def find_duplicates(*sources):
     return with_duplicate_ids(
-        scan_photos(concat_photo_tables(*(listed(source).files for source in sources)), None, SILENT)
+        scan_photos(concat_photo_tables(*(listed(source).files for source in sources)), None, SILENT).collect()
     )
 
 

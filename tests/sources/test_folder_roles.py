@@ -129,7 +129,7 @@ def test_masks_beside_images_are_not_silently_a_class():
 def test_an_unlabelled_test_folder_leaves_the_test_split_to_the_labelled_photos(tmp_path):
     put(class_folders(tmp_path, ("cars_train/a", "cars_train/b", "cars_train/no_label")), "cars_test/dummy/1.png")
     dataset = dataset_of(tmp_path)
-    assert dataset.classes == ["a", "b"] and set(dataset.photos("test")["label"]) == {"a", "b"}
+    assert dataset.classes == ["a", "b"] and set(dataset.photos("test").collect()["label"]) == {"a", "b"}
     notes = " ".join(dataset.notes)
     assert "cars_train/ (train)" in notes and "cars_test/ has no class" in notes and "no_label/ are read as" in notes
 
@@ -141,13 +141,17 @@ def test_classes_above_and_below_the_splits_stop_training_until_one_is_chosen(tm
         dataset_of(tmp_path)
     assert dataset_of(tmp_path, label="folder").classes == ["front", "rear"]
     dataset = dataset_of(tmp_path, pattern="{label}/*")
-    assert dataset.classes == ["a", "b"] and len(dataset.photos("test")) == 16 and len(dataset.photos("validation"))
+    assert (
+        dataset.classes == ["a", "b"]
+        and len(dataset.photos("test").collect()) == 16
+        and len(dataset.photos("validation").collect())
+    )
 
 
 def test_class_numbers_match_across_splits_whatever_their_padding(tmp_path):
     dataset = dataset_of(class_folders(tmp_path, ("train/00000", "train/00001", "test/0", "test/1")))
-    assert dataset.classes == ["00000", "00001"] == sorted(set(dataset.photos("test")["label"]))
-    assert len(dataset.photos("validation")), "The class folders must not be taken for groups."
+    assert dataset.classes == ["00000", "00001"] == sorted(set(dataset.photos("test").collect()["label"]))
+    assert len(dataset.photos("validation").collect()), "The class folders must not be taken for groups."
 
 
 @pytest.mark.parametrize(

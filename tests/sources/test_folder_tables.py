@@ -3,7 +3,7 @@ import json
 import polars as pl
 import pytest
 
-from curbside.datasets.build import draft_dataset
+from curbside.datasets.draft import draft_dataset
 from curbside.datasets.labels import label_field, require_classes, with_labels
 from curbside.errors import DatasetError, SourceError
 from curbside.settings import Settings

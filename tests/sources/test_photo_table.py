@@ -2,9 +2,9 @@ import polars as pl
 import pytest
 
 from curbside import Settings
-from curbside.datasets.build import DatasetDraft
 from curbside.datasets.dataset import Dataset, dataset_file, latest_split, scan_dataset
-from curbside.datasets.groups import Grouping
+from curbside.datasets.draft import DatasetDraft
+from curbside.datasets.grouping import Grouping
 from curbside.errors import DatasetError
 from curbside.sources import photo_table
 from curbside.sources.photo_table import ALL_COLUMNS, DATASET_COLUMNS, Source, check_columns, concat_photo_tables
@@ -21,9 +21,9 @@ IS_AUDI = pl.col("field:Brand") == "Audi"
         (lambda: Source("", FILES.drop("reason")), "`reason` is missing"),
         (lambda: Source("", FILES.with_columns(x1=pl.lit("7"))), "`x1` is String instead of Float64"),
         (lambda: Source("", FILES.with_columns(split_unit=0.5)), "`split_unit` is Float64 instead of Int64"),
-        (lambda: DatasetDraft(FILES, "folder", Grouping(""), []), "`label` is missing"),
+        (lambda: DatasetDraft(FILES.lazy(), "folder", Grouping(""), []), "`label` is missing"),
         (
-            lambda: Dataset(FILES.with_columns(label=pl.lit("a"), from_test_source=False), [], "", "", []),
+            lambda: Dataset(FILES.with_columns(label=pl.lit("a"), from_test_source=False).lazy(), [], "", "", []),
             "`split` is missing",
         ),
     ],
@@ -61,7 +61,7 @@ def test_a_lazy_table_with_no_used_photo_is_refused():
 
 
 def test_every_column_of_a_balanced_dataset_is_declared(tmp_path):
-    samples = dataset_of(class_folders(tmp_path, each=6)).with_balancing_plan(Settings(per_cell=9)).samples()
+    samples = dataset_of(class_folders(tmp_path, each=6)).with_balancing_plan(Settings(per_cell=9)).samples().collect()
     check_columns(samples, DATASET_COLUMNS | photo_table.BALANCING_COLUMNS)
     assert set(samples.columns) <= set(ALL_COLUMNS)
 
@@ -71,9 +71,11 @@ def test_a_stored_dataset_can_be_scanned_and_a_damaged_one_is_passed_over(tmp_pa
     dataset = dataset_of(class_folders(workspace / "photos", each=6))
     dataset_id = dataset.save(workspace)
     test_paths = scan_dataset(workspace, dataset_id).filter(split="test").select("path")
-    assert test_paths.collect().equals(dataset.photos("test").select("path"))
-    assert Dataset.load(workspace, dataset_id).files.equals(dataset.files.drop("signature"))
+    assert test_paths.collect().equals(dataset.photos("test").collect().select("path"))
+    assert Dataset.load(workspace, dataset_id).files.equals(dataset.files.collect().drop("signature"))
     dataset_file(workspace, "cut").write_bytes(dataset_file(workspace, dataset_id).read_bytes()[:-20])
-    assert sorted(latest_split(workspace).rows()) == sorted(dataset.photos().select("content", "split").rows())
+    assert sorted(latest_split(workspace).rows()) == sorted(
+        dataset.photos().collect().select("content", "split").rows()
+    )
     with pytest.raises(DatasetError, match="damaged"):
         Dataset.load(workspace, "cut")

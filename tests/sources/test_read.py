@@ -23,9 +23,9 @@ FRAMES = [(sign, f"{track:05}_{frame:05}") for sign in (0, 1) for track in range
 
 def check_benchmark(dataset):
     assert dataset.classes == ["0", "1"] and "track" in dataset.grouping
-    assert dataset.photos("test")["label"].to_list() == ["0", "1"]
-    assert dataset.photos("train", "validation")["split_unit"].n_unique() == 12
-    assert dataset.photos()["x2"].unique().to_list() == [0.5]
+    assert dataset.photos("test").collect()["label"].to_list() == ["0", "1"]
+    assert dataset.photos("train", "validation").collect()["split_unit"].n_unique() == 12
+    assert dataset.photos().collect()["x2"].unique().to_list() == [0.5]
 
 
 def test_gtsrb_as_distributed(tmp_path):

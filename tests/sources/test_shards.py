@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from curbside import Workspace
-from curbside.datasets.build import draft_dataset
+from curbside.datasets.draft import draft_dataset
 from curbside.errors import SourceError
 from curbside.pipelines.store import Store
 from curbside.progress import SILENT

@@ -65,6 +65,7 @@ def test_samples_use_boxes_and_the_mirror_map(tmp_path):
     dataset = dataset_of(class_folders(tmp_path, ("front", "left", "right"), 5))
     photos = (
         dataset.photos()
+        .collect()
         .unique("label")
         .sort("label")
         .with_columns(x1=pl.Series([0.2, None, None]), y1=0.2, x2=0.6, y2=0.6)
@@ -110,7 +111,7 @@ def test_a_folder_that_is_no_backbone_is_named(tinted, tmp_path):
 
 def test_a_head_is_not_scored_on_a_models_labels(tinted, backbone, tmp_path):
     dataset = dataset_of(tinted)
-    photos = dataset.photos().with_columns(pl.Series("field:label_source", ["model", None] * 30))
+    photos = dataset.photos().collect().with_columns(pl.Series("field:label_source", ["model", None] * 30))
     job = TrainingJob(dataset, Settings(), tmp_path, SILENT)
     samples = embed_samples(job, photos, Backbone(backbone, tmp_path, SILENT).network)
     assert np.flatnonzero(sum(fold.held_out for fold in samples.folds)).tolist() == list(range(1, 60, 2))

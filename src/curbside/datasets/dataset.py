@@ -46,7 +46,7 @@ class Dataset:
     labels came from, or "folder". `grouping` describes where the groups came from, and `notes` are for the user.
     """
 
-    files: pl.DataFrame
+    files: pl.LazyFrame
     classes: list[str]
     label: str
     grouping: str
@@ -56,33 +56,34 @@ class Dataset:
     def __post_init__(self) -> None:
         check_columns(self.files, DATASET_COLUMNS)
 
-    def photos(self, *splits: str) -> pl.DataFrame:
+    def photos(self, *splits: str) -> pl.LazyFrame:
         """Return the used rows of the named splits, or of every split if none is named."""
         return self.files.filter(IS_USED, pl.col("split").is_in(splits) if splits else True)
 
     @property
     def learns_from_boxes(self) -> bool:
         """Whether the training samples are boxes instead of whole photos."""
-        return has_objects(self.files) and has_objects(self.photos("train"))
+        return has_objects(self.photos("train"))
 
     def with_balancing_plan(self, settings: Settings) -> "Dataset":
         """Return the dataset with the balancing plan that the settings ask for, or with none."""
-        return replace(self, plan=plan_balancing(self.photos("train"), self.label, self.classes, settings))
+        return replace(self, plan=plan_balancing(self.photos("train").collect(), self.label, self.classes, settings))
 
-    def samples(self) -> pl.DataFrame:
+    def samples(self) -> pl.LazyFrame:
         """Return the rows that training sees: the training split, balanced if there is a plan, and validation."""
         if self.plan is None:
             return self.photos("train", "validation")
-        return pl.concat([self.plan.sample_rows(self.photos("train")), self.photos("validation")], how="diagonal")
+        balanced = self.plan.sample_rows(self.photos("train").collect()).lazy()
+        return pl.concat([balanced, self.photos("validation")], how="diagonal")
 
-    def rescan(self, scan: Callable[[pl.DataFrame], pl.DataFrame], *splits: str) -> "Dataset":
+    def rescan(self, scan: Callable[[pl.DataFrame], pl.LazyFrame], *splits: str) -> "Dataset":
         """Scan the photos of the named splits again, to restore the `signature` that a stored dataset lacks.
 
         A photo that has changed or gone is marked as failed, with the reason `CHANGED`.
         """
-        scanned = scan(concat_photo_tables(self.photos(*splits).select("path")))
+        scanned = scan(concat_photo_tables(self.photos(*splits).select("path").collect())).collect()
         scanned = scanned.select("path", "signature", current_content="content").unique("path")
-        files = self.files.join(scanned, on="path", how="left", maintain_order="left")
+        files = self.files.join(scanned.lazy(), on="path", how="left", maintain_order="left")
         was_scanned = pl.col("path").is_in(scanned["path"].implode())
         files = exclude(files, was_scanned & pl.col("current_content").ne_missing(pl.col("content")), CHANGED, "failed")
         return replace(self, files=files.drop("current_content"))
@@ -90,11 +91,11 @@ class Dataset:
     def validation(self) -> pl.DataFrame:
         """Return the validation photos for which a saved model stores its outputs, in the stored order."""
         photos = self.photos("validation")
-        return photos.sort(*sample_key(photos), "label").head(_MAX_STORED_VALIDATION_PHOTOS)
+        return photos.sort(*sample_key(photos), "label").head(_MAX_STORED_VALIDATION_PHOTOS).collect()
 
     def signature_sample(self, size: int = 6000) -> pl.DataFrame:
         """Return a repeatable random sample of the used photos that have a signature."""
-        return self.photos().drop_nulls("signature").sort("content").head(size)
+        return self.photos().drop_nulls("signature").sort("content").head(size).collect()
 
     def targets(self, photos: pl.DataFrame) -> np.ndarray:
         """Return the index in `classes` of each row's label."""
@@ -102,14 +103,14 @@ class Dataset:
 
     def summary(self) -> str:
         """Return a line of text that gives the size of each split and the number of excluded files."""
-        by_split = {split: self.photos(split) for split in ("train", "validation", "test")}
+        by_split = {split: self.photos(split).collect() for split in ("train", "validation", "test")}
         sizes = [
             f"{split} {len(photos):,}{' objects' if has_objects(photos) else ''} "
             f"in {pluralise(photos['split_unit'].n_unique(), 'group')}"
             for split, photos in by_split.items()
             if len(photos)
         ]
-        unused = self.files.filter(~IS_USED)
+        unused = self.files.filter(~IS_USED).collect()
         objects = unused.filter(is_object(unused))
         unused_objects = f" and {pluralise(len(objects), 'object')}" if len(objects) else ""
         return f"Split: {', '.join(sizes)}. Not used: {pluralise(len(unused) - len(objects), 'file')}{unused_objects}."
@@ -117,7 +118,7 @@ class Dataset:
     def has_same_split_as(self, other: "Dataset") -> bool:
         """Return whether both datasets have the same photos in the same splits, with the same labels."""
         columns = [*sample_key(self.files), "label", "split"]
-        first, second = (dataset.photos().select(columns).sort(columns) for dataset in (self, other))
+        first, second = (dataset.photos().select(columns).sort(columns).collect() for dataset in (self, other))
         return self.classes == other.classes and first.equals(second)
 
     def save(self, workspace: Path) -> str:
@@ -126,7 +127,7 @@ class Dataset:
         The id is a hash of everything that is stored, so no run can replace an earlier model's dataset with another.
         """
         metadata = {"format": 1} | {name: getattr(self, name) for name in _METADATA_FIELDS}
-        files = self.files.drop("signature").with_columns(relative_to(workspace, pl.col("path")))
+        files = self.files.drop("signature").with_columns(relative_to(workspace, pl.col("path"))).collect()
         dataset_id = fingerprint(metadata, files.schema, files.hash_rows().to_numpy().tobytes())
         files = files.rename(_STORED_NAMES, strict=False)
         _write_parquet(files, metadata, dataset_file(workspace, dataset_id))
@@ -145,7 +146,7 @@ class Dataset:
         try:
             with file.open("rb") as stream:  # Given a path, this function would take any brackets in it for a glob.
                 metadata = json.loads(pl.read_parquet_metadata(stream)["curbside"])
-            files = scan_dataset(workspace, dataset_id).collect()
+            files = scan_dataset(workspace, dataset_id)
             return cls(files, **{name: metadata[name] for name in _METADATA_FIELDS})
         except _READ_ERRORS as error:
             raise DatasetError(

@@ -32,11 +32,17 @@ _MAX_SHARD_BYTES = 500_000_000
 
 def export_dataset(dataset: Dataset, folder: Path, format: str, progress: Progress) -> pl.DataFrame:
     """Write the used samples to a folder, which appears only when it is complete. Return the table of what it holds."""
-    samples = dataset.photos().with_columns(
-        pl.when(is_unscorable(dataset.files) | IS_TRAINING_ONLY).then(pl.lit("model")).alias(LABEL_SOURCE_FIELD)
+    samples = (
+        dataset.photos()
+        .collect()
+        .with_columns(
+            pl.when(is_unscorable(dataset.files.collect()) | IS_TRAINING_ONLY)
+            .then(pl.lit("model"))
+            .alias(LABEL_SOURCE_FIELD)
+        )
     )
     if format in BOX_FORMATS:
-        samples = _with_boxes(samples, dataset.files, progress)
+        samples = _with_boxes(samples, dataset.files.collect(), progress)
     samples = samples.sort("split", "split_unit", "path", maintain_order=True)
     with atomic_write(folder) as draft:
         draft.mkdir()

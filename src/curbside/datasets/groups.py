@@ -3,134 +3,23 @@
 A group is the photos of one physical thing, such as a listing's car. A unit is a set of groups that duplicates connect.
 """
 
-import re
-from dataclasses import dataclass, replace
-
 import numpy as np
 import polars as pl
 
-from curbside.datasets.roboflow_names import describe_source_names, find_version_keys, stem_before_export
+from curbside.datasets.grouping import Grouping
+from curbside.datasets.roboflow_names import find_version_keys
 from curbside.images.altered_copies import altered_duplicate_pairs
 from curbside.images.near_duplicates import connected_components, video_frame_pairs
 from curbside.images.signature import stack_signatures
-from curbside.names import match_names, natural_sort_key, normalise_name
-from curbside.sources.folder_names import LISTING_ID
-from curbside.sources.folders import parent_folder
+from curbside.names import natural_sort_key
 from curbside.sources.objects import is_object
-from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, SEVERAL_OBJECTS, field_column, field_names
+from curbside.sources.photo_table import IS_USED, SEVERAL_OBJECTS
 
 PLACEHOLDER = "a placeholder: the same picture in unrelated places"  # This is a value of `reason`.
 
-_ID_SUFFIX = r"(id|no|nr|number|name|key|url|uuid)?"
-# This matches the normalised name of a field that identifies one physical thing.
-GROUP_FIELD_NAMES = (
-    rf"(listing|advert|advertisement|ad|adv|offer|lot|vin|track|tracklet){_ID_SUFFIX}"
-    r"|(car|vehicle|auto|stock|item|object|group)(id|no|nr|number|uuid)"
-)
-_RECORDING_FIELD_NAMES = rf"(drive|sequence|seq|video|clip|trip|recording|scene|session|group){_ID_SUFFIX}"
-# In a table of listings, the field `drive` says which wheels are driven, and is not a recording.
-_DRIVEN_WHEELS = r"(?i)^([fra4]wd|4x[24]|front|rear|all|full)\b"
-_CATEGORY_FIELDS = ("brand", "make", "manufacturer", "class", "category", "type", "view", "year")
-# Folders that sort a listing's photos by view would divide the listing if they were taken for groups.
-_VIEW_FOLDERS = r"(?i)(^|/)((front|rear|back|side|left|right|interior|exterior|inside|outside|other)[ _-]?)+(/|$)"
-_MISSING_VALUES = ("", "na", "n/a", "nan", "none", "null", "-", "unknown")
 # Altered versions may merge units up to this share of all photos, or up to this number of photos if that is more.
 _MAX_UNIT_SHARE, _ALWAYS_ALLOWED_UNIT_SIZE = 0.2, 20
 _MAX_VERSIONS_BY_CONTENT = 128  # No more photos than this are taken for versions of one original by their pixels.
-
-
-@dataclass(frozen=True)
-class Grouping:
-    """A rule for grouping photos.
-
-    `description` completes the sentence "Groups come from …". Photos that share a value of any of the `keys` are in
-    one group. If `frames` is set, photos that have no key are grouped when they look like frames of one video.
-    """
-
-    description: str
-    keys: tuple[pl.Expr, ...] = ()
-    frames: bool = True
-
-
-def choose_grouping(photos: pl.DataFrame, requested: str | None) -> Grouping:
-    """Return the grouping that `--group` requests, or else the one that the used, labelled `photos` suggest."""
-    if requested == "none":
-        grouping = Grouping("copies only, because --group is none", frames=False)
-    elif requested == "folder" and FIELD_PREFIX + requested not in photos.columns:
-        grouping = Grouping("the folder that holds each photo", (parent_folder(pl.col("path")),))
-    elif requested:
-        column = field_column(photos, requested, "--group")
-        grouping = Grouping(f"the field {column.removeprefix(FIELD_PREFIX)!r}", (pl.col(column),))
-    else:
-        # The evidence for a grouping is a value that different photos share, so each photo must count once.
-        distinct = photos.filter(pl.col("path").is_first_distinct())
-        inferred = _infer_from_fields(distinct) or _infer_from_subfolders(distinct) or _infer_from_file_names(distinct)
-        grouping = inferred or Grouping("near-identical frames (inferred)")
-    return replace(grouping, description=grouping.description + describe_source_names(photos, grouping.keys))
-
-
-def _infer_from_fields(photos: pl.DataFrame) -> Grouping | None:
-    """Group by the fields that are named like a thing's id, or failing that, like a recording's."""
-    for pattern in (GROUP_FIELD_NAMES, _RECORDING_FIELD_NAMES):
-        keys = {}
-        for name in field_names(photos):
-            if not re.fullmatch(pattern, normalise_name(name)):
-                continue
-            column = FIELD_PREFIX + name
-            key = pl.when(~pl.col(column).str.to_lowercase().is_in(_MISSING_VALUES)).then(column)
-            values = photos.select(key.drop_nulls().unique()).to_series()
-            is_driven_wheels = values.str.contains(_DRIVEN_WHEELS).sum() > len(values) / 2
-            if 1 < len(values) < len(photos) and not is_driven_wheels and not photos[column].equals(photos["label"]):
-                keys[name] = key
-        if keys:
-            return Grouping(f"the field {' and '.join(map(repr, keys))} (inferred)", tuple(keys.values()))
-    return None
-
-
-def _infer_from_subfolders(photos: pl.DataFrame) -> Grouping | None:
-    """Group by the folder levels that name neither a class, a category nor a view."""
-    # One class may have folders with several spellings, such as `train/Audi` and `test/audi`.
-    spellings = match_names(photos["class_folder"].drop_nulls().unique(), photos["label"].drop_nulls().unique())
-    respelled = photos.select(pl.col("class_folder").replace(spellings), "label").drop_nulls("class_folder")
-    folders_are_labels = any(_is_one_to_one(table, "class_folder", "label") for table in (photos, respelled))
-    folders_are_categories = any(
-        (normalise_name(name) in _CATEGORY_FIELDS or photos[FIELD_PREFIX + name].n_unique() < len(photos) / 30)
-        and _is_one_to_one(photos, "class_folder", FIELD_PREFIX + name)
-        for name in field_names(photos)
-    )
-    # When the label is a field, the level that looked like class folders may be the listings.
-    levels = ["subfolder"] if folders_are_labels or folders_are_categories else ["class_folder", "subfolder"]
-    key = pl.concat_str(levels, separator="/", ignore_nulls=True).str.replace_all(_VIEW_FOLDERS, "")
-    key = key.str.strip_chars("/").replace("", None)
-    if photos.select(key.drop_nulls().n_unique()).item() < (2 if folders_are_labels else 3):
-        return None
-    return Grouping("subfolders (inferred)", (_scope_to_source(key),))
-
-
-def _infer_from_file_names(photos: pl.DataFrame) -> Grouping | None:
-    """Group by the id in file names that are an id and a counter, such as `00014_00023_00007` or `8f31c2-3`."""
-    key = stem_before_export().str.extract(r"^(.+?)[ _.-]+\(?[A-Za-z]{0,5}\d+\)?$")
-    keyed = photos.select("label", key=key).drop_nulls()
-    if len(keyed) < len(photos) / 2 or keyed["key"].is_duplicated().sum() < len(keyed) / 4:
-        return None
-    # `IMG_0001` and `audi_17` have a counter too, but the text before it is not an id.
-    prefixes = keyed["key"].unique()
-    prefixes_per_class = keyed.group_by("label").agg(pl.col("key").n_unique())["key"].to_numpy().mean()
-    are_a_few_words = len(prefixes) < 10 and prefixes.str.contains(r"\d").sum() <= len(prefixes) / 2
-    if prefixes_per_class < 2.5 or are_a_few_words:
-        return None
-    return Grouping(f"file names, such as {keyed['key'][0]}… (inferred)", (_scope_to_source(key),))
-
-
-def _is_one_to_one(photos: pl.DataFrame, first: str, second: str) -> bool:
-    """Return whether each value of one column goes with exactly one value of the other."""
-    pairs = photos.select(first, second).unique()
-    return len(pairs) == pairs[first].n_unique() == pairs[second].n_unique()
-
-
-def _scope_to_source(key: pl.Expr) -> pl.Expr:
-    """Prefix short keys from `--test`, whose folder `1` is not the training set's. A listing id is left as it is."""
-    return pl.when(pl.col("from_test_source") & ~key.str.contains(LISTING_ID)).then("test:" + key).otherwise(key)
 
 
 def find_placeholders(files: pl.DataFrame, grouping: Grouping) -> pl.Series:

@@ -5,7 +5,8 @@ from dataclasses import replace
 import polars as pl
 
 from curbside.datasets.dataset import Dataset
-from curbside.datasets.groups import choose_grouping, with_split_units
+from curbside.datasets.grouping import choose_grouping
+from curbside.datasets.groups import with_split_units
 from curbside.datasets.model_labels import TEACHER_RUN, assign_to_training
 from curbside.datasets.objects import NO_OBJECT
 from curbside.settings import Settings
@@ -31,7 +32,7 @@ def with_unlabelled(dataset: Dataset, scanned: pl.DataFrame, settings: Settings)
     elif scanned.select(has_box(scanned).any()).item():  # A source with no boxes at all is taken to hold cut-outs.
         scanned = exclude_unusable_boxes(scanned.with_columns(is_object=has_box(scanned)))
         scanned = exclude(scanned, ~pl.col("is_object"), NO_OBJECT)
-    existing = dataset.files.filter(pl.col("signature").is_not_null())
+    existing = dataset.files.collect().filter(pl.col("signature").is_not_null())
     grouping = choose_grouping(existing.filter(IS_USED), settings.group)
     # Even the dataset's excluded photos are compared, so they count as used here.
     existing = existing.with_columns(
@@ -44,13 +45,15 @@ def with_unlabelled(dataset: Dataset, scanned: pl.DataFrame, settings: Settings)
     combined = exclude(combined, is_in_dataset, "not pseudo-labelled: in the dataset already")
     # A new photo takes the ids of the dataset's photos that it is linked to, so that any later split keeps them
     # together. Its other ids are offset, so that they don't collide with the dataset's.
-    offset = len(dataset.files)
+    offset = len(dataset.files.collect())
     for key in ("original_id", "split_unit"):
         old_ids = pl.col(f"old_{key}").drop_nulls()
         combined = exclude(combined, old_ids.n_unique().over(key) > 1, "not pseudo-labelled: it links two groups")
         combined = combined.with_columns(pl.coalesce(old_ids.first().over(key), pl.col(key) + offset).alias(key))
     new = combined.filter("is_new").with_columns(pl.col("duplicate_id", "group") + offset)
     new = concat_photo_tables(new, scanned.filter(~IS_USED)).with_columns(teacher=pl.lit(TEACHER_RUN))
-    new = assign_to_training(new, dataset.files).select(pl.selectors.by_name(dataset.files.columns, require_all=False))
-    new = new.with_columns(pl.lit("model").alias(label_source_column_name(dataset.files)))
-    return replace(dataset, files=concat_photo_tables(dataset.files, new))
+    new = assign_to_training(new, dataset.files.collect()).select(
+        pl.selectors.by_name(dataset.files.collect().columns, require_all=False)
+    )
+    new = new.with_columns(pl.lit("model").alias(label_source_column_name(dataset.files.collect())))
+    return replace(dataset, files=concat_photo_tables(dataset.files.collect(), new).lazy())

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from curbside.datasets.build import REPLACED_BY_TEST
 from curbside.datasets.dataset import Dataset
+from curbside.datasets.draft import REPLACED_BY_TEST
 from curbside.datasets.labels import NO_VALUE
 from curbside.datasets.model_labels import IS_TRAINING_ONLY, NOT_SCORED
 from curbside.datasets.objects import NO_OBJECT
@@ -36,9 +36,9 @@ def count_unscored_photos(dataset: Dataset, cross_validated: bool = False) -> Ma
     If the user chose the test set, only its photos count. Otherwise every photo that was excluded before the split
     counts, because any of them could have been assigned to the test split.
     """
-    files = dataset.files
-    if len(dataset.photos("train")):
-        if not cross_validated and dataset.photos("test")["given_split"].eq("test").any():
+    files = dataset.files.collect()
+    if len(dataset.photos("train").collect()):
+        if not cross_validated and dataset.photos("test").collect()["given_split"].eq("test").any():
             files = files.filter(given_split="test")
         else:  # A photo with no label was never a candidate for any split.
             files = files.filter(~pl.col("reason").str.starts_with(NO_VALUE).fill_null(False))
@@ -46,14 +46,14 @@ def count_unscored_photos(dataset: Dataset, cross_validated: bool = False) -> Ma
     is_unscored = ~IS_USED & ~reason.is_in(_NEVER_SCORABLE) & (~IS_TRAINING_ONLY | (reason == NOT_SCORED))
     reasons = files.filter(is_unscored).select(reason)["reason"]
     if cross_validated:
-        without_fold = dataset.photos().filter(~IS_TRAINING_ONLY, pl.col("fold").is_null())
+        without_fold = dataset.photos().collect().filter(~IS_TRAINING_ONLY, pl.col("fold").is_null())
         reasons = reasons.extend_constant("no value for --folds", len(without_fold))
     return _count_values(reasons)
 
 
 def count_removed_by_triage(dataset: Dataset) -> dict[str, int]:
     """Count the photos that triage kept out of training, by class, with the largest count first."""
-    removed = dataset.files.filter(pl.col("reason").str.starts_with(REMOVED_BY_TRIAGE))
+    removed = dataset.files.collect().filter(pl.col("reason").str.starts_with(REMOVED_BY_TRIAGE))
     return _count_values(removed["label"].drop_nulls())
 
 

@@ -48,7 +48,7 @@ def find_conflicting_duplicates(dataset: Dataset, settings: Settings) -> pl.Data
     A mirror image that has the mirrored label, as the mirror map gives it, is not a conflict. Objects conflict only if
     their boxes agree too, and the `duplicate_id` that is returned for them identifies the box.
     """
-    photos = dataset.files.filter(
+    photos = dataset.files.collect().filter(
         pl.col("duplicate_id").is_not_null(),
         pl.col("label").is_in(dataset.classes),
         pl.col("reason").ne_missing(groups.PLACEHOLDER),
@@ -69,7 +69,7 @@ def find_conflicting_duplicates(dataset: Dataset, settings: Settings) -> pl.Data
 
 def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
     """Yield the findings that need no model: unreadable files, leaks, duplicates, bad boxes and doubtful groups."""
-    files, photos = dataset.files, dataset.photos()
+    files, photos = dataset.files.collect(), dataset.photos().collect()
     photo_count, noun = photos["path"].n_unique(), sample_noun(photos)
     excluded = dict(files.filter(~IS_USED).group_by("reason").agg(pl.col("path").n_unique()).iter_rows())
     if failed := files.filter(status="failed")["path"].n_unique():
@@ -148,7 +148,7 @@ def model_label_findings(dataset: Dataset, measure: Measure) -> Iterator[Finding
             "Corrections to triage can't be used for this, because they are only the photos that it got wrong. If you "
             "have checked every row of a table that Curbside wrote, give it a column label_source that says person.",
         )
-    train = dataset.photos("train")
+    train = dataset.photos("train").collect()
     model_labelled = train.filter(is_model_labelled(train), IS_TRAINING_ONLY | (measure == "accuracy"))
     # In a dataset that an earlier release stored, model labels have no teacher.
     as_stored = len(model_labelled.filter(pl.col("teacher").fill_null(TEACHER_GIVEN) == TEACHER_GIVEN))
@@ -159,7 +159,7 @@ def model_label_findings(dataset: Dataset, measure: Measure) -> Iterator[Finding
             f"Training uses {pluralise(as_stored, noun)}. None of those is scored. If the model that "
             "labelled them learned from test photos, as the model behind `apply` does, the score is too high.",
         )
-    if offered := len(dataset.files.filter(pl.col("teacher") != TEACHER_GIVEN)):
+    if offered := len(dataset.files.collect().filter(pl.col("teacher") != TEACHER_GIVEN)):
         yield Finding(
             "Training uses model labels",
             f"It uses {pluralise(len(model_labelled) - as_stored, noun)}, of {offered:,} offered. "
@@ -181,7 +181,9 @@ def score_findings(dataset: Dataset, test: Evaluation) -> Iterator[Finding]:
     """Yield the reasons to doubt the overall score: a leak, no gain on guessing, or a wide interval."""
     scores, accuracy = test.scores, test.scores.accuracy
     has_fold = test.photos["fold"].is_not_null()
-    leaked = (test.photos["split_unit"].is_in(dataset.photos("train")["split_unit"].implode()) & ~has_fold).to_numpy()
+    leaked = (
+        test.photos["split_unit"].is_in(dataset.photos("train").collect()["split_unit"].implode()) & ~has_fold
+    ).to_numpy()
     if leaked.all():
         yield Finding("The leak affects every test photo", "Each test photo's group also has photos in training.")
     elif leaked.any():

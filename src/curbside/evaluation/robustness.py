@@ -85,7 +85,7 @@ def sample_test_photos(dataset: Dataset, model: Model, size: int | None, seed: i
 
     Each photo will be classified 96 times, so the default size is what the model can do in a few minutes.
     """
-    photos = dataset.photos("test")
+    photos = dataset.photos("test").collect()
     photos = photos.sort(sample_key(photos))
     size = size or (_SAMPLE_FOR_SMALL_NETWORKS if model.is_small else _SAMPLE_FOR_BACKBONES)
     return photos[np.sort(np.random.default_rng(seed).permutation(len(photos))[:size])]

@@ -7,6 +7,7 @@ import polars as pl
 
 from curbside.datasets import groups, labels
 from curbside.datasets.dataset import Dataset
+from curbside.datasets.grouping import choose_grouping
 from curbside.datasets.model_labels import NOT_SCORED, is_unscorable
 from curbside.datasets.objects import choose_test_samples
 from curbside.errors import DatasetError
@@ -72,7 +73,7 @@ def measure_name(photos: pl.DataFrame) -> Measure:
 
 def evaluate_test(model: Model, dataset: Dataset, feature_cache: FeatureCache) -> Evaluation:
     """Run the model on the dataset's test split, and score its predictions."""
-    predictions = Predictor(model, feature_cache).predict(dataset.photos("test"))
+    predictions = Predictor(model, feature_cache).predict(dataset.photos("test").collect())
     return score_predictions(predictions.photos, predictions.probabilities, dataset)
 
 
@@ -96,7 +97,7 @@ def build_test_dataset(model: Model, scanned: pl.DataFrame, notes: list[str], se
     files = exclude(files, pl.col("label").is_in(unknown), _UNKNOWN_CLASS)
     files = with_duplicate_ids(files).with_columns(from_test_source=False)
     photos = files.filter(IS_USED)
-    grouping = groups.choose_grouping(photos, settings.group)
+    grouping = choose_grouping(photos, settings.group)
     photos = groups.with_split_units(photos, grouping)
     learned = matches_known_hashes(perceptual_hashes(stack_signatures(photos["signature"].to_list())), model.learned)
     photos = exclude(photos, pl.lit(pl.Series(learned)), LEARNED)
@@ -111,4 +112,4 @@ def build_test_dataset(model: Model, scanned: pl.DataFrame, notes: list[str], se
     null = pl.lit(None, pl.String)
     photos = photos.with_columns(split=pl.when(IS_USED).then(pl.lit("test")), fold=null, teacher=null)
     files = concat_photo_tables(photos, files.filter(~IS_USED))
-    return Dataset(files, model.classes, model.label, grouping.description, notes)
+    return Dataset(files.lazy(), model.classes, model.label, grouping.description, notes)

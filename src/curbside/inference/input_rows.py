@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from curbside.datasets.grouping import GROUP_FIELD_NAMES
 from curbside.names import match_field, normalise_case, normalise_name
 from curbside.sources.archives import ARCHIVE_SUFFIXES
 from curbside.sources.photo_table import (
@@ -104,11 +105,8 @@ def _derived_fields(files: pl.DataFrame, table: pl.DataFrame) -> list[str]:
     the table has an id that does so.
     """
     names = [name for name in field_names(files) if name not in table.columns]
-    if "listing" in names:
-        from curbside.datasets.groups import GROUP_FIELD_NAMES
-
-        if any(re.fullmatch(GROUP_FIELD_NAMES, normalise_name(name)) for name in table.columns):
-            names.remove("listing")
+    if "listing" in names and any(re.fullmatch(GROUP_FIELD_NAMES, normalise_name(name)) for name in table.columns):
+        names.remove("listing")
     return [FIELD_PREFIX + name for name in names]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from curbside.datasets.build import draft_without_required_labels
+from curbside.datasets.draft import draft_without_required_labels
 from curbside.datasets.labels import FROM_FOLDERS, label_field, with_labels
 from curbside.datasets.model_labels import is_model_labelled
 from curbside.errors import TaskError
@@ -117,7 +117,7 @@ def with_group_ids(table: pl.DataFrame, sources: Sequence[Source]) -> pl.DataFra
     draft = draft_without_required_labels(Source("", files), Settings())
     if not draft.grouping.keys:
         return table
-    groups = draft.files.select("path", draft.grouping.keys[0].alias(GROUP_FIELD)).unique("path", keep="last")
+    groups = draft.files.collect().select("path", draft.grouping.keys[0].alias(GROUP_FIELD)).unique("path", keep="last")
     return table.join(groups, on="path", how="left", maintain_order="left")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from curbside.catalog.catalog import Catalog
-from curbside.datasets.build import draft_without_required_labels
+from curbside.datasets.draft import draft_without_required_labels
 from curbside.datasets.groups import with_split_units
 from curbside.errors import TaskError
 from curbside.settings import Settings
@@ -103,7 +103,7 @@ def load_pool(catalog: Catalog, cache: Path) -> Pool:
     if files.is_empty():
         return Pool(concat_photo_tables(pl.DataFrame(schema=_SCHEMA | {"all_paths": pl.String})))
     draft = draft_without_required_labels(Source("", with_relative_boxes(files)), Settings())
-    photos = with_split_units(with_duplicate_ids(draft.files), draft.grouping)
+    photos = with_split_units(with_duplicate_ids(draft.files.collect()), draft.grouping)
     if photos["split_unit"].n_unique() < _MIN_GROUPS:
         photos = photos.with_columns(split_unit="duplicate_id")
     # A file that occurs several times is listed once, and `all_paths` lets it be found by any of its names.

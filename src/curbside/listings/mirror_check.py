@@ -22,7 +22,7 @@ def with_safe_mirror_map(dataset: Dataset, settings: Settings, progress: Progres
         return settings
     mirror_map = settings.mirror_map(dataset.classes)
     kept = [name for position, name in enumerate(dataset.classes) if mirror_map[position] == position]
-    if not (one_sided := _one_sided_classes(dataset.photos("train").filter(pl.col("label").is_in(kept)))):
+    if not (one_sided := _one_sided_classes(dataset.photos("train").collect().filter(pl.col("label").is_in(kept)))):
         return settings
     progress.note(
         f"Nothing is mirrored, because these classes show mostly one side of the car: {abbreviate_list(one_sided)}."

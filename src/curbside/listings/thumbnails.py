@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from curbside.datasets.groups import GROUP_FIELD_NAMES
+from curbside.datasets.grouping import GROUP_FIELD_NAMES
 from curbside.inference.input_rows import table_mentions
 from curbside.names import normalise_name
 from curbside.settings import Settings

@@ -23,9 +23,9 @@ def store_corrections(dataset: Dataset, by_person: pl.DataFrame) -> Dataset:
     columns = {
         CORRECTION_PREFIX + task: pl.when(pl.col("split").ne_missing("test")).then(values)
         for task in CORRECTED_TASKS
-        if (values := latest_labels(by_person, task, dataset.files["content"])).count()
+        if (values := latest_labels(by_person, task, dataset.files.collect()["content"])).count()
     }
-    return replace(dataset, files=dataset.files.with_columns(**columns))
+    return replace(dataset, files=dataset.files.collect().with_columns(**columns).lazy())
 
 
 def is_about_usability(dataset: Dataset, feature_cache: FeatureCache) -> bool:
@@ -35,7 +35,7 @@ def is_about_usability(dataset: Dataset, feature_cache: FeatureCache) -> bool:
     """
     if _USABILITY_NAMES & {normalise_name(name) for name in (dataset.label, *dataset.classes)}:
         return True
-    photos = dataset.photos("train", "validation").drop_nulls("label").filter(pl.len().over("label") >= 10)
+    photos = dataset.photos("train", "validation").collect().drop_nulls("label").filter(pl.len().over("label") >= 10)
     if photos.is_empty():
         return False
     verdicts = run_triage_network(photos, {}, feature_cache).verdicts()
@@ -49,11 +49,11 @@ def filter_and_crop(dataset: Dataset, feature_cache: FeatureCache) -> tuple[Data
 
     Unusable test photos stay. Returns the new dataset and the locator with which the model will crop when it predicts.
     """
-    photos, training = dataset.photos(), dataset.photos("train").drop_nulls("label")
+    photos, training = dataset.photos().collect(), dataset.photos("train").collect().drop_nulls("label")
     refits = fit_correction_heads(training, _stored_corrections(training), feature_cache)
     verdicts = run_triage_network(photos, refits, feature_cache).verdicts()
     # A person's verdicts and boxes are used for learning only. A test photo is cropped as `predict` would crop it.
-    corrections = _stored_corrections(dataset.photos("train", "validation"))
+    corrections = _stored_corrections(dataset.photos("train", "validation").collect())
     corrected = apply_corrections(verdicts, photos["content"], corrections)
     photos = with_crops(photos, verdicts.with_columns(corrected.select(*BOX_COLUMNS, "view", "view_confidence")))
     photos = photos.with_columns(
@@ -65,8 +65,8 @@ def filter_and_crop(dataset: Dataset, feature_cache: FeatureCache) -> tuple[Data
     reason = f"{REMOVED_BY_TRIAGE}: " + pl.col("unusable_reason")
     photos = exclude(photos, unusable & (learnable | pl.col("label").is_null()), reason)
     photos = photos.drop("keep").with_columns(split=pl.when(IS_USED).then("split"))
-    files = concat_photo_tables(photos, dataset.files.filter(~IS_USED))
-    return replace(dataset, files=files), Locator(triage_network(), refits)
+    files = concat_photo_tables(photos, dataset.files.collect().filter(~IS_USED))
+    return replace(dataset, files=files.lazy()), Locator(triage_network(), refits)
 
 
 def triage_labels(dataset: Dataset, photos: pl.DataFrame, feature_cache: FeatureCache) -> pl.Series:
@@ -74,7 +74,7 @@ def triage_labels(dataset: Dataset, photos: pl.DataFrame, feature_cache: Feature
 
     Triage is first refitted to the labels of the training split. The dataset must pass `is_triage_task`.
     """
-    task, training = normalise_name(dataset.label), dataset.photos("train")
+    task, training = normalise_name(dataset.label), dataset.photos("train").collect()
     values = {name: LABEL_SPELLINGS[task][normalise_name(name)] for name in dataset.classes}
     labels = training.select(task=pl.lit(task), content="content", value=pl.col("label").replace(values))
     refits = fit_correction_heads(pl.concat([training, photos]), labels, feature_cache)

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from curbside.datasets.groups import Grouping, find_placeholders
+from curbside.datasets.grouping import Grouping
+from curbside.datasets.groups import find_placeholders
 from curbside.images.signature import sketch_luma, stack_signatures
 from curbside.inference.feature_cache import FeatureCache
 from curbside.inference.triage_network import run_triage_network

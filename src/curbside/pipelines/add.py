@@ -20,7 +20,7 @@ from curbside.storage import absolute_path, atomic_write, cache_key
 
 def add(store: Store, source: SourceLike, settings: Settings) -> Added:
     """Record a source in the catalog, and scan its new and changed photos."""
-    files = store.scan(store.record_source(store.read(source, settings)).files, quiet=True)
+    files = store.scan(store.record_source(store.read(source, settings)).files, quiet=True).collect()
     files = one_row_per_photo(files)
     duplicates = _count_duplicates(files, store.cache)
     return Added(

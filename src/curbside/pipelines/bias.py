@@ -43,7 +43,7 @@ def bias(store: Store, prepared: PreparedJob, on: str | None, sample: int | None
 
     slice_scores = []
     for name, photos in other_slices.items():
-        test_set = replace(dataset, files=photos.with_columns(split=pl.lit("test")))
+        test_set = replace(dataset, files=photos.with_columns(split=pl.lit("test")).lazy())
         scores = (evaluate_test(compared.model, test_set, store.feature_cache).scores for compared in models)
         slice_scores.append(SliceScores(name, *scores))
     # The photos outside the slice are scored in rows of their own, so they aren't reported as left out.
@@ -81,17 +81,21 @@ def _restrict_to_slice(dataset: Dataset, condition: str, settings: Settings) -> 
         return photos.with_columns(split=pl.when(IS_USED).then("split"))
 
     inside = resplit(dataset, split_slice)
-    inside = replace(inside, files=apply_where(inside.files, rule))
-    outside = inside.files.filter(pl.col("reason").str.starts_with(FILTERED_OUT), ~IS_TRAINING_ONLY)
+    inside = replace(inside, files=apply_where(inside.files.collect(), rule).lazy())
+    outside = inside.files.filter(pl.col("reason").str.starts_with(FILTERED_OUT), ~IS_TRAINING_ONLY).collect()
     outside = outside.with_columns(status=pl.lit("used")).join(
-        inside.photos("train", "validation"), "split_unit", "anti"
+        inside.photos("train", "validation").collect(), "split_unit", "anti"
     )
-    if inside.photos("train")["label"].n_unique() < 2 or inside.photos("test").is_empty() or outside.is_empty():
+    if (
+        inside.photos("train").collect()["label"].n_unique() < 2
+        or inside.photos("test").collect().is_empty()
+        or outside.is_empty()
+    ):
         raise DatasetError(
             f"--on {condition} must leave two classes to learn, test photos, and groups outside it. "
             "With few groups, try --group none."
         )
-    column = field_column(dataset.files, parse_condition(condition)[0], "--on")
+    column = field_column(dataset.files.collect(), parse_condition(condition)[0], "--on")
     outside = outside.with_columns(slice=f"{column.removeprefix(FIELD_PREFIX)}=" + pl.col(column).fill_null("(none)"))
     return inside, {
         name: photos for (name,), photos in outside.sort("slice").partition_by("slice", as_dict=True).items()

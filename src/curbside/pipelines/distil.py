@@ -40,14 +40,14 @@ def distil(
             f"{teacher.name} was cross-validated, and its last fit saw every fold. Train it without --folds."
         )
     settings = Settings(**{key: getattr(job.settings, key) for key in _INHERITED_SETTINGS}).changed(options)
-    photos = job.dataset.photos("train", "validation")
+    photos = job.dataset.photos("train", "validation").collect()
     if choose_method(photos, len(photos), settings) == "backbone":
         settings = replace(
             settings, backbone=settings.backbone or STUDENT_BACKBONE, unfreeze=settings.unfreeze or "all"
         )
     job = replace(job, settings=settings)
     if pseudo is not None:
-        dataset = with_unlabelled(job.dataset, store.scan(store.read(pseudo, Settings()).files), settings)
+        dataset = with_unlabelled(job.dataset, store.scan(store.read(pseudo, Settings()).files).collect(), settings)
         job = replace(job, dataset=dataset, settings=replace(settings, pseudo_above=options.get("pseudo_above", 0)))
         job = with_pseudo_labels(job, prepared.locator, triage_labels, teacher.model)
     run = train_and_score(replace(prepared, job=with_soft_targets(job, teacher.model)))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from curbside.datasets.build import DatasetDraft, draft_dataset
+from curbside.datasets.draft import DatasetDraft, draft_dataset
 from curbside.datasets.labels import label_field
 from curbside.datasets.model_labels import CORRECTED
 from curbside.models.triage_classes import TASKS
@@ -70,7 +70,7 @@ def _with_task_labels(store: Store, source: Source, settings: Settings) -> Sourc
     history = pl.concat(store.catalog.history(task=task) for task in (TASKS if name in TASKS else [name])).sort("id")
     if history.is_empty() and not tasks[name].renamed:
         return source
-    scanned = store.scan(source.files, quiet=True)
+    scanned = store.scan(source.files, quiet=True).collect()
     labelled = with_task_labels(source, scanned, tasks[name], history)
     is_correction = scanned["content"].is_in(edited_in_csv(history.filter(task=name)).implode())
     return replace(labelled, files=set_label_source(labelled.files, pl.lit(is_correction), CORRECTED))

@@ -33,7 +33,7 @@ def ensemble(
                 "photos, labels or splits. `compare --sweep` makes models that share one."
             )
     model = ensemble_models([member.model for member in members], job.settings.combine)
-    if dataset.photos("test").is_empty():
+    if dataset.photos("test").collect().is_empty():
         raise DatasetError(f"{first.folder} was cross-validated, and has no test split. Use `run --members` instead.")
     refitted = any(member.model.about["refitted"] for member in members)
     if tta:

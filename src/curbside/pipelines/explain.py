@@ -40,7 +40,7 @@ def explain(
     neighbours: Sequence[pl.DataFrame | None]
     try:
         dataset = load_dataset(store, saved)
-        training = store.relocate_moved_files(dataset.photos("train"))
+        training = store.relocate_moved_files(dataset.photos("train").collect())
         neighbours = find_similar_training_photos(model, photos, training, store.feature_cache)
     except DatasetError:  # The model's workspace or its training photos are on another machine.
         neighbours = [None] * len(photos)
@@ -81,6 +81,6 @@ def _sample_photos(store: Store, sources: Sequence[SourceLike], settings: Settin
     if len(photos) > MAX_EXPLAINED:
         store.progress.note(f"Explaining {MAX_EXPLAINED} of {len(photos):,} {noun}, evenly spread.")
         photos = photos[np.linspace(0, len(photos) - 1, MAX_EXPLAINED).astype(int)]
-    photos = exclude_unusable_boxes(store.scan(photos))
+    photos = exclude_unusable_boxes(store.scan(photos).collect())
     require_photos(photos)
     return photos.filter(IS_USED)

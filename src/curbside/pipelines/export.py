@@ -100,11 +100,11 @@ def _find_photos(
     if check is not None:
         photos = store.read(check, Settings()).files.filter(IS_USED)
         if saved.model.learned_from_boxes and len(boxed := photos.filter(has_box(photos))):
-            photos = scan_photos(boxed, None, store.progress).filter(IS_USED, ~pl.col("bad_box"))
+            photos = scan_photos(boxed, None, store.progress).collect().filter(IS_USED, ~pl.col("bad_box"))
             photos = photos.with_columns(is_object=True)
         return photos, photos, f"{sample_noun(photos)}s"
     with suppress(DatasetError):
-        photos = store.relocate_moved_files(load_dataset(store, saved).photos())
+        photos = store.relocate_moved_files(load_dataset(store, saved).photos().collect())
         test, train = photos.filter(split="test"), photos.filter(split="train")
         if Path((test if len(test) else train)["path"][0]).is_file():
             if len(test) and measure_name(test) == "agreement":

@@ -56,12 +56,14 @@ def resplit(dataset: Dataset, split: Callable[[pl.DataFrame], pl.DataFrame]) -> 
     """
     reason = pl.col("reason")
     excluded_by_split = reason.str.starts_with(REMOVED_BY_TRIAGE) | reason.is_in([RELATED_TO_HELD_OUT, TEACHER_UNSURE])
-    photos = dataset.files.filter(IS_USED | excluded_by_split.fill_null(False)).with_columns(
-        status=pl.lit("used"), reason=pl.lit(None, pl.String), split=pl.col("split").fill_null("train")
+    photos = (
+        dataset.files.collect()
+        .filter(IS_USED | excluded_by_split.fill_null(False))
+        .with_columns(status=pl.lit("used"), reason=pl.lit(None, pl.String), split=pl.col("split").fill_null("train"))
     )
     scorable = split(photos.filter(~IS_TRAINING_ONLY))
     training_only = assign_to_training(photos.filter(IS_TRAINING_ONLY), scorable)
-    return replace(dataset, files=concat_photo_tables(scorable, training_only))
+    return replace(dataset, files=concat_photo_tables(scorable, training_only).lazy())
 
 
 def train_and_score(prepared: PreparedJob) -> RunEvaluation:
@@ -69,7 +71,7 @@ def train_and_score(prepared: PreparedJob) -> RunEvaluation:
     folds = _cross_validate(prepared) if prepared.job.settings.folds else None
     model, training, plan = train_model(prepared.job, prepared.locator)
     job = replace(prepared.job, dataset=replace(prepared.job.dataset, plan=plan))
-    has_test_split = not job.dataset.photos("test").is_empty()
+    has_test_split = not job.dataset.photos("test").collect().is_empty()
     test = folds if folds and not has_test_split else evaluate_test(model, job.dataset, job.feature_cache)
     by_members = ensemble_size_curve(model, test, job.feature_cache)
     return RunEvaluation(
@@ -80,16 +82,16 @@ def train_and_score(prepared: PreparedJob) -> RunEvaluation:
 def _cross_validate(prepared: PreparedJob) -> Evaluation:
     """Predict each fold with a model that was trained without it, and score all the predictions together."""
     job, classes = prepared.job, prepared.job.dataset.classes
-    folds = job.dataset.files["fold"].drop_nulls().unique().sort()
+    folds = job.dataset.files.collect()["fold"].drop_nulls().unique().sort()
     photos, probabilities = [], []
     for number, fold in enumerate(folds, 1):
         job.progress.note(f"Fold {fold} ({number} of {len(folds)})")
         dataset = resplit(job.dataset, partial(fold_split, fold=fold, settings=job.settings))
         fitted = fit_to_training_split(replace(job, dataset=dataset), prepared.locator is not None, prepared.name)
-        learned = set(fitted.job.dataset.photos("train", "validation")["label"])
+        learned = set(fitted.job.dataset.photos("train", "validation").collect()["label"])
         dataset = replace(fitted.job.dataset, classes=[name for name in classes if name in learned])
         model = train_model(replace(job, dataset=dataset), fitted.locator).model
-        predictions = Predictor(model, job.feature_cache).predict(dataset.photos("test"))
+        predictions = Predictor(model, job.feature_cache).predict(dataset.photos("test").collect())
         # A class that only this fold has gets no probability, and so counts as wrong, as it would in use.
         over_all_classes = np.zeros((len(predictions.photos), len(classes)), np.float32)
         over_all_classes[:, np.isin(classes, dataset.classes)] = predictions.probabilities

@@ -53,7 +53,7 @@ def prepare_labelling(
 ) -> tuple[LabellingSession, Task]:
     """Add and scan the sources, open a session, and add any new classes to the task."""
     for source in merge_file_arguments(sources):
-        store.scan(store.record_source(store.read(source, settings)).files)
+        store.scan(store.record_source(store.read(source, settings)).files).collect()
     session = open_session(store, settings)
     return session, edit_task(session, name, classes) if classes else session.task(name)
 
@@ -110,7 +110,7 @@ def import_labels(store: Store, name: str, source: SourceLike, settings: Setting
     Labels are stored by content hash, so they also reach the same photos under other paths.
     """
     listed = store.read(source, settings)
-    scanned, session = store.scan(listed.files), open_session(store, settings)
+    scanned, session = store.scan(listed.files).collect(), open_session(store, settings)
     covering, labels = read_labels(scanned, session.task(name), settings.label, listed.location, store.progress)
     session.edit(name, lambda task: task.with_classes_for(covering.classes))
     new = listed.files.filter(session.corpus.pool.find_rows(scanned["content"].fill_null("")) < 0)

@@ -40,10 +40,12 @@ class _DryRunStore(Store):
         errors = {path: error for path in paths if (error := _check_file(path))}
         return replace(source, files=_mark_failed(source.files, errors))
 
-    def scan(self, files: pl.DataFrame, inspector: Inspector | None = None, *, quiet: bool = False) -> pl.DataFrame:
+    def scan(
+        self, files: pl.DataFrame | pl.LazyFrame, inspector: Inspector | None = None, *, quiet: bool = False
+    ) -> pl.LazyFrame:
         """Add `content` for the photos that the catalog knows, which are those that can have a task's labels."""
-        known = self.catalog.known_files(files["path"].unique()).select("path", "content")
-        return files.join(known, on="path", how="left", maintain_order="left")
+        known = self.catalog.known_files(files.lazy().select("path").unique().collect()["path"])
+        return files.lazy().join(known.lazy().select("path", "content"), on="path", how="left", maintain_order="left")
 
 
 def plan_run(store: Store, sources: Sequence[SourceLike], test: "SourceLike | None", settings: Settings) -> Plan:
@@ -70,7 +72,7 @@ def plan_add(store: Store, source: SourceLike, settings: Settings) -> Plan:
 
 def _plan_training(store: Store, source: Source, test: "SourceLike | None", settings: Settings) -> Plan:
     draft = label_sources(store, source, test, settings)
-    local_paths = draft.files.filter(IS_USED, ~IS_URL)["path"].unique(maintain_order=True)
+    local_paths = draft.files.collect().filter(IS_USED, ~IS_URL)["path"].unique(maintain_order=True)
     sample, read_seconds = sample_photos(local_paths, _MAX_DECODED, _MAX_DECODING_SECONDS)
     errors = dict(sample.drop_nulls("error").select("path", "error").iter_rows())
     if errors and len(errors) == len(sample):
@@ -78,18 +80,22 @@ def _plan_training(store: Store, source: Source, test: "SourceLike | None", sett
         raise SourceError(f"None of {pluralise(len(sample), 'sampled photo')} can be read. The first, {path}: {error}.")
     if errors and len(sample) < len(local_paths):
         store.progress.note(f"{len(errors):,} of {len(sample):,} sampled photos can't be read, so expect more to fail.")
-    draft = replace(draft, files=_mark_failed(draft.files, errors))
+    draft = replace(draft, files=_mark_failed(draft.files.collect(), errors).lazy())
     dataset = preview_split(draft, settings)
-    is_triaged = bool(settings.triage or dataset.files["cropped"].any())
+    is_triaged = bool(settings.triage or dataset.files.collect()["cropped"].any())
     check_requirements(dataset, settings, is_triaged)
     # The balancing plan is built only for the errors that it raises. With triage it may need views, which aren't known.
     if not is_triaged:
         dataset.with_balancing_plan(settings)
-    split_sizes = {split: size for split in ("train", "validation", "test") if (size := len(dataset.photos(split)))}
-    measured = measure_sampled_rows(draft.files.filter(IS_USED), sample)
+    split_sizes = {
+        split: size for split in ("train", "validation", "test") if (size := len(dataset.photos(split).collect()))
+    }
+    measured = measure_sampled_rows(draft.files.collect().filter(IS_USED), sample)
     estimate = estimate_cost(split_sizes, measured, read_seconds, settings)
-    files = dataset.files.select("path", "status", "reason", "label")
-    groups = dataset.photos().filter(from_test_source=False)["group"].n_unique() if draft.grouping.keys else None
+    files = dataset.files.collect().select("path", "status", "reason", "label")
+    groups = (
+        dataset.photos().collect().filter(from_test_source=False)["group"].n_unique() if draft.grouping.keys else None
+    )
     return Plan(files, draft.class_sizes(), groups, estimate, split_sizes)
 
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from curbside.datasets.build import DatasetDraft, find_draft_duplicates, split_dataset, split_scheme_id
+from curbside.datasets.build import find_draft_duplicates, split_dataset, split_scheme_id
 from curbside.datasets.dataset import CHANGED, Dataset
+from curbside.datasets.draft import DatasetDraft
 from curbside.datasets.model_labels import IS_TRAINING_ONLY
 from curbside.datasets.split import NEEDS_SPLIT
 from curbside.datasets.unlabelled import with_unlabelled
@@ -55,7 +56,7 @@ def prepare_dataset(
     """Label, scan and split the photos. Only then fit triage and pseudo-labels, to the training split alone."""
     unlabelled = None if pseudo is None else store.read_beside(pseudo, source, replace(settings, label=None), False)
     draft = label_sources(store, source, test, settings)
-    photos = draft.files.filter(IS_USED)
+    photos = draft.files.collect().filter(IS_USED)
     is_large = len(photos) > _MAX_PHOTOS_SCANNED_BEFORE_DOWNLOAD
     if download_backbone and is_large and surely_needs_backbone(photos, settings):
         download_model(settings.backbone_name, "--backbone", store.progress)
@@ -63,10 +64,10 @@ def prepare_dataset(
     if draft.learns_from_boxes and settings.triage:
         store.progress.note("The boxes say where the objects are, so triage removes and crops nothing.")
         settings = replace(settings, triage=False)
-    triage = bool(settings.triage or draft.files["cropped"].any()) and not draft.learns_from_boxes
+    triage = bool(settings.triage or draft.files.collect()["cropped"].any()) and not draft.learns_from_boxes
     dataset = _scan_and_split(store, draft, settings, triage)
     if unlabelled:
-        dataset = with_unlabelled(dataset, store.scan(unlabelled.files), settings)
+        dataset = with_unlabelled(dataset, store.scan(unlabelled.files).collect(), settings)
     if triage:
         dataset = store_corrections(dataset, store.catalog.labels("person"))
     if triage and is_about_usability(dataset, store.feature_cache):
@@ -89,7 +90,7 @@ def reopen_dataset(store: Store, saved: SavedModel, options: Mapping[str, Any]) 
     if fixed := [name for name in options if match_field(name, DATASET_SETTINGS)]:
         raise SettingsError(f"{fixed[0]} would change the dataset, which is that of {saved.name}. Use `run` for that.")
     model, dataset = saved.model, rescan_dataset(store, load_dataset(store, saved))
-    if len(changed := dataset.files.filter(reason=CHANGED)):
+    if len(changed := dataset.files.collect().filter(reason=CHANGED)):
         raise DatasetError(
             f"{changed['path'][0]} has moved or changed since {saved.name} was trained. "
             "`add` its new place, or `run` again."
@@ -106,10 +107,10 @@ def reopen_dataset(store: Store, saved: SavedModel, options: Mapping[str, Any]) 
 def _scan_and_split(store: Store, draft: DatasetDraft, settings: Settings, triage: bool) -> Dataset:
     """Scan the photos and split them. A photo stays in the split to which an earlier run assigned it."""
     inspector = scan_and_infer(triage_network(), store.cache) if triage else None
-    scanned = find_draft_duplicates(draft, store.scan(draft.files, inspector))
+    scanned = find_draft_duplicates(draft, store.scan(draft.files.collect(), inspector).collect())
     scheme, catalog = split_scheme_id(scanned, settings), store.catalog
     triage_task = is_triage_task(draft.label, draft.class_sizes()) and not draft.learns_from_boxes
     with catalog.writing:
         dataset = split_dataset(scanned, catalog.placements(scheme), settings, triage_task)
-        catalog.record_placements(scheme, dataset.photos().filter(NEEDS_SPLIT, ~IS_TRAINING_ONLY))
+        catalog.record_placements(scheme, dataset.photos().collect().filter(NEEDS_SPLIT, ~IS_TRAINING_ONLY))
     return dataset

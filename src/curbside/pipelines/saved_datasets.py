@@ -25,9 +25,11 @@ def load_dataset(store: Store, saved: SavedModel) -> Dataset:
 def rescan_dataset(store: Store, dataset: Dataset, *splits: str) -> Dataset:
     """Scan the photos of these splits again, following any that have moved. Those that have changed are excluded."""
     rescanned = dataset.rescan(partial(store.scan, quiet=True), *splits)
-    if rescanned.files.filter(reason=CHANGED).is_empty():
+    if rescanned.files.collect().filter(reason=CHANGED).is_empty():
         return rescanned
-    return replace(dataset, files=store.relocate_moved_files(dataset.files)).rescan(store.scan, *splits)
+    return replace(dataset, files=store.relocate_moved_files(dataset.files.collect()).lazy()).rescan(
+        store.scan, *splits
+    )
 
 
 def load_test_set(store: Store, saved: SavedModel, source: "SourceLike | None", settings: Settings) -> Dataset:
@@ -41,16 +43,16 @@ def load_test_set(store: Store, saved: SavedModel, source: "SourceLike | None", 
         }
         check_renamed_fields([listed], settings)
         listed = apply_renames(listed, replace(settings, **renames))
-        return build_test_dataset(saved.model, store.scan(listed.files), list(listed.notes), settings)
+        return build_test_dataset(saved.model, store.scan(listed.files).collect(), list(listed.notes), settings)
     stored = load_dataset(store, saved)
-    if stored.photos("test").is_empty():
+    if stored.photos("test").collect().is_empty():
         raise DatasetError(
             f"{saved.folder} was cross-validated, and has no test split. Give labelled photos to score it on."
         )
     dataset = rescan_dataset(store, stored, "test")
-    if dataset.photos("test").is_empty():
+    if dataset.photos("test").collect().is_empty():
+        example = stored.photos("test").select("path").head(1).collect().item()
         raise DatasetError(
-            f"The test photos of {saved.folder} have moved or changed, such as {stored.photos('test')['path'][0]}. "
-            "`add` their new place."
+            f"The test photos of {saved.folder} have moved or changed, such as {example}. `add` their new place."
         )
     return dataset

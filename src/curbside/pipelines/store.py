@@ -16,6 +16,7 @@ from curbside.formatting import abbreviate_list, pluralise
 from curbside.inference.feature_cache import FeatureCache
 from curbside.models.model import Model
 from curbside.models.saved_model import MANIFEST, load_model, read_description
+from curbside.out_of_core import count_rows
 from curbside.outputs import OutputLog
 from curbside.progress import Progress
 from curbside.settings import Settings
@@ -125,15 +126,19 @@ class Store:
         moved = find_moved_files(files.filter(IS_USED), self.catalog.paths_by_content())
         return files.with_columns(pl.col("path").replace(moved))
 
-    def scan(self, files: pl.DataFrame, inspector: Inspector | None = None, *, quiet: bool = False) -> pl.DataFrame:
+    def scan(
+        self, files: pl.DataFrame | pl.LazyFrame, inspector: Inspector | None = None, *, quiet: bool = False
+    ) -> pl.LazyFrame:
         """Read each new or changed photo with `scan_photos`. Unless `quiet`, print the first few that fail."""
-        files = scan_photos(files, self.catalog, self.progress, inspector)
-        failed = files.clear() if quiet else files.filter(status="failed")
-        for path, reason in failed.select("path", "reason").head(_MAX_FAILURES_NOTED).iter_rows():
+        scanned = scan_photos(files, self.catalog, self.progress, inspector)
+        if quiet:
+            return scanned
+        failed = scanned.filter(status="failed").select("path", "reason")
+        for path, reason in failed.head(_MAX_FAILURES_NOTED).collect().iter_rows():
             self.progress.note(f"Failed: {path}: {reason}")
-        if len(failed) > _MAX_FAILURES_NOTED:
-            self.progress.note(f"In all, {pluralise(len(failed), 'file')} failed.")
-        return files
+        if (failure_count := count_rows(failed)) > _MAX_FAILURES_NOTED:
+            self.progress.note(f"In all, {pluralise(failure_count, 'file')} failed.")
+        return scanned
 
     def model_descriptions(self) -> dict[str, str]:
         """Return how each of the workspace's models was trained, by its name."""

@@ -7,12 +7,8 @@ from pathlib import Path
 
 import polars as pl
 
-from curbside.datasets.build import (
-    DatasetDraft,
-    draft_without_required_labels,
-    split_scheme_id,
-    split_without_required_labels,
-)
+from curbside.datasets.build import split_scheme_id, split_without_required_labels
+from curbside.datasets.draft import DatasetDraft, draft_without_required_labels
 from curbside.datasets.labels import apply_where
 from curbside.datasets.split import NEEDS_SPLIT
 from curbside.errors import SettingsError, SourceError, WorkspaceError
@@ -109,7 +105,9 @@ def read_triage_options(
         raise SourceError(f"--boxes: {boxes} doesn't exist.")
     examples = {}
     for source in [reject_like] if isinstance(reject_like, str | os.PathLike) else reject_like:
-        examples[absolute_path(source).stem] = photos = store.scan(store.read(source, Settings()).files).filter(IS_USED)
+        examples[absolute_path(source).stem] = photos = (
+            store.scan(store.read(source, Settings()).files).collect().filter(IS_USED)
+        )
         if photos.is_empty():
             raise SourceError(f"--reject-like: no photo of {source} can be read.")
     return TriageOptions(
@@ -150,7 +148,7 @@ def triage(
     draft = None
     try:
         draft, verdicts = scan_and_judge(store, source, settings, options, _MAX_PHOTOS_WITH_THUMBNAILS)
-        scanned = draft.files
+        scanned = draft.files.collect()
     except NoPhotosError as error:
         verdicts, scanned = NO_VERDICTS, error.files  # The table still says why each file failed.
     else:
@@ -165,7 +163,7 @@ def triage(
     if draft and files.pack:
         if not verdicts["usable"].any():
             raise SourceError(f"No photo is usable, so there is nothing to pack. See {triaged.gallery}")
-        scheme, usable = split_scheme_id(draft, settings), replace(draft, files=verdicts.filter("usable"))
+        scheme, usable = split_scheme_id(draft, settings), replace(draft, files=verdicts.filter("usable").lazy())
         with store.catalog.writing:
             photos = split_without_required_labels(usable, store.catalog.placements(scheme), settings)
             store.catalog.record_placements(scheme, photos.filter(NEEDS_SPLIT))
@@ -181,13 +179,15 @@ def scan_and_judge(
     The gallery's thumbnails are cached in the same pass if there are no more than `max_thumbnails` photos.
     """
     draft = draft_without_required_labels(source, settings)
-    draft = replace(draft, files=one_row_per_photo(draft.files))
+    draft = replace(draft, files=one_row_per_photo(draft.files.collect()).lazy())
     # Models are downloaded first, so that an offline machine is reported before a long scan.
     if options.reject or options.reject_like:
         download_model(settings.backbone_name, "--backbone", store.progress)
     if options.detector:
         download_model(options.detector, "--detector", store.progress)
-    files = with_duplicate_ids(store.scan(draft.files, scan_and_infer(triage_network(), store.cache, max_thumbnails)))
+    files = with_duplicate_ids(
+        store.scan(draft.files.collect(), scan_and_infer(triage_network(), store.cache, max_thumbnails)).collect()
+    )
     require_photos(files)
     if max_thumbnails:
         infer_scanned_photos(files.filter(IS_USED), triage_network(), store.cache, store.progress, max_thumbnails)
@@ -196,12 +196,12 @@ def scan_and_judge(
         store.catalog.labels("person"),
     )
     verdicts = decide_verdicts(files, draft.grouping, corrections, options, backbone, store.feature_cache)
-    return replace(draft, files=files), verdicts
+    return replace(draft, files=files.lazy()), verdicts
 
 
 def _record_corrections(store: Store, source: Source) -> None:
     catalog = store.catalog
-    scanned = store.scan(input_rows(source).drop_nulls("path"))
+    scanned = store.scan(input_rows(source).drop_nulls("path")).collect()
     with catalog.writing:
         catalog.record_labels("person", read_corrections(scanned, source.location, catalog.history()))
 

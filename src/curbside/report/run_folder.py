@@ -24,7 +24,7 @@ def write_run_report(run: RunEvaluation, name: str, folder: Path) -> None:
     folder.mkdir()
     (folder / REPORT_FILE_NAME).write_text(render_run_page(run, name), encoding="utf-8")
     (folder / "metrics.json").write_text(json.dumps(_metrics_json(run), indent=2, ensure_ascii=False), encoding="utf-8")
-    files = run.dataset.files.sort("path", maintain_order=True)
+    files = run.dataset.files.collect().sort("path", maintain_order=True)
     escape_for_spreadsheets(_split_table(files)).write_csv(folder / "split.csv")
     escape_for_spreadsheets(_files_table(files)).write_csv(folder / "files.csv")
 
@@ -58,7 +58,7 @@ def _metrics_json(run: RunEvaluation) -> dict[str, Any]:
         "removed_by_triage": count_removed_by_triage(run.dataset),
         "folds": _scores_json(run.folds, classes) if run.folds else None,
         "curve": [asdict(point) for point in run.trained.curve] if run.trained else None,
-        "files": dict(run.dataset.files["status"].value_counts().sort("status").iter_rows()),
+        "files": dict(run.dataset.files.collect()["status"].value_counts().sort("status").iter_rows()),
         "slices": [asdict(row) for row in run.slices],
         "thresholds": [asdict(row) for row in run.thresholds],
         "by_members": [asdict(score) for score in run.ensemble_curve],

@@ -37,7 +37,7 @@ def files(run: RunEvaluation) -> Section:
     short_path = relative_to(Path.cwd(), pl.col("path"))
     reason, detail = (pl.col("reason").str.splitn(": ", 2).struct[index] for index in (0, 1))
     entry = pl.concat_str(short_path, "(" + detail + ")", separator=" ", ignore_nulls=True).alias("entry")
-    used, excluded = run.dataset.photos(), run.dataset.files.filter(~IS_USED)
+    used, excluded = run.dataset.photos().collect(), run.dataset.files.collect().filter(~IS_USED)
     is_repeat = is_object(excluded) & ~pl.struct("path", "reason").is_first_distinct()
     excluded = excluded.filter(~is_repeat).select("status", reason.alias("reason"), entry)
     by_reason = excluded.group_by("status", "reason").agg(pl.len(), pl.col("entry").head(_MAX_FILES_LISTED))
@@ -102,7 +102,7 @@ def balancing(run: RunEvaluation) -> Section | None:
 
 def added_samples(run: RunEvaluation) -> Section | None:
     """Show examples of the samples that balancing adds."""
-    return added_samples_section(run.dataset.plan, run.dataset.photos("train")) if run.dataset.plan else None
+    return added_samples_section(run.dataset.plan, run.dataset.photos("train").collect()) if run.dataset.plan else None
 
 
 def ensemble(run: RunEvaluation) -> Section | None:
@@ -121,7 +121,7 @@ def classes(run: RunEvaluation) -> Section:
         noun=run.noun,
         classes=list(zip(run.dataset.classes, run.model.display_names, run.headline.scores.per_class, strict=True)),
         sizes={name: Counter(photos["label"]) for name, photos in _photos_by_split(run).items()},
-        largest_class=run.dataset.photos()["label"].value_counts()["count"].max(),
+        largest_class=run.dataset.photos().collect()["label"].value_counts()["count"].max(),
         removed=count_removed_by_triage(run.dataset),
     )
     return Section("Class by class", html=html, anchor="classes")
@@ -225,7 +225,9 @@ def _count_heading(run: RunEvaluation) -> str:
 
 def _photos_by_split(run: RunEvaluation) -> dict[str, pl.DataFrame]:
     """Return the photos of each split that has any, in the order train, validation, test."""
-    return {name: photos for name in ("train", "validation", "test") if len(photos := run.dataset.photos(name))}
+    return {
+        name: photos for name in ("train", "validation", "test") if len(photos := run.dataset.photos(name).collect())
+    }
 
 
 def _render_prediction_cards(run: RunEvaluation, indices: list[int]) -> str:

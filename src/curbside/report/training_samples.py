@@ -32,7 +32,7 @@ _IDENTITY_WARP = (1, 0, 0, 0, 1, 0)
 
 def render_samples_page(dataset: Dataset, settings: Settings) -> str:
     """Return the HTML of the preview page, which shows the balancing plan, the augmentation, or both."""
-    train = dataset.photos("train")
+    train = dataset.photos("train").collect()
     sections = [cell_sizes_section(dataset.plan), added_samples_section(dataset.plan, train)] if dataset.plan else []
     from_scratch = choose_method(train, len(train), settings) == "scratch"
     if from_scratch or settings.unfreeze or not sections:
@@ -42,7 +42,7 @@ def render_samples_page(dataset: Dataset, settings: Settings) -> str:
 
 def write_samples(dataset: Dataset, target: Path, progress: Progress) -> None:
     """Write the samples of every split: as a list if `target` is a .csv file, or else as `split/class/` folders."""
-    samples = pl.concat([dataset.samples(), dataset.photos("test")], how="diagonal")
+    samples = pl.concat([dataset.samples().collect(), dataset.photos("test").collect()], how="diagonal")
     with atomic_write(target) as draft:
         if target.suffix.lower() == ".csv":
             _write_sample_list(samples, draft)
@@ -52,7 +52,7 @@ def write_samples(dataset: Dataset, target: Path, progress: Progress) -> None:
 
 def _augmentation_section(dataset: Dataset, settings: Settings, from_scratch: bool) -> Section:
     """Show a few training photos, of different classes where possible, each beside augmented samples of it."""
-    photos = dataset.photos("train").sample(fraction=1, shuffle=True, seed=settings.seed)
+    photos = dataset.photos("train").collect().sample(fraction=1, shuffle=True, seed=settings.seed)
     photos = photos.sort(pl.int_range(pl.len()).over("label"), maintain_order=True).head(_ORIGINALS)
     if from_scratch:
         network_settings = resolve_member_settings(settings, "scratch")[0]

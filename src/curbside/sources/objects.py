@@ -8,33 +8,36 @@ import polars as pl
 
 from curbside.images.decode import FULL_BOX, Box
 from curbside.images.framing import add_box_margin
+from curbside.out_of_core import Table
 from curbside.sources.photo_table import BOX_COLUMNS, IS_USED, agreed_value, exclude
 
 UNUSABLE_BOX = "its box is incomplete, empty or outside the photo"  # This is a value of `reason`.
 
 
-def is_object(photos: pl.DataFrame) -> pl.Expr:
+def is_object(photos: Table) -> pl.Expr:
     """Return an expression for whether each row's sample is its box."""
-    return pl.col("is_object").fill_null(False) if "is_object" in photos.columns else pl.lit(False)
+    return pl.col("is_object").fill_null(False) if "is_object" in photos.collect_schema() else pl.lit(False)
 
 
-def has_objects(photos: pl.DataFrame) -> bool:
+def has_objects(photos: Table) -> bool:
     """Return whether the sample of any row is its box."""
-    return "is_object" in photos.columns and bool(photos["is_object"].any())
+    return "is_object" in photos.collect_schema() and bool(
+        photos.lazy().select(is_object(photos).any()).collect().item()
+    )
 
 
-def has_box(photos: pl.DataFrame) -> pl.Expr:
+def has_box(photos: Table) -> pl.Expr:
     """Return an expression for whether the user gave each row a box, even one that the scan has discarded."""
     has_edge = pl.any_horizontal(pl.col(BOX_COLUMNS).is_not_null())
-    return has_edge | pl.col("bad_box").fill_null(False) if "bad_box" in photos.columns else has_edge
+    return has_edge | pl.col("bad_box").fill_null(False) if "bad_box" in photos.collect_schema() else has_edge
 
 
-def sample_noun(photos: pl.DataFrame) -> str:
+def sample_noun(photos: Table) -> str:
     """Return what a message calls one of these rows: "object" or "photo"."""
     return "object" if has_objects(photos) else "photo"
 
 
-def sample_key(photos: pl.DataFrame) -> list[str]:
+def sample_key(photos: Table) -> list[str]:
     """Return the columns that identify a sample. A box may be null, so a join on them needs `nulls_equal`."""
     return ["content", *BOX_COLUMNS] if has_objects(photos) else ["content"]
 
@@ -57,7 +60,7 @@ def sample_sizes(photos: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def object_box_columns(files: pl.DataFrame) -> list[pl.Expr]:
+def object_box_columns(files: Table) -> list[pl.Expr]:
     """Return each object's box in pixels, as columns for a table that is to be written, or none if it has no object."""
     if not has_objects(files):
         return []
@@ -67,7 +70,7 @@ def object_box_columns(files: pl.DataFrame) -> list[pl.Expr]:
     ]
 
 
-def exclude_unusable_boxes(scanned: pl.DataFrame) -> pl.DataFrame:
+def exclude_unusable_boxes(scanned: Table) -> Table:
     """Exclude the objects whose box the scan has discarded, since the whole photo can't stand in for one."""
     return exclude(scanned, is_object(scanned) & pl.col("bad_box"), UNUSABLE_BOX)
 

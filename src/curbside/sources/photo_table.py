@@ -10,16 +10,15 @@ They hold text, and their names start with `FIELD_PREFIX`. The functions here ac
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from curbside.errors import DatasetError
 from curbside.formatting import abbreviate_list
 from curbside.names import match_field
+from curbside.out_of_core import Table, has_rows
 from curbside.storage import REMOTE_SCHEMES
-
-Table = TypeVar("Table", pl.DataFrame, pl.LazyFrame)
 
 
 class Column(NamedTuple):
@@ -230,5 +229,5 @@ class NoPhotosError(DatasetError):
 
 def require_photos(files: Table) -> None:
     """Raise `NoPhotosError` unless at least one row is used."""
-    if not files.lazy().select(IS_USED.any()).collect().item():
+    if not has_rows(files.filter(IS_USED)):
         raise NoPhotosError(files.lazy().collect())

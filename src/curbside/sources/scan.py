@@ -1,6 +1,7 @@
 """The scan, which decodes each new or changed photo once to find its hash, size and signature, or why it fails."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from curbside.images.signature import Inspection, inspect_shard
+from curbside.out_of_core import Table, iter_batches, iter_with_progress, spill
 from curbside.parallel import choose_shard_size, chunked, map_in_processes
 from curbside.progress import Progress
 from curbside.sources.photo_table import (
@@ -36,30 +38,46 @@ Inspector = Callable[[Iterable[list[str]], int], Iterable[list[Inspection]]]
 
 
 def scan_photos(
-    files: pl.DataFrame, catalog: "Catalog | None", progress: Progress, inspector: Inspector | None = None
-) -> pl.DataFrame:
+    files: pl.DataFrame | pl.LazyFrame,
+    catalog: "Catalog | None",
+    progress: Progress,
+    inspector: Inspector | None = None,
+) -> pl.LazyFrame:
     """Add `SCANNED_COLUMNS` and `UNSTORED_SCAN_COLUMNS` to a photo table, and mark unreadable photos as failed.
 
-    A file is decoded once, however many rows it has, and not at all if the catalog knows it with the same size and
-    modification time. A caller may pass an `inspector` that does more with each photo while it is decoded.
+    A file isn't decoded if the catalog knows it with the same size and modification time. Each shard is recorded as
+    soon as it is decoded, so an interrupted scan resumes. A caller may pass an `inspector` that does more with each
+    photo while it is decoded.
     """
-    paths = files.filter(IS_USED)["path"].unique(maintain_order=True)
-    stats = pl.DataFrame(map(_stat_file, paths), schema=_STAT_SCHEMA, orient="row")
-    known = stats.join(catalog.known_files(paths), on=stats.columns) if catalog else stats.clear()
-    unread = stats.join(known, on="path", how="anti", maintain_order="left")
-    if catalog:
-        require_disk_space(catalog.root, len(unread) * CATALOG_BYTES_PER_PHOTO, "The catalog")
-    results = [pl.DataFrame(schema=_INSPECTION_SCHEMA), known.with_columns(newly_scanned=False)]
-    for shard in _inspect_in_shards(unread, inspector or partial(map_in_processes, inspect_shard), progress):
+    scratch = catalog.root if catalog else None
+    checked = iter_with_progress(files, progress, "Checking files")
+    looked_up = spill((_with_known_inspections(batch, catalog) for batch in checked), scratch)
+    unread = looked_up.select(*_STAT_SCHEMA, "newly_scanned")
+    scanned = looked_up
+    if unread_count := sum(len(_list_unread(batch)) for batch in iter_batches(unread)):
         if catalog:
-            # A failure isn't recorded, because its cause, such as a missing permission, may be temporary.
-            catalog.record_files(shard.filter(pl.col("error").is_null()).drop("error"))
-        results.append(shard.with_columns(newly_scanned=True))
-    inspections = pl.concat(results, how="diagonal").drop("bytes", "modified")
-    files = files.join(inspections, on="path", how="left", maintain_order="left")
-    files = with_relative_boxes(exclude(files, pl.col("error").is_not_null(), pl.col("error"), "failed").drop("error"))
-    check_columns(files, LISTED_COLUMNS | SCANNED_COLUMNS | UNSTORED_SCAN_COLUMNS)
-    return files
+            require_disk_space(catalog.root, unread_count * CATALOG_BYTES_PER_PHOTO, "The catalog")
+        inspector = inspector or partial(map_in_processes, inspect_shard)
+        shards = _inspect_in_shards(unread, unread_count, inspector, catalog, progress)
+        scanned = spill((_with_new_inspections(batch, shards) for batch in iter_batches(looked_up)), scratch)
+        next(shards, None)  # The inspector's workers shut down when it runs to its end.
+    scanned = exclude(scanned, pl.col("error").is_not_null(), pl.col("error"), "failed")
+    scanned = with_relative_boxes(scanned.drop("error", "bytes", "modified"))
+    check_columns(scanned, LISTED_COLUMNS | SCANNED_COLUMNS | UNSTORED_SCAN_COLUMNS)
+    return scanned
+
+
+def _with_known_inspections(batch: pl.DataFrame, catalog: "Catalog | None") -> pl.DataFrame:
+    """Add each used file's size, time and any inspection that the catalog has. `newly_scanned` marks the others."""
+    paths = batch.filter(IS_USED)["path"].unique(maintain_order=True)
+    stats = pl.DataFrame(map(_stat_file, paths), schema=_STAT_SCHEMA, orient="row")
+    known = pl.DataFrame(schema=_STAT_SCHEMA | _INSPECTION_SCHEMA)
+    if catalog:
+        known = pl.concat([known, catalog.known_files(paths)], how="diagonal")
+    inspections = stats.join(known, on=stats.columns, how="left").with_columns(
+        newly_scanned=pl.col("content").is_null()
+    )
+    return batch.join(inspections, on="path", how="left", maintain_order="left")
 
 
 def _stat_file(path: str) -> tuple[str, int, int]:
@@ -71,18 +89,44 @@ def _stat_file(path: str) -> tuple[str, int, int]:
     return path, status.st_size, status.st_mtime_ns
 
 
-def _inspect_in_shards(files: pl.DataFrame, inspector: Inspector, progress: Progress) -> Iterator[pl.DataFrame]:
-    """Yield consecutive shards of `files` with the columns of `_INSPECTION_SCHEMA` added."""
-    shards = list(chunked(files, choose_shard_size(files, 1000)))
-    results = inspector((shard["path"].to_list() for shard in shards), len(files))
-    done = 0
-    for inspections, shard in zip(results, shards, strict=True):
-        yield shard.hstack(pl.DataFrame(inspections, schema=_INSPECTION_SCHEMA, orient="row"))
+def _list_unread(batch: pl.DataFrame) -> pl.DataFrame:
+    """Return a batch's files that must be decoded, each one once however many rows it has."""
+    return batch.filter("newly_scanned").select(*_STAT_SCHEMA).unique("path", maintain_order=True)
+
+
+def _inspect_in_shards(
+    files: pl.LazyFrame, total: int, inspector: Inspector, catalog: "Catalog | None", progress: Progress
+) -> Iterator[pl.DataFrame]:
+    """Yield the unread files with their inspections, in shards that each lie within one batch of `files`."""
+    size, done = choose_shard_size(range(total), 1000), 0
+    started: deque[pl.DataFrame] = deque()
+
+    def shard_paths() -> Iterator[list[str]]:
+        for batch in iter_batches(files):
+            for shard in chunked(_list_unread(batch), size):
+                started.append(shard)
+                yield shard["path"].to_list()
+
+    for inspections in inspector(shard_paths(), total):
+        shard = started.popleft().hstack(pl.DataFrame(inspections, schema=_INSPECTION_SCHEMA, orient="row"))
+        if catalog:
+            # A failure isn't recorded, because its cause, such as a missing permission, may be temporary.
+            catalog.record_files(shard.filter(pl.col("error").is_null()).drop("error"))
         done += len(shard)
-        progress.advance("Reading photos", done, len(files))
+        progress.advance("Reading photos", done, total)
+        yield shard
 
 
-def with_relative_boxes(files: pl.DataFrame) -> pl.DataFrame:
+def _with_new_inspections(batch: pl.DataFrame, shards: Iterator[pl.DataFrame]) -> pl.DataFrame:
+    """Fill in the inspections of a batch's unread files, which are the next ones in `shards`."""
+    inspected, missing = [], len(_list_unread(batch))
+    while missing:
+        inspected.append(next(shards))
+        missing -= len(inspected[-1])
+    return batch.update(pl.concat(inspected), on="path") if inspected else batch
+
+
+def with_relative_boxes(files: Table) -> Table:
     """Convert boxes to fractions of the photo. A box that has a coordinate above 1.5 is taken to be in pixels.
 
     A box that is under 2 pixels wide or high inside the photo becomes null, and sets `bad_box`.

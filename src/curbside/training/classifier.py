@@ -72,7 +72,7 @@ def fine_tune(job: TrainingJob, calibrated: Member | None = None) -> TrainingRes
 
 def _ordered_photos(job: TrainingJob, calibrated: Member | None) -> tuple[pl.DataFrame, int]:
     """Return the training photos followed by the validation photos, and how many of the first rows to train on."""
-    photos = job.dataset.samples().sort("split", "content", "label", *BOX_COLUMNS, maintain_order=True)
+    photos = job.dataset.samples().collect().sort("split", "content", "label", *BOX_COLUMNS, maintain_order=True)
     return photos, len(photos) if calibrated else int((photos["split"] == "train").sum())
 
 

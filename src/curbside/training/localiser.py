@@ -20,7 +20,7 @@ from curbside.training.resumable import train_and_export
 
 def train_localiser(job: TrainingJob) -> Locator:
     """Train a network to regress the boxes of the training photos. Only the job's seed and device settings apply."""
-    photos = job.dataset.photos("train", "validation").drop_nulls("x1").sort("split", "content", *BOX_COLUMNS)
+    photos = job.dataset.photos("train", "validation").collect().drop_nulls("x1").sort("split", "content", *BOX_COLUMNS)
     num_train = int((photos["split"] == "train").sum())
     settings = Settings(
         seed=job.settings.seed,

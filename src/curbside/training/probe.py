@@ -41,7 +41,7 @@ def train_probe(job: TrainingJob) -> TrainingResult:
     # A car that triage has cropped fills the image, so a slightly smaller input costs little accuracy.
     reduced = settings.triage and settings.effort != "best" and not settings.unfreeze
     backbone = replace(Backbone.from_settings(settings, job.cache, job.progress), reduced=reduced)
-    photos = job.dataset.samples()
+    photos = job.dataset.samples().collect()
     photos = photos.sort(*sample_key(photos), "label", maintain_order=True)
     if not settings.regions:
         result, accuracy = _fit_probe(job, photos, backbone)

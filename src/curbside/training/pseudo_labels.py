@@ -32,10 +32,10 @@ def with_pseudo_labels(
     here, on the training split alone.
     """
     dataset = job.dataset
-    unlabelled = dataset.files.filter(_IS_UNLABELLED)
+    unlabelled = dataset.files.collect().filter(_IS_UNLABELLED)
     if unlabelled.is_empty():
         return job
-    labelled = replace(dataset, files=dataset.files.filter(~_IS_UNLABELLED))
+    labelled = replace(dataset, files=dataset.files.collect().filter(~_IS_UNLABELLED).lazy())
     tables = []
     for (teacher_kind,), photos in unlabelled.partition_by("teacher", as_dict=True).items():
         if teacher_kind == TEACHER_TRIAGE:
@@ -50,12 +50,12 @@ def with_pseudo_labels(
         f"Pseudo-labelled {num_labelled:,} of {pluralise(len(unlabelled), sample_noun(unlabelled))}, "
         "from the training split alone."
     )
-    return replace(job, dataset=replace(dataset, files=concat_photo_tables(labelled.files, *tables)))
+    return replace(job, dataset=replace(dataset, files=concat_photo_tables(labelled.files, pl.concat(tables).lazy())))
 
 
 def with_soft_targets(job: TrainingJob, model: Model) -> TrainingJob:
     """Return the job with a teacher model's probabilities for its training and validation photos."""
-    photos = job.dataset.photos("train", "validation")
+    photos = job.dataset.photos("train", "validation").collect()
     key = sample_key(photos)
     photos = photos.unique(key).sort(key)
     probabilities = Predictor(model, job.feature_cache).predict(photos).probabilities

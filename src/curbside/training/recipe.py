@@ -137,8 +137,8 @@ def check_requirements(dataset: Dataset, settings: Settings, is_triaged: bool) -
     """Raise an error if the settings need boxes or views that the dataset doesn't have."""
     if settings.per_view and not is_triaged:
         raise SettingsError("--per-view routes each photo by triage's view. Add --triage, or --preset cars.")
-    if settings.crop == "box" and not is_triaged and not has_objects(dataset.files):
-        boxes = dataset.photos("train")["x1"].count()
+    if settings.crop == "box" and not is_triaged and not has_objects(dataset.files.collect()):
+        boxes = dataset.photos("train").collect()["x1"].count()
         if boxes < _MIN_LOCALISER_BOXES:
             raise DatasetError(
                 f"--crop box learns from boxes in the table, and needs {_MIN_LOCALISER_BOXES}. "

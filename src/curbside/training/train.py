@@ -45,10 +45,12 @@ def train_model(job: TrainingJob, locator: Locator | None) -> TrainedModel:
     `locator` is triage's, if the dataset was triaged.
     """
     started = time.monotonic()
-    check_requirements(job.dataset, job.settings, is_triaged="view" in job.dataset.files.columns or locator is not None)
+    check_requirements(
+        job.dataset, job.settings, is_triaged="view" in job.dataset.files.collect().columns or locator is not None
+    )
     job, locator = _apply_crop_setting(replace(job, dataset=job.dataset.with_balancing_plan(job.settings)), locator)
     settings, dataset = job.settings, job.dataset
-    photos, display_names = dataset.photos("train", "validation"), settings.display_names(dataset.classes)
+    photos, display_names = dataset.photos("train", "validation").collect(), settings.display_names(dataset.classes)
     method = choose_method(photos, len(photos), settings)
     if unused := unused_settings(settings, method):
         alternative = "--unfreeze or --method scratch" if method == "backbone" else "--method backbone"
@@ -90,7 +92,7 @@ def train_model(job: TrainingJob, locator: Locator | None) -> TrainedModel:
 
 def _apply_crop_setting(job: TrainingJob, locator: Locator | None) -> tuple[TrainingJob, Locator | None]:
     """Remove the crops for `--crop off`, or train a localiser and add its crops for `--crop box`."""
-    files = job.dataset.files
+    files = job.dataset.files.collect()
     if job.dataset.learns_from_boxes:
         if job.settings.crop == "off":
             raise SettingsError("This dataset's samples are boxes. For whole photos, `run` again with --crop off.")
@@ -100,11 +102,11 @@ def _apply_crop_setting(job: TrainingJob, locator: Locator | None) -> tuple[Trai
         from curbside.training.localiser import train_localiser
 
         locator = train_localiser(job)
-        photos = job.dataset.photos("train", "validation").unique("content")
+        photos = job.dataset.photos("train", "validation").collect().unique("content")
         boxes = add_box_margin(job.feature_cache.outputs(photos, locator.network))
         crops = photos.select("content", crop=pl.Series(boxes.tolist()))
         files = files.join(crops, on="content", how="left", maintain_order="left")
-    return replace(job, dataset=replace(job.dataset, files=files)), locator
+    return replace(job, dataset=replace(job.dataset, files=files.lazy())), locator
 
 
 def _jobs_by_view(job: TrainingJob) -> dict[str | None, TrainingJob]:
@@ -112,12 +114,12 @@ def _jobs_by_view(job: TrainingJob) -> dict[str | None, TrainingJob]:
     jobs: dict[str | None, TrainingJob] = {None: job}
     if not job.settings.per_view:
         return jobs
-    files = job.dataset.files
+    files = job.dataset.files.collect()
     # A mirror image shows another view, and regions for one view would cost every photo a second backbone pass.
     settings = replace(job.settings, mirroring="off", regions=bool(job.settings.regions))
     for view in files["view"].drop_nulls().unique().sort():
-        dataset = replace(job.dataset, files=files.filter(IS_USED, view=view)).with_balancing_plan(job.settings)
-        train = dataset.photos("train")
+        dataset = replace(job.dataset, files=files.filter(IS_USED, view=view).lazy()).with_balancing_plan(job.settings)
+        train = dataset.photos("train").collect()
         if len(train) >= _MIN_PHOTOS_PER_VIEW and train["label"].n_unique() > 1:
             jobs[view] = replace(job, dataset=dataset, settings=settings)
     return jobs
@@ -161,8 +163,8 @@ def _hash_influential_photos(dataset: Dataset) -> Mapping[str, np.ndarray]:
     corrected, because the locator was refitted to them.
     """
     is_corrected = pl.any_horizontal(False, pl.selectors.starts_with(CORRECTION_PREFIX).is_not_null())
-    corrected = dataset.files.filter(is_corrected & ~IS_USED & pl.col("signature").is_not_null())
-    photos = pl.concat([dataset.photos("train", "validation"), corrected]).unique("content").sort("content")
+    corrected = dataset.files.collect().filter(is_corrected & ~IS_USED & pl.col("signature").is_not_null())
+    photos = pl.concat([dataset.photos("train", "validation").collect(), corrected]).unique("content").sort("content")
     return perceptual_hashes(stack_signatures(photos["signature"].to_list()))
 
 
