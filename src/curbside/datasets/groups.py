@@ -3,6 +3,8 @@
 A group is the photos of one physical thing, such as a listing's car. A unit is a set of groups that duplicates connect.
 """
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 
@@ -12,6 +14,8 @@ from curbside.images.altered_copies import altered_duplicate_pairs
 from curbside.images.near_duplicates import connected_components, video_frame_pairs
 from curbside.images.signature import stack_signatures
 from curbside.names import natural_sort_key
+from curbside.out_of_core import Table, attach_columns
+from curbside.progress import SILENT, Progress
 from curbside.sources.objects import is_object
 from curbside.sources.photo_table import IS_USED, SEVERAL_OBJECTS
 
@@ -22,13 +26,13 @@ _MAX_UNIT_SHARE, _ALWAYS_ALLOWED_UNIT_SIZE = 0.2, 20
 _MAX_VERSIONS_BY_CONTENT = 128  # No more photos than this are taken for versions of one original by their pixels.
 
 
-def find_placeholders(files: pl.DataFrame, grouping: Grouping) -> pl.Series:
+def find_placeholders(table: pl.DataFrame | pl.LazyFrame, grouping: Grouping) -> pl.Series:
     """Return whether each row is a placeholder, such as a "coming soon" image, which recurs in unrelated listings.
 
     One placeholder would otherwise connect all of those listings into one unit. An object is never a placeholder:
     the frames of a fixed camera look alike, whatever small objects they show.
     """
-    files = files.with_columns(key=grouping.keys[0] if grouping.keys else pl.lit(None, pl.String))
+    files = table.lazy().with_columns(key=grouping.keys[0] if grouping.keys else pl.lit(None, pl.String))
     # A photo that has several rows counts once, under one label and in one group.
     files = files.with_columns(pl.when(IS_USED).then(pl.col("label", "key")).min().over("path"))
     label_count = pl.col("label").filter(IS_USED).drop_nulls().n_unique().over("duplicate_id")
@@ -39,10 +43,20 @@ def find_placeholders(files: pl.DataFrame, grouping: Grouping) -> pl.Series:
     listing_count = pl.max_horizontal(group_count, table_row_count)
     # A car that was listed again repeats its photos too, but under one label and only a few times.
     is_placeholder = (listing_count >= 5) | (label_count >= 3) | ((listing_count >= 3) & (label_count > 1))
-    return files.select(IS_USED & is_placeholder & ~is_object(files)).to_series()
+    return files.select(IS_USED & is_placeholder & ~is_object(files)).collect().to_series()
 
 
-def with_split_units(photos: pl.DataFrame, grouping: Grouping) -> pl.DataFrame:
+def with_split_units(
+    photos: Table, grouping: Grouping, cache: Path | None = None, progress: Progress = SILENT
+) -> Table:
+    """Add the ids of `_with_ids` to the used rows. The other rows keep their places, with null ids."""
+    rows = photos.lazy().with_row_index("place").collect()
+    ids = _with_ids(rows.filter(IS_USED), grouping).select("place", "group", "original_id", "split_unit")
+    ids = rows.select("place").join(ids, on="place", how="left", maintain_order="left")
+    return attach_columns(photos, ids.drop("place"))
+
+
+def _with_ids(photos: pl.DataFrame, grouping: Grouping) -> pl.DataFrame:
     """Add the ids `group`, `original_id` and `split_unit` to used photos that have `duplicate_id`.
 
     A photo shares its `original_id` with its duplicates and its altered versions. A `split_unit` is a connected set of

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from curbside.images.near_duplicates import connected_components, duplicate_pairs
+from curbside.images.near_duplicates import PerceptualHashes, connected_components, duplicate_pairs, perceptual_hashes
 from curbside.images.signature import stack_signatures
 from curbside.out_of_core import Table, attach_columns
 from curbside.progress import SILENT, Progress
@@ -22,3 +22,8 @@ def with_duplicate_ids(files: Table, cache: Path | None = None, progress: Progre
     ids = distinct.select("content", duplicate_id=pl.Series(connected_components(len(distinct), pairs)))
     ids = photos.select("content").join(ids, on="content", how="left", maintain_order="left")
     return attach_columns(files, ids.select("duplicate_id"))
+
+
+def hash_photos(photos: pl.DataFrame | pl.LazyFrame) -> PerceptualHashes:
+    """Return the `perceptual_hashes` of a table's rows, reading their signatures a batch at a time."""
+    return perceptual_hashes(stack_signatures(photos.lazy().select("signature").collect()["signature"].to_list()))
