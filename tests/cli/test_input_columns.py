@@ -193,7 +193,7 @@ def test_only_the_users_trusted_labels_are_trusted_when_read_back(curbside, mode
     read("out.csv").with_columns(label=pl.Series(list("xxyy"))).write_csv("out.csv")
 
     def untrusted(label):
-        files = draft_dataset(listed("out.csv", path_column="path"), None, Settings(label=label)).files
+        files = draft_dataset(listed("out.csv", path_column="path"), None, Settings(label=label)).files.collect()
         return files.select(is_unscorable(files)).to_series().to_list()
 
     assert untrusted("label") == [True] * 4

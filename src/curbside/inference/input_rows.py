@@ -6,10 +6,12 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from curbside.datasets.grouping import GROUP_FIELD_NAMES
 from curbside.names import match_field, normalise_case, normalise_name
+from curbside.out_of_core import Table, attach_columns, has_rows, iter_batches
 from curbside.sources.archives import ARCHIVE_SUFFIXES
 from curbside.sources.photo_table import (
     BOX_COLUMNS,
@@ -20,11 +22,13 @@ from curbside.sources.photo_table import (
     concat_photo_tables,
     field_names,
 )
+from curbside.sources.row_indices import first_equal_rows, gather_lazily, iter_whole_runs
 from curbside.storage import fingerprint
 
 NO_PHOTO = "no photo was found for this row"  # This is a value of `error`.
 _INPUT_PREFIX = "input_"
 _LISTING = FIELD_PREFIX + "listing"
+_IS_LISTED = pl.col("status") != "skipped"
 _PHOTO_COLUMNS = ["path", "status", "reason", "url", "cropped", *BOX_COLUMNS]
 # For each command, these are the columns that identify its output, its last column, and a pattern for all its columns.
 _OUTPUT_COLUMNS = {
@@ -45,28 +49,45 @@ _OUTPUT_COLUMNS = {
 _ALWAYS_RESERVED = ("parent", "usable", "reason")
 
 
-def input_rows(source: Source, by_box: bool = False) -> pl.DataFrame:
+def input_rows(source: Source, by_box: bool = False) -> pl.LazyFrame:
     """Return a photo table with a row for each row of output, whose fields are the columns to carry over.
 
     A table keeps its order. Its row is repeated for each photo that it names, and fails with a null `path` if it names
     none. `input_row` is that row's index. Any other source has a row for each photo, or with `by_box` for each box.
+    The result holds only indices into the source, so it should be read in batches.
     """
-    files = _with_stable_listings(source.files.filter(pl.col("status") != "skipped"))
-    if (given := users_table(source)) is None:
-        return files if by_box else one_row_per_photo(files)
-    table = given.rename(lambda name: FIELD_PREFIX + name).with_row_index("input_row")
-    derived = _derived_fields(files, given)
-    mentions = table_mentions(files.select(*_PHOTO_COLUMNS, *derived, "rows")).with_columns(
-        input_row=(pl.col("row") - 1).cast(table["input_row"].dtype)
-    )
-    rows = table.join(mentions, on="input_row", how="left").sort("input_row", "position", "path")
-    has_no_photo = pl.col("path").is_null()
-    rows = rows.drop("row", "position").with_columns(
+    files = _with_stable_listings(source.files)
+    if (table := users_table(source)) is None:
+        listed = files.lazy().filter(_IS_LISTED)
+        return listed if by_box or not _may_repeat_paths(files) else one_row_per_photo(listed)
+    fields = [gather_lazily(column.alias(FIELD_PREFIX + column.name), "input_row") for column in table]
+    photo_columns = [gather_lazily(files[name], "file_row") for name in _PHOTO_COLUMNS + _derived_fields(files, table)]
+    has_no_photo = pl.col("file_row").is_null()
+    rows = _pair_rows_with_photos(len(table), files).lazy().with_columns(*fields, *photo_columns)
+    rows = rows.with_columns(
         status=pl.when(has_no_photo).then(pl.lit("failed")).otherwise("status"),
         reason=pl.when(has_no_photo).then(pl.lit(NO_PHOTO)).otherwise("reason"),
     )
+    return concat_photo_tables(rows.drop("file_row"))
+
+
+def _pair_rows_with_photos(row_count: int, files: pl.DataFrame) -> pl.DataFrame:
+    """Return the index in the user's table (`input_row`) and in `files` (`file_row`) of each row of output."""
+    mentions, without_row = [], []
+    for batch in iter_batches(files.select("status", "rows").with_row_index("file_row")):
+        listed = batch.filter(_IS_LISTED)
+        named = table_mentions(listed).select("file_row", "position", input_row=pl.col("row") - 1)
+        mentions.append(named.cast(pl.UInt32))
+        without_row.append(listed.filter(pl.col("rows").is_null()).select("file_row"))
+    pairs = pl.concat(mentions)
+    without_photo = np.flatnonzero(np.bincount(pairs["input_row"].to_numpy(), minlength=row_count) == 0)
+    pairs = pl.concat([pairs, pl.DataFrame({"input_row": without_photo}, {"input_row": pl.UInt32})], how="diagonal")
+    ordered = [
+        batch.sort("input_row", "position", pl.lit(files["path"].gather(batch["file_row"]))).drop("position")
+        for batch in iter_whole_runs(pairs.sort("input_row"), "input_row")
+    ]
     # A table that is joined by id may have no row for some of the photos in the folder.
-    return concat_photo_tables(rows, files.filter(pl.col("rows").is_null()).select(*_PHOTO_COLUMNS, *derived))
+    return pl.concat([*ordered, *without_row], how="diagonal")
 
 
 def users_table(source: Source) -> pl.DataFrame | None:
@@ -110,22 +131,38 @@ def _derived_fields(files: pl.DataFrame, table: pl.DataFrame) -> list[str]:
     return [FIELD_PREFIX + name for name in names]
 
 
-def one_row_per_photo(files: pl.DataFrame) -> pl.DataFrame:
+def one_row_per_photo(files: Table) -> Table:
     """Merge the rows of a photo that has one for each box. A field on which those rows disagree becomes null."""
-    if files["path"].n_unique() == len(files):
+    if not _may_repeat_paths(files):
         return files
-    key = ["path", "status"]
-    agreed = (agreed_value(pl.col(FIELD_PREFIX + name)).over(key) for name in field_names(files))
+    first = first_equal_rows(files.select("path", "status"))
+    is_repeated = np.bincount(first)[first] > 1
+    _, photo_numbers = np.unique(first[is_repeated], return_inverse=True)
+    merged_row = pl.repeat(None, len(first), dtype=pl.UInt32, eager=True)
+    merged_row.scatter(np.flatnonzero(is_repeated), photo_numbers)
+    rows = attach_columns(files, pl.DataFrame({"_merged_row": merged_row, "_is_first": first == np.arange(len(first))}))
+    has_several_rows, agreed = pl.col("_merged_row").is_not_null(), {}
+    for column in (FIELD_PREFIX + name for name in field_names(files)):  # Only one field is in memory at a time.
+        values = rows.lazy().filter(has_several_rows).select("_merged_row", column).collect()
+        merged = values.group_by("_merged_row", maintain_order=True).agg(agreed_value(pl.col(column)))[column]
+        agreed[column] = pl.when(has_several_rows).then(gather_lazily(merged, "_merged_row")).otherwise(column)
     # Skipped rows all stay, because each table row that has no photo is listed under the table's own path.
-    return files.with_columns(agreed).filter(pl.struct(key).is_first_distinct() | (pl.col("status") == "skipped"))
+    return rows.filter(pl.col("_is_first") | ~_IS_LISTED).with_columns(**agreed).drop("_merged_row", "_is_first")
 
 
-def with_original_types(rows: pl.DataFrame, source: Source, given: Any) -> pl.DataFrame:
+def _may_repeat_paths(files: pl.DataFrame | pl.LazyFrame) -> bool:
+    """Return whether two paths have the same hash, which is a quick way to rule out that any path is repeated."""
+    paths = files["path"].hash() if isinstance(files, pl.DataFrame) else files.select(pl.col("path").hash()).collect()
+    hashes = np.sort(paths.to_numpy(), axis=None)
+    return bool((hashes[1:] == hashes[:-1]).any())
+
+
+def with_original_types(rows: Table, source: Source, given: Any) -> Table:
     """Replace the text in `input_rows` by the original values, if the user gave a DataFrame or a Parquet file."""
     if (table := users_table(source)) is None:
         return rows
     if isinstance(given, str | os.PathLike) and source.location.lower().endswith(".parquet"):
-        original = pl.scan_parquet(source.location, glob=False).select(pl.exclude(pl.Binary, pl.Struct)).collect()
+        original = _columns_unlike_their_text(source.location, table)
     elif hasattr(given, "select_dtypes"):  # Only these columns of a pandas DataFrame are sure to have one type.
         dates = [name for name, column in given.items() if set(map(type, column.dropna())) == {datetime.date}]
         others = given.select_dtypes(["number", "bool", "datetime", "datetimetz"])
@@ -137,10 +174,18 @@ def with_original_types(rows: pl.DataFrame, source: Source, given: Any) -> pl.Da
     if not isinstance(original, pl.DataFrame) or len(original) != len(table):
         return rows
     columns = (column for column in original if column.name in table.columns and column.dtype != pl.Object)
-    return rows.with_columns(column.gather(rows["input_row"]).alias(FIELD_PREFIX + column.name) for column in columns)
+    return rows.with_columns(gather_lazily(column.alias(FIELD_PREFIX + column.name), "input_row") for column in columns)
 
 
-def input_columns(rows: pl.DataFrame, command: str, documented: Collection[str]) -> list[pl.Expr]:
+def _columns_unlike_their_text(file: str, table: pl.DataFrame) -> pl.DataFrame:
+    """Read the columns of a Parquet file that `table` doesn't hold as they are, so that no text is in memory twice."""
+    stored = pl.scan_parquet(file, glob=False).select(pl.exclude(pl.Binary, pl.Struct))
+    names = [name for name in stored.collect_schema() if name in table.columns]
+    columns = (stored.select(pl.selectors.by_name(name)).collect().to_series() for name in names)
+    return pl.DataFrame([column for column in columns if not column.equals(table[column.name], check_dtypes=True)])
+
+
+def input_columns(rows: Table, command: str, documented: Collection[str]) -> list[pl.Expr]:
     """Return expressions for the fields of `rows`, named so that they can follow the command's `documented` columns.
 
     A field whose name is taken gets a prefix. Curbside's own columns in an earlier output never do, because they would
@@ -157,7 +202,7 @@ def input_columns(rows: pl.DataFrame, command: str, documented: Collection[str])
     if label_source := match_field(LABEL_SOURCE_FIELD, fields):
         # This field overrides the rule that Curbside's columns are model labels, so it may only say `model`.
         value = pl.col(FIELD_PREFIX + label_source).cast(pl.String).str.to_lowercase()
-        if rows.select((value != "model").any()).item():
+        if has_rows(rows.filter(value != "model")):
             taken.add(normalise_case(label_source))
             is_untrusted = value.is_in(["model", "correction"])
             extra = [pl.when(is_untrusted).then(pl.lit("model")).alias(LABEL_SOURCE_FIELD)]

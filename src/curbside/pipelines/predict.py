@@ -55,7 +55,7 @@ def _read_inputs(
         source = store.read(given, settings)
         for note in source.notes:
             store.progress.note(note)
-        rows = input_rows(source, by_box=saved.model.learned_from_boxes)
+        rows = input_rows(source, by_box=saved.model.learned_from_boxes).collect()
         inputs.append(with_original_types(rows, source, given) if len(sources) == 1 else rows)
     return inputs
 
@@ -75,9 +75,10 @@ def _predict_new(
     rows = pl.concat(tables, how="diagonal_relaxed")
     # The manifest names each network by a hash of it, so these two files cover the whole model.
     model_files = sorted([*saved.folder.glob("*.json"), *saved.folder.glob("*.safetensors")])
-    seen = SeenPhotos(store, rows["path"], saved.name, list(map(checksum, model_files)), group)
+    seen = SeenPhotos(store, rows, saved.name, list(map(checksum, model_files)), group)
     is_wanted = seen.is_new.any().over(pl.coalesce(group_key(rows, group), "path")) if group else seen.is_new
-    answered = [pl.Series(dtype=pl.String)]
-    batches = stream_predictions(saved.model, [rows.filter(is_wanted)], answers, group, store.progress, answered.append)
+    batches = stream_predictions(
+        saved.model, [rows.filter(is_wanted)], answers, group, store.progress, seen.mark_answered
+    )
     yield from file.write_through(batches) if file else batches
-    seen.record(pl.concat(answered))
+    seen.record()

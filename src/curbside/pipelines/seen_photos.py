@@ -3,54 +3,95 @@
 import os
 import uuid
 
+import numpy as np
 import polars as pl
 
 from curbside.errors import NOTHING_READ, SourceError
 from curbside.formatting import pluralise
+from curbside.out_of_core import iter_batches, iter_with_progress
 from curbside.pipelines.store import Store
-from curbside.storage import atomic_write, fingerprint, relative_to
+from curbside.storage import atomic_write, fingerprint, relative_to, resolve_against
 
 
 class SeenPhotos:
     """The photos of one run that are new to a job, which `job` identifies, for example by its model.
 
-    A photo is known by its path, size and modification time, so the old ones are never opened. Each run adds a file of
+    A photo is known by its path, size and modification time, so the old ones are never opened. Each run adds files of
     its own to the record, so runs that overlap can't lose each other's entries.
     """
 
-    def __init__(self, store: Store, paths: pl.Series, *job: object) -> None:
-        self._folder = store.root / "seen" / fingerprint(job)
-        paths = paths.drop_nulls().unique()
+    def __init__(self, store: Store, rows: pl.DataFrame | pl.LazyFrame, *job: object) -> None:
+        self._root, self._folder = store.root, store.root / "seen" / fingerprint(job)
+        self._paths = rows.select("path").drop_nulls()
+        # A photo's number is its position in `_hashes`, and indexes the other arrays.
+        self._hashes = np.unique(self._paths.lazy().select(pl.col("path").hash()).collect()["path"].to_numpy())
+        self._versions = np.empty((len(self._hashes), 2), np.int64)
+        self._is_new, self._is_answered = np.ones(len(self._hashes), bool), np.zeros(len(self._hashes), bool)
         # The files are examined before they are read, so one that changes during the run is new to the next.
-        photos = pl.DataFrame({"path": paths, "version": pl.Series(map(_file_version, paths), dtype=pl.String)})
-        photos = photos.with_columns(stored_path=relative_to(store.root, pl.col("path")))
-        if records := sorted(self._folder.glob("[!.]*.parquet")):
-            seen = pl.scan_parquet(records, glob=False, hive_partitioning=False)
-            photos = photos.lazy().join(seen, on=["stored_path", "version"], how="anti").collect()
-        self._new, self._has_old = photos, len(photos) < len(paths)
-        store.progress.note(f"New since the last run: {len(photos):,} of {pluralise(len(paths), 'photo')}.")
+        for batch in iter_with_progress(self._paths, store.progress, "Looking for new photos"):
+            versions = np.fromiter(map(_file_version, batch["path"]), (np.int64, 2), len(batch))
+            self._versions[self._find(batch["path"])[0]] = versions
+        if len(self._hashes) and (records := sorted(self._folder.glob("[!.]*.parquet"))):
+            for seen in iter_batches(pl.scan_parquet(records, glob=False, hive_partitioning=False)):
+                numbers, is_found = self._find(seen.select(resolve_against(self._root, pl.col("stored_path")))[:, 0])
+                is_unchanged = (self._version_texts(numbers) == seen["version"]).fill_null(False).to_numpy()
+                self._is_new[numbers[is_found & is_unchanged]] = False
+        new_count = np.count_nonzero(self._is_new)
+        store.progress.note(f"New since the last run: {new_count:,} of {pluralise(len(self._hashes), 'photo')}.")
 
     @property
     def is_new(self) -> pl.Expr:
         """An expression for whether each row's `path` is that of a new photo."""
-        return pl.col("path").is_in(self._new["path"].implode()).fill_null(False)
 
-    def record(self, answered: pl.Series) -> None:
-        """Remember the paths that were answered. Call this once the output is in place.
+        def look_up(paths: pl.Series) -> pl.Series:
+            numbers, is_found = self._find(paths)
+            is_found[is_found] = self._is_new[numbers[is_found]]
+            return pl.Series(is_found)
+
+        return pl.col("path").map_batches(look_up, pl.Boolean, is_elementwise=True)
+
+    def mark_answered(self, paths: pl.Series) -> None:
+        """Note that these photos have been answered, so that `record` remembers them."""
+        numbers, is_found = self._find(paths)
+        self._is_answered[numbers[is_found]] = True
+
+    def record(self, answered: pl.DataFrame | pl.LazyFrame | None = None) -> None:
+        """Remember the photos that were marked, and the paths of `answered`. Call this once the output is in place.
 
         Raises `SourceError` if no photo of the sources has ever been read, as when their disk isn't mounted.
         """
-        photos = self._new.filter(pl.col("path").is_in(answered.implode())).drop("path")
-        if len(photos):
-            with atomic_write(self._folder / f"{uuid.uuid4().hex}.parquet") as draft:
-                photos.write_parquet(draft)
-        elif not self._has_old:
+        for batch in () if answered is None else iter_batches(answered.select("path")):
+            self.mark_answered(batch["path"])
+        if self._is_new.all() and not self._is_answered.any():
             raise SourceError(NOTHING_READ)
+        for batch in iter_batches(self._paths):
+            photos = batch.unique()
+            numbers, _ = self._find(photos["path"])
+            photos = photos.select(
+                version=self._version_texts(numbers), stored_path=relative_to(self._root, pl.first())
+            )
+            if len(photos := photos.filter(self._is_new[numbers] & self._is_answered[numbers])):
+                with atomic_write(self._folder / f"{uuid.uuid4().hex}.parquet") as draft:
+                    photos.write_parquet(draft)
+
+    def _find(self, paths: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+        """Return each path's number, which means nothing if it isn't a photo of this run, and whether it is one."""
+        hashes = paths.hash().to_numpy()
+        if not len(self._hashes):
+            return np.zeros(len(hashes), int), np.zeros(len(hashes), bool)
+        numbers = np.searchsorted(self._hashes, hashes).clip(max=len(self._hashes) - 1)
+        return numbers, self._hashes[numbers] == hashes
+
+    def _version_texts(self, numbers: np.ndarray) -> pl.Series:
+        """Return the photos' versions as the record has them. A null matches nothing, so that photo is tried."""
+        versions = pl.DataFrame(self._versions[numbers], ["size", "modified"], orient="row")
+        return versions.select(pl.when(pl.col("size") >= 0).then(pl.format("{} {}", "size", "modified")))[:, 0]
 
 
-def _file_version(path: str) -> str | None:
+def _file_version(path: str) -> tuple[int, int]:
+    """Return a file's size and modification time, or a negative size if it can't be examined."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
-        return None  # A null matches nothing, so the photo is tried and its error is reported.
-    return f"{status.st_size} {status.st_mtime_ns}"
+        return -1, 0
+    return status.st_size, max(-(2**63), min(status.st_mtime_ns, 2**63 - 1))  # A wrong clock can give any year.

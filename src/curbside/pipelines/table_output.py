@@ -11,6 +11,7 @@ from typing import BinaryIO
 import polars as pl
 
 from curbside.errors import SettingsError
+from curbside.out_of_core import iter_batches
 from curbside.outputs import JSON_LINES_SUFFIXES, PARQUET_SUFFIX, Edits
 from curbside.pipelines.store import PathLike, Store
 from curbside.sources.table_formats.cells import as_text
@@ -41,9 +42,9 @@ class TableOutput:
             raise SettingsError(f"{self._file.name} can't be written. Give a .csv, .parquet or .jsonl file.")
         self._opened = store.outputs.open(self._file, _HEADERS[command], edits, keep_rows and self._has_rows())
 
-    def write(self, table: pl.DataFrame, decimals: int = 6) -> None:
+    def write(self, table: pl.DataFrame | pl.LazyFrame, decimals: int = 6) -> None:
         """Write the whole file. In a CSV, probabilities have this number of `decimals`."""
-        deque(self.write_through([table], decimals), maxlen=0)
+        deque(self.write_through(iter_batches(table), decimals), maxlen=0)
 
     def write_through(self, batches: Iterable[pl.DataFrame], decimals: int = 6) -> Iterator[pl.DataFrame]:
         """Write each batch and yield it. The file appears once they have all been taken."""

@@ -132,17 +132,17 @@ def triage(
     added = [store.record_source(store.read(source, settings)) for source in given]
     source = merge_sources(added or store.added_sources())
     listed = added if any(users_table(source) is not None for source in added) else [source]
-    rows = concat_photo_tables(*map(input_rows, listed))
+    rows = concat_photo_tables(*map(input_rows, listed)).collect()
     corrected = None if corrections is None else store.read(corrections, Settings())
     if corrected and not added and "usable_confidence" in field_names(corrected.files):
         # The workspace doesn't store a table's paths as typed, or its rows with no photo, but triage's output has them.
-        kept = with_original_types(input_rows(corrected), corrected, corrections)
+        kept = with_original_types(input_rows(corrected), corrected, corrections).collect()
         others = rows.join(kept, on="path", how="anti", maintain_order="left")
-        rows = concat_photo_tables(input_rows(corrected), others) if len(others) else kept
+        rows = concat_photo_tables(input_rows(corrected).collect(), others) if len(others) else kept
     rows = apply_where(rows, settings, skip_missing_fields=True).filter(pl.col("status") != "skipped")
     if len(added) == 1:
         rows = with_original_types(rows, added[0], given[0])
-    seen = SeenPhotos(store, rows["path"], "triage", triage_network().id) if only_new else None
+    seen = SeenPhotos(store, rows, "triage", triage_network().id) if only_new else None
     if corrected:
         _record_corrections(store, corrected)
     draft = None
@@ -157,7 +157,7 @@ def triage(
     if files.table:
         files.table.write(triaged.table, _DECIMALS)
     if seen:
-        seen.record(verdicts["path"])
+        seen.record(verdicts)
     if draft and files.boxes:
         write_boxes(files.boxes, verdicts)
     if draft and files.pack:
