@@ -1,15 +1,19 @@
 import json
 import shutil
 import zipfile
+from dataclasses import replace
 
 import polars as pl
 import pytest
 from PIL import Image
+from polars.testing import assert_frame_equal
 
 from curbside import Workspace
+from curbside.inference.feature_cache import FeatureCache
+from curbside.listings.training_filter import filter_and_crop, is_about_usability, store_corrections
 from curbside.models.saved_model import load_model
 
-from pictures import rows_of
+from pictures import dataset_of, rows_of
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +49,25 @@ def test_the_cars_preset_learns_from_usable_crops_and_predicts_alike(listings, b
     assert len(pooled) == listings["listing"].n_unique()
     both = pooled.join(expected, left_on="group", right_on="listing")
     assert (both["photos"] == both["len"]).all() and (both["p_0"] - both["p_0_right"]).abs().max() < 1e-5
+
+
+def test_batches_give_the_same_crops_and_exclusions_in_the_same_order(listings, tmp_path, monkeypatch):
+    dataset, feature_cache = dataset_of(listings.head(150), label="half"), FeatureCache(tmp_path)
+    is_skipped = pl.row_index().is_between(20, 39)  # One whole batch has no photo to crop.
+    files = dataset.files.with_columns(status=pl.when(is_skipped).then(pl.lit("skipped")).otherwise("status")).collect()
+    corrected = files.filter(status="used", split="train")["content"][[0, -1]]
+    by_person = pl.DataFrame({"task": ["usable", "car:box"], "content": corrected, "value": ["no", "0.1 0.2 0.8 0.9"]})
+    dataset = store_corrections(replace(dataset, files=files.lazy()), by_person)
+    whole = filter_and_crop(dataset, feature_cache)[0].files.collect()
+    monkeypatch.setattr("curbside.out_of_core.ROWS_PER_BATCH", 20)
+    assert_frame_equal(filter_and_crop(dataset, feature_cache)[0].files.collect(), whole, check_exact=True)
+    assert whole["path"].equals(files["path"]) and whole["crop"].is_null().equals(files["status"] != "used")
+    assert whole.filter(content=corrected[0])["reason"][0].startswith("removed by triage")
+    assert whole.filter(content=corrected[1])["box"][0].to_list() == [0.1, 0.2, 0.8, 0.9]
+
+    monkeypatch.setattr("curbside.listings.training_filter._USABILITY_SAMPLE_SIZE", 60)
+    by_verdict = replace(dataset, files=files.with_columns(label="field:usable").lazy())
+    assert is_about_usability(by_verdict, feature_cache) and not is_about_usability(dataset, feature_cache)
 
 
 def test_cross_validation_scores_unusable_photos_too(listings, backbone, tmp_path):

@@ -10,6 +10,7 @@ from curbside.errors import SourceError
 from curbside.formatting import pluralise
 from curbside.inference.feature_cache import FeatureCache
 from curbside.inference.triage_network import TriageOutput, run_triage_network
+from curbside.listings.row_selection import sample_mask, select_rows
 from curbside.metrics import softmax
 from curbside.models.model import LinearHead
 from curbside.models.triage_classes import BOX_TASK, LABEL_SPELLINGS, REASON_TASK, TASKS, VIEWS
@@ -18,6 +19,7 @@ from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, IS_USED, fie
 from curbside.storage import fingerprint
 
 _EDITED_CSV_PREFIX = "csv:"  # A label from an edited CSV has this and a hash of the file's path as its `screen`.
+MAX_FITTED_PHOTOS = 20_000  # This bounds the memory of a refit, whose heads have only a thousand weights each.
 _MAX_ANCHORS = 1000
 _NEIGHBOURS_PER_MISTAKE = 8
 _CORRECTION_WEIGHT = 10
@@ -80,21 +82,34 @@ def latest_labels(labels: pl.DataFrame, task: str, contents: pl.Series) -> pl.Se
 
 
 def fit_correction_heads(
-    photos: pl.DataFrame, corrections: pl.DataFrame, feature_cache: FeatureCache
+    photos: pl.LazyFrame, corrections: pl.DataFrame, feature_cache: FeatureCache
 ) -> dict[str, LinearHead]:
     """Fit a linear head for each task that has corrections among these photos.
 
     A head's output is added to the triage network's logits, so that photos like the corrected ones change too.
     """
-    by_task = {task: latest_labels(corrections, task, photos["content"]) for task in TASKS}
+    corrections = corrections.filter(pl.col("task").is_in(TASKS))
+    if corrections.is_empty():
+        return {}
+    sample = _sample_for_fitting(photos.select("path", "content"), corrections["content"])
+    by_task = {task: latest_labels(corrections, task, sample["content"]) for task in TASKS}
     by_task = {task: values for task, values in by_task.items() if values.count()}
     if not by_task:
         return {}
     is_corrected = pl.any_horizontal(values.is_not_null() for values in by_task.values())
-    count = photos.filter(is_corrected)["content"].n_unique()
+    count = sample.filter(is_corrected)["content"].n_unique()
     feature_cache.progress.note(f"Triage is refitted to {pluralise(count, 'corrected photo')}.")
-    output = run_triage_network(photos, {}, feature_cache)
+    output = run_triage_network(sample, {}, feature_cache)
     return {task: _fit_correction_head(output, task, values) for task, values in by_task.items()}
+
+
+def _sample_for_fitting(photos: pl.LazyFrame, corrected_contents: pl.Series) -> pl.DataFrame:
+    """Return up to `MAX_FITTED_PHOTOS` corrected photos, and as many others from which the anchors are chosen."""
+    is_corrected = photos.select(pl.col("content").is_in(corrected_contents.implode())).collect().to_series().to_numpy()
+    is_sampled = np.zeros(len(is_corrected), bool)
+    for kind in (is_corrected, ~is_corrected):
+        is_sampled[kind] = sample_mask(int(kind.sum()), MAX_FITTED_PHOTOS)
+    return select_rows(photos, is_sampled).collect()
 
 
 def _fit_correction_head(output: TriageOutput, task: str, corrections: pl.Series) -> LinearHead:

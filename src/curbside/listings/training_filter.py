@@ -1,31 +1,51 @@
 """Applies triage before training, so that a model learns from usable crops and is tested on the crops of `predict`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from curbside.datasets.dataset import Dataset
 from curbside.inference.feature_cache import FeatureCache
-from curbside.inference.triage_network import run_triage_network, triage_network, with_crops
-from curbside.listings.corrections import apply_corrections, fit_correction_heads, latest_labels
-from curbside.models.model import Locator
+from curbside.inference.triage_network import (
+    OUTPUT_SLICES,
+    TriageOutput,
+    run_triage_network,
+    triage_network,
+    with_crops,
+)
+from curbside.listings.corrections import MAX_FITTED_PHOTOS, apply_corrections, fit_correction_heads, latest_labels
+from curbside.listings.row_selection import join_by_position, sample_rows, with_copied_text
+from curbside.models.model import LinearHead, Locator
 from curbside.models.triage_classes import CORRECTED_TASKS, LABEL_SPELLINGS
 from curbside.names import normalise_name
-from curbside.sources.photo_table import BOX_COLUMNS, CORRECTION_PREFIX, IS_USED, concat_photo_tables, exclude
+from curbside.out_of_core import iter_batches, iter_with_progress, spill
+from curbside.sources.photo_table import BOX_COLUMNS, CORRECTION_PREFIX, IS_USED, exclude
 
 REMOVED_BY_TRIAGE = "removed by triage"
 _USABILITY_NAMES = {"usable", "unusable", "usability", "reason", "junk", "interior", "thumbnail", "showscar"}
+_USABILITY_SAMPLE_SIZE = 50_000
+_INPUT_COLUMNS = ("path", "content", "status", "cropped")
+_CORRECTION_COLUMNS = pl.selectors.starts_with(CORRECTION_PREFIX)
+_NO_OUTPUT = TriageOutput.from_outputs(np.empty((0, OUTPUT_SLICES["embedding"].stop), np.float32), {})
 
 
 def store_corrections(dataset: Dataset, by_person: pl.DataFrame) -> Dataset:
     """Store a person's triage corrections in the dataset, except those on test photos, which nothing may learn from."""
+    by_person = by_person.filter(pl.col("task").is_in(CORRECTED_TASKS))
+    if by_person.is_empty():
+        return dataset
+    contents = dataset.files.select("content").filter(pl.col("content").is_in(by_person["content"].implode()))
+    corrected = contents.unique().collect().to_series()
     columns = {
-        CORRECTION_PREFIX + task: pl.when(pl.col("split").ne_missing("test")).then(values)
+        CORRECTION_PREFIX + task: pl.when(pl.col("split").ne_missing("test")).then(
+            pl.col("content").replace_strict(corrected, values, default=None)
+        )
         for task in CORRECTED_TASKS
-        if (values := latest_labels(by_person, task, dataset.files.collect()["content"])).count()
+        if (values := latest_labels(by_person, task, corrected)).count()
     }
-    return replace(dataset, files=dataset.files.collect().with_columns(**columns).lazy())
+    return replace(dataset, files=dataset.files.with_columns(**columns))
 
 
 def is_about_usability(dataset: Dataset, feature_cache: FeatureCache) -> bool:
@@ -35,11 +55,12 @@ def is_about_usability(dataset: Dataset, feature_cache: FeatureCache) -> bool:
     """
     if _USABILITY_NAMES & {normalise_name(name) for name in (dataset.label, *dataset.classes)}:
         return True
-    photos = dataset.photos("train", "validation").collect().drop_nulls("label").filter(pl.len().over("label") >= 10)
+    labelled = dataset.photos("train", "validation").select(*_INPUT_COLUMNS, "label", _CORRECTION_COLUMNS)
+    photos = sample_rows(labelled.drop_nulls("label"), _USABILITY_SAMPLE_SIZE).filter(pl.len().over("label") >= 10)
     if photos.is_empty():
         return False
     verdicts = run_triage_network(photos, {}, feature_cache).verdicts()
-    verdicts = apply_corrections(verdicts, photos["content"], _stored_corrections(photos))
+    verdicts = apply_corrections(verdicts, photos["content"], _stored_corrections(photos.lazy()))
     photos = photos.select("label", usable=(verdicts["usable"] | photos["cropped"]).fill_null(False).cast(pl.Float64))
     return bool(photos.select(pl.col("usable").mean().over("label").var() > pl.col("usable").var() / 2).item())
 
@@ -49,40 +70,62 @@ def filter_and_crop(dataset: Dataset, feature_cache: FeatureCache) -> tuple[Data
 
     Unusable test photos stay. Returns the new dataset and the locator with which the model will crop when it predicts.
     """
-    photos, training = dataset.photos().collect(), dataset.photos("train").collect().drop_nulls("label")
+    training = dataset.photos("train").drop_nulls("label")
     refits = fit_correction_heads(training, _stored_corrections(training), feature_cache)
-    verdicts = run_triage_network(photos, refits, feature_cache).verdicts()
     # A person's verdicts and boxes are used for learning only. A test photo is cropped as `predict` would crop it.
-    corrections = _stored_corrections(dataset.photos("train", "validation").collect())
+    corrections = _stored_corrections(dataset.photos("train", "validation"))
+    batches = iter_with_progress(dataset.files.select(_INPUT_COLUMNS), feature_cache.progress, "Cropping")
+    scratch = feature_cache.folder
+    scratch.mkdir(parents=True, exist_ok=True)
+    crops = spill((_crop_batch(batch, refits, corrections, feature_cache) for batch in batches), scratch)
+    files = join_by_position(dataset.files, crops)
+
+    # A class whose training photos are all unusable keeps them, since it could not be learned otherwise.
+    learnable = files.filter("keep", split="train").select("label").unique().collect().to_series()
+    is_removable = pl.col("label").is_in(learnable.implode()) | pl.col("label").is_null()
+    unusable = ~pl.col("keep") & (pl.col("split") != "test")
+    excluded = exclude(files, unusable & is_removable, f"{REMOVED_BY_TRIAGE}: " + pl.col("unusable_reason"))
+    # These columns are stored too, because nearly every later query filters on them.
+    statuses = excluded.select("status", "reason", split=pl.when(IS_USED | pl.col("keep").is_null()).then("split"))
+    files = join_by_position(files.drop("keep"), spill(iter_batches(statuses), scratch))
+    return replace(dataset, files=files), Locator(triage_network(), refits)
+
+
+def _crop_batch(
+    files: pl.DataFrame, refits: Mapping[str, LinearHead], corrections: pl.DataFrame, feature_cache: FeatureCache
+) -> pl.DataFrame:
+    """Return the triage columns, and `keep` for whether to learn from the photo. They are null for excluded rows."""
+    photos = files.filter(IS_USED)
+    output = run_triage_network(photos, refits, feature_cache) if len(photos) else _NO_OUTPUT
+    verdicts = output.verdicts()
     corrected = apply_corrections(verdicts, photos["content"], corrections)
-    photos = with_crops(photos, verdicts.with_columns(corrected.select(*BOX_COLUMNS, "view", "view_confidence")))
-    photos = photos.with_columns(
+    crops = with_crops(photos, verdicts.with_columns(corrected.select(*BOX_COLUMNS, "view", "view_confidence")))
+    crops = crops.drop(files.columns).with_columns(
         keep=corrected["usable"] | photos["cropped"].fill_null(False), unusable_reason=corrected["unusable_reason"]
     )
-    # A class whose training photos are all unusable keeps them, since it could not be learned otherwise.
-    learnable = (pl.col("keep") & (pl.col("split") == "train")).any().over("label")
-    unusable = ~pl.col("keep") & (pl.col("split") != "test")
-    reason = f"{REMOVED_BY_TRIAGE}: " + pl.col("unusable_reason")
-    photos = exclude(photos, unusable & (learnable | pl.col("label").is_null()), reason)
-    photos = photos.drop("keep").with_columns(split=pl.when(IS_USED).then("split"))
-    files = concat_photo_tables(photos, dataset.files.collect().filter(~IS_USED))
-    return replace(dataset, files=files.lazy()), Locator(triage_network(), refits)
+    photo_of_row = files.select(pl.when(IS_USED).then(IS_USED.cum_sum() - 1)).to_series()
+    return crops.select(pl.all().gather(photo_of_row))
 
 
-def triage_labels(dataset: Dataset, photos: pl.DataFrame, feature_cache: FeatureCache) -> pl.Series:
+def triage_labels(dataset: Dataset, photos: pl.DataFrame | pl.LazyFrame, feature_cache: FeatureCache) -> pl.Series:
     """Return triage's answer for each photo as one of the dataset's classes, or null if no class matches it.
 
     Triage is first refitted to the labels of the training split. The dataset must pass `is_triage_task`.
     """
-    task, training = normalise_name(dataset.label), dataset.photos("train").collect()
+    task, columns = normalise_name(dataset.label), ["path", "content"]
+    training = sample_rows(dataset.photos("train").select(*columns, "label"), MAX_FITTED_PHOTOS)
     values = {name: LABEL_SPELLINGS[task][normalise_name(name)] for name in dataset.classes}
     labels = training.select(task=pl.lit(task), content="content", value=pl.col("label").replace(values))
-    refits = fit_correction_heads(pl.concat([training, photos]), labels, feature_cache)
-    verdicts = run_triage_network(photos, refits, feature_cache).verdicts()
+    unlabelled = photos.lazy().select(columns)
+    refits = fit_correction_heads(pl.concat([training.lazy().select(columns), unlabelled]), labels, feature_cache)
     if_usable = pl.when("usable")
     answer = if_usable.then("view") if task == "view" else if_usable.then(pl.lit("yes")).otherwise(pl.lit("no"))
     classes = {value: name for name, value in values.items()}
-    return verdicts.select(answer.replace_strict(classes, default=None, return_dtype=pl.String)).to_series()
+    label = answer.replace_strict(classes, default=None, return_dtype=pl.String)
+    return pl.concat(
+        run_triage_network(batch, refits, feature_cache).verdicts().select(label).to_series()
+        for batch in iter_with_progress(unlabelled, feature_cache.progress, "Labelling by triage")
+    )
 
 
 def is_triage_task(label: str, classes: Iterable[str]) -> bool:
@@ -91,8 +134,11 @@ def is_triage_task(label: str, classes: Iterable[str]) -> bool:
     return spellings is not None and all(normalise_name(name) in spellings for name in classes)
 
 
-def _stored_corrections(photos: pl.DataFrame) -> pl.DataFrame:
+def _stored_corrections(photos: pl.LazyFrame) -> pl.DataFrame:
     """Return the `task`, `content` and `value` of the corrections that `store_corrections` stored with these photos."""
-    stored = photos.select("content", pl.selectors.starts_with(CORRECTION_PREFIX))
+    if not photos.select(_CORRECTION_COLUMNS).collect_schema():
+        return pl.DataFrame(schema=dict.fromkeys(["task", "content", "value"], pl.String))
+    is_corrected = pl.any_horizontal(_CORRECTION_COLUMNS.is_not_null())
+    stored = with_copied_text(photos.select("content", _CORRECTION_COLUMNS).filter(is_corrected)).collect()
     rows = stored.unpivot(index="content", variable_name="task").cast(pl.String).drop_nulls()
     return rows.with_columns(pl.col("task").str.strip_prefix(CORRECTION_PREFIX))

@@ -53,7 +53,7 @@ def decide_verdicts(
     box columns now hold the car's box, in place of any that the source gave.
     """
     photos = files.filter(IS_USED)
-    refits = corrections.fit_correction_heads(photos, by_person, feature_cache)
+    refits = corrections.fit_correction_heads(photos.lazy(), by_person, feature_cache)
     verdicts = run_triage_network(photos, refits, feature_cache).verdicts()
     is_placeholder = find_placeholders(photos, grouping)
     verdicts = _reject(verdicts, is_placeholder.cast(pl.Float32).to_numpy(), PLACEHOLDER)
