@@ -163,18 +163,23 @@ def with_original_types(rows: Table, source: Source, given: Any) -> Table:
         return rows
     if isinstance(given, str | os.PathLike) and source.location.lower().endswith(".parquet"):
         original = _columns_unlike_their_text(source.location, table)
-    elif hasattr(given, "select_dtypes"):  # Only these columns of a pandas DataFrame are sure to have one type.
-        dates = [name for name, column in given.items() if set(map(type, column.dropna())) == {datetime.date}]
-        others = given.select_dtypes(["number", "bool", "datetime", "datetimetz"])
-        typed = given.loc[:, given.columns.isin([*others, *dates])]
-        cells = typed.astype(object).where(typed.notna(), None)
-        original = pl.DataFrame({str(name): cells[name].to_list() for name in cells}, strict=False)
+    elif hasattr(given, "select_dtypes"):
+        original = _typed_pandas_columns(given)
     else:
         original = given
     if not isinstance(original, pl.DataFrame) or len(original) != len(table):
         return rows
     columns = (column for column in original if column.name in table.columns and column.dtype != pl.Object)
     return rows.with_columns(gather_lazily(column.alias(FIELD_PREFIX + column.name), "input_row") for column in columns)
+
+
+def _typed_pandas_columns(given: Any) -> pl.DataFrame:
+    """Convert those columns of a pandas DataFrame that are sure to have one type."""
+    dates = [name for name, column in given.items() if set(map(type, column.dropna())) == {datetime.date}]
+    others = given.select_dtypes(["number", "bool", "datetime", "datetimetz"])
+    typed = given.loc[:, given.columns.isin([*others, *dates])]
+    cells = typed.astype(object).where(typed.notna(), None)
+    return pl.DataFrame({str(name): cells[name].to_list() for name in cells}, strict=False)
 
 
 def _columns_unlike_their_text(file: str, table: pl.DataFrame) -> pl.DataFrame:
