@@ -1,7 +1,7 @@
 """The cache of resized photos and network outputs, which keeps any photo from being computed twice."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,18 +12,28 @@ import polars as pl
 from curbside.errors import DatasetError
 from curbside.images.decode import FULL_BOX, MIRRORED_BOX, Box
 from curbside.images.framing import crop_batch, sub_box
-from curbside.inference.shard_store import MAX_SHARD_BYTES, MappedRows, look_up, read_shards, write_shard
+from curbside.inference.key_index import hash_keys
+from curbside.inference.shard_store import MAX_SHARD_BYTES, StoredRows, open_store, write_shard
 from curbside.models.runtime import Network
+from curbside.out_of_core import Rows, iter_batches, iter_with_progress
 from curbside.parallel import choose_shard_size, chunked, map_in_processes
 from curbside.progress import SILENT, Progress
 from curbside.sources.objects import sample_regions
+from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.storage import fingerprint, require_disk_space
 
+Photos = pl.DataFrame | pl.LazyFrame
+# A box for each photo, or a function such as `crop_boxes` that gives those of a batch, or None for the whole photos.
+Boxes = list[Box] | Callable[[pl.DataFrame], list[Box]] | None
 Crops = list[tuple[str, Box]]
 # From paths with their boxes to batches of rows, each batch with the reason why any of its photos could not be read.
 ComputeRows = Callable[[Crops], Iterable[tuple[np.ndarray, list[str | None]]]]
 
+# The columns that the cache and `crop_boxes` read. A table need not have them all.
+CROP_COLUMNS = ("path", "content", "is_object", *BOX_COLUMNS, "crop", "mirrored", "warp")
+
 _SECONDS_BETWEEN_SAVES = 5  # A crash loses at most this much work.
+_MAX_FRAME_BYTES_IN_MEMORY = 2**30
 
 
 def crop_boxes(photos: pl.DataFrame) -> list[Box]:
@@ -47,71 +57,124 @@ def crop_boxes(photos: pl.DataFrame) -> list[Box]:
 class FeatureCache:
     """Resized photos and network outputs, computed once and stored under a hash of the photo's bytes and its crop.
 
-    Wherever a method takes `photos`, they are scanned rows of a photo table, with `path` and `content`. `boxes` gives
-    the part of each photo to use, and defaults to the whole photo.
+    Wherever a method takes `photos`, they are any number of scanned rows of a photo table, with `path` and `content`.
+    They are read in batches. For more than a batch, give `boxes` as a function, since a list costs 200 bytes a photo.
     """
 
     folder: Path
     progress: Progress = SILENT
 
-    def frames(self, photos: pl.DataFrame, side: int, boxes: list[Box] | None = None) -> MappedRows:
-        """Return the photos resized to squares, as uint8 [photo, side, side, 3]."""
+    def frames(self, photos: Photos, side: int, boxes: Boxes = None) -> Rows:
+        """Return the photos resized to squares, as uint8 [photo, side, side, 3].
+
+        Training reads every frame many times in random order, so they are loaded into memory if they are few enough.
+        """
 
         def resize(crops: Crops) -> Iterable[tuple[np.ndarray, list[str | None]]]:
             shards = chunked(crops, choose_shard_size(crops, 500))
             return map_in_processes(partial(crop_batch, side=side), shards, len(crops))
 
-        return self._get_or_compute(photos, boxes, self.folder / f"frames-{side}", resize, "Resizing")
+        frames = self._get_or_compute(photos, boxes, self.folder / f"frames-{side}", resize, "Resizing")
+        return frames[:] if len(frames) * side * side * 3 <= _MAX_FRAME_BYTES_IN_MEMORY else frames
 
-    def mapped_outputs(self, photos: pl.DataFrame, network: Network, boxes: list[Box] | None = None) -> MappedRows:
-        """Return the network's output for each photo without loading the rows into memory."""
+    def mapped_outputs(self, photos: Photos, network: Network, boxes: Boxes = None) -> StoredRows:
+        """Return the network's output for each photo without loading the rows, which takes 8 bytes a photo."""
         return self._get_or_compute(photos, boxes, self._outputs_folder(network), network.stream, "Running the network")
 
-    def outputs(self, photos: pl.DataFrame, network: Network, boxes: list[Box] | None = None) -> np.ndarray:
+    def outputs(self, photos: Photos, network: Network, boxes: Boxes = None) -> np.ndarray:
         """Return the network's output for each photo as one array."""
         return self.mapped_outputs(photos, network, boxes)[:]
+
+    def has_outputs(self, photos: Photos, network: Network) -> np.ndarray:
+        """Return whether the network's output for each whole photo is stored. Only `content` is read."""
+        store = open_store(self._outputs_folder(network))
+        store.refresh()
+        batches = iter_batches(photos.select("content"))
+        return np.concatenate([store.contains(hash_keys(_keys(batch["content"], None))) for batch in batches])
 
     def store_outputs(self, contents: list[str], rows: np.ndarray, network: Network) -> None:
         """Store outputs for whole photos that the caller has computed, under the photos' content hashes."""
         write_shard(self._outputs_folder(network), np.array(contents, "S32"), rows)
 
     def stored_outputs(self, network: Network) -> Iterable[tuple[np.ndarray, np.ndarray]]:
-        """Yield the keys and rows of each stored shard. The key of a whole photo is its content hash."""
-        return ((shard["key"], shard["row"]) for shard in read_shards(self._outputs_folder(network)))
+        """Read every stored shard in turn, and yield its keys and rows. A whole photo's key is its content hash."""
+        return ((shard["key"], shard["row"]) for shard in open_store(self._outputs_folder(network)).iter_shards())
 
     def _outputs_folder(self, network: Network) -> Path:
         return self.folder / f"outputs-{network.cache_key}"
 
     def _get_or_compute(
-        self, photos: pl.DataFrame, boxes: list[Box] | None, folder: Path, compute: ComputeRows, stage: str
-    ) -> MappedRows:
-        boxes = boxes or [FULL_BOX] * len(photos)
-        contents = zip(photos["content"], boxes, strict=True)
-        keys = np.array([content if box == FULL_BOX else fingerprint(content, box) for content, box in contents], "S32")
-        distinct, first_indices = np.unique(keys, return_index=True)
-        stored = np.concatenate([distinct[:0], *(shard["key"] for shard in read_shards(folder))])
-        if len(missing := np.sort(first_indices[~np.isin(distinct, stored)])):
-            paths = photos["path"].to_list()
-            self._compute_and_store(
-                folder, keys[missing], [(paths[row], boxes[row]) for row in missing], compute, stage
-            )
-        return look_up(folder, keys)
+        self, photos: Photos, boxes: Boxes, folder: Path, compute: ComputeRows, stage: str
+    ) -> StoredRows:
+        columns = [name for name in photos.collect_schema() if name in CROP_COLUMNS]
+        store, hashes, is_stored = open_store(folder), [], []
+        store.refresh()
+        without_paths = photos.select(name for name in columns if name != "path")
+        for batch, rows in _with_row_ranges(iter_with_progress(without_paths, self.progress, "Reading the cache")):
+            hashes.append(hash_keys(_keys(batch["content"], _boxes_of_batch(boxes, batch, rows))))
+            is_stored.append(store.contains(hashes[-1]))
+        stored = StoredRows(store, np.concatenate(hashes))
+        if len(missing := np.flatnonzero(~np.concatenate(is_stored))):
+            missing = np.sort(missing[np.unique(stored.hashes[missing], return_index=True)[1]])
+            batches = _iter_crops(photos.select(columns), boxes, missing)
+            self._compute_and_store(folder, batches, len(missing), compute, stage)
+            store.refresh()
+        return stored
 
     def _compute_and_store(
-        self, folder: Path, keys: np.ndarray, crops: Crops, compute: ComputeRows, stage: str
+        self, folder: Path, batches: Iterable[tuple[np.ndarray, Crops]], total: int, compute: ComputeRows, stage: str
     ) -> None:
-        unsaved: list[np.ndarray] = []
-        done, saved, saved_at = 0, 0, time.monotonic()
-        for rows, errors in compute(crops):
-            for (path, _), error in zip(crops[done : done + len(rows)], errors, strict=True):
-                if error:
-                    raise DatasetError(f"{path} can no longer be read ({error}). Put it back, or run again without it.")
-            if not done:
-                require_disk_space(folder, len(keys) * (rows[0].nbytes + keys.itemsize), "The cache")
-            unsaved.append(rows)
-            done += len(rows)
-            self.progress.advance(stage, done, len(keys))
-            is_full = (done - saved) * rows[0].nbytes > MAX_SHARD_BYTES
-            if done == len(keys) or is_full or time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
-                write_shard(folder, keys[saved:done], np.concatenate(unsaved))
-                unsaved, saved, saved_at = [], done, time.monotonic()
+        """Compute and store a row for each crop. The crops come in batches with their keys, and number `total`."""
+        done_before = 0
+        for keys, crops in batches:
+            unsaved: list[np.ndarray] = []
+            done, saved, saved_at = 0, 0, time.monotonic()
+            for rows, errors in compute(crops):
+                _raise_if_unreadable(crops[done : done + len(rows)], errors)
+                if not done_before + done:
+                    require_disk_space(folder, total * (rows[0].nbytes + keys.itemsize), "The cache")
+                unsaved.append(rows)
+                done += len(rows)
+                self.progress.advance(stage, done_before + done, total)
+                is_full = (done - saved) * rows[0].nbytes > MAX_SHARD_BYTES
+                if done == len(keys) or is_full or time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
+                    write_shard(folder, keys[saved:done], np.concatenate(unsaved))
+                    unsaved, saved, saved_at = [], done, time.monotonic()
+            done_before += done
+
+
+def _keys(contents: pl.Series, boxes: list[Box] | None) -> np.ndarray:
+    """Return the key of each crop: its photo's content hash, combined with its box unless that is the whole photo."""
+    keys = contents.to_list()
+    if boxes is not None:
+        keys = [key if box == FULL_BOX else fingerprint(key, box) for key, box in zip(keys, boxes, strict=True)]
+    return np.array(keys, "S32")
+
+
+def _with_row_ranges(batches: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, slice]]:
+    """Yield each batch with the rows of the whole table that it holds."""
+    start = 0
+    for batch in batches:
+        yield batch, slice(start, start + len(batch))
+        start += len(batch)
+
+
+def _boxes_of_batch(boxes: Boxes, batch: pl.DataFrame, rows: slice) -> list[Box] | None:
+    return boxes(batch) if callable(boxes) else boxes[rows] if boxes else None
+
+
+def _iter_crops(photos: Photos, boxes: Boxes, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Crops]]:
+    """Yield the keys and crops of the `wanted` rows, whose indices are in ascending order, a batch at a time."""
+    for batch, rows in _with_row_ranges(iter_batches(photos)):
+        first, end = np.searchsorted(wanted, [rows.start, rows.stop])
+        if len(in_batch := wanted[first:end] - rows.start):
+            batch_boxes = _boxes_of_batch(boxes, batch, rows) or [FULL_BOX] * len(batch)
+            wanted_boxes = [batch_boxes[row] for row in in_batch]
+            crops = list(zip(batch["path"][in_batch], wanted_boxes, strict=True))
+            yield _keys(batch["content"][in_batch], wanted_boxes), crops
+
+
+def _raise_if_unreadable(crops: Crops, errors: list[str | None]) -> None:
+    for (path, _), error in zip(crops, errors, strict=True):
+        if error:
+            raise DatasetError(f"{path} can no longer be read ({error}). Put it back, or run again without it.")

@@ -1,8 +1,8 @@
 """The one way to run a trained model: locate the subject, crop to it, run each network and combine their outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -10,13 +10,20 @@ import polars as pl
 from curbside.errors import PhotoError
 from curbside.images.decode import Box
 from curbside.images.framing import ImageInput, crop_batch, decode_input, input_identity, sub_box
-from curbside.inference.feature_cache import FeatureCache, crop_boxes
+from curbside.inference.feature_cache import CROP_COLUMNS, FeatureCache, Photos, crop_boxes
 from curbside.inference.triage_network import apply_locator
 from curbside.models.model import Model, ModelOutput
 from curbside.models.runtime import Network
+from curbside.out_of_core import count_rows, iter_with_progress
+from curbside.progress import Progress
 from curbside.sources.objects import UNUSABLE_BOX, has_box, sample_regions
 from curbside.sources.photo_table import BOX_COLUMNS, column_types
 from curbside.sources.scan import with_relative_boxes
+
+# The columns that affect a prediction. A table need not have them all.
+PREDICTOR_COLUMNS = (*CROP_COLUMNS, "cropped", "bad_box", "view", "error")
+
+_STAGE = "Classifying"
 
 
 @dataclass(frozen=True)
@@ -44,18 +51,53 @@ class Predictor:
     """Runs a model on photos. Prediction, scoring, serving and the check of an export all go through this class.
 
     With a `cache`, the photos must have been scanned, any number can be given, and network outputs are reused between
-    commands. Without one, the photos are decoded in the calling thread, so give one batch at a time.
+    commands. Without one, the photos are decoded in the calling thread, so give a few at a time.
+
+    Every column of a LazyFrame is read, so select those that are wanted, and any of `PREDICTOR_COLUMNS` that it has.
     """
 
     model: Model
     cache: FeatureCache | None = None
 
-    def predict(self, photos: pl.DataFrame, images: Sequence[ImageInput] | None = None) -> Predictions:
+    def predict(self, photos: Photos, images: Sequence[ImageInput] | None = None) -> Predictions:
         """Locate and classify rows that have `path` and `cropped`. `images`, if given, replace the paths.
 
         A model that learned from boxes classifies the box of each row that has `x1`, `y1`, `x2` and `y2`, in pixels or
         fractions, and the whole photo for any other row.
         """
+        batches = [predictor._predict(batch, images) for predictor, batch in self._batches(photos)]
+        if len(batches) == 1:
+            return batches[0]
+        return Predictions(pl.concat(batch.photos for batch in batches), _stack([batch.output for batch in batches]))
+
+    def iter_predictions(self, photos: Photos) -> Iterator[Predictions]:
+        """Yield the result of `predict` a batch at a time, in order, so that memory doesn't grow with the table."""
+        return (predictor._predict(batch, None) for predictor, batch in self._batches(photos) if len(batch))
+
+    def predict_images(self, images: Sequence[ImageInput]) -> Predictions:
+        """Locate and classify uncropped images: paths, arrays or the bytes of files."""
+        return self.predict(pl.DataFrame({"cropped": [False] * len(images)}), images)
+
+    def locate(self, photos: Photos) -> pl.DataFrame:
+        """Return the photos with the `crop` that the model's locator chooses, or with none if it has no locator."""
+        return pl.concat(self._locate(batch, each._runner(batch, None)) for each, batch in self._batches(photos))
+
+    def classify(self, photos: Photos, images: Sequence[ImageInput] | None = None) -> ModelOutput:
+        """Classify photos without running the locator, using any `crop` and `view` that the rows already have."""
+        return _stack([self._classify(batch, each._runner(batch, images)) for each, batch in self._batches(photos)])
+
+    def _batches(self, photos: Photos) -> Iterator[tuple["Predictor", pl.DataFrame]]:
+        """Yield each batch with the predictor to run it, whose cache reports progress through the whole table."""
+        if self.cache is None:
+            yield self, photos if isinstance(photos, pl.DataFrame) else photos.collect()
+            return
+        total, done = count_rows(photos), 0
+        for batch in iter_with_progress(photos, self.cache.progress, _STAGE):
+            progress = _BatchProgress(self.cache.progress, done, len(batch), total)
+            yield self if len(batch) == total else replace(self, cache=replace(self.cache, progress=progress)), batch
+            done += len(batch)
+
+    def _predict(self, photos: pl.DataFrame, images: Sequence[ImageInput] | None) -> Predictions:
         run = self._runner(photos, images)
         if self.model.learned_from_boxes and "x1" in photos.columns and "bad_box" not in photos.columns:
             objects = _measure_objects(photos, images)
@@ -74,18 +116,6 @@ class Predictor:
         # The constructor is several times faster than `with_columns`, which matters to the server's single photos.
         return Predictions(pl.DataFrame({column.name: column for column in (*photos, *added)}), output)
 
-    def predict_images(self, images: Sequence[ImageInput]) -> Predictions:
-        """Locate and classify uncropped images: paths, arrays or the bytes of files."""
-        return self.predict(pl.DataFrame({"cropped": [False] * len(images)}), images)
-
-    def locate(self, photos: pl.DataFrame) -> pl.DataFrame:
-        """Return the photos with the `crop` that the model's locator chooses, or with none if it has no locator."""
-        return self._locate(photos, self._runner(photos, None))
-
-    def classify(self, photos: pl.DataFrame, images: Sequence[ImageInput] | None = None) -> ModelOutput:
-        """Classify photos without running the locator, using any `crop` and `view` that the rows already have."""
-        return self._classify(photos, self._runner(photos, images))
-
     def _locate(self, photos: pl.DataFrame, run: "_NetworkRunner") -> pl.DataFrame:
         if self.model.learned_from_boxes and "bad_box" in photos.columns:
             photos = photos.with_columns(is_object=has_box(photos))
@@ -101,6 +131,19 @@ class Predictor:
         return _NetworkRunner(photos, images, self.cache)
 
 
+def _stack(outputs: list[ModelOutput]) -> ModelOutput:
+    """Join the outputs of consecutive batches."""
+    if len(outputs) == 1:
+        return outputs[0]
+
+    def stack_masks(name: str) -> np.ndarray:
+        return np.concatenate([np.broadcast_to(getattr(output, name), output.ood_score.shape) for output in outputs])
+
+    probabilities = np.concatenate([output.probabilities for output in outputs])
+    ood_scores = np.concatenate([output.ood_score for output in outputs])
+    return ModelOutput(probabilities, ood_scores, stack_masks("car_seen"), stack_masks("unknown_make"))
+
+
 def _measure_objects(photos: pl.DataFrame, images: Sequence[ImageInput] | None) -> pl.DataFrame:
     """Return the boxes of rows that haven't been scanned as a scan would leave them: as fractions, with `bad_box`."""
     boxes, inputs = photos.select(pl.col(BOX_COLUMNS).cast(pl.Float64)), images or photos["path"].to_list()
@@ -113,6 +156,21 @@ def _measure_objects(photos: pl.DataFrame, images: Sequence[ImageInput] | None) 
     boxes = boxes.hstack(pl.DataFrame(rows, column_types(["width", "height"]), orient="row"))
     status = pl.when(pl.col("width").is_not_null()).then(pl.lit("used")).otherwise(pl.lit("failed"))
     return with_relative_boxes(boxes.with_columns(status=status, is_object=True))
+
+
+class _BatchProgress(Progress):
+    """Reports a network's progress through one batch as progress through all the batches.
+
+    A model may run several networks on a batch. The count then waits at the batch's last photo instead of going back.
+    """
+
+    def __init__(self, progress: Progress, done_before: int, batch_size: int, total: int) -> None:
+        self._progress, self._batch_size, self._total = progress, batch_size, total
+        self._done_before = self._done = done_before
+
+    def advance(self, stage: str, done: int, total: int) -> None:
+        self._done = max(self._done, self._done_before + (self._batch_size - 1) * done // total)
+        self._progress.advance(_STAGE, self._done, self._total)
 
 
 class _NetworkRunner:

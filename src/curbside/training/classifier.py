@@ -14,11 +14,11 @@ from torch import Tensor, nn
 from curbside.formatting import pluralise
 from curbside.images.preprocess import Preprocessor
 from curbside.inference.feature_cache import crop_boxes
-from curbside.inference.shard_store import MappedRows
 from curbside.models.architectures import layer_summary
 from curbside.models.backbone import Backbone
 from curbside.models.model import LinearHead, Member
 from curbside.models.training_record import TrainingResult
+from curbside.out_of_core import Rows
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.training.calibration import fit_temperature
 from curbside.training.job import TrainingJob
@@ -82,7 +82,7 @@ def _train_classifier(
     network: nn.Module,
     preprocessor: Preprocessor,
     recipe: Recipe,
-    frames: MappedRows,
+    frames: Rows,
     name: str,
     method: str,
 ) -> TrainingResult:

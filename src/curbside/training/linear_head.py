@@ -8,9 +8,9 @@ from functools import lru_cache
 import numpy as np
 from scipy.optimize import minimize
 
-from curbside.inference.shard_store import MappedRows
 from curbside.metrics import softmax
 from curbside.models.model import LinearHead
+from curbside.out_of_core import Rows
 from curbside.training.calibration import sample_weights
 
 _BIAS_INPUT = 0.5  # The bias is fitted as the weight of an extra feature that always has this value.
@@ -27,7 +27,7 @@ class HeadRecipe:
 
 
 def fit_head(
-    features: np.ndarray | MappedRows,
+    features: Rows,
     targets: np.ndarray,
     recipe: HeadRecipe,
     on_step: Callable[[LinearHead], None] | None = None,

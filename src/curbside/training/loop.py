@@ -18,9 +18,9 @@ from curbside.errors import ModelError
 from curbside.formatting import format_duration
 from curbside.images.augment import Augmenter
 from curbside.images.preprocess import PreprocessedNetwork, Preprocessor
-from curbside.inference.shard_store import MappedRows
 from curbside.models.device import autocast, choose_device, fastest_precision, seeded
 from curbside.models.training_record import CurvePoint
+from curbside.out_of_core import Rows
 from curbside.parallel import chunked
 from curbside.progress import Progress
 from curbside.settings import Settings
@@ -48,7 +48,7 @@ class Trainer:
         self,
         network: nn.Module,
         preprocessor: Preprocessor,
-        frames: MappedRows,
+        frames: Rows,
         boxes: np.ndarray,
         objective: Objective,
         recipe: Recipe,
