@@ -20,6 +20,7 @@ REMOTE_SCHEMES = f"https?|{CLOUD_SCHEMES}"
 CATALOG_BYTES_PER_PHOTO = 900
 # Raise this when a change to decoding, a graph builder or the search for duplicates alters what is cached.
 _CACHE_REVISION = 3
+_ABSOLUTE_START = rf"^(?:([A-Za-z]:)?[/\\]|(?i:{REMOTE_SCHEMES})://)"
 _FORMULA_START = r"[=+\-@\t\r]"
 _SPARE_BYTES, _MIN_FREE_BYTES = 2**26, 2**20
 
@@ -95,8 +96,14 @@ def relative_to(folder: Path, paths: pl.Expr) -> pl.Expr:
 
 def resolve_against(folder: Path, paths: pl.Expr) -> pl.Expr:
     """Undo `relative_to`: join relative paths to `folder`, and leave absolute paths and URLs as they are."""
-    absolute = paths.str.contains(rf"^([A-Za-z]:)?[/\\]|(?i)^(?:{REMOTE_SCHEMES})://")
-    return pl.when(absolute).then(paths).otherwise(pl.lit(os.path.join(folder, "")) + paths)
+    return pl.when(paths.str.contains(_ABSOLUTE_START)).then(paths).otherwise(pl.lit(os.path.join(folder, "")) + paths)
+
+
+def with_absolute_paths(table: pl.DataFrame, folder: Path) -> pl.DataFrame:
+    """Apply `resolve_against` to the column `path`, if the table has one. Its text isn't copied if nothing changes."""
+    if "path" not in table.columns or table["path"].str.contains(_ABSOLUTE_START).all():
+        return table
+    return table.with_columns(resolve_against(folder, pl.col("path")))
 
 
 def escape_for_spreadsheets(table: pl.DataFrame, relative: bool = True) -> pl.DataFrame:

@@ -16,12 +16,6 @@ from curbside.pipelines.label import open_session
 from pictures import put, tinted
 
 
-@pytest.fixture
-def root(typed, tmp_path, monkeypatch):
-    monkeypatch.setenv("CURBSIDE_CATALOG", typed)
-    return tmp_path / "w"
-
-
 class Notes(Progress, list):
     note = list.append
 
@@ -70,6 +64,27 @@ def test_mysql_finds_a_long_list_of_paths_by_its_index(root):
 
     catalog.record_files(files)
     assert len(catalog.known_files(files["path"])) == len(files) and warnings == []
+
+
+def test_photo_tables_and_placements_of_the_first_version_are_kept(root, database):
+    plain = {"id": 0, "source": 1, "status": "used", "cropped": None, "x1": None, "fields": None}
+    rows = [plain | {"id": index + 1, "path": f"/photos/{index}.jpg"} for index in range(20_003)]
+    rows[-2] |= {"source": 2, "path": "inside/я.jpg", "cropped": True, "x1": 0.1, "fields": '{"field:a":"🚗"}'}
+    with sa.create_engine(database, poolclass=sa.NullPool).begin() as connection:
+        create_first_version(connection)
+        (old := sa.MetaData()).reflect(connection)
+        for name, fields in [("long", "[]"), ("short", '["field:a"]'), ("empty", "[]")]:
+            source = {"location": f"/{name}", "photos": 1, "digest": "d", "field_names": fields, "notes": '["note"]'}
+            connection.execute(sa.insert(old.tables["sources"]), source)
+        connection.execute(sa.insert(old.tables["photos"]), rows)
+        connection.execute(sa.insert(old.tables["placements"]), {"scheme": "s", "content": "c", "split": "test"})
+    catalog = Catalog(root)
+    (_, long, notes), (_, short, _), (_, empty, _) = catalog.sources()
+    assert long["path"].to_list() == [row["path"] for row in rows if row["source"] == 1] and notes == ["note"]
+    assert short.select("path", "cropped", "x1", "field:a").rows() == [(str(root / "inside/я.jpg"), True, 0.1, "🚗")]
+    assert empty.equals(long.clear()) and catalog.placements("s").collect().rows() == [("c", "test")]
+    catalog.record_source("/long", long[:5], [])
+    assert next(catalog.sources())[1].equals(long[:5]) and next(catalog.sources())[1].schema == long.schema
 
 
 def test_a_label_is_appended_when_its_value_or_confidence_changes(root):

@@ -9,7 +9,8 @@ import polars as pl
 import sqlalchemy as sa
 
 from curbside.catalog import schema
-from curbside.catalog.database import ROWS_PER_WRITE, Database, insert_rows
+from curbside.catalog.bulk import insert_rows
+from curbside.catalog.database import ROWS_PER_WRITE, Database
 from curbside.parallel import chunked
 
 # These are the statuses of an action.

@@ -1,4 +1,4 @@
-"""Connections to a catalog's database, and conversion between its rows and DataFrames."""
+"""Connections to a catalog's database, and reads that are short enough not to hold up a writer."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,13 +9,18 @@ import polars as pl
 import sqlalchemy as sa
 from filelock import FileLock
 
+from curbside.catalog.bulk import column_types, fetch_rows, is_among, keys_per_query
 from curbside.catalog.servers import create_engine, translate_errors
 from curbside.errors import WorkspaceError
+from curbside.out_of_core import iter_batches
 from curbside.parallel import chunked
-from curbside.storage import resolve_against
+from curbside.storage import with_absolute_paths
 
 ROWS_PER_WRITE = 10_000
-_ROWS_PER_PAGE = 10_000
+_ROWS_PER_PAGE = 50_000
+# This holds the pages that `ROWS_PER_WRITE` rows change in an index of hashes. When changed pages outgrow its cache,
+# SQLite locks out every reader until the commit, and waits for the disk each time that the cache fills.
+_SQLITE_WRITE_CACHE_KB = 100_000
 
 
 class Database:
@@ -36,31 +41,54 @@ class Database:
     def transaction(self) -> Iterator[sa.Connection]:
         """Take the write lock, and open a connection whose changes are committed together or not at all."""
         with self.write_lock, self.connection() as connection:
+            if connection.dialect.name == "sqlite":
+                connection.exec_driver_sql(f"PRAGMA cache_size = -{_SQLITE_WRITE_CACHE_KB}")
             yield connection
 
     def read(self, query: sa.Select[Any]) -> pl.DataFrame:
         """Return a query's rows, with the paths in any `path` column made absolute."""
-        types = {column.name: column.type.python_type for column in query.selected_columns}
         with self.connection() as connection:
-            rows = pl.DataFrame(list(map(tuple, connection.execute(query))), schema=types, orient="row")
-        return rows.with_columns(resolve_against(self._root, pl.col("path"))) if "path" in types else rows
+            return with_absolute_paths(fetch_rows(connection, query), self._root)
 
-    def read_in_pages(self, query: sa.Select[Any], after_id: int = 0) -> pl.DataFrame:
-        """Return a query's rows that have an `id` above `after_id`, ordered by it.
+    def look_up(self, query: sa.Select[Any], column: sa.Column[str], keys: pl.Series) -> pl.DataFrame:
+        """Return a query's rows in which an indexed column holds one of the keys, in no particular order."""
+        found = [pl.DataFrame(schema=column_types(query.selected_columns))]
+        dialect = self.engine.dialect
+        for batch in iter_batches(keys.drop_nulls().unique().sort().to_frame()):
+            with self.connection() as connection:
+                for chunk in chunked(batch.to_series(), keys_per_query(dialect)):
+                    found.append(fetch_rows(connection, query.where(is_among(dialect, column, chunk))))
+        return with_absolute_paths(pl.concat(found), self._root)
+
+    def pages_by_key(self, query: sa.Select[Any], key: sa.Column[str]) -> Iterator[pl.DataFrame]:
+        """Yield a query's rows in one or more pages, ordered by a column that is unique among them and indexed.
 
         Each page is a separate read, because SQLite lets no other process commit while a read is in progress.
         """
-        row_id = query.selected_columns.id
-        pages = []
+        next_page = first_page = query.order_by(key).limit(_ROWS_PER_PAGE)
         while True:
-            page = self.read(query.where(row_id > after_id).order_by(row_id).limit(_ROWS_PER_PAGE))
-            pages.append(page)
+            with self.connection() as connection:
+                page = fetch_rows(connection, next_page)
+            yield with_absolute_paths(page, self._root)
             if len(page) < _ROWS_PER_PAGE:
-                return pl.concat(pages)
-            after_id = page["id"][-1]
+                return
+            next_page = first_page.where(key > page[key.name][-1])
 
+    def pages_by_id(self, query: sa.Select[Any], after_id: int = 0) -> Iterator[pl.DataFrame]:
+        """Yield a query's rows that have an `id` above `after_id` in one or more pages, ordered by it.
 
-def insert_rows(connection: sa.Connection, table: sa.Table, rows: pl.DataFrame, **constants: object) -> None:
-    """Insert the rows of a DataFrame in batches. Each of the `constants` sets a column to one value in every row."""
-    for batch in chunked(rows, ROWS_PER_WRITE):
-        connection.execute(sa.insert(table).values(constants), batch.to_dicts())
+        A page is a range of ids rather than a number of rows. The database then needn't sort, so it is free to use any
+        index, and whichever it chooses, it reads no row for more than one page.
+        """
+        row_id = query.selected_columns.id
+        with self.connection() as connection:
+            last_id = connection.scalar(sa.select(sa.func.max(row_id))) or 0
+        yield pl.DataFrame(schema=column_types(query.selected_columns))
+        for start in range(after_id, last_id, _ROWS_PER_PAGE):
+            page = self.read(query.where(row_id > start, row_id <= min(start + _ROWS_PER_PAGE, last_id)))
+            if len(page):
+                yield page.sort("id")
+
+    def read_in_pages(self, query: sa.Select[Any], after_id: int = 0) -> pl.DataFrame:
+        """Return the pages of `pages_by_id` as one table."""
+        return pl.concat(self.pages_by_id(query, after_id))

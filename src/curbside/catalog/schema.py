@@ -5,11 +5,11 @@ Paths are absolute, except that those inside the workspace are relative to it, s
 
 from sqlalchemy import (
     BigInteger,
-    Boolean,
     Column,
     Connection,
     Double,
     ForeignKey,
+    Index,
     Integer,
     LargeBinary,
     MetaData,
@@ -18,9 +18,9 @@ from sqlalchemy import (
     insert,
 )
 
-from curbside.catalog.column_types import ID, KEY, TEXT
+from curbside.catalog.column_types import BLOB, ID, KEY, TEXT
 
-VERSION = "0003"  # This is the latest migration.
+VERSION = "0004"  # This is the latest migration.
 
 metadata = MetaData()
 
@@ -38,35 +38,25 @@ files = Table(
     Column("sharpness", Double, nullable=False),
 )
 
-# This lists the added sources. `digest` is a hash of a source's photo table, which shows whether it has changed.
+# This lists the added sources. `blocks` is a JSON list of the digest and the row count of each block, in order.
 sources = Table(
     "sources",
     metadata,
     Column("id", ID, primary_key=True),
     Column("location", KEY, nullable=False, unique=True),
     Column("photos", BigInteger, nullable=False),
-    Column("digest", String(16), nullable=False),
-    Column("field_names", TEXT, nullable=False),
     Column("notes", TEXT, nullable=False),
+    Column("blocks", TEXT),
 )
 
-# This holds each source's photo table. `sources.photo_table` describes the columns, and `fields` is a JSON object.
-photos = Table(
-    "photos",
+# This holds each source's photo table, in the form that `catalog.photo_blocks` describes.
+photo_blocks = Table(
+    "photo_blocks",
     metadata,
-    Column("id", ID, primary_key=True),
-    Column("source", ForeignKey("sources.id"), nullable=False, index=True),
-    Column("path", TEXT, nullable=False),
-    Column("status", String(8), nullable=False),
-    Column("reason", TEXT),
-    Column("class_folder", TEXT),
-    Column("subfolder", TEXT),
-    Column("given_split", String(10)),
-    *(Column(name, Double) for name in ("x1", "y1", "x2", "y2")),
-    Column("rows", TEXT),
-    Column("url", TEXT),
-    Column("cropped", Boolean),
-    Column("fields", TEXT),
+    Column("source", ForeignKey("sources.id"), primary_key=True),
+    Column("digest", String(16), primary_key=True),
+    Column("part", Integer, primary_key=True, autoincrement=False),
+    Column("data", BLOB, nullable=False),
 )
 
 # This records each photo's split. A scheme is a hash of the choices that define a split: see `split_scheme_id`.
@@ -76,7 +66,10 @@ placements = Table(
     Column("scheme", String(16), primary_key=True),
     Column("content", String(32), primary_key=True),
     Column("split", String(10), nullable=False),
+    sqlite_with_rowid=False,  # Otherwise SQLite stores the key twice.
 )
+
+LABEL_SOURCES = ("person", "imported", "model")
 
 # Rows are only ever appended here, so this is also the label history. The latest row from each source counts.
 labels = Table(
@@ -86,12 +79,15 @@ labels = Table(
     Column("task", TEXT, nullable=False),
     Column("content", String(32), nullable=False),
     Column("value", TEXT),
-    Column("source", String(8), nullable=False),  # This is `person`, `imported` or `model`.
+    Column("source", String(8), nullable=False),  # This is one of `LABEL_SOURCES`.
     Column("confidence", Double),
     Column("screen", String(8)),  # This is the screen of the labelling app on which a person gave the label.
     Column("action", BigInteger),  # This is the action that wrote the row, or whose undoing did.
     Column("previous_value", TEXT),  # This is the label from the same source that the action replaced.
     Column("previous_confidence", Double),
+    Index("ix_labels_content", "content"),
+    Index("ix_labels_source", "source", "id"),
+    Index("ix_labels_task", "task", "source", "id", mysql_length={"task": 100}),
 )
 
 # This logs the steps that can be undone. `catalog.actions.Action` describes the columns.

@@ -58,7 +58,8 @@ def create_engine(url: sa.URL, error_type: type[CurbsideError]) -> sa.Engine:
     """Create the SQLAlchemy engine for a URL. Raise `error_type` if its driver isn't installed."""
     if url.get_backend_name() != "sqlite":
         try:
-            return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
+            # At this level, as in SQLite, all the queries of a transaction see the same state.
+            return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True, isolation_level="REPEATABLE READ")
         except ImportError:
             raise error_type('A database server needs an extra: pip install ".[databases]"') from None
     # SQLite keeps its default journal, because write-ahead logging fails on network drives.

@@ -111,6 +111,6 @@ def _scan_and_split(store: Store, draft: DatasetDraft, settings: Settings, triag
     scheme, catalog = split_scheme_id(scanned, settings), store.catalog
     triage_task = is_triage_task(draft.label, draft.class_sizes()) and not draft.learns_from_boxes
     with catalog.writing:
-        dataset = split_dataset(scanned, catalog.placements(scheme), settings, triage_task)
+        dataset = split_dataset(scanned, catalog.placements(scheme).collect(), settings, triage_task)
         catalog.record_placements(scheme, dataset.photos().collect().filter(NEEDS_SPLIT, ~IS_TRAINING_ONLY))
     return dataset

@@ -123,7 +123,8 @@ class Store:
         """Replace the path of each missing photo with another path at which this workspace has read the same bytes."""
         if not is_workspace(self.root) or all(map(os.path.exists, files.filter(IS_USED)["path"])):
             return files
-        moved = find_moved_files(files.filter(IS_USED), self.catalog.paths_by_content())
+        used = files.filter(IS_USED)
+        moved = find_moved_files(used, self.catalog.paths_by_content(used["content"]))
         return files.with_columns(pl.col("path").replace(moved))
 
     def scan(

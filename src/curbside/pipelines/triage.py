@@ -165,7 +165,7 @@ def triage(
             raise SourceError(f"No photo is usable, so there is nothing to pack. See {triaged.gallery}")
         scheme, usable = split_scheme_id(draft, settings), replace(draft, files=verdicts.filter("usable").lazy())
         with store.catalog.writing:
-            photos = split_without_required_labels(usable, store.catalog.placements(scheme), settings)
+            photos = split_without_required_labels(usable, store.catalog.placements(scheme).collect(), settings)
             store.catalog.record_placements(scheme, photos.filter(NEEDS_SPLIT))
         write_pack(photos, files.pack, files.pack_size, store.progress)
     return triaged
