@@ -3,8 +3,7 @@
 import torch
 from torch.nn import functional
 
-from curbside.inference.triage_network import INPUT_SIDE
-from curbside.models.triage_classes import MIRRORED_VIEWS, USABILITY_CLASSES
+from curbside.models.triage_classes import INPUT_SIDE, MIRRORED_VIEWS, USABILITY_CLASSES
 
 CUT_OFF = USABILITY_CLASSES.index("close-up or cut off")
 

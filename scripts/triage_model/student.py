@@ -4,8 +4,8 @@ import timm
 import torch
 from torch import nn
 
-from curbside.inference.triage_network import EMBEDDING_SIZE, INPUT_SIDE
-from curbside.models.triage_classes import USABILITY_CLASSES, VIEWS
+from curbside.inference.triage_network import EMBEDDING_SIZE
+from curbside.models.triage_classes import INPUT_SIDE, USABILITY_CLASSES, VIEWS
 
 NECK_CHANNELS = 96
 GRID_SIDE = INPUT_SIDE // 16

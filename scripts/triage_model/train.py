@@ -16,11 +16,10 @@ from torch.nn import functional
 from curbside import ConsoleProgress
 from curbside.images.framing import crop_to_square
 from curbside.inference.feature_cache import FeatureCache
-from curbside.inference.triage_network import INPUT_SIDE, NETWORK_FILE
 from curbside.listings.geometry import box_area, box_iou
 from curbside.models.device import fastest_precision
 from curbside.models.torch_export import export_onnx
-from curbside.models.triage_classes import USABILITY_CLASSES, VIEWS
+from curbside.models.triage_classes import INPUT_SIDE, NETWORK_FILE, USABILITY_CLASSES, VIEWS
 from curbside.storage import atomic_write
 from curbside.training.calibration import fit_temperature
 

@@ -1,9 +1,10 @@
-"""Runs a function over shards on a Ray cluster."""
+"""Runs a function over shards on a Ray cluster, and keeps a worker on each of its GPUs."""
 
 import logging
 import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from itertools import islice
 from typing import Any
 
@@ -11,6 +12,8 @@ from curbside.errors import SettingsError
 
 _MAX_SHARDS_IN_FLIGHT = 4096  # This bounds the driver's memory.
 _BLOCKS_PER_CORE = 8
+_GPU_WORKER_PREFIX, _GPU_WORKER_RESTARTS = "curbside-gpu-", 3
+_started_gpu_workers: list[Any] = []  # Ray ends an actor once its creator holds no handle to it.
 
 
 def map_on_cluster(address: str, function: Callable[[Any], Any], shards: Iterable[Any]) -> Iterator[Any]:
@@ -27,6 +30,47 @@ def map_on_cluster(address: str, function: Callable[[Any], Any], shards: Iterabl
         blocks = min(len(window), _BLOCKS_PER_CORE * max(1, int(ray.cluster_resources().get("CPU", 1))))
         for row in ray.data.from_items(window, override_num_blocks=blocks).map(run, num_cpus=1).iter_rows():
             yield pickle.loads(row["result"])
+
+
+class _GpuWorker:
+    """A Ray actor: a process that sees one GPU, and so keeps its networks loaded between calls."""
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(*arguments)
+
+
+def start_gpu_workers(address: str) -> list[Any]:
+    """Start a worker on each GPU that no other job holds, and return them all. They end with this program."""
+    ray = _connect(address)
+    if workers := gpu_workers():
+        return workers
+    # A worker reserves no CPU, so that every core of its machine still decodes.
+    restarts = {"max_restarts": _GPU_WORKER_RESTARTS, "max_task_retries": _GPU_WORKER_RESTARTS}
+    actor = ray.remote(num_gpus=1, num_cpus=0, **restarts)(_GpuWorker)
+    count = int(ray.available_resources().get("GPU", 0))
+    workers = [actor.options(name=f"{_GPU_WORKER_PREFIX}{index}").remote() for index in range(count)]
+    _started_gpu_workers.extend(workers)
+    return workers
+
+
+def gpu_workers() -> list[Any]:
+    """Return this job's GPU workers, in the program that started them or in any of its tasks."""
+    import ray
+
+    return [ray.get_actor(name) for name in sorted(ray.util.list_named_actors()) if name.startswith(_GPU_WORKER_PREFIX)]
+
+
+def call_gpu_worker(worker: Any, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    """Start `function(*arguments)` on a GPU worker. If the worker dies, Ray starts another and calls it again."""
+    future: Future[Any] = worker.call.remote(function, *arguments).future()
+    return future
+
+
+def stop_gpu_worker(worker: Any) -> None:
+    """End a worker, and free its GPU."""
+    import ray
+
+    ray.kill(worker)
 
 
 def _connect(address: str) -> Any:

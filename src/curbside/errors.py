@@ -27,6 +27,10 @@ class ModelError(CurbsideError):
     """A model or a backbone can't be found or loaded."""
 
 
+class DeviceError(CurbsideError):
+    """A device gives wrong answers, or has no memory left."""
+
+
 class WorkspaceError(CurbsideError):
     """The workspace can't be opened, or an output would replace something."""
 

@@ -66,6 +66,12 @@ def log_loss(logits: np.ndarray, targets: np.ndarray) -> float:
     return float(-np.log(softmax(logits)[np.arange(len(targets)), targets] + 1e-30).mean())
 
 
+def top_two_gap(scores: np.ndarray) -> np.ndarray:
+    """Return how far the highest score in each row of [photo, class] is above the second highest."""
+    ordered = np.sort(scores, axis=1)
+    return np.asarray(ordered[:, -1] - ordered[:, -2])
+
+
 def top_k_classes(probabilities: np.ndarray, top: int) -> np.ndarray:
     """Return the indices of each photo's `top` likeliest classes, the likeliest first."""
     return np.argsort(-probabilities, axis=1, kind="stable")[:, :top]

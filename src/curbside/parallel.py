@@ -1,11 +1,14 @@
 """Runs a pure function over shards of photos, on every core or on a cluster, in order and in bounded memory."""
 
 import os
+import pickle
+import tempfile
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -17,6 +20,8 @@ Result = TypeVar("Result")
 # Decoding a small photo is mostly Python, which threads can't run in parallel. But with fewer photos than this,
 # starting processes costs more than it saves.
 _MIN_PHOTOS_FOR_PROCESSES = 6000
+_IDLE_PROCESS_SECONDS = 60
+_POOL_LOCK = threading.Lock()
 
 
 def process_rank() -> int:
@@ -88,6 +93,44 @@ def map_in_processes(function: Callable[[Shard], Result], shards: Iterable[Shard
         usable_cpus(), return_as="generator", batch_size=1, initializer=_exit_with_parent, initargs=(os.getpid(),)
     )
     yield from run(delayed(function)(shard) for shard in shards)
+
+
+def call_in_process(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Return `function(*arguments)` from a pool with a process for each core. Many threads may call this at once.
+
+    The result comes back in a temporary file, because the pool's one pipe would carry frames for only a few cores.
+    """
+    with tempfile.TemporaryDirectory(prefix="curbside-") as folder:
+        file = os.path.join(folder, "result")
+        try:
+            with _POOL_LOCK:
+                future = _process_pool(os.getcwd()).submit(_write_result, file, function, arguments)
+            future.result()
+        except BrokenExecutor:
+            _process_pool.cache_clear()  # A process was killed. The next call starts a new pool.
+            raise
+        with open(file, "rb") as stream:
+            result: Result = pickle.load(stream)
+    return result
+
+
+@lru_cache(1)
+def _process_pool(working_folder: str) -> Any:
+    """Return a pool whose processes start in this folder. Unlike the standard library's, they don't run `__main__`."""
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    return ProcessPoolExecutor(
+        usable_cpus(),
+        timeout=_IDLE_PROCESS_SECONDS,
+        initializer=_exit_with_parent,
+        initargs=(os.getpid(),),
+        env=dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"], "1"),
+    )
+
+
+def _write_result(file: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    with open(file, "wb") as stream:
+        pickle.dump(function(*arguments), stream, pickle.HIGHEST_PROTOCOL)
 
 
 def _exit_with_parent(parent: int) -> None:

@@ -107,7 +107,9 @@ class Settings:
         _training("N", "Stop after N epochs with no gain on validation, and keep the best one.", limits=(1, 100_000)),
     ] = None
     tensorboard: Annotated[bool, _training(None, "Write TensorBoard logs to tensorboard/ in the workspace.")] = False
-    device: Annotated[str, _training("NAME", "The device to train on: auto, cpu, cuda or mps.")] = "auto"
+    device: Annotated[
+        str, _training("NAME", "Where networks train and run: auto, cpu, cuda (also for AMD), cuda:1 or mps.")
+    ] = "auto"
 
     method: Annotated[
         Literal["auto", "scratch", "backbone"],
@@ -270,8 +272,8 @@ class Settings:
         return replace(self, **values)
 
     def stored(self) -> dict[str, Any]:
-        """Return the settings as a saved model keeps them: without paths, or anything that would run code."""
-        values = vars(self) | {"photos": None, "test_photos": None, "query": None}
+        """Return the settings as a saved model keeps them: without this machine's paths and device, or any code."""
+        values = vars(self) | {"photos": None, "test_photos": None, "query": None, "device": "auto"}
         if self.backbone and Path(self.backbone).expanduser().is_dir():
             values["backbone"] = Path(self.backbone).name
         if self.has_custom_network:

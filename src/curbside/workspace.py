@@ -6,6 +6,7 @@ Pipelines are imported inside the methods, so that `--help` loads no large libra
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from curbside import results
     from curbside.inference.prediction_table import Answers
     from curbside.labelling.tasks import Task
+    from curbside.pipelines.store import Store
     from curbside.sources.read import SourceLike
     from curbside.web.server import Server
 
@@ -48,6 +50,7 @@ Reject = Annotated[Sequence[str], Option("TEXT", "Also reject photos that match 
 RejectLike = Annotated[Sequence[PathLike], Option("SOURCE", "Also reject photos that resemble these examples.")]
 TaskName = Annotated[str, Option("TASK", "What to label, such as colour. `view` corrects triage.")]
 Classes = Annotated[Sequence[str] | Mapping[str, str], Option("A,B,C", "Classes to add to the task.")]
+Device = Annotated[str, replace(DECLARATIONS["device"].option, section=None)]
 Host = Annotated[str, Option("ADDRESS", "The address to listen on. Any but a loopback address requires a token.")]
 Port = Annotated[int, Option("N", "The port to listen on. 0 takes a free one.")]
 
@@ -73,11 +76,11 @@ class Workspace:
     def __repr__(self) -> str:
         return f"Workspace({str(self.root)!r})"
 
-    def demo(self) -> "results.Result":
+    def demo(self, *, device: Device = "auto") -> "results.Result":
         """Try the whole pipeline on road signs that Curbside draws itself, with no download."""
         from curbside.pipelines.run import demo
 
-        return demo(self._store)
+        return demo(self._store.on(device), device)
 
     def run(
         self,
@@ -93,9 +96,8 @@ class Workspace:
         """Split the photos of one or more sources, train a classifier, score it and write its report."""
         from curbside.pipelines.run import run
 
-        return run(
-            self._store, [source, *more_sources], test, pseudo, Settings.load(preset, **settings), name, overwrite
-        )
+        parsed = Settings.load(preset, **settings)
+        return run(self._store.on(parsed.device), [source, *more_sources], test, pseudo, parsed, name, overwrite)
 
     def train(
         self,
@@ -110,7 +112,8 @@ class Workspace:
         """Do what `run` does, on all the sources that have been added."""
         from curbside.pipelines.run import run
 
-        return run(self._store, [], test, pseudo, Settings.load(preset, **settings), name, overwrite)
+        parsed = Settings.load(preset, **settings)
+        return run(self._store.on(parsed.device), [], test, pseudo, parsed, name, overwrite)
 
     def plan(
         self,
@@ -181,13 +184,15 @@ class Workspace:
         """
         from curbside.pipelines.predict import predict
 
-        return predict(self._store, model, sources, answers, _table_settings(settings), output, overwrite, only_new)
+        parsed = _table_settings(settings)
+        return predict(self._store.on(parsed.device), model, sources, answers, parsed, output, overwrite, only_new)
 
     def evaluate(self, model: ModelArgument, source: ScoredSource = None, **settings: Any) -> "results.Result":
         """Score a saved model on labelled photos, and write a report."""
         from curbside.pipelines.evaluate import evaluate
 
-        return evaluate(self._store, model, source, Settings.load(**settings))
+        parsed = Settings.load(**settings)
+        return evaluate(self._store.on(parsed.device), model, source, parsed)
 
     def add(self, source: SourceArgument, **settings: Any) -> "results.Added":
         """Check the photos of a source, and keep it in the workspace for `train`, `triage` and `label`.
@@ -243,8 +248,8 @@ class Workspace:
 
         parsed, files = _table_settings(settings), TriageFiles.checked(write_boxes, pack, pack_size, overwrite)
         files = files.with_table(self._store, output, corrections, overwrite, only_new)
-        options = read_triage_options(self._store, reject, reject_like, boxes, detector)
-        return triage(self._store, sources, corrections, parsed, options, files, only_new)
+        options = read_triage_options(self._store, reject, reject_like, boxes, detector, parsed.device)
+        return triage(self._store.on(parsed.device), sources, corrections, parsed, options, files, only_new)
 
     def thumbnails(
         self,
@@ -263,7 +268,7 @@ class Workspace:
         from curbside.pipelines.thumbnails import check_thumbnails
 
         parsed = _table_settings(settings)
-        return check_thumbnails(self._store, listings, reject, reject_like, parsed, output, overwrite)
+        return check_thumbnails(self._store.on(parsed.device), listings, reject, reject_like, parsed, output, overwrite)
 
     def label(
         self,
@@ -282,7 +287,8 @@ class Workspace:
         from curbside.pipelines.label import prepare_labelling
         from curbside.web.labelling_app import serve_labelling
 
-        session, opened = prepare_labelling(self._store, task, sources, classes, Settings.load(preset, **settings))
+        parsed = Settings.load(preset, **settings)
+        session, opened = prepare_labelling(self._store.on(parsed.device), task, sources, classes, parsed)
         return serve_labelling(session, opened, host, port)
 
     def task(
@@ -321,7 +327,8 @@ class Workspace:
         """Label a task's remaining photos automatically where the model is confident."""
         from curbside.pipelines.label import apply
 
-        return apply(self._store, task, above, Settings.load(preset, **settings))
+        parsed = Settings.load(preset, **settings)
+        return apply(self._store.on(parsed.device), task, above, parsed)
 
     def import_labels(self, task: TaskName, source: SourceArgument, **settings: Any) -> int:
         """Import a task's labels from a table or from class folders.
@@ -363,7 +370,8 @@ class Workspace:
         from curbside.pipelines.prepare import prepare_source_or_model
         from curbside.pipelines.preview import preview
 
-        return preview(self._store, prepare_source_or_model(self._store, source, test, preset, settings), write)
+        store = self._store_for(preset, settings)
+        return preview(store, prepare_source_or_model(store, source, test, preset, settings), write)
 
     def export_dataset(
         self,
@@ -384,7 +392,7 @@ class Workspace:
         """
         from curbside.pipelines.export_dataset import export_dataset
 
-        return export_dataset(self._store, source, folder, format, test, preset, settings)
+        return export_dataset(self._store_for(preset, settings), source, folder, format, test, preset, settings)
 
     def compare(
         self,
@@ -404,14 +412,15 @@ class Workspace:
         from curbside.pipelines.compare import compare_saved_models, compare_variants
         from curbside.pipelines.prepare import prepare_source_or_model
 
+        store = self._store_for(preset, settings)
         if not sweep and not study:
-            if settings or preset or test is not None:
+            if settings.keys() - {"device"} or preset or test is not None:
                 raise SettingsError("Saved models are compared as they are. Settings go with --sweep or --study.")
-            return compare_saved_models(self._store, models)
+            return compare_saved_models(store, models)
         if len(models) != 1:
             raise SettingsError("A sweep or a study starts from one model or source.")
-        prepared = prepare_source_or_model(self._store, models[0], test, preset, settings)
-        return compare_variants(self._store, prepared, sweep or {}, study)
+        prepared = prepare_source_or_model(store, models[0], test, preset, settings)
+        return compare_variants(store, prepared, sweep or {}, study)
 
     def ensemble(
         self,
@@ -420,11 +429,12 @@ class Workspace:
         overwrite: OverwriteModel = False,
         combine: Annotated[Literal["mean", "vote"], DECLARATIONS["combine"].option] = "mean",
         tta: Annotated[bool, Option(None, "Add test-time augmentation.")] = False,
+        device: Device = "auto",
     ) -> "results.Result":
         """Combine saved models of one dataset into a new model."""
         from curbside.pipelines.ensemble import ensemble
 
-        return ensemble(self._store, models, combine, tta, name, overwrite)
+        return ensemble(self._store.on(device), models, combine, tta, name, overwrite, device)
 
     def distil(
         self,
@@ -438,7 +448,7 @@ class Workspace:
         """Train one small, fast network to imitate a saved model, on that model's dataset."""
         from curbside.pipelines.distil import distil
 
-        return distil(self._store, teacher, pseudo, settings, name, overwrite)
+        return distil(self._store_for(None, settings), teacher, pseudo, settings, name, overwrite)
 
     def fetch(
         self,
@@ -466,7 +476,8 @@ class Workspace:
         """Score a model in fog, at night, and under 17 other kinds of corruption."""
         from curbside.pipelines.robustness import robustness
 
-        return robustness(self._store, model, source, sample, Settings.load(**settings))
+        parsed = Settings.load(**settings)
+        return robustness(self._store.on(parsed.device), model, source, sample, parsed)
 
     def bias(
         self,
@@ -482,7 +493,8 @@ class Workspace:
         from curbside.pipelines.bias import bias
         from curbside.pipelines.prepare import prepare_source_or_model
 
-        return bias(self._store, prepare_source_or_model(self._store, source, test, preset, settings), on, sample)
+        store = self._store_for(preset, settings)
+        return bias(store, prepare_source_or_model(store, source, test, preset, settings), on, sample)
 
     def explain(
         self,
@@ -494,7 +506,8 @@ class Workspace:
         """Show heat maps for a model's predictions, the nearest training photos, and the network's feature maps."""
         from curbside.pipelines.explain import explain
 
-        return explain(self._store, model, sources, kernel, Settings.load(**settings))
+        parsed = Settings.load(**settings)
+        return explain(self._store.on(parsed.device), model, sources, kernel, parsed)
 
     def export(
         self,
@@ -522,18 +535,27 @@ class Workspace:
         max_upload: Annotated[float, Option("MIB", "The size limit of a request.")] = 25,
         queue: Annotated[int, Option("N", "The number of requests that may wait at once.")] = 256,
         unsure_below: UnsureBelow = None,
+        device: Device = "auto",
     ) -> "Server":
         """Serve a model over HTTP, with a page to drop photos on.
 
         Returns a server that runs at its `url` until it is closed.
         """
+        from curbside.models.device_choice import choose_device
         from curbside.web.prediction_app import serve_model
 
         if not (0 < max_upload <= 1024 and queue >= 1 and 0 <= (unsure_below or 0) <= 1):
             raise SettingsError("--max-upload is up to 1024 MiB, --queue at least 1, and --unsure-below from 0 to 1.")
         triage_only = model == "triage" and not self._store.is_model(model)
         loaded = None if triage_only else self._store.open_model(model).model
-        return serve_model(loaded, unsure_below or 0, host, port, round(max_upload * 2**20), queue)
+        return serve_model(
+            loaded, choose_device(device), unsure_below or 0, host, port, round(max_upload * 2**20), queue
+        )
+
+    def _store_for(self, preset: str | Path | None, settings: Mapping[str, Any]) -> "Store":
+        """Return the store on the device that a preset or the settings name, when those may apply to a saved model."""
+        named = {name: value for name, value in settings.items() if name.lower() == "device"}
+        return self._store.on(Settings.load(preset, **named).device)
 
 
 def _table_settings(settings: Mapping[str, Any]) -> Settings:

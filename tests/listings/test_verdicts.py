@@ -9,10 +9,9 @@ from PIL import Image, ImageDraw, ImageFilter, ImageOps
 from curbside import Workspace
 from curbside.errors import SourceError
 from curbside.images import signature
-from curbside.inference.triage_network import NETWORK_FILE
 from curbside.listings.geometry import box_iou
 from curbside.models.runtime import Network
-from curbside.models.triage_classes import MIRRORED_VIEWS, VIEWS
+from curbside.models.triage_classes import MIRRORED_VIEWS, NETWORK_FILE, VIEWS
 from curbside.sources.photo_table import BOX_COLUMNS
 
 from pictures import column, picture, put

@@ -3,17 +3,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 
 from curbside import CurbsideError, Workspace
 from curbside.inference.feature_cache import FeatureCache
-from curbside.models.backbone import Backbone
 from curbside.models.saved_model import load_model
-from curbside.models.torch_export import torch_runner
-from curbside.progress import SILENT
 from curbside.training import linear_head, probe
 
-from pictures import picture, tinted
+from pictures import tinted
 
 
 def test_a_head_streams_features_that_it_cannot_hold(backbone, tmp_path, monkeypatch):
@@ -43,10 +39,3 @@ def test_a_job_that_will_not_fit_on_the_disk_is_refused_at_its_start(backbone, t
         workspace.run(table, label="truth", backbone=backbone)
     with pytest.raises(CurbsideError, match="The catalog needs about"):
         Workspace(tmp_path / "other").add(table)
-
-
-def test_the_torch_runner_gives_the_embeddings_of_the_onnx_graph(backbone, tmp_path):
-    model = Backbone(backbone, tmp_path, SILENT, device="cpu")
-    frames = np.stack([picture(seed, (32, 32)) for seed in range(11)])
-    runner = torch_runner(model.spec.torch_module(), torch.device("cpu"))
-    assert (runner(frames) * model.network.run(frames)).sum(1).min() > 0.99

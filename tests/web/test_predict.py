@@ -60,15 +60,15 @@ def test_health_lists_the_classes_and_openapi_lists_the_routes(client):
 
 def test_triage_alone_and_a_full_queue(scrape, tmp_path, monkeypatch):
     car, workspace = scrape.filter(usable="yes")["path"][0], Workspace(tmp_path)
-    entered, released, triage_upload = threading.Event(), threading.Event(), prediction_app._triage_upload
+    entered, released, triage_upload = threading.Event(), threading.Event(), prediction_app._triage_uploads
 
-    def triage_once_released(batch):
+    def triage_once_released(network, batch):
         if batch[0]:  # The server warms up on an empty file, which must not block.
             entered.set()
             released.wait(30)
-        return triage_upload(batch)
+        return triage_upload(network, batch)
 
-    monkeypatch.setattr(prediction_app, "_triage_upload", triage_once_released)
+    monkeypatch.setattr(prediction_app, "_triage_uploads", triage_once_released)
     with workspace.serve("triage", port=0, queue=1) as server, ThreadPoolExecutor(1) as pool, open(car, "rb") as file:
         client = httpx.Client(base_url=server.origin, trust_env=False, timeout=30)
         first = pool.submit(client.post, "/triage", files={"file": file})

@@ -19,7 +19,7 @@ def _all_settings_except(*excluded: str) -> list[str]:
 
 _SOURCE_SETTINGS = [name for name, setting in DECLARATIONS.items() if setting.option.section == "Finding photos"]
 _SELECTION_SETTINGS = ["label", "group", "where", *_SOURCE_SETTINGS]
-_SCORING_SETTINGS = [*_SELECTION_SETTINGS, "rename_field", "rename_value"]
+_SCORING_SETTINGS = [*_SELECTION_SETTINGS, "rename_field", "rename_value", "device"]
 _EXPERIMENT_SETTINGS = _all_settings_except("pseudo_above")
 _EXPORT_SETTINGS = [
     name for name in _all_settings_except("folds") if name in (*DATASET_SETTINGS, *_SCORING_SETTINGS, "seed", "crop")
@@ -28,9 +28,9 @@ _EXPORT_SETTINGS = [
 COMMANDS = (
     Command(handlers.demo, ""),
     Command(handlers.run, "listings.csv --label brand --preset cars", _all_settings_except()),
-    Command(handlers.predict, "brand new-photos/ --csv predictions.csv", _SOURCE_SETTINGS),
-    Command(handlers.triage, "scrape/ --csv triage.csv", [*_SELECTION_SETTINGS, "backbone"]),
-    Command(handlers.thumbnails, "listings.csv --csv checked.csv", [*_SOURCE_SETTINGS, "backbone"]),
+    Command(handlers.predict, "brand new-photos/ --csv predictions.csv", [*_SOURCE_SETTINGS, "device"]),
+    Command(handlers.triage, "scrape/ --csv triage.csv", [*_SELECTION_SETTINGS, "backbone", "device"]),
+    Command(handlers.thumbnails, "listings.csv --csv checked.csv", [*_SOURCE_SETTINGS, "backbone", "device"]),
     Command(handlers.evaluate, "brand other-dealer.csv", _SCORING_SETTINGS),
     Command(handlers.add, "listings.csv --photos photos/", ["label", *_SOURCE_SETTINGS]),
     Command(handlers.remove, "listings.csv"),
@@ -39,11 +39,11 @@ COMMANDS = (
     Command(
         handlers.label,
         "colour photos/ --classes red,blue,white",
-        ["backbone", "prompt", *_SOURCE_SETTINGS],
+        ["backbone", "prompt", "device", *_SOURCE_SETTINGS],
         "Labelling",
     ),
     Command(handlers.task, "colour --rename gray=grey", panel="Labelling"),
-    Command(handlers.apply, "colour --above 0.95", ["backbone", "prompt"], "Labelling"),
+    Command(handlers.apply, "colour --above 0.95", ["backbone", "prompt", "device"], "Labelling"),
     Command(handlers.import_labels, "colour labels.csv", ["label", *_SOURCE_SETTINGS], "Labelling"),
     Command(handlers.export_labels, "colour labels.csv", panel="Labelling"),
     Command(handlers.preview, "signs/ --per-cell 500", _EXPERIMENT_SETTINGS, "Experiments"),
@@ -60,7 +60,7 @@ COMMANDS = (
         _all_settings_except("pseudo_above", "robust", "folds"),
         "Diagnostics",
     ),
-    Command(handlers.explain, "brand car.jpg", _SOURCE_SETTINGS, "Diagnostics"),
+    Command(handlers.explain, "brand car.jpg", [*_SOURCE_SETTINGS, "device"], "Diagnostics"),
     Command(handlers.export, "brand brand.onnx", panel="Deployment"),
     Command(
         handlers.export_dataset,

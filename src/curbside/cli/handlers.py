@@ -23,8 +23,8 @@ DryRun = Annotated[bool, Option(None, "Show the labels, groups, counts, time and
 _SUBMISSION_MARKER, _ROBUSTNESS_MARKER = b".ppm; ", b'{\n  "clean":'
 
 
-def demo(workspace: Workspace) -> None:
-    output.show_result(workspace.demo())
+def demo(workspace: Workspace, **options: Any) -> None:
+    output.show_result(workspace.demo(**options))
 
 
 def run(workspace: Workspace, *sources: str, dry_run: DryRun = False, **options: Any) -> None:

@@ -32,6 +32,11 @@ def crop_to_square(
     return _to_frame(crop_and_resize(photo, (side, side), box, detail))
 
 
+def whole_frame(decoded: DecodedImage, side: int) -> np.ndarray:
+    """Stretch the whole of a photo that is already decoded to a uint8 [side, side, 3] frame."""
+    return _to_frame(decoded.resized((side, side)))
+
+
 def _to_frame(square: Image.Image) -> np.ndarray:
     return np.frombuffer(square.tobytes(), np.uint8).reshape(*square.size, 3)
 

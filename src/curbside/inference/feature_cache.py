@@ -14,6 +14,7 @@ from curbside.images.decode import FULL_BOX, MIRRORED_BOX, Box
 from curbside.images.framing import crop_batch, sub_box
 from curbside.inference.key_index import hash_keys
 from curbside.inference.shard_store import MAX_SHARD_BYTES, StoredRows, open_store, write_shard
+from curbside.models.device_choice import CPU
 from curbside.models.runtime import Network
 from curbside.out_of_core import Rows, iter_batches, iter_with_progress
 from curbside.parallel import choose_shard_size, chunked, map_in_processes
@@ -63,6 +64,7 @@ class FeatureCache:
 
     folder: Path
     progress: Progress = SILENT
+    device: str = CPU  # The command's chosen device, for a caller that brings a network of its own, such as triage's.
 
     def frames(self, photos: Photos, side: int, boxes: Boxes = None) -> Rows:
         """Return the photos resized to squares, as uint8 [photo, side, side, 3].

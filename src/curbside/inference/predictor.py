@@ -12,6 +12,7 @@ from curbside.images.decode import Box
 from curbside.images.framing import ImageInput, crop_batch, decode_input, input_identity, sub_box
 from curbside.inference.feature_cache import CROP_COLUMNS, FeatureCache, Photos, crop_boxes
 from curbside.inference.triage_network import apply_locator
+from curbside.models.device_choice import CPU
 from curbside.models.model import Model, ModelOutput
 from curbside.models.runtime import Network
 from curbside.out_of_core import count_rows, iter_with_progress
@@ -98,7 +99,7 @@ class Predictor:
             done += len(batch)
 
     def _predict(self, photos: pl.DataFrame, images: Sequence[ImageInput] | None) -> Predictions:
-        run = self._runner(photos, images)
+        given, run = photos, self._runner(photos, images)
         if self.model.learned_from_boxes and "x1" in photos.columns and "bad_box" not in photos.columns:
             objects = _measure_objects(photos, images)
             run.errors = [UNUSABLE_BOX if is_bad else None for is_bad in objects["bad_box"]]
@@ -106,6 +107,8 @@ class Predictor:
         else:
             photos = self._locate(photos, run)
             output = self._classify(photos, run)
+        if self.model.uses_gpu:
+            self._settle_close_calls(given, images, output)
         flagged = self.model.is_out_of_distribution(output)
         errors = pl.Series("error", run.errors, pl.String)
         added = [
@@ -115,6 +118,14 @@ class Predictor:
         ]
         # The constructor is several times faster than `with_columns`, which matters to the server's single photos.
         return Predictions(pl.DataFrame({column.name: column for column in (*photos, *added)}), output)
+
+    def _settle_close_calls(
+        self, photos: pl.DataFrame, images: Sequence[ImageInput] | None, output: ModelOutput
+    ) -> None:
+        """Replace a GPU's nearly tied probabilities with the CPU's, so that a label doesn't depend on the device."""
+        if rows := np.flatnonzero(self.model.close_calls(output.probabilities)).tolist():
+            on_cpu, close_images = replace(self, model=self.model.on(CPU)), images and [images[row] for row in rows]
+            output.probabilities[rows] = on_cpu._predict(photos[rows], close_images).probabilities
 
     def _locate(self, photos: pl.DataFrame, run: "_NetworkRunner") -> pl.DataFrame:
         if self.model.learned_from_boxes and "bad_box" in photos.columns:
@@ -186,6 +197,6 @@ class _NetworkRunner:
             return self._cache.outputs(self._photos, network, boxes)
         if (key := (network.side, network.detail, tuple(boxes))) not in self._frames:
             crops = list(zip(self._images or self._photos["path"].to_list(), boxes, strict=True))
-            self._frames[key], errors = crop_batch(crops, network.side, network.detail)
+            self._frames[key], errors = network.decode(crop_batch, crops, network.side, network.detail)
             self.errors = [earlier or error for earlier, error in zip(self.errors, errors, strict=True)]
         return network.run(self._frames[key])

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -13,14 +12,13 @@ from curbside.images.decode import FULL_BOX
 from curbside.images.framing import add_box_margin
 from curbside.inference.feature_cache import FeatureCache
 from curbside.metrics import softmax
+from curbside.models.device_choice import CPU
 from curbside.models.model import LinearHead, Locator
 from curbside.models.runtime import Network
-from curbside.models.triage_classes import TASKS, USABILITY_CLASSES, VIEWS
+from curbside.models.triage_classes import INPUT_SIDE, NETWORK_FILE, TASKS, USABILITY_CLASSES, VIEWS, triage_close_calls
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.storage import fingerprint
 
-NETWORK_FILE = Path(__file__).with_name("triage.onnx")
-INPUT_SIDE = 192
 EMBEDDING_SIZE = 128
 _OVERSAMPLING = 0.75  # This lets a typical listing photo be decoded at a quarter of its size.
 _OUTPUT_WIDTHS = {
@@ -39,10 +37,15 @@ CROP_MARGIN, MIN_BOX_SIDE = 0.06, 0.02
 _MIN_SHARPNESS = 0.7  # Sharp photos measure over 1.1, and about 0.5 once blurred by a two-hundredth of their width.
 
 
+def triage_network(device: str = CPU) -> Network:
+    """Return the shipped network on a chosen device. Its output row is laid out as `OUTPUT_SLICES` says."""
+    return _shipped_network().on(device)
+
+
 @cache
-def triage_network() -> Network:
-    """Return the shipped network, whose output row is laid out as `OUTPUT_SLICES` says."""
-    return Network(NETWORK_FILE, fingerprint(NETWORK_FILE.read_bytes()), INPUT_SIDE, batch=1, detail=_OVERSAMPLING)
+def _shipped_network() -> Network:
+    network_id = fingerprint(NETWORK_FILE.read_bytes())
+    return Network(NETWORK_FILE, network_id, INPUT_SIDE, batch=1, detail=_OVERSAMPLING, close_calls=triage_close_calls)
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,7 @@ def run_triage_network(
     photos: pl.DataFrame, refits: Mapping[str, LinearHead], feature_cache: FeatureCache
 ) -> TriageOutput:
     """Return the triage network's output for scanned photos, from the cache where it has them."""
-    return TriageOutput.from_outputs(feature_cache.outputs(photos, triage_network()), refits)
+    return TriageOutput.from_outputs(feature_cache.outputs(photos, triage_network(feature_cache.device)), refits)
 
 
 def crop_expression() -> pl.Expr:

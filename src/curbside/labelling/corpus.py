@@ -31,13 +31,13 @@ class Corpus:
     - `splits` gives each photo's split in the latest run, or else the split that its source gave it.
     """
 
-    def __init__(self, catalog: Catalog, cache: Path, prompt: str) -> None:
+    def __init__(self, catalog: Catalog, cache: Path, prompt: str, device: str) -> None:
         self.revision, self._cache, self._prompt = catalog.revision(), cache, prompt
         self.pool = load_pool(catalog, cache)
         self.rows_by_path = self.pool.photos["path"].arg_sort().to_numpy()
         self.label_store = LabelStore(self.pool.photos)
         self.label_store.replay(catalog.history())
-        self.triage = EmbeddingIndex(triage_network(), self.pool, cache)
+        self.triage = EmbeddingIndex(triage_network(device), self.pool, cache)
         self.embeddings: list[tuple[Backbone, EmbeddingIndex]] = []
         self.learners: dict[str, ActiveLearner] = {}
         splits = self.pool.photos.select("content", "given_split")

@@ -25,9 +25,9 @@ class LabellingSession:
     - `changed` is set whenever a linear head may need refitting.
     """
 
-    def __init__(self, catalog: Catalog, cache: Path, backbones: Sequence[Backbone], prompt: str) -> None:
+    def __init__(self, catalog: Catalog, cache: Path, backbones: Sequence[Backbone], prompt: str, device: str) -> None:
         self.catalog, self.backbones = catalog, list(backbones)
-        self._load_corpus = lambda: Corpus(catalog, cache, prompt)
+        self._load_corpus = lambda: Corpus(catalog, cache, prompt, device)
         self.corpus, self._stored_tasks = self._load_corpus(), stored_tasks(catalog)
         self.background_errors: dict[str, str] = {}
         self.changed = threading.Event()

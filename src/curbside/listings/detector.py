@@ -9,6 +9,8 @@ import transformers
 from curbside.errors import ModelError
 from curbside.images.decode import decode, read_file
 from curbside.listings.geometry import VEHICLES, main_box_index
+from curbside.models.device import torch_device
+from curbside.models.device_choice import choose_device
 from curbside.models.pretrained import load_pretrained
 
 _SHORT_SIDE = 320  # The main car is large, so it needs a fraction of the resolution that small objects do.
@@ -18,8 +20,10 @@ _MIN_SCORE = 0.5
 class Detector:
     """An object detector, loaded from a folder, that has at least one of the classes in `VEHICLES`."""
 
-    def __init__(self, folder: Path, bfloat16: bool = False) -> None:
-        self._network = load_pretrained(transformers.AutoModelForObjectDetection, folder, use_safetensors=True)
+    def __init__(self, folder: Path, device: str = "auto", bfloat16: bool = False) -> None:
+        self._device = torch_device(choose_device(device))
+        network = load_pretrained(transformers.AutoModelForObjectDetection, folder, use_safetensors=True)
+        self._network = network.to(self._device)
         self._processor = load_pretrained(transformers.AutoImageProcessor, folder)
         self._bfloat16 = bfloat16
         labels = self._network.config.id2label
@@ -34,9 +38,9 @@ class Detector:
         image = decode(read_file(path), _SHORT_SIDE).image
         accepts_any_size = self._processor.size.get("shortest_edge")
         size = {"size": {"shortest_edge": _SHORT_SIDE, "longest_edge": 2 * _SHORT_SIDE}} if accepts_any_size else {}
-        with torch.autocast("cpu", torch.bfloat16, enabled=self._bfloat16):
-            outputs = self._network(**self._processor(image, return_tensors="pt", **size))
-        outputs.logits, outputs.pred_boxes = outputs.logits.float(), outputs.pred_boxes.float()
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
+            outputs = self._network(**self._processor(image, return_tensors="pt", **size).to(self._device))
+        outputs.logits, outputs.pred_boxes = outputs.logits.float().cpu(), outputs.pred_boxes.float().cpu()
         detections = self._processor.post_process_object_detection(outputs, _MIN_SCORE)[0]
         is_vehicle = torch.isin(detections["labels"], self._vehicles)
         boxes, scores = detections["boxes"][is_vehicle].clamp(0, 1).numpy(), detections["scores"][is_vehicle].numpy()

@@ -1,14 +1,14 @@
 """Triage's pass over a collection: one decode of each photo gives its signature, network outputs and thumbnail."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from curbside.errors import PhotoError
-from curbside.images.decode import DecodedImage, decode, read_file
+from curbside.images.framing import whole_frame
 from curbside.images.signature import Inspection, inspect_photo
 from curbside.inference.feature_cache import FeatureCache
 from curbside.listings.thumbnail_cache import encode_thumbnail, store_thumbnails
@@ -25,17 +25,7 @@ def scan_and_infer(network: Network, cache: Path, thumbnails_up_to: int = 0) -> 
     """
 
     def inspect_shards(shards: Iterable[list[str]], photo_count: int) -> Iterator[list[Inspection]]:
-        def process_shard(paths: list[str]) -> list[Inspection]:
-            inspections, results = [], _ShardResults(network, photo_count <= thumbnails_up_to)
-            for path in paths:
-                inspection, decoded = inspect_photo(path, network.min_decoded_side)
-                inspections.append(inspection)
-                if decoded and inspection[0]:
-                    results.add(inspection[0], decoded)
-            results.save(cache)
-            return inspections
-
-        return map_on_workers(process_shard, shards)
+        return map_on_workers(partial(_scan_shard, network, cache, photo_count <= thumbnails_up_to), shards)
 
     return inspect_shards
 
@@ -52,41 +42,51 @@ def infer_scanned_photos(
         return
     contents = photos["content"].to_numpy().astype("S32")
     cached = np.concatenate([contents[:0], *(keys for keys, _ in FeatureCache(cache).stored_outputs(network))])
-    uncached = photos.filter(~np.isin(contents, cached)).select("content", "path")
+    uncached = photos.filter(~np.isin(contents, cached))
     if not 0 < len(uncached) <= thumbnails_up_to:
         return
 
-    def process_shard(shard: list[tuple[str, str]]) -> int:
-        results = _ShardResults(network, with_thumbnails=True)
-        for content, path in shard:
-            with suppress(PhotoError):  # The pass that needs the missing outputs reports the error.
-                results.add(content, decode(read_file(path), network.min_decoded_side))
-        results.save(cache)
-        return len(shard)
-
-    done = 0
-    for size in map_on_workers(process_shard, chunked(uncached.rows(), choose_shard_size(uncached, 250))):
-        done += size
+    done, shards = 0, chunked(uncached["path"].to_list(), choose_shard_size(uncached, 250))
+    # A photo that can't be read is left out here. The pass that needs its outputs reports the error.
+    for inspections in map_on_workers(partial(_scan_shard, network, cache, True), shards):
+        done += len(inspections)
         progress.advance("Running the network", done, len(uncached))
 
 
-class _ShardResults:
-    """Collects what is cached for the photos of one shard, so that no decoded photo has to stay in memory."""
+class _DecodedBatch(NamedTuple):
+    """Every photo's inspection, and the content hash, frame and any thumbnail of those that could be read."""
 
-    def __init__(self, network: Network, with_thumbnails: bool) -> None:
-        self._network, self._with_thumbnails = network, with_thumbnails
-        self._outputs: dict[str, np.ndarray] = {}
-        self._thumbnails: dict[str, bytes] = {}
+    inspections: list[Inspection]
+    contents: list[str]
+    frames: np.ndarray
+    thumbnails: dict[str, bytes]
 
-    def add(self, content: str, decoded: DecodedImage) -> None:
-        """Run the network on one decoded photo, and encode its thumbnail if those are wanted."""
-        self._outputs[content] = self._network.run_decoded(decoded)
-        if self._with_thumbnails:
-            self._thumbnails[content] = encode_thumbnail(decoded)
 
-    def save(self, cache: Path) -> None:
-        """Write the shard's outputs and thumbnails to the cache."""
-        if self._outputs:
-            outputs = np.concatenate(list(self._outputs.values()))
-            FeatureCache(cache).store_outputs(list(self._outputs), outputs, self._network)
-        store_thumbnails(self._thumbnails, cache)
+def _scan_shard(network: Network, cache: Path, with_thumbnails: bool, paths: list[str]) -> list[Inspection]:
+    """Inspect the photos, and cache their outputs and thumbnails. Only one batch of frames is in memory at a time."""
+    inspections: list[Inspection] = []
+    outputs: dict[str, np.ndarray] = {}
+    thumbnails: dict[str, bytes] = {}
+    for batch_paths in chunked(paths, network.shard_size):
+        batch = network.decode(_decode_batch, batch_paths, network.side, network.min_decoded_side, with_thumbnails)
+        inspections += batch.inspections
+        thumbnails |= batch.thumbnails
+        if batch.contents:
+            outputs.update(zip(batch.contents, network.run(batch.frames), strict=True))
+    if outputs:
+        FeatureCache(cache).store_outputs(list(outputs), np.stack(list(outputs.values())), network)
+    store_thumbnails(thumbnails, cache)
+    return inspections
+
+
+def _decode_batch(paths: list[str], side: int, min_decoded_side: int, with_thumbnails: bool) -> _DecodedBatch:
+    batch = _DecodedBatch([], [], np.empty((len(paths), side, side, 3), np.uint8), {})
+    for path in paths:
+        inspection, decoded = inspect_photo(path, min_decoded_side)
+        batch.inspections.append(inspection)
+        if decoded and (content := inspection[0]):
+            batch.frames[len(batch.contents)] = whole_frame(decoded, side)
+            batch.contents.append(content)
+            if with_thumbnails:
+                batch.thumbnails[content] = encode_thumbnail(decoded)
+    return batch._replace(frames=batch.frames[: len(batch.contents)])

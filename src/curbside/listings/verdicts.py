@@ -37,6 +37,7 @@ class TriageOptions:
     reject_like: Mapping[str, pl.DataFrame] = field(default_factory=dict)
     boxes: Path | None = None
     detector: str | None = None
+    device: str = "auto"  # The `--device` of the detector, which runs on this machine even with a cluster.
 
 
 def decide_verdicts(
@@ -129,7 +130,7 @@ def _user_boxes(photos: pl.DataFrame, verdicts: pl.DataFrame, options: TriageOpt
         from curbside.listings.detector import Detector
         from curbside.models.hub import download_model
 
-        detector = Detector(download_model(options.detector, "--detector", progress))
+        detector = Detector(download_model(options.detector, "--detector", progress), options.device)
         # The detector sees only photos of a car's exterior, because detectors call a steering wheel a car.
         rows = np.flatnonzero(verdicts["view"].is_not_null().to_numpy() & np.isnan(boxes[:, 0]))
         for done, row in enumerate(rows.tolist(), 1):

@@ -4,23 +4,21 @@ import pickle
 import subprocess
 import sys
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from importlib.metadata import version
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from curbside.models.backbone_families import (
-    TRANSFORMERS_LOCK,
     BackboneFamily,
     ImageEncoderSpec,
     TextEncoder,
     find_family,
 )
 from curbside.models.checkpoint import Checkpoint
+from curbside.models.device_choice import choose_inference_device
 from curbside.models.hub import download_model
-from curbside.models.runtime import GpuRunner, Network, Runner
-from curbside.parallel import cluster_address
+from curbside.models.runtime import Network
 from curbside.progress import SILENT, Progress
 from curbside.settings import Settings
 from curbside.storage import atomic_write, cache_key
@@ -41,7 +39,7 @@ class Backbone:
     image_size: int | None = None
     grayscale: bool = False
     equalise: str = "off"
-    device: str = "auto"
+    device: str = "auto"  # The device of the image encoder. The text encoder embeds only a few prompts, on the CPU.
     grid: int = 0  # If set, the embeddings of `grid` × `grid` cells follow that of the whole image.
     reduced: bool = False  # Whether to use the faster form with a smaller input, if the checkpoint has one.
 
@@ -75,7 +73,7 @@ class Backbone:
         if not file.exists():
             self.progress.note(f"Preparing {self.name} for this workspace.")
             self.family.write_image_graph(self.spec, file)
-        return Network(file, file.stem, self.spec.side, batch=1, gpu=self._gpu_runner())
+        return Network(file, file.stem, self.spec.side, batch=1, device=choose_inference_device(self.device))
 
     def prepare_in_subprocess(self) -> None:
         """Build the image encoder's graph in a subprocess, since building it here would block every other thread.
@@ -113,33 +111,3 @@ class Backbone:
         preprocessing = self.spec.side, self.image_size, self.grayscale, self.equalise
         key = cache_key(self.checkpoint.id, preprocessing, self.grid, *self.family.graph_key(self.spec))
         return self.cache / f"{key}.onnx"
-
-    def _gpu_runner(self) -> GpuRunner | None:
-        """Return the image encoder on a GPU, or None if it runs on a CPU, as it does on a cluster's workers."""
-        if cluster_address() or self.device == "cpu" or (self.device == "auto" and not _may_have_gpu()):
-            return None
-        with TRANSFORMERS_LOCK:
-            from curbside.models.device import choose_device, fastest_precision
-            from curbside.models.torch_export import torch_runner
-        device, spec = choose_device(self.device), self.spec
-        if device.type == "cpu":
-            return None
-
-        @cache
-        def load_runner() -> Runner:
-            return torch_runner(spec.torch_module(), device)
-
-        def run(frames: np.ndarray) -> np.ndarray:
-            with TRANSFORMERS_LOCK:  # The weights are loaded only once a photo is missing from the feature cache.
-                runner = load_runner()
-            return runner(frames)
-
-        return GpuRunner(f"{device.type}-{fastest_precision(device)}", run)
-
-
-def _may_have_gpu() -> bool:
-    """Rule out a GPU without importing torch, which takes three seconds. On Linux, a GPU has a device file."""
-    if sys.platform != "linux" or any(Path("/dev", name).exists() for name in ("nvidiactl", "kfd", "dxg")):
-        return True  # Those are the files of NVIDIA, AMD and WSL.
-    # Nearly every desktop has this folder, and only torch's build for Intel GPUs computes through it.
-    return Path("/dev/dri").exists() and version("torch").endswith("xpu")

@@ -1,30 +1,41 @@
-"""Chooses the device and precision that torch computes in, and seeds its random generators."""
+"""What torch needs to compute on a chosen device: its precision and memory, and repeatable random generators."""
 
-import os
-import re
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
-from curbside.errors import SettingsError
-from curbside.formatting import pluralise
+from curbside.models.device_choice import TORCH_CPU
+
+_CPU_MEMORY = 2**30  # A CPU gains nothing from large batches, so it is taken to have only this much.
+# Only the CUDA, ROCm and Intel allocators raise `torch.OutOfMemoryError`. Apple's and the CPU's allocators, the CUDA
+# and HIP runtimes, cuBLAS, cuDNN and MIOpen raise a `RuntimeError` whose message has one of these.
+_OUT_OF_MEMORY_SIGNS = ("out of memory", "can't allocate memory", "not enough memory", "_ALLOC", "AllocFailed")
 
 
-def choose_device(name: str) -> torch.device:
-    """Return the device for a `--device` value such as `auto`, `cpu` or `cuda:1`, or raise if there is none."""
-    accelerator = torch.accelerator.current_accelerator(check_available=True)
-    if name == "auto":
-        name = accelerator.type if accelerator else "cpu"
-    if name != "cpu" and (accelerator is None or not re.fullmatch(rf"{accelerator.type}(:\d+)?", name)):
-        alternative = f" or {accelerator.type}" if accelerator else ""
-        raise SettingsError(f"--device {name} isn't available. Use auto, cpu{alternative}.")
-    # Under `torchrun`, each process on a machine takes the GPU of its local rank.
-    device = torch.device(name, int(os.environ.get("LOCAL_RANK", 0))) if name == "cuda" else torch.device(name)
-    num_gpus = torch.accelerator.device_count()
-    if device.type != "cpu" and (device.index or 0) >= num_gpus:
-        raise SettingsError(f"There is no device {device}: this machine has {pluralise(num_gpus, 'GPU')}.")
-    return device
+def torch_device(device: str) -> torch.device:
+    """Return torch's object for a device that `choose_device` gave."""
+    return torch.device("cpu" if device == TORCH_CPU else device)
+
+
+def describe_device(device: torch.device) -> str:
+    """Return the name of the device's hardware."""
+    if device.type in ("cpu", "mps"):
+        return f"{platform.machine()} {'CPU' if device.type == 'cpu' else 'Apple GPU'}"
+    return str(torch.get_device_module(device).get_device_name(device))
+
+
+def device_memory(device: torch.device) -> int:
+    """Return the bytes of memory that the device has for computing."""
+    if device.type in ("cpu", "mps"):
+        return _CPU_MEMORY if device.type == "cpu" else torch.mps.recommended_max_memory()
+    return int(torch.get_device_module(device).get_device_properties(device).total_memory)
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Return whether an error from torch means that the device's memory is full."""
+    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY_SIGNS)
 
 
 def fastest_precision(device: torch.device) -> torch.dtype:
@@ -34,8 +45,11 @@ def fastest_precision(device: torch.device) -> torch.dtype:
     """
     if device.type == "cpu":
         is_native = torch.cpu._is_avx512_bf16_supported()
+    elif device.type == "cuda":
+        with torch.cuda.device(device):  # Torch answers for the current GPU.
+            is_native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        is_native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        is_native = False
     return torch.bfloat16 if is_native else torch.float32
 
 

@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 
 from curbside.errors import ModelError
+from curbside.formatting import first_line
 from curbside.models.checkpoint import METADATA_PATTERNS, Checkpoint
 from curbside.progress import Progress
 
@@ -40,9 +41,8 @@ def download_model(name: str, option: str, progress: Progress) -> Path:
         if not requested and (folder := _complete_snapshot(repository, "main")):
             progress.note(f"Can't download {name} at its pinned revision, so the cached {folder.name[:7]} is used.")
             return folder
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
         raise ModelError(
-            f"Can't download {name} ({cause}). Give a folder that holds it with {option}: "
+            f"Can't download {name} ({first_line(error)}). Give a folder that holds it with {option}: "
             f"`hf download {repository} --revision {revision} --local-dir DIR` makes one, on a machine that is online."
         ) from error
     if missing := Checkpoint(name, folder).missing_files():

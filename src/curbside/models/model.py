@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 
 from curbside.images.decode import FULL_BOX, Box
-from curbside.metrics import softmax
+from curbside.metrics import softmax, top_two_gap
+from curbside.models.device_choice import CPU
 from curbside.models.runtime import Network
 
 HIERARCHY_SEPARATOR = ": "  # It joins the two levels of a class such as `Volkswagen: Golf`.
+# Between a CPU and a GPU's code, the log ratio of the two likeliest classes moved by up to 0.7 on a SigLIP model, whose
+# CPU form is int8, and by up to 0.3 on a sign model.
+_CLOSE_CALL_LOG_RATIO = 1
 
 
 @dataclass(frozen=True)
@@ -156,6 +160,28 @@ class Model:
         general = -np.inf if self.ood_threshold is None else self.ood_threshold
         for_cars = general if self.ood_threshold_for_cars is None else self.ood_threshold_for_cars
         return for_cars, general
+
+    @property
+    def uses_gpu(self) -> bool:
+        """Whether any of the networks has been put on another device than the CPU."""
+        return any(network.device != CPU for network in self.networks)
+
+    def on(self, device: str) -> "Model":
+        """Return the model with every network on a chosen device."""
+        return self.with_networks(lambda network: network.on(device))
+
+    def with_networks(self, change: Callable[[Network], Network]) -> "Model":
+        """Return the model with each network changed. Equal networks become one object, which is compiled once."""
+        change = cache(change)
+        members = [replace(member, network=change(member.network)) for member in self.members]
+        locator = self.locator and replace(self.locator, network=change(self.locator.network))
+        return replace(self, members=members, locator=locator)
+
+    def close_calls(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return whether another device's rounding could change each photo's most probable class."""
+        if self.combine == "vote" and len(self.members) > 1:  # One member's close call moves a whole vote.
+            return np.asarray(top_two_gap(probabilities) < 2 / (len(self.members) + 1))
+        return np.asarray(top_two_gap(np.log(probabilities + 1e-30)) < _CLOSE_CALL_LOG_RATIO)
 
     def forward(
         self, run: Callable[[Network, Box], np.ndarray], views: Sequence[str | None] | None = None

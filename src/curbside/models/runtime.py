@@ -1,45 +1,60 @@
-"""Runs an ONNX network on the CPU with OpenVINO, without torch."""
+"""Runs an ONNX network on its device: on the CPU with OpenVINO, which needs no torch, and on a GPU through a runner."""
 
+import logging
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from curbside.cpus import usable_cpus
 from curbside.errors import ModelError
-from curbside.images.decode import Box, DecodedImage
+from curbside.formatting import first_line
+from curbside.images.decode import Box
 from curbside.images.framing import DEFAULT_OVERSAMPLING, ImageInput, crop_batch
-from curbside.parallel import chunked, map_on_workers
+from curbside.models.device_choice import CLUSTER_PREFIX, CPU
+from curbside.parallel import call_in_process, chunked, map_on_workers
 from curbside.storage import cache_key
 
-Runner = Callable[[np.ndarray], np.ndarray]  # It maps uint8 [photo, side, side, 3] frames to [photo, output].
+Decoded = TypeVar("Decoded")
 
-GPU_BATCH_SIZE = 32
+_MIN_PHOTOS_FOR_A_PROCESS = 32  # Fewer, as from a server's requests, are decoded sooner than they are handed over.
+# On the sample frames, rounding puts the two runtimes 0.03 apart for SigLIP in int8, and less for smaller networks.
+_MAX_RUNTIME_DIFFERENCE = 0.15
 
 _IMPORT_LOCK, _WARM_UP_LOCK = threading.Lock(), threading.Lock()
 
 
-@dataclass(frozen=True)
-class GpuRunner:
-    """Runs a network in torch on a GPU. Its outputs differ slightly from those of the ONNX graph on a CPU."""
+class Runner(Protocol):
+    """A network that is loaded on a GPU. Its outputs differ slightly from OpenVINO's."""
 
-    arithmetic: str  # The kind of device and the precision, such as `cuda-bfloat16`.
-    run: Runner = field(repr=False, compare=False)
+    arithmetic: str  # The runtime, the kind of device and the precision, such as `torch-cuda-bfloat16`.
+    batch_size: int
+
+    def run(self, frames: np.ndarray) -> np.ndarray:
+        """Return the [frame, output] outputs for any number of uint8 frames."""
 
 
 class _InferenceSession:
-    """The run-time state of one network: its compiled model, and the inference requests that no thread is using."""
+    """The run-time state of one network: its compiled model or its runner, and the requests that no thread is using."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._compiled_model: Any = None
         self._idle_requests: list[Any] = []
+        self._loaded: list[Runner | None] = []
+        self.on_other_devices: dict[str, Network] = {}
+
+    def load_once(self, load: Callable[[], Runner | None]) -> Runner | None:
+        """Return the result of the first call's `load`. Other threads wait for the first one to finish."""
+        with self._lock:
+            self._loaded = self._loaded or [load()]
+        return self._loaded[0]
 
     def compile_once(self, read_graph: Callable[[], Any]) -> None:
         """Read and compile the graph, unless that has been done. Other threads wait for the first one to finish."""
@@ -68,23 +83,33 @@ class Network:
     side: int
     batch: int  # The batch size that the graph is compiled for.
     detail: float = DEFAULT_OVERSAMPLING  # A crop is decoded at this multiple of `side`, or above, before resizing.
-    gpu: GpuRunner | None = None  # If set, it runs instead of the graph.
+    # It says which rows of outputs are so nearly tied that a GPU leaves them to the CPU, so that the two agree.
+    close_calls: Callable[[np.ndarray], np.ndarray] | None = field(default=None, repr=False)
+    device: str = CPU  # A name from `device_choice`. Change it with `on`.
+    gpu_batch_limit: int | None = None  # A GPU's batches are as large as its memory allows, up to this.
     _session: _InferenceSession = field(default_factory=_InferenceSession, init=False, repr=False, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Unpickle to one shared object in each process, so that a cluster's worker compiles a network only once."""
-        return _shared_network, (self.file, self.id, self.side, self.batch, self.detail)
+        return _shared_network, tuple(getattr(self, item.name) for item in fields(self) if item.init)
+
+    @property
+    def runner(self) -> Runner | None:
+        """The network as it is loaded on its GPU, or None if it runs on the CPU."""
+        return None if self.device == CPU else self._session.load_once(self._load_runner)
 
     @property
     def cache_key(self) -> str:
         """A key that covers everything that affects the outputs for a photo."""
-        return cache_key(self.id, self.side, self.detail, self.gpu.arithmetic if self.gpu else _cpu_precision())
+        if runner := self.runner:
+            return cache_key(self.id, self.side, self.detail, runner.arithmetic, bool(self.close_calls))
+        return cache_key(self.id, self.side, self.detail, _cpu_precision())
 
     @property
     def shard_size(self) -> int:
         """The number of photos in one unit of work for a thread or a cluster's worker."""
-        if self.gpu:
-            return GPU_BATCH_SIZE
+        if runner := self.runner:
+            return max(_MIN_PHOTOS_FOR_A_PROCESS, runner.batch_size)
         return 8 if self.batch == 1 else 24 * self.batch
 
     @property
@@ -92,9 +117,22 @@ class Network:
         """The smallest side, in pixels, that a whole photo may be decoded at for this network."""
         return round(self.detail * self.side)
 
-    def on_cpu(self) -> "Network":
-        """Return the network without its GPU runner, which is how a saved model runs it."""
-        return replace(self, gpu=None) if self.gpu else self
+    def on(self, device: str) -> "Network":
+        """Return the network on a chosen device. Each call for one device gives the same object, which loads once."""
+        if device == self.device:
+            return self
+        return self._session.on_other_devices.setdefault(device, replace(self, device=device))
+
+    def decode(self, function: Callable[..., Decoded], photos: Sequence[Any], *arguments: Any) -> Decoded:
+        """Return `function(photos, *arguments)`, which decodes a shard for this network, and must be picklable.
+
+        For a GPU on this machine, the function runs in another process. A GPU needs many cores to keep it busy, and
+        in threads they would contend for the interpreter's lock, with each other and with the calls to the GPU.
+        """
+        is_local_gpu = self.runner and not self.device.startswith(CLUSTER_PREFIX)
+        if is_local_gpu and len(photos) >= _MIN_PHOTOS_FOR_A_PROCESS:
+            return call_in_process(function, photos, *arguments)
+        return function(photos, *arguments)
 
     def stream(self, crops: Sequence[tuple[ImageInput, Box]]) -> Iterator[tuple[np.ndarray, list[str | None]]]:
         """Run the crops in parallel shards, and yield the result of `run_shard` for each shard, in order."""
@@ -102,20 +140,16 @@ class Network:
 
     def run_shard(self, crops: Sequence[tuple[ImageInput, Box]]) -> tuple[np.ndarray, list[str | None]]:
         """Decode and run (image, box) pairs. Return their outputs, and each one's decoding error or None."""
-        frames, errors = crop_batch(crops, self.side, self.detail)
+        frames, errors = self.decode(crop_batch, crops, self.side, self.detail)
         return self.run(frames), errors
-
-    def run_decoded(self, image: DecodedImage) -> np.ndarray:
-        """Return the [1, output] outputs for the whole of an image that is already decoded."""
-        return self.run(np.asarray(image.resized((self.side, self.side)))[None])
 
     def run(self, frames: np.ndarray) -> np.ndarray:
         """Return the [frame, output] outputs for any number of uint8 frames.
 
         Every batch is padded to one size, so that a photo's outputs never depend on the other photos in its batch.
         """
-        if self.gpu:
-            return self.gpu.run(frames)
+        if self.device != CPU:
+            return self._run_on_device(frames)
         self.compile()
         outputs = []
         with self._session.borrow_request() as request:
@@ -136,11 +170,61 @@ class Network:
 
     def compile(self) -> None:
         """Compile the graph if it isn't compiled yet. `run` does so too, so call this only to pay the cost early."""
+        if self.device != CPU:
+            if not self.runner:
+                self.on(CPU).compile()
+            return
         try:
             self._session.compile_once(self.graph)
         except RuntimeError as error:
             cause = str(error).strip().splitlines()[-1]  # The lines before it name OpenVINO's source files.
             raise ModelError(f"OpenVINO read {self.file}, but can't run it on this machine: {cause}") from error
+
+    def _run_on_device(self, frames: np.ndarray) -> np.ndarray:
+        if (runner := self.runner) is None:
+            return self.on(CPU).run(frames)
+        outputs = runner.run(frames)
+        if self.close_calls and (is_close := self.close_calls(outputs)).any():
+            outputs = np.array(outputs)  # What comes from a cluster is read-only.
+            outputs[is_close] = self.on(CPU).run(frames[is_close])
+        return outputs
+
+    def _load_runner(self) -> Runner | None:
+        """Load the network on its device. If it doesn't give the CPU's answers there, warn and return None.
+
+        A backbone or a user's own network may hold any operator, so the device's check can't vouch for it.
+        """
+        if self.device.startswith(CLUSTER_PREFIX):
+            from curbside.models.cluster_runner import ClusterRunner
+
+            return ClusterRunner.load(self)
+        from curbside.models.torch_runner import TorchRunner
+
+        frames = sample_frames(self.side, 2)
+        expected = self.on(CPU).run(frames)
+        try:
+            runner = TorchRunner(self.file, self.side, self.device, self.gpu_batch_limit)
+            if relative_error(runner.run(frames), expected) <= _MAX_RUNTIME_DIFFERENCE:
+                return runner
+            cause = "its answers differ from the CPU's"
+        except Exception as error:  # An operator, one of its attributes or a kernel may be missing, or memory.
+            cause = first_line(error)
+        logging.getLogger("curbside").warning(f"{self.file} can't run on {self.device} ({cause}), so it uses the CPU.")
+        return None
+
+
+def sample_frames(side: int, count: int) -> np.ndarray:
+    """Return distinct uint8 frames of coloured rings and edges. Integer arithmetic makes them the same everywhere."""
+    frame, y, x, channel = np.ogrid[:count, :side, :side, :3]
+    y, x = 256 * y // side, 256 * x // side
+    rings = ((x - 61 * frame % 256) ** 2 + (y - 97 * frame % 256) ** 2) // (48 + 32 * channel)
+    brightness = 64 + (83 * frame + 59 * channel * (frame + 1)) % 192
+    return np.asarray((rings + 128 * (x > y + 40 * frame - 60)) % 256 * brightness // 256, np.uint8)
+
+
+def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    """Return the length of the difference between two [frame, output] arrays, as a share of the second's length."""
+    return float(np.linalg.norm(actual - expected) / (np.linalg.norm(expected) + 1e-12))
 
 
 def compile_graph(graph: Any) -> Any:
@@ -186,5 +270,5 @@ def _cpu_precision() -> str:
 
 
 @cache
-def _shared_network(*fields: Any) -> Network:
-    return Network(*fields)
+def _shared_network(*values: Any) -> Network:
+    return Network(*values)

@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 from collections import defaultdict
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from safetensors.numpy import load_file, save
 from curbside.errors import ModelError
 from curbside.models.model import LinearHead, Locator, MakeCheck, Member, Model, ModelOutput
 from curbside.models.runtime import Network
+from curbside.models.triage_classes import triage_close_calls
 
 FORMAT = 1
 MANIFEST = "model.json"
@@ -144,7 +146,10 @@ def _parse_model(folder: Path, manifest: dict[str, Any]) -> Model:
     if entry := manifest["locator"]:
         refit_groups = [group for group in groups if group.startswith("refit-")]
         refits = {group.removeprefix("refit-"): LinearHead(**groups[group]) for group in refit_groups}
-        locator = Locator(networks[entry.pop("network")], refits, **entry)
+        network = networks[entry.pop("network")]
+        locator = Locator(
+            replace(network, close_calls=triage_close_calls if entry["triages"] else None), refits, **entry
+        )
     held_out = groups["held_out"]
     return Model(
         members=members,

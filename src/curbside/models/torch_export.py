@@ -1,17 +1,13 @@
-"""The two ways in which a torch module becomes a `Network`: exported as an ONNX graph, or kept in torch on a GPU."""
+"""Exports a torch module as the ONNX graph of a `Network`."""
 
-import math
-import threading
 import warnings
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from curbside.errors import ModelError
-from curbside.models.device import autocast, fastest_precision
 from curbside.models.onnx_builder import OPSET
-from curbside.models.runtime import GPU_BATCH_SIZE, Network, Runner
+from curbside.models.runtime import Network
 from curbside.storage import atomic_write
 
 
@@ -40,21 +36,3 @@ def export_onnx(module: torch.nn.Module, side: int, batch: int, file: Path) -> i
     except (RuntimeError, ModelError):  # Tracing fixes the batch size if a user's network calls `len` on its input.
         takes_batches = False
     return batch if takes_batches else 1
-
-
-def torch_runner(module: torch.nn.Module, device: torch.device) -> Runner:
-    """Move a module to a device, and return a function that runs it on uint8 frames.
-
-    Threads may share the function, so that some decode photos while the device works for another.
-    """
-    module, precision, lock = module.eval().to(device), fastest_precision(device), threading.Lock()
-
-    def run(frames: np.ndarray) -> np.ndarray:
-        # Every batch has one size, so that a photo's outputs don't depend on how many photos come with it.
-        padded = np.zeros((math.ceil(len(frames) / GPU_BATCH_SIZE) * GPU_BATCH_SIZE, *frames.shape[1:]), frames.dtype)
-        padded[: len(frames)] = frames
-        with lock, torch.inference_mode(), autocast(device, precision):
-            outputs = torch.cat([module(batch) for batch in torch.from_numpy(padded).to(device).split(GPU_BATCH_SIZE)])
-        return outputs[: len(frames)].float().cpu().numpy()
-
-    return run

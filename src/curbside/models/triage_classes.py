@@ -1,6 +1,14 @@
-"""The usability classes and views of triage, in the order of its network's outputs, and the tasks that label them."""
+"""The triage network's file, its usability classes and views in the order of its outputs, and their labelling tasks."""
 
+from pathlib import Path
+
+import numpy as np
+
+from curbside.metrics import top_two_gap
 from curbside.names import normalise_name
+
+NETWORK_FILE = Path(__file__).with_name("triage.onnx")
+INPUT_SIDE = 192
 
 USABLE = "usable"
 USABILITY_CLASSES = (
@@ -28,3 +36,19 @@ TASKS = tuple(LABEL_SPELLINGS)
 # A person can also correct the reason why a photo is unusable, and the car's box.
 REASON_TASK, BOX_TASK = "unusable:reason", "car:box"
 CORRECTED_TASKS = (*TASKS, REASON_TASK, BOX_TASK)
+
+
+_CLOSE_CALL_LOGITS = 0.25  # On a CPU, bfloat16 moves no logit further than this for about 99% of photos.
+
+
+def triage_close_calls(outputs: np.ndarray) -> np.ndarray:
+    """Return whether another device's rounding could change each photo's verdict, its reason or its view."""
+    usability, views, seen, _ = np.split(outputs, np.cumsum([len(USABILITY_CLASSES), len(VIEWS), 1]), axis=1)
+    usable_log_odds = usability[:, 0] - np.logaddexp.reduce(usability[:, 1:], axis=1)
+    is_usable, is_seen = usable_log_odds >= 0, seen[:, 0] > 0
+    margins = [
+        np.abs(usable_log_odds),
+        np.where(is_usable, np.inf, np.minimum(top_two_gap(usability[:, 1:]), np.abs(seen[:, 0]))),
+        np.where(is_usable | is_seen, top_two_gap(views), np.inf),
+    ]
+    return np.asarray(np.min(margins, axis=0) < _CLOSE_CALL_LOGITS)

@@ -17,14 +17,14 @@ from curbside.training.ensembles import ensemble_models, with_ood_thresholds, wi
 
 
 def ensemble(
-    store: Store, names: Sequence[PathLike], combine: str, tta: bool, name: str | None, overwrite: bool
+    store: Store, names: Sequence[PathLike], combine: str, tta: bool, name: str | None, overwrite: bool, device: str
 ) -> Result:
     """Combine saved models of one dataset, optionally add test-time augmentation, and score and save the result."""
     store.check_model_name(name, overwrite)
     if len(names) < 2 and not (names and tta):
         raise SettingsError("Give two models or more, or one with --tta.")
     first, *others = members = [store.open_model(member) for member in names]
-    job = reopen_dataset(store, first, {"combine": combine}).job
+    job = reopen_dataset(store, first, {"combine": combine, "device": device}).job
     dataset = job.dataset
     for other in others:
         if not load_dataset(store, other).has_same_split_as(dataset):

@@ -35,13 +35,15 @@ _POSE_BACKBONE = "facebook/dinov2-small"
 def labelling_backbones(store: Store, settings: Settings) -> list[Backbone]:
     """Return the backbones whose embeddings the labelling model learns from."""
     names = [settings.backbone] if settings.backbone else [_POSE_BACKBONE, DEFAULT_BACKBONE]
-    return [Backbone(name, store.cache / "backbones", store.progress) for name in names]
+    return [Backbone(name, store.cache / "backbones", store.progress, device=store.device) for name in names]
 
 
 def open_session(store: Store, settings: Settings) -> LabellingSession:
     """Open a labelling session on all the photos that have been added to the workspace."""
     store.cache.mkdir(parents=True, exist_ok=True)
-    return LabellingSession(store.catalog, store.cache, labelling_backbones(store, settings), settings.prompt)
+    return LabellingSession(
+        store.catalog, store.cache, labelling_backbones(store, settings), settings.prompt, store.device
+    )
 
 
 def prepare_labelling(

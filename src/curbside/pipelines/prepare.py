@@ -96,7 +96,7 @@ def reopen_dataset(store: Store, saved: SavedModel, options: Mapping[str, Any]) 
             "`add` its new place, or `run` again."
         )
     locator = replace(model.locator, crops=True) if model.locator and model.triages else None
-    settings = Settings().changed(model.about["settings"])
+    settings = Settings().changed(model.about["settings"] | {"device": "auto"})  # 0.1.0 stored the device.
     if model.about["method"] == "scratch":  # Its stored settings may name a backbone that it didn't use.
         settings = replace(settings, backbone=None)
     return PreparedJob(
@@ -106,7 +106,7 @@ def reopen_dataset(store: Store, saved: SavedModel, options: Mapping[str, Any]) 
 
 def _scan_and_split(store: Store, draft: DatasetDraft, settings: Settings, triage: bool) -> Dataset:
     """Scan the photos and split them. A photo stays in the split to which an earlier run assigned it."""
-    inspector = scan_and_infer(triage_network(), store.cache) if triage else None
+    inspector = scan_and_infer(triage_network(store.device), store.cache) if triage else None
     scanned = find_draft_duplicates(draft, store.scan(draft.files.collect(), inspector).collect())
     scheme, catalog = split_scheme_id(scanned, settings), store.catalog
     triage_task = is_triage_task(draft.label, draft.class_sizes()) and not draft.learns_from_boxes

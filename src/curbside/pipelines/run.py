@@ -29,7 +29,7 @@ def run(
     return publish(store, train_and_score(prepared), prepared.name, name, overwrite)
 
 
-def demo(store: Store) -> Result:
+def demo(store: Store, device: str) -> Result:
     """Draw a small set of road signs in the workspace, and run on it."""
     from curbside.images.drawn_signs import draw_signs
 
@@ -38,5 +38,5 @@ def demo(store: Store) -> Result:
     if not folder.is_dir():
         with atomic_write(folder) as draft:
             draw_signs(draft)
-    settings = Settings.load("signs", effort="quick", epochs=30)
+    settings = Settings.load("signs", effort="quick", epochs=30, device=device)
     return run(store, [folder], None, None, settings, store.unused_name("drawn-signs"), overwrite=False)

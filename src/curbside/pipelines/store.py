@@ -1,5 +1,6 @@
 """Access to a workspace's folder: its catalog, its cache, and the sources, models and reports that it holds."""
 
+import copy
 import itertools
 import os
 import re
@@ -14,6 +15,7 @@ import polars as pl
 from curbside.errors import ModelError, WorkspaceError
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.inference.feature_cache import FeatureCache
+from curbside.models.device_choice import CPU, choose_inference_device
 from curbside.models.model import Model
 from curbside.models.saved_model import MANIFEST, load_model, read_description
 from curbside.out_of_core import count_rows
@@ -57,13 +59,26 @@ class Store:
         self.feature_cache = FeatureCache(self.cache, progress)
         self.unpack_folder = self.root  # Readers write the photos of archives and arrays below it.
         self._loaded_models: dict[object, Model] = {}  # The most recently used comes last.
+        self._original, self._on_devices = self, {CPU: self}
+
+    @property
+    def device(self) -> str:
+        """The chosen device of the models that this store opens, and of the networks that its pipelines run."""
+        return self.feature_cache.device
+
+    def on(self, device_option: str) -> "Store":
+        """Return this workspace's store for a `--device` value. Raise if that device is missing or faulty."""
+        device = choose_inference_device(device_option)
+        store = copy.copy(self)
+        store.feature_cache, store._loaded_models = replace(self.feature_cache, device=device), {}
+        return self._on_devices.setdefault(device, store)
 
     @cached_property
     def catalog(self) -> "Catalog":
         """The workspace's database, which is created on first use."""
         from curbside.catalog.catalog import Catalog
 
-        return Catalog(self.root)
+        return Catalog(self.root) if self is self._original else self._original.catalog
 
     def read(self, source: SourceLike, settings: Settings) -> Source:
         """List a source's files, and download those that are URLs."""
@@ -151,7 +166,7 @@ class Store:
         return isinstance(name, str | os.PathLike) and self._find_model(name) is not None
 
     def open_model(self, name: PathLike) -> SavedModel:
-        """Load a model by its folder or its name.
+        """Load a model by its folder or its name, with its networks on this store's device.
 
         The last few stay loaded until their files change, so that calling `predict` in a loop compiles nothing again.
         """
@@ -164,7 +179,7 @@ class Store:
             folder,
             frozenset((file.st_ino, file.st_size, file.st_mtime_ns) for file in map(os.lstat, folder.iterdir())),
         )
-        model = self._loaded_models.get(key) or load_model(folder)
+        model = self._loaded_models.get(key) or load_model(folder).on(self.device)
         others = [item for item in self._loaded_models.items() if item[0] != key]
         self._loaded_models = dict([*others, (key, model)][-_MAX_LOADED_MODELS:])
         return SavedModel(folder, model)

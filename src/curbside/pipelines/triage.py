@@ -99,6 +99,7 @@ def read_triage_options(
     reject_like: Sequence[PathLike],
     boxes: PathLike | None = None,
     detector: str | None = None,
+    device: str = "auto",
 ) -> TriageOptions:
     """Collect the user's rejection rules and source of boxes, scanning the example photos of `reject_like`."""
     if boxes and not absolute_path(boxes).exists():
@@ -111,7 +112,11 @@ def read_triage_options(
         if photos.is_empty():
             raise SourceError(f"--reject-like: no photo of {source} can be read.")
     return TriageOptions(
-        [reject] if isinstance(reject, str) else reject, examples, absolute_path(boxes) if boxes else None, detector
+        [reject] if isinstance(reject, str) else reject,
+        examples,
+        absolute_path(boxes) if boxes else None,
+        detector,
+        device,
     )
 
 
@@ -186,11 +191,15 @@ def scan_and_judge(
     if options.detector:
         download_model(options.detector, "--detector", store.progress)
     files = with_duplicate_ids(
-        store.scan(draft.files.collect(), scan_and_infer(triage_network(), store.cache, max_thumbnails)).collect()
+        store.scan(
+            draft.files.collect(), scan_and_infer(triage_network(store.device), store.cache, max_thumbnails)
+        ).collect()
     )
     require_photos(files)
     if max_thumbnails:
-        infer_scanned_photos(files.filter(IS_USED), triage_network(), store.cache, store.progress, max_thumbnails)
+        infer_scanned_photos(
+            files.filter(IS_USED), triage_network(store.device), store.cache, store.progress, max_thumbnails
+        )
     backbone, corrections = (
         Backbone.from_settings(settings, store.cache, store.progress),
         store.catalog.labels("person"),

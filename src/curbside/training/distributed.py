@@ -20,17 +20,28 @@ class DistributedContext:
             distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
             atexit.register(distributed.destroy_process_group)
 
-    def wrap(self, network: nn.Module) -> nn.Module:
-        """Return the network wrapped so that its gradients are averaged over all processes."""
+    def average_gradients(self, network: nn.Module) -> None:
+        """Replace each gradient with its mean over the processes.
+
+        DDP would do this during the backward pass. But then a process that ran out of memory in that pass couldn't
+        repeat it in smaller batches, because the others would already be waiting for its first gradients.
+        """
         if self.world_size == 1:
-            return network
-        return nn.parallel.DistributedDataParallel(network, find_unused_parameters=True)
+            return
+        parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        gradients = [torch.zeros_like(item) if item.grad is None else item.grad for item in parameters]
+        is_used = gradients[0].new_tensor([parameter.grad is not None for parameter in parameters])
+        summed = torch.cat([*(gradient.flatten() for gradient in gradients), is_used])
+        distributed.all_reduce(summed)
+        *means, is_used = (summed / self.world_size).split([*map(Tensor.numel, gradients), len(parameters)])
+        for parameter, gradient, mean, used in zip(parameters, gradients, means, is_used.tolist(), strict=True):
+            parameter.grad = gradient.copy_(mean.view(gradient.shape)) if used else None
 
     def broadcast(self, tensors: Iterable[Tensor]) -> None:
         """Overwrite the tensors with their values in the first process."""
         if self.world_size > 1:
             for tensor in tensors:
-                distributed.broadcast(tensor, 0)
+                distributed.broadcast(tensor.detach(), 0)
 
     def all_gather(self, tensor: Tensor) -> Tensor:
         """Return every process's tensor, concatenated along the first axis."""

@@ -8,6 +8,7 @@ import polars as pl
 
 from curbside.datasets.dataset import Dataset
 from curbside.inference.feature_cache import FeatureCache
+from curbside.models.device_choice import choose_inference_device
 from curbside.progress import Progress
 from curbside.settings import Settings
 
@@ -46,7 +47,7 @@ class TrainingJob:
     @property
     def feature_cache(self) -> FeatureCache:
         """The cache of frames and network outputs in this job's workspace."""
-        return FeatureCache(self.cache, self.progress)
+        return FeatureCache(self.cache, self.progress, choose_inference_device(self.settings.device))
 
     @property
     def mirror_map(self) -> list[int]:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,11 +15,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from curbside.errors import ModelError
+from curbside.errors import DeviceError, ModelError
 from curbside.formatting import format_duration
 from curbside.images.augment import Augmenter
 from curbside.images.preprocess import PreprocessedNetwork, Preprocessor
-from curbside.models.device import autocast, choose_device, fastest_precision, seeded
+from curbside.models.device import autocast, fastest_precision, is_out_of_memory, seeded, torch_device
+from curbside.models.device_choice import choose_device
 from curbside.models.training_record import CurvePoint
 from curbside.out_of_core import Rows
 from curbside.parallel import chunked
@@ -27,11 +29,14 @@ from curbside.settings import Settings
 from curbside.storage import atomic_write
 from curbside.training.distributed import DistributedContext
 from curbside.training.muon import Muon
-from curbside.training.objectives import Objective
+from curbside.training.objectives import BatchLoss, Objective
 from curbside.training.recipe import Recipe
+
+Result = TypeVar("Result")
 
 _MAX_ROUNDS = 30
 _WARM_UP_STEPS = 20
+_MIN_PHOTOS_PER_PASS = 2  # Batch normalisation needs two.
 _STEPS_PER_DRAW = 20  # The batches of this many steps are sampled at once.
 # With Muon, AdamW trains the last layer and the one-dimensional parameters at these multiples of its learning rate.
 _READOUT_RATE_FACTOR, _NORM_RATE_FACTOR = 0.01, 0.1
@@ -42,6 +47,7 @@ class Trainer:
 
     `frames` and the subjects' `boxes` have a row for each of the objective's training photos, and then for each of its
     validation photos. Training runs in rounds of one or more epochs, each ending with validation and a checkpoint.
+    A batch that doesn't fit in the device's memory is divided into passes, whose gradients add up to one step.
     """
 
     def __init__(
@@ -55,7 +61,7 @@ class Trainer:
         settings: Settings,
     ) -> None:
         self.recipe, self.seed, self.patience = recipe, settings.seed, settings.patience
-        self.device = choose_device(settings.device)
+        self.device = torch_device(choose_device(settings.device))
         self.frames, self.objective, self.num_train = frames, objective, len(objective.weights)
         # Copies to the device block on purpose: on Apple GPUs a non-blocking one can read memory that is already freed.
         self.boxes, self.mirrorable = torch.from_numpy(boxes).to(self.device), objective.mirrorable.to(self.device)
@@ -65,7 +71,8 @@ class Trainer:
         self.layout = torch.channels_last if recipe.use_muon else torch.contiguous_format
         self.network: nn.Module = network.to(self.device, memory_format=self.layout)  # type: ignore[call-overload]
         self.distributed = DistributedContext(self.device)
-        self.parallel_network = self.distributed.wrap(self.network)
+        self.distributed.broadcast([*self.network.parameters(), *self.network.buffers()])
+        self.passes_per_step = 1  # It doubles whenever the device runs out of memory.
         self.preprocessor = preprocessor.to(self.device)
         self.augment = Augmenter(self.preprocessor, settings)
         self.recent_error = torch.ones(self.num_train, device=self.device)  # A moving average for each photo.
@@ -86,8 +93,10 @@ class Trainer:
             if self.best_weights and self.patience and start_epoch - self._best_epoch() >= self.patience:
                 progress.note(f"Stopping early: epoch {self._best_epoch()} did best on validation, and is kept.")
                 break
-            started = time.monotonic()
+            started, passes_before = time.monotonic(), self.passes_per_step
             point = self._run_round(start_epoch, end_epoch, progress)
+            if self.passes_per_step > passes_before:
+                progress.note(f"{self.device} ran out of memory, so each step now takes {self.passes_per_step} passes.")
             if self.distributed.rank == 0:
                 self._save_checkpoint(checkpoint)
             if on_round:
@@ -105,28 +114,60 @@ class Trainer:
     def validation_outputs(self) -> np.ndarray:
         """Return the network's [photo, output] outputs for the validation photos, without augmentation."""
         module = PreprocessedNetwork(self.network, self.preprocessor, self.recipe.frame).eval()
-        batches = chunked(np.arange(self.num_train, len(self.frames)), self.recipe.batch)
-        with autocast(self.device, self.precision):
-            outputs = [module(torch.from_numpy(self.frames[rows]).to(self.device)) for rows in batches]
+
+        def run_in_passes() -> list[Tensor]:
+            rows = np.arange(self.num_train, len(self.frames))
+            batches = chunked(rows, math.ceil(self.recipe.batch / self.passes_per_step))
+            with autocast(self.device, self.precision):
+                return [module(torch.from_numpy(self.frames[batch]).to(self.device)) for batch in batches]
+
+        outputs = self._fitting_memory(run_in_passes, self.recipe.batch)
         return torch.cat(outputs).float().cpu().numpy() if outputs else np.empty((0, 0))
 
     def step(self, rows: Tensor, rate_factor: float) -> Tensor:
         """Take one step on these photos at a multiple of the peak learning rates. Return their accuracy and loss."""
-        frames, rows = torch.from_numpy(self.frames[rows.numpy()]).to(self.device), rows.to(self.device)
-        inputs, warps = self.augment(frames, self.boxes[rows], self.mirrorable[rows])
-        with autocast(self.device, self.precision):
-            outputs = self.parallel_network(inputs.to(self.precision, memory_format=self.layout, copy=True)).float()
-        batch = self.objective.compute_loss(outputs, rows, warps)
-        batch.loss.backward()
+
+        def accumulate_gradients() -> list[BatchLoss]:
+            self.network.zero_grad()
+            return [self._backward(part, len(part) / len(rows)) for part in rows.tensor_split(self.passes_per_step)]
+
+        _, *figures = zip(*self._fitting_memory(accumulate_gradients, len(rows)), strict=True)
+        photo_losses, errors, is_correct = map(torch.cat, figures)
+        self.distributed.average_gradients(self.network)
         for group, peak_rate in self.peak_rates:
             group["lr"] = peak_rate * rate_factor
         for optimiser in self.optimisers:
             optimiser.step()
             optimiser.zero_grad()
-        rows, errors = self.distributed.all_gather(rows), self.distributed.all_gather(batch.errors.nan_to_num(1))
+        rows, errors = map(self.distributed.all_gather, (rows.to(self.device), errors.nan_to_num(1)))
         # A photo may be drawn twice. `amax` resolves that deterministically, which plain assignment wouldn't.
         self.recent_error.scatter_reduce_(0, rows, (self.recent_error[rows] + errors) / 2, "amax", include_self=False)
-        return torch.stack([batch.is_correct.float().mean(), batch.photo_losses.mean()])
+        return torch.stack([is_correct.float().mean(), photo_losses.mean()])
+
+    def _backward(self, rows: Tensor, share: float) -> BatchLoss:
+        """Add the gradients for some of a step's photos, which are this share of them all."""
+        frames, rows = torch.from_numpy(self.frames[rows.numpy()]).to(self.device), rows.to(self.device)
+        inputs, warps = self.augment(frames, self.boxes[rows], self.mirrorable[rows])
+        with autocast(self.device, self.precision):
+            outputs = self.network(inputs.to(self.precision, memory_format=self.layout, copy=True)).float()
+        batch = self.objective.compute_loss(outputs, rows, warps)
+        (share * batch.loss).backward()
+        return batch
+
+    def _fitting_memory(self, work: Callable[[], Result], batch_size: int) -> Result:
+        """Return `work()`, trying it again with twice the passes for as long as it runs out of memory."""
+        while True:
+            try:
+                return work()
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+                if batch_size < 2 * _MIN_PHOTOS_PER_PASS * self.passes_per_step:
+                    raise DeviceError(
+                        f"{self.device} has too little memory to train this network on even a few photos at once. "
+                        "Close other programs that use it, lower --image-size, or add --device cpu."
+                    ) from error
+                self.passes_per_step *= 2
 
     def _build_optimisers(self) -> list[torch.optim.Optimizer]:
         rate = self.recipe.learning_rate
@@ -184,15 +225,15 @@ class Trainer:
             for index, state in optimiser.state_dict()["state"].items():
                 tensors |= {f"{optimiser_index}/{index}/{name}": value for name, value in state.items()}
         tensors["recent_error"] = self.recent_error
-        curve = json.dumps([asdict(point) for point in self.curve])
+        metadata = {"curve": json.dumps([asdict(point) for point in self.curve]), "passes": str(self.passes_per_step)}
         with atomic_write(checkpoint) as draft:
-            save_file({name: value.contiguous().clone() for name, value in tensors.items()}, draft, {"curve": curve})
+            save_file({name: value.contiguous().clone() for name, value in tensors.items()}, draft, metadata)
 
     def _load_checkpoint(self, checkpoint: Path) -> bool:
         """Restore the state of training, and return whether there was a readable checkpoint."""
         try:
             with safe_open(checkpoint, "pt") as saved:
-                curve = json.loads(saved.metadata()["curve"])
+                curve, passes = json.loads(saved.metadata()["curve"]), int(saved.metadata().get("passes", 1))
                 tensors = {name: saved.get_tensor(name).to(self.device, copy=True) for name in saved.offset_keys()}
         except (FileNotFoundError, SafetensorError):
             return False
@@ -206,5 +247,5 @@ class Trainer:
             for index, parameter in enumerate(parameters):
                 optimiser.state[parameter] = with_prefix(f"{optimiser_index}/{index}/")
         self.best_weights, self.recent_error = with_prefix("best/"), tensors["recent_error"]
-        self.curve = [CurvePoint(**point) for point in curve]
+        self.curve, self.passes_per_step = [CurvePoint(**point) for point in curve], passes
         return True

@@ -46,7 +46,7 @@ def train_and_export(trainer: Trainer, job: TrainingJob, data_key: Sequence[obje
     file = folder / f"{network_id}.onnx"
     batch_size = max(1, min(_MAX_PREDICTION_BATCH, _MAX_PIXELS_PER_PREDICTION_BATCH // side**2))
     batch_size = export_onnx(module.cpu(), side, batch_size, file)
-    return Network(file, network_id, side, batch_size), validation_outputs
+    return Network(file, network_id, side, batch_size, device=job.feature_cache.device), validation_outputs
 
 
 def _fingerprint_module(module: PreprocessedNetwork, settings: Settings) -> str:

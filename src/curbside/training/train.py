@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +17,6 @@ from curbside.images.near_duplicates import perceptual_hashes
 from curbside.images.signature import stack_signatures
 from curbside.inference.predictor import Predictor
 from curbside.models.model import Locator, Member, Model
-from curbside.models.runtime import Network
 from curbside.models.training_record import TrainingResult
 from curbside.settings import Settings
 from curbside.sources.photo_table import CORRECTION_PREFIX, IS_USED
@@ -63,14 +61,12 @@ def train_model(job: TrainingJob, locator: Locator | None) -> TrainedModel:
         for result in _train_members(view_job, method)
     ]
     use_tta = bool(resolve_member_settings(settings, method)[0].tta)
-    on_cpu = cache(Network.on_cpu)  # The cache lets equal networks share one compiled model.
 
     def assemble(members: list[Member]) -> Model:
-        # A head may be fitted to embeddings from a GPU, but the model is scored in the runtime that `predict` uses.
-        members = [replace(member, network=on_cpu(member.network)) for member in members]
         if use_tta:
             members = with_test_time_augmentation(members, job.mirror_map)
-        return Model(dataset.classes, display_names, dataset.label, members, settings.combine, locator)
+        model = Model(dataset.classes, display_names, dataset.label, members, settings.combine, locator)
+        return model.on(job.feature_cache.device)
 
     model_before_refit = assemble([result.member_before_refit for result in results if result.member_before_refit])
     validation = dataset.validation()

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 from fastapi import HTTPException, Request
 from fastapi.responses import JSONResponse
 from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header
@@ -13,11 +14,14 @@ from pydantic import BaseModel, Field
 from curbside.cpus import usable_cpus
 from curbside.errors import PhotoError
 from curbside.images.decode import decode
+from curbside.images.framing import whole_frame
 from curbside.inference.predictor import Predictor
 from curbside.inference.thresholds import unsure_reasons
 from curbside.inference.triage_network import TriageOutput, triage_network
 from curbside.metrics import top_k_classes
+from curbside.models.device_choice import CPU
 from curbside.models.model import Model
+from curbside.models.runtime import Network
 from curbside.models.triage_classes import VIEWS
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.web.batching import Batcher, BatchFunction, Result
@@ -68,11 +72,12 @@ class Verdict(BaseModel):
 
 
 def serve_model(
-    model: Model | None, unsure_below: float, host: str, port: int, max_upload_bytes: int, queue: int
+    model: Model | None, device: str, unsure_below: float, host: str, port: int, max_upload_bytes: int, queue: int
 ) -> Server:
     """Start and return a server with `/triage` and, if a model is given, `/predict`.
 
-    `max_upload_bytes` limits a request's size in bytes, and `queue` the number of complete uploads that may be waiting.
+    The networks run on `device`, a chosen device of this machine. `max_upload_bytes` limits a request's size in bytes,
+    and `queue` the number of complete uploads that may be waiting.
     """
     app = create_app("Curbside", {"/": "predict.html", "/docs": "api.html"})
     uploads, cleanup = UploadQueue(queue, max_upload_bytes), ExitStack()
@@ -94,13 +99,17 @@ def serve_model(
 
     if model:
         batch_size = min(_MAX_NETWORK_BATCH, *(member.network.batch for member in model.members))
-        networks = {member.network: replace(member.network, batch=batch_size) for member in model.members}
-        model = replace(model, members=[replace(member, network=networks[member.network]) for member in model.members])
+        model = model.with_networks(lambda network: _for_serving(network, device, batch_size))
         # A network that takes batches is fast on small photos, and the event loop then needs a core of its own.
         workers = max(1, usable_cpus() - 1) if batch_size > 1 else usable_cpus()
         classify = partial(_classify_uploads, model, unsure_below)
-        add_route("/predict", classify, 2 * batch_size, workers, summary="Classify a photo", response_model=Prediction)
-    add_route("/triage", _triage_upload, 1, usable_cpus(), summary="Triage a car photo", response_model=Verdict)
+        uploads_per_batch = _MAX_NETWORK_BATCH if model.uses_gpu else 2 * batch_size
+        add_route(
+            "/predict", classify, uploads_per_batch, workers, summary="Classify a photo", response_model=Prediction
+        )
+    triage = partial(_triage_uploads, network := _for_serving(triage_network(), device, 1))
+    uploads_per_batch = _MAX_NETWORK_BATCH if network.runner else 1
+    add_route("/triage", triage, uploads_per_batch, usable_cpus(), summary="Triage a car photo", response_model=Verdict)
 
     @app.get("/health", summary="Check that the server is up")
     async def health() -> dict[str, Any]:
@@ -113,6 +122,14 @@ def serve_model(
 
     server = Server(app, host, port, max_upload_bytes, cleanup.close)
     return server
+
+
+def _for_serving(network: Network, device: str, cpu_batch_size: int) -> Network:
+    """Return the network on the device with small batches, since a lone request is padded to a whole one."""
+    network = network.on(device)
+    if network.device == CPU and network.batch <= cpu_batch_size:
+        return network
+    return replace(network, batch=min(network.batch, cpu_batch_size), gpu_batch_limit=_MAX_NETWORK_BATCH)
 
 
 def _extract_file(body: bytearray, content_type: str) -> bytes:
@@ -153,18 +170,29 @@ def _classify_uploads(model: Model, unsure_below: float, photos: list[bytes]) ->
     return results
 
 
-def _triage_upload(batch: list[bytes]) -> list[Result]:
-    """Return the fields of a `Verdict`, or an `error`, for a batch that holds exactly one uploaded file."""
-    network = triage_network()
-    try:
-        image = decode(batch[0], network.min_decoded_side)
-    except PhotoError as error:
-        return [{"error": str(error)}]
-    row = TriageOutput.from_outputs(network.run_decoded(image), {}).verdicts().row(0, named=True)
-    edge_scales = zip(BOX_COLUMNS, (*image.size, *image.size), strict=True)
+def _triage_uploads(network: Network, photos: list[bytes]) -> list[Result]:
+    """Return the fields of a `Verdict` for each uploaded file, or an `error` if the file can't be decoded."""
+    results: dict[int, Result] = {}
+    frames, sizes = [], {}
+    for index, photo in enumerate(photos):
+        try:
+            image = decode(photo, network.min_decoded_side)
+        except PhotoError as error:
+            results[index] = {"error": str(error)}
+        else:
+            frames.append(whole_frame(image, network.side))
+            sizes[index] = image.size
+    if frames:
+        verdicts = TriageOutput.from_outputs(network.run(np.stack(frames)), {}).verdicts()
+        for (index, size), row in zip(sizes.items(), verdicts.iter_rows(named=True), strict=True):
+            results[index] = _describe_verdict(row, size).model_dump()
+    return [results[index] for index in range(len(photos))]
+
+
+def _describe_verdict(row: dict[str, Any], size: tuple[int, int]) -> Verdict:
+    edge_scales = zip(BOX_COLUMNS, (*size, *size), strict=True)
     box = None if row["x1"] is None else [round(row[edge] * pixels) for edge, pixels in edge_scales]
     confidence = max(row["usable_probability"], 1 - row["usable_probability"])
-    verdict = Verdict(
+    return Verdict(
         usable=row["usable"], reason=row["unusable_reason"], confidence=confidence, view=row["view"], box=box
     )
-    return [verdict.model_dump()]
