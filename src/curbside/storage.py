@@ -96,7 +96,8 @@ def relative_to(folder: Path, paths: pl.Expr) -> pl.Expr:
 
 def resolve_against(folder: Path, paths: pl.Expr) -> pl.Expr:
     """Undo `relative_to`: join relative paths to `folder`, and leave absolute paths and URLs as they are."""
-    return pl.when(paths.str.contains(_ABSOLUTE_START)).then(paths).otherwise(pl.lit(os.path.join(folder, "")) + paths)
+    prefix = pl.when(paths.str.contains(_ABSOLUTE_START)).then(pl.lit("")).otherwise(pl.lit(os.path.join(folder, "")))
+    return (prefix + paths).alias(paths.meta.output_name())
 
 
 def with_absolute_paths(table: pl.DataFrame, folder: Path) -> pl.DataFrame:

@@ -26,6 +26,7 @@ def catalog(root, monkeypatch):
         "catalog.content_order.ROWS_PER_WRITE": 15,
         "catalog.database._ROWS_PER_PAGE": 20,
         "catalog.photo_blocks._MEAN_ROWS_PER_BLOCK": 10,
+        "catalog.photo_blocks._CELLS_PER_READ": 400,
         "catalog.photo_blocks._BYTES_PER_PART": 2000,
     }.items():
         monkeypatch.setattr(f"curbside.{name}", size)
@@ -92,7 +93,8 @@ def test_adding_a_photo_to_a_source_writes_only_its_block(catalog):
     assert (notes, catalog.revision(), catalog.source_sizes()) == (["a note"], revision, {"/photos": 200})
     assert len(steps) > 5 and steps[-1] == (200, 200)
 
-    for changed in (pl.concat([photos[:60]] * 3), photos.rename({"field:lot": "field:car"}), photos.clear()):
+    halves = photos.with_columns(reason=pl.when(pl.int_range(200) > 99).then(pl.lit("the same long reason")))
+    for changed in (pl.concat([photos[:60]] * 3), halves.rename({"field:lot": "field:car"}), photos[:1], photos[:0]):
         catalog.record_source("/photos", changed, [])
         assert_frame_equal(next(catalog.sources())[1], changed, check_column_order=False)
     assert catalog._database.read(sa.select(schema.photo_blocks.c.digest))["digest"].n_unique() == 1

@@ -4,6 +4,8 @@ SQLAlchemy builds the statements, but it handles no single value, because that w
 """
 
 import io
+from collections.abc import Iterable
+from operator import itemgetter
 from typing import Any
 
 import polars as pl
@@ -28,7 +30,26 @@ def fetch_rows(connection: sa.Connection, query: sa.Select[Any]) -> pl.DataFrame
     types = column_types(query.selected_columns)
     with connection.execute(query) as result:
         rows = result.cursor.fetchall()
-    return pl.DataFrame(dict(zip(types, zip(*rows, strict=True), strict=True)) if rows else None, types)
+    return pl.DataFrame({name: list(map(itemgetter(index), rows)) for index, name in enumerate(types)}, types)
+
+
+def fetch_short_rows(
+    connection: sa.Connection, query: sa.Select[Any], conditions: Iterable[sa.ColumnElement[bool]]
+) -> pl.DataFrame:
+    """Run a query once with each of one or more conditions, and return all the rows. No row may take megabytes.
+
+    MySQL's driver decodes each cell in Python, so the server joins a row's cells into one, and Polars splits it.
+    """
+    if connection.dialect.name != "mysql":
+        return pl.concat(fetch_rows(connection, query.where(condition)) for condition in conditions)
+    types, columns = column_types(query.selected_columns), query.selected_columns
+    in_hex = [name for name, dtype in types.items() if not dtype.is_numeric()]
+    cells = (sa.func.ifnull(sa.func.hex(column) if column.name in in_hex else column, "-") for column in columns)
+    query = query.with_only_columns(sa.func.concat_ws(",", *cells, type_=sa.Text).label("line"))
+    lines = pl.concat(fetch_rows(connection, query.where(condition)) for condition in conditions).lazy()
+    split = pl.col("line").str.split_exact(",", len(types) - 1).struct.rename_fields(types.names())
+    rows = lines.select(split).unnest("line").select(pl.all().replace("-", None))
+    return rows.with_columns(pl.col(in_hex).str.decode("hex")).cast(types).collect()
 
 
 def keys_per_query(dialect: sa.Dialect) -> int:

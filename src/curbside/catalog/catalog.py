@@ -15,7 +15,7 @@ from curbside.catalog.bulk import insert_rows, is_among, keys_per_query
 from curbside.catalog.content_order import content_ranges, write_batches
 from curbside.catalog.database import Database
 from curbside.catalog.history import label_changes, latest_labels
-from curbside.catalog.photo_blocks import count_photos, decode_block, encode_block, split_into_blocks
+from curbside.catalog.photo_blocks import count_photos, decode_blocks, encode_block, split_into_blocks
 from curbside.catalog.servers import catalog_url, record_catalog_url
 from curbside.errors import WorkspaceError
 from curbside.out_of_core import iter_batches, spill
@@ -123,14 +123,10 @@ class Catalog:
             query = sa.select(schema.photo_blocks).order_by("source", "digest", "part")
             for source_id, digest, _, data in connection.execute(query):
                 parts[source_id, digest].append(data)
-        done, total = 0, sum(rows for source in sources for _, rows in json.loads(source.blocks))
         for source in sources:
-            blocks, decoded = json.loads(source.blocks), {}
-            for digest, rows in blocks:
-                if digest not in decoded:
-                    decoded[digest] = decode_block(parts.pop((source.id, digest)), self.root)
-                progress.advance("Reading the catalog", done := done + rows, total)
-            yield source.location, pl.concat(decoded[digest] for digest, _ in blocks), json.loads(source.notes)
+            digests, sizes = zip(*json.loads(source.blocks), strict=True)
+            photos = decode_blocks([parts[source.id, digest] for digest in digests], sum(sizes), self.root, progress)
+            yield source.location, photos, json.loads(source.notes)
 
     def placements(self, scheme: str) -> pl.LazyFrame:
         """Return the `content` and `split` of each photo that has been assigned under a split scheme's id."""
@@ -146,12 +142,11 @@ class Catalog:
         table = schema.placements
         stored = sa.select(table.c.content).filter_by(scheme=scheme)
         with self.writing:
-            is_new_scheme = self._database.read(stored.limit(1)).is_empty()
             for rows in content_ranges(placements.select("content", "split"), self.root):
                 rows = rows.sort("content", maintain_order=True).filter(pl.col("content").is_first_distinct())
-                for batch in iter_batches(rows):
-                    if not is_new_scheme:
-                        placed = self._database.look_up(stored, table.c.content, batch["content"])
+                for batch in filter(len, iter_batches(rows)):
+                    in_range = table.c.content.between(batch["content"][0], batch["content"][-1])
+                    for placed in self._database.pages_by_key(stored.where(in_range), table.c.content):
                         batch = batch.join(placed, on="content", how="anti", maintain_order="left")
                     with self._database.transaction() as connection:
                         insert_rows(connection, table, batch, scheme=scheme)

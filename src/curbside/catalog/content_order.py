@@ -15,7 +15,7 @@ from curbside.catalog.database import ROWS_PER_WRITE
 from curbside.out_of_core import count_rows, iter_batches, spill
 from curbside.parallel import chunked
 
-_ROWS_PER_RANGE = 1_000_000
+_ROWS_PER_RANGE = 500_000
 
 
 def content_ranges(table: pl.DataFrame | pl.LazyFrame, scratch: Path) -> Iterator[pl.DataFrame]:

@@ -1,6 +1,6 @@
 """Connections to a catalog's database, and reads that are short enough not to hold up a writer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,9 @@ import polars as pl
 import sqlalchemy as sa
 from filelock import FileLock
 
-from curbside.catalog.bulk import column_types, fetch_rows, is_among, keys_per_query
+from curbside.catalog.bulk import column_types, fetch_rows, fetch_short_rows, is_among, keys_per_query
 from curbside.catalog.servers import create_engine, translate_errors
 from curbside.errors import WorkspaceError
-from curbside.out_of_core import iter_batches
 from curbside.parallel import chunked
 from curbside.storage import with_absolute_paths
 
@@ -52,27 +51,24 @@ class Database:
 
     def look_up(self, query: sa.Select[Any], column: sa.Column[str], keys: pl.Series) -> pl.DataFrame:
         """Return a query's rows in which an indexed column holds one of the keys, in no particular order."""
-        found = [pl.DataFrame(schema=column_types(query.selected_columns))]
-        dialect = self.engine.dialect
-        for batch in iter_batches(keys.drop_nulls().unique().sort().to_frame()):
-            with self.connection() as connection:
-                for chunk in chunked(batch.to_series(), keys_per_query(dialect)):
-                    found.append(fetch_rows(connection, query.where(is_among(dialect, column, chunk))))
-        return with_absolute_paths(pl.concat(found), self._root)
+        found, dialect = [pl.DataFrame(schema=column_types(query.selected_columns))], self.engine.dialect
+        for batch in chunked(keys.drop_nulls().sort().unique(maintain_order=True), _ROWS_PER_PAGE):
+            conditions = (is_among(dialect, column, chunk) for chunk in chunked(batch, keys_per_query(dialect)))
+            found.append(with_absolute_paths(self._read_page(query, conditions), self._root))
+        return pl.concat(found)
 
     def pages_by_key(self, query: sa.Select[Any], key: sa.Column[str]) -> Iterator[pl.DataFrame]:
         """Yield a query's rows in one or more pages, ordered by a column that is unique among them and indexed.
 
         Each page is a separate read, because SQLite lets no other process commit while a read is in progress.
         """
-        next_page = first_page = query.order_by(key).limit(_ROWS_PER_PAGE)
+        is_unread: sa.ColumnElement[bool] = sa.true()
         while True:
-            with self.connection() as connection:
-                page = fetch_rows(connection, next_page)
+            page = self._read_page(query.order_by(key).limit(_ROWS_PER_PAGE), [is_unread])
             yield with_absolute_paths(page, self._root)
             if len(page) < _ROWS_PER_PAGE:
                 return
-            next_page = first_page.where(key > page[key.name][-1])
+            is_unread = key > page[key.name][-1]
 
     def pages_by_id(self, query: sa.Select[Any], after_id: int = 0) -> Iterator[pl.DataFrame]:
         """Yield a query's rows that have an `id` above `after_id` in one or more pages, ordered by it.
@@ -85,10 +81,14 @@ class Database:
             last_id = connection.scalar(sa.select(sa.func.max(row_id))) or 0
         yield pl.DataFrame(schema=column_types(query.selected_columns))
         for start in range(after_id, last_id, _ROWS_PER_PAGE):
-            page = self.read(query.where(row_id > start, row_id <= min(start + _ROWS_PER_PAGE, last_id)))
+            page = self._read_page(query, [row_id.between(start + 1, min(start + _ROWS_PER_PAGE, last_id))])
             if len(page):
                 yield page.sort("id")
 
     def read_in_pages(self, query: sa.Select[Any], after_id: int = 0) -> pl.DataFrame:
         """Return the pages of `pages_by_id` as one table."""
         return pl.concat(self.pages_by_id(query, after_id))
+
+    def _read_page(self, query: sa.Select[Any], conditions: Iterable[sa.ColumnElement[bool]]) -> pl.DataFrame:
+        with self.connection() as connection:
+            return fetch_short_rows(connection, query, conditions)

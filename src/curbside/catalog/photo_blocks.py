@@ -15,9 +15,11 @@ import polars as pl
 
 from curbside.out_of_core import iter_batches
 from curbside.parallel import chunked
+from curbside.progress import Progress
 from curbside.storage import fingerprint, relative_to, with_absolute_paths
 
 _MEAN_ROWS_PER_BLOCK = 20_000
+_CELLS_PER_READ = 1_000_000
 _BYTES_PER_PART = 2**22  # This fits MySQL's limit on a statement, even in hexadecimal.
 # `sources.photo_table` describes these columns. Any others are the user's fields, which hold text.
 _COLUMNS: dict[str, type[pl.DataType]] = {
@@ -44,21 +46,32 @@ def encode_block(photos: pl.DataFrame, root: Path) -> list[bytes]:
     return list(chunked(file.getvalue(), _BYTES_PER_PART))
 
 
-def decode_block(parts: list[bytes], root: Path) -> pl.DataFrame:
-    """Undo `encode_block`. A column that has one value throughout becomes a literal, which takes no memory."""
-    photos = with_absolute_paths(pl.read_parquet(b"".join(parts)), root)
-    if photos.is_empty():
-        return photos
-    is_constant = photos.select(pl.all().eq_missing(pl.all().first()).all()).row(0, named=True)
-    return photos.with_columns(
-        pl.lit(column[0], column.dtype).alias(column.name) for column in photos if is_constant[column.name]
-    )
+def decode_blocks(blocks: list[list[bytes]], rows: int, root: Path, progress: Progress) -> pl.DataFrame:
+    """Undo `encode_block` for all of a table's blocks, which hold this many `rows`.
+
+    A column that has one value throughout becomes a literal, which takes no memory. Each other column becomes one
+    chunk, because gathering rows from several chunks would copy their text. Parquet's dictionaries let the rows that
+    have the same text share it. A long table is decoded a column at a time, so that only one is ever held twice.
+    """
+    stored = pl.scan_parquet([b"".join(parts) for parts in blocks])
+    photos, names = pl.DataFrame(height=rows), stored.collect_schema().names()
+    for group in chunked(names, max(1, _CELLS_PER_READ // max(rows, 1))):
+        columns = with_absolute_paths(stored.select(group).collect(), root)
+        photos = photos.with_columns(map(_as_compact_column, columns))
+        progress.advance("Reading the catalog", rows * photos.width // len(names), rows)
+    return photos
 
 
 def count_photos(photos: pl.DataFrame) -> int:
     """Return the number of distinct paths among the used rows. It counts hashes, which take a tenth of the memory."""
     hashes = pl.concat(batch.filter(status="used")["path"].hash() for batch in iter_batches(photos))
     return hashes.sort().n_unique()
+
+
+def _as_compact_column(column: pl.Series) -> pl.Expr | pl.Series:
+    if len(column) and column.eq_missing(column.head(1)).all():
+        return pl.lit(column[0], column.dtype).alias(column.name)
+    return column.rechunk()
 
 
 def _as_stored(photos: pl.DataFrame, root: Path) -> pl.DataFrame:

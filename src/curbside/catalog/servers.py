@@ -4,8 +4,9 @@ No message or file that this module produces contains a password.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from pathlib import Path
 
 import polars as pl
@@ -58,8 +59,15 @@ def create_engine(url: sa.URL, error_type: type[CurbsideError]) -> sa.Engine:
     """Create the SQLAlchemy engine for a URL. Raise `error_type` if its driver isn't installed."""
     if url.get_backend_name() != "sqlite":
         try:
-            # At this level, as in SQLite, all the queries of a transaction see the same state.
-            return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True, isolation_level="REPEATABLE READ")
+            return sa.create_engine(
+                url,
+                # PostgreSQL would keep the plan of a prepared statement, made for a small table, as the table grows.
+                connect_args={"prepare_threshold": None} if url.get_backend_name() == "postgresql" else {},
+                pool_pre_ping=True,
+                hide_parameters=True,
+                isolation_level="REPEATABLE READ",  # As in SQLite, all the queries of a transaction see the same state.
+                query_cache_size=0,  # A statement for MySQL may spell out a thousand keys, and is never repeated.
+            )
         except ImportError:
             raise error_type('A database server needs an extra: pip install ".[databases]"') from None
     # SQLite keeps its default journal, because write-ahead logging fails on network drives.
@@ -96,13 +104,19 @@ def query_table(address: str, query: str | None) -> tuple[str, pl.DataFrame]:
         names = list(result.keys()) if result.returns_rows else []
         if not names or len(set(names)) < len(names):
             raise SourceError("--query must give rows, with a different name for each column.")
-        schema = dict.fromkeys(names, pl.String)
         batches = [
-            pl.DataFrame([[None if cell is None else str(cell) for cell in row] for row in rows], schema, orient="row")
+            pl.DataFrame({name: _as_text(map(itemgetter(index), rows)) for index, name in enumerate(names)})
             for rows in result.partitions(_ROWS_PER_FETCH)
         ]
     engine.dispose()
-    return _redact_url(url), pl.concat([pl.DataFrame(schema=schema), *batches])
+    return _redact_url(url), pl.concat([pl.DataFrame(schema=dict.fromkeys(names, pl.String)), *batches])
+
+
+def _as_text(cells: Iterable[object]) -> pl.Series:
+    """Return a column of text in which each distinct value is stored once, since fields mostly repeat."""
+    codes: dict[str | None, int] = {}
+    indices = [codes.setdefault(None if cell is None else str(cell), len(codes)) for cell in cells]
+    return pl.Series(list(codes), dtype=pl.String).gather(indices)
 
 
 def _redact_url(url: sa.URL) -> str:

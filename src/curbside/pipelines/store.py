@@ -122,7 +122,7 @@ class Store:
 
     def added_sources(self) -> list[Source]:
         """Return the added sources. A photo that has moved and was added again is excluded from its first source."""
-        sources = [Source(*row) for row in self.catalog.sources()] if is_workspace(self.root) else []
+        sources = [Source(*row) for row in self.catalog.sources(self.progress)] if is_workspace(self.root) else []
         if not sources:
             raise WorkspaceError(f"Nothing has been added to {self.root}. Give a source, or use `add` first.")
         for index, source in enumerate(sources[:-1]):
