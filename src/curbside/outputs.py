@@ -3,6 +3,8 @@
 import itertools
 import json
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -45,8 +47,13 @@ class OutputLog:
 
     @contextmanager
     def _open_draft(self, path: Path, overwrite: bool, keep: bool) -> Iterator[BinaryIO]:
-        with self.writing(path, overwrite, keep) as draft, draft.open("wb") as stream:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # The content waits in a file that has no name, so that a long run leaves no draft behind if it is killed.
+        with tempfile.TemporaryFile(dir=path.parent) as stream:
             yield stream
+            stream.seek(0)
+            with self.writing(path, overwrite, keep) as draft, draft.open("wb") as copy:
+                shutil.copyfileobj(stream, copy)
 
     @contextmanager
     def writing(self, target: Path, overwrite: bool = False, keep: bool = False) -> Iterator[Path]:

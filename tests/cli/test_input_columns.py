@@ -15,7 +15,7 @@ from curbside import CurbsideError, Settings, Workspace
 from curbside.datasets.draft import draft_dataset
 from curbside.datasets.model_labels import is_unscorable
 from curbside.inference.input_rows import NO_PHOTO
-from curbside.inference.prediction_table import _answers_by_row
+from curbside.inference.prediction_run import answers_by_row
 from curbside.inference.predictor import Predictor
 from curbside.parallel import chunked
 
@@ -232,5 +232,5 @@ def test_streamed_answers_reach_the_right_rows(photos, batch_size):
     order = list(dict.fromkeys(photo for photo in photos if photo is not None))
     rows = pl.DataFrame({"sample": [photo if photo is None else order.index(photo) for photo in photos]})
     answers = pl.DataFrame({"photo": np.array(order, int)})
-    pairs = _answers_by_row(rows.cast(pl.UInt32), list(chunked(answers, batch_size)) or [answers])
+    pairs = answers_by_row(rows, rows["sample"].cast(pl.UInt32), list(chunked(answers, batch_size)) or [answers])
     assert pl.concat(answer for _, answer in pairs)["photo"].to_list() == photos

@@ -1,7 +1,7 @@
 import numpy as np
 import polars as pl
 
-from curbside.inference.prediction_table import pool_by_group
+from curbside.inference.group_pooling import pool_by_group
 from curbside.inference.thresholds import is_unsure, unsure_reasons
 
 

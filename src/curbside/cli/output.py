@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from array import array
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -119,23 +120,22 @@ def reserve_file(
 
 def count_predictions(batches: Iterable[pl.DataFrame], by_group: bool) -> tuple[int, str]:
     """Take all the batches. Return the number of rows with an answer, and a message that says what was classified."""
-    import polars as pl
+    import numpy as np
 
-    def hashed(batch: pl.DataFrame) -> pl.DataFrame:
-        """Keep only hashes, so that memory stays small however many photos there are."""
+    # Only hashes are kept, in flat arrays, so that memory stays small however many photos there are.
+    paths, boxes, failed = array("Q"), array("Q"), 0
+    for batch in batches:
+        failed += batch["error"].count()
+        answered = batch.filter(batch["error"].is_null()) if batch["error"].count() else batch
+        paths.frombytes(answered["path"].hash().to_numpy().tobytes())
         # A box that the model answered comes before `unsure_reason`. Any later one is only a column of the user's.
-        has_boxes = "x1" in batch.columns[: batch.columns.index("unsure_reason")]
-        box = pl.when(pl.col("x1").is_not_null()).then(pl.struct("path", "^[xy][12]$").hash()) if has_boxes else None
-        return batch.select(pl.col("path").hash(), box=box, failed=pl.col("error").is_not_null())
-
-    rows = pl.concat(map(hashed, batches))
-    answered = rows.remove("failed")
-    counts = pluralise(len(answered), "group") if by_group else pluralise(answered["path"].n_unique(), "photo")
-    if answered["box"].count():
-        counts = f"{pluralise(answered['box'].drop_nulls().n_unique(), 'box')} in {counts}"
-    failed = len(rows) - len(answered)
+        if "x1" in batch.columns[: batch.columns.index("unsure_reason")]:
+            boxes.extend(answered["path", "x1", "y1", "x2", "y2"].drop_nulls("x1").hash_rows())
+    counts = pluralise(len(paths), "group") if by_group else pluralise(len(np.unique(paths)), "photo")
+    if boxes:
+        counts = f"{pluralise(len(np.unique(boxes)), 'box')} in {counts}"
     failures = f" {pluralise(failed, 'row')} failed: see the error column." if failed else ""
-    return len(answered), f"Classified {counts}.{failures}"
+    return len(paths), f"Classified {counts}.{failures}"
 
 
 def _show_file_counts(files: pl.DataFrame) -> None:

@@ -24,7 +24,7 @@ from curbside.evaluation.shortcuts import background_findings, shortcut_findings
 from curbside.evaluation.slices import Slice, score_slices, slice_findings
 from curbside.images.decode import FULL_BOX
 from curbside.inference.feature_cache import FeatureCache
-from curbside.inference.prediction_table import pool_by_group
+from curbside.inference.group_pooling import pool_by_group
 from curbside.inference.predictor import Predictor
 from curbside.metrics import BackgroundScore, Score, proportion_score
 from curbside.models.model import Model

@@ -59,7 +59,7 @@ def input_rows(source: Source, by_box: bool = False) -> pl.LazyFrame:
     files = _with_stable_listings(source.files)
     if (table := users_table(source)) is None:
         listed = files.lazy().filter(_IS_LISTED)
-        return listed if by_box or not _may_repeat_paths(files) else one_row_per_photo(listed)
+        return listed if by_box or len(files) == 1 or not _may_repeat_paths(files) else one_row_per_photo(listed)
     fields = [gather_lazily(column.alias(FIELD_PREFIX + column.name), "input_row") for column in table]
     photo_columns = [gather_lazily(files[name], "file_row") for name in _PHOTO_COLUMNS + _derived_fields(files, table)]
     has_no_photo = pl.col("file_row").is_null()

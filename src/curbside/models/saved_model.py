@@ -8,14 +8,16 @@ import json
 import os
 import shutil
 from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
 
 from curbside.errors import ModelError
 from curbside.models.model import LinearHead, Locator, MakeCheck, Member, Model, ModelOutput
@@ -118,11 +120,39 @@ def _collect_tensors(model: Model) -> dict[str, np.ndarray]:
     }
 
 
-def _parse_model(folder: Path, manifest: dict[str, Any]) -> Model:
+def _read_tensors(file: Path, is_wanted: Callable[[str], bool]) -> dict[str, dict[str, np.ndarray]]:
+    """Return the arrays of the wanted groups, by group and name."""
     groups: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
-    for key, array in load_file(folder / _TENSORS_FILE).items():
-        group, _, name = key.partition(".")
-        groups[group][name] = array
+    with safe_open(file, "numpy") as tensors:
+        for key in tensors.keys():  # noqa: SIM118
+            group, _, name = key.partition(".")
+            if is_wanted(group):
+                groups[group][name] = tensors.get_tensor(key)
+    return groups
+
+
+class _LearnedHashes(Mapping[str, np.ndarray]):
+    """A saved model's perceptual hashes, which grow with its training set. They are read only when first used."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+
+    @cached_property
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return _read_tensors(self._file, lambda group: group == "learned")["learned"]
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._arrays[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+
+def _parse_model(folder: Path, manifest: dict[str, Any]) -> Model:
+    groups = _read_tensors(folder / _TENSORS_FILE, lambda group: group != "learned")
     networks = {}
     for network_id, entry in manifest["networks"].items():
         if not network_id.isalnum():  # The id becomes part of a path in the cache.
@@ -154,7 +184,7 @@ def _parse_model(folder: Path, manifest: dict[str, Any]) -> Model:
     return Model(
         members=members,
         locator=locator,
-        learned=groups["learned"],
+        learned=_LearnedHashes(folder / _TENSORS_FILE),
         held_out=ModelOutput(held_out["probabilities"], held_out["familiarity"]) if held_out else None,
         validation_targets=held_out.get("targets"),
         ood_threshold=manifest["least_familiar"],

@@ -1,10 +1,9 @@
 """Writing a command's rows as CSV, Parquet or JSON Lines, one batch at a time."""
 
 import re
-import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,7 +25,7 @@ _HEADERS = {
 _UNSUPPORTED_SUFFIXES = (".json", ".tsv", ".xlsx", ".xls", ".ods")
 _PATH_COLUMNS = ("path", "duplicate_of", "best_thumbnail")
 _PROBABILITY_COLUMN = r"((usable|reason|view|parent)_)?confidence(_\d+)?|usable_probability|p_.+"
-_ROWS_PER_PART = 20_000
+_ROWS_PER_GROUP = 20_000
 
 
 class TableOutput:
@@ -50,7 +49,7 @@ class TableOutput:
         """Write each batch and yield it. The file appears once they have all been taken."""
         with self._opened as stream:
             if self._suffix == PARQUET_SUFFIX:
-                yield from _write_parquet(batches, stream, self._file.parent)
+                yield from _write_parquet(batches, stream)
             elif self._suffix in JSON_LINES_SUFFIXES:
                 for batch in batches:
                     stream.write(_with_relative_paths(_as_text(batch, pl.selectors.binary())).write_ndjson().encode())
@@ -100,17 +99,23 @@ def _with_relative_groups(table: pl.DataFrame) -> pl.DataFrame:
     return table.with_columns(relative_to(Path.cwd(), pl.col("group").replace(str(Path.cwd()), ".")))
 
 
-def _write_parquet(batches: Iterable[pl.DataFrame], stream: BinaryIO, folder: Path) -> Iterator[pl.DataFrame]:
-    """Write the batches as one Parquet file. Polars can't append to one, so they wait in temporary parts."""
-    with tempfile.TemporaryDirectory(".part", ".", folder) as spool:
-        parts: list[Path] = []
-        pending: list[pl.DataFrame] = []
+def _write_parquet(batches: Iterable[pl.DataFrame], stream: BinaryIO) -> Iterator[pl.DataFrame]:
+    """Write the batches as one Parquet file, with many of them in each row group, and yield each."""
+    with ExitStack() as stack:
+        writer, pending, pending_rows = None, list[pl.DataFrame](), 0
         for batch in batches:
-            if sum(map(len, pending)) >= _ROWS_PER_PART:
-                parts.append(Path(spool, str(len(parts))))
-                pl.concat(pending).write_parquet(parts[-1])
-                pending = []
-            pending.append(_with_relative_paths(batch))
+            if pending_rows >= _ROWS_PER_GROUP:
+                from pyarrow.parquet import ParquetWriter  # Polars can't append to a file, and this import is slow.
+
+                rows = _with_relative_paths(pl.concat(pending, rechunk=True)).to_arrow()
+                writer = writer or stack.enter_context(ParquetWriter(stream, rows.schema, compression="zstd"))
+                writer.write_table(rows)
+                pending, pending_rows = [], 0
+            pending.append(batch)
+            pending_rows += len(batch)
             yield batch
-        stored = [pl.scan_parquet(parts, glob=False, hive_partitioning=False)] if parts else []
-        pl.concat([*stored, pl.concat(pending).lazy()]).sink_parquet(stream)
+        last_rows = _with_relative_paths(pl.concat(pending, rechunk=True))
+        if writer:
+            writer.write_table(last_rows.to_arrow())
+        else:
+            last_rows.write_parquet(stream)

@@ -1,6 +1,6 @@
 """Joins and groupings of large tables by way of row indices, which take a few bytes a row however wide the rows are."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import polars as pl
@@ -38,3 +38,18 @@ def iter_whole_runs(table: pl.DataFrame, column: str) -> Iterator[pl.DataFrame]:
     values = table[column].to_numpy()
     starts = np.unique(np.searchsorted(values, values[:: out_of_core.ROWS_PER_BATCH])).tolist() or [0]
     return (table[start:end] for start, end in zip(starts, [*starts[1:], len(table)], strict=True))
+
+
+def rebatch_into_whole_runs(
+    batches: Iterable[pl.DataFrame], keys: np.ndarray, min_rows: int = 1
+) -> Iterator[tuple[slice, pl.DataFrame]]:
+    """Yield the rows of a stream with their positions, cut only where the key changes. The `keys` are sorted."""
+    waiting, start, end = [], 0, 0
+    for batch in batches:
+        waiting.append(batch)
+        end += len(batch)
+        cut = end if end == len(keys) else int(np.searchsorted(keys, keys[end]))
+        if cut - start >= min_rows or end == len(keys):
+            rows = pl.concat(waiting)
+            yield slice(start, cut), rows[: cut - start]
+            waiting, start = [rows[cut - start :]], cut
