@@ -3,6 +3,7 @@
 import html
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -50,16 +51,19 @@ class Result(_HasReport):
 class Triaged:
     """The result of `triage`: its rows, as a table and as a CSV file, and the gallery page."""
 
-    table: pl.DataFrame = field(repr=False)
     csv: Path
     gallery: Path
+    _rows: pl.LazyFrame = field(repr=False)
+    _counts: pl.DataFrame = field(repr=False)
+
+    @cached_property
+    def table(self) -> pl.DataFrame:
+        """The rows of the CSV, with their types. They are read into memory on first use."""
+        return self._rows.collect()
 
     def counts(self) -> pl.DataFrame:
         """Return the number of `photos` that have each `verdict`."""
-        kinds = "failed: " + pl.col("error"), "not usable: " + pl.col("reason"), "usable: " + pl.col("view")
-        verdict = pl.coalesce(*kinds, pl.lit("usable"))
-        photos = self.table.filter(pl.col("path").is_first_distinct() | pl.col("path").is_null())
-        return photos.group_by(verdict=verdict).len("photos").sort("verdict", descending=True)
+        return self._counts.clone()
 
     def _repr_html_(self) -> str:
         rows = "".join(f"<tr><td>{photos:,}<td>{html.escape(verdict)}" for verdict, photos in self.counts().rows())

@@ -16,6 +16,7 @@ from PIL import ExifTags, Image
 
 from curbside import Workspace
 from curbside.images import decode
+from curbside.listings.verdicts import NO_VERDICTS
 from curbside.pipelines import triage
 from curbside.report import gallery
 
@@ -134,3 +135,27 @@ def test_only_a_huge_gallery_is_cut_and_it_says_so(photo_count, decoded, tmp_pat
     assert len(triaged.table) == photo_count and (0 < len(shown) <= 12 if is_huge else len(shown) == 12)
     assert len(decoded) == photo_count + is_huge * len(shown)
     assert triaged.table.sort("usable_confidence")["path"][0] in shown
+
+
+def test_a_cut_section_shows_the_least_certain_photos_and_a_sample_and_few_copies_of_each(monkeypatch):
+    monkeypatch.setattr(gallery, "MAX_SHOWN", 40)
+    number = pl.int_range(1000)
+    is_copy = number < 100
+    known = pl.select(
+        path=number.cast(pl.String),
+        usable=True,
+        usable_probability=0.5 + number / 2000,
+        duplicate_id=pl.when(is_copy).then(number // 50).otherwise(number),
+        copies=is_copy * 49,
+    )
+    usable, duplicates = gallery.gallery_sections(pl.concat([NO_VERDICTS, known.lazy()], how="diagonal_relaxed"))
+    shown, first_copies = usable.shown["path"].cast(int).to_list(), [0, 1, 2, 50, 51, 52]
+    assert (usable.total, len(shown), duplicates.total) == (1000, 20, 100)
+    assert shown[:10] == [*first_copies, 100, 101, 102, 103] and shown == sorted(shown) and shown[-1] > 700
+    assert duplicates.shown["path"].cast(int).to_list() == first_copies
+
+
+def test_a_table_too_long_for_a_spreadsheet_is_corrected_in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.setattr(gallery, "_MAX_SPREADSHEET_ROWS", 1)
+    page = Workspace(tmp_path / "w").triage(put(tmp_path / "photos", *file_names(2))).gallery.read_text()
+    assert "more rows than a spreadsheet" in page and re.search(r"--corrections \S*corrections.csv", page)

@@ -1,6 +1,7 @@
 """What each command does once its arguments are parsed: call the `Workspace` method of its name, and print."""
 
 import sys
+from collections import deque
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -109,18 +110,19 @@ def triage(workspace: Workspace, *sources: str, csv: CsvFile = None, **options: 
     target = _output_file(csv, options)
     triaged = workspace.triage(*sources, output=target, **options)
     output.show_triage(triaged, target)
-    if triaged.table["usable"].is_null().all() and not options.get("only_new"):
+    if triaged.counts()["verdict"].str.starts_with("failed: ").all() and not options.get("only_new"):
         raise SourceError(NOTHING_READ)
 
 
 def thumbnails(workspace: Workspace, table: str, *, csv: CsvFile = None, **options: Any) -> None:
     from curbside.listings.thumbnails import SHOWS_CAR_COLUMN
+    from curbside.out_of_core import iter_batches
     from curbside.pipelines.table_output import write_csv
 
     target = _output_file(csv, options)
     listings = workspace.thumbnails(table, output=target, **options)
     if not target:
-        next(write_csv([listings], sys.stdout.buffer))
+        deque(write_csv(iter_batches(listings), sys.stdout.buffer), maxlen=0)
     showing = listings[SHOWS_CAR_COLUMN].sum()
     workspace.progress.note(f"The thumbnail shows the car in {showing:,} of {pluralise(len(listings), 'row')}.")
 

@@ -64,8 +64,13 @@ def show_status(status: results.Status) -> None:
 
 def show_triage(triaged: results.Triaged, file: Path | None) -> None:
     """Print the number of photos with each verdict, and where the table and the gallery are."""
-    for verdict, photos in triaged.counts().iter_rows():
-        echo(f"{photos:>9,}  {verdict}")
+    counts = triaged.counts()
+    # Failures come last, and a large collection can have thousands of different messages.
+    lines, others = counts.head(_MAX_ROWS_SHOWN).rows(), counts[_MAX_ROWS_SHOWN:]
+    if len(others):
+        lines.append(("other reasons, which the table gives", others["photos"].sum()))
+    for verdict, photos in lines:
+        echo(f"{photos:>10,}  {verdict}")
     echo(f"Table:   {_shorten(file or triaged.csv)}\nGallery: {_shorten(triaged.gallery)}")
 
 

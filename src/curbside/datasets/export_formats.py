@@ -5,12 +5,18 @@ whose box is null.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import polars as pl
 
+from curbside.out_of_core import attach_columns, iter_with_progress
+from curbside.progress import SILENT, Progress
 from curbside.sources.photo_table import BOX_COLUMNS
+from curbside.sources.row_indices import first_equal_rows
 
 
 def write_yolo_labels(folder: Path, boxes: pl.DataFrame, classes: Sequence[str]) -> None:
@@ -24,18 +30,34 @@ def write_yolo_labels(folder: Path, boxes: pl.DataFrame, classes: Sequence[str])
         (folder / file).with_suffix(".txt").write_text(text)
 
 
-def write_coco(file: Path, boxes: pl.DataFrame, classes: Sequence[str]) -> None:
-    """Write one COCO file of object instances. All its ids count from 1."""
-    photos = boxes.unique("file", maintain_order=True).select("width", "height", file_name="file")
-    images = photos.with_row_index("id", 1).to_dicts()
-    image_ids = {image["file_name"]: image["id"] for image in images}
+def write_coco(
+    file: Path, boxes: pl.DataFrame | pl.LazyFrame, classes: Sequence[str], progress: Progress = SILENT
+) -> None:
+    """Write one COCO file of object instances, a batch at a time. All its ids count from 1."""
+    first_rows = first_equal_rows(boxes.select("file"))
+    is_first = first_rows == np.arange(len(first_rows))
+    ids = pl.DataFrame({"is_first": is_first, "image_id": np.cumsum(is_first)[first_rows]})
+    numbered = attach_columns(boxes.lazy(), ids)
+    images = numbered.filter("is_first").select(id="image_id", width="width", height="height", file_name="file")
+    objects = numbered.drop_nulls("x1").select("image_id", "label", "width", "height", *BOX_COLUMNS)
     category_ids = {name: number for number, name in enumerate(classes, 1)}
-    rows = boxes.drop_nulls("x1").select("file", "label", "width", "height", *BOX_COLUMNS).iter_rows()
-    annotations = []
-    for number, (name, label, width, height, x1, y1, x2, y2) in enumerate(rows, 1):
-        box = [round(value, 2) for value in (x1 * width, y1 * height, (x2 - x1) * width, (y2 - y1) * height)]
-        ids = {"id": number, "image_id": image_ids[name], "category_id": category_ids[label]}
-        annotations.append(ids | {"bbox": box, "area": round(box[2] * box[3], 2), "iscrowd": 0})
-    categories = [{"id": number, "name": name} for name, number in category_ids.items()]
-    # Some releases of pycocotools can't score results against a file that has no `info`.
-    file.write_text(json.dumps({"info": {}, "images": images, "annotations": annotations, "categories": categories}))
+
+    def annotations(batch: pl.DataFrame) -> Iterator[dict[str, Any]]:
+        for number, image_id, label, width, height, x1, y1, x2, y2 in batch.iter_rows():
+            box = [round(value, 2) for value in (x1 * width, y1 * height, (x2 - x1) * width, (y2 - y1) * height)]
+            ids = {"id": number, "image_id": image_id, "category_id": category_ids[label]}
+            yield ids | {"bbox": box, "area": round(box[2] * box[3], 2), "iscrowd": 0}
+
+    lists: dict[str, Iterable[Iterable[dict[str, Any]]]] = {
+        "images": map(pl.DataFrame.to_dicts, iter_with_progress(images, progress, "Listing photos")),
+        "annotations": map(annotations, iter_with_progress(objects.with_row_index("id", 1), progress, "Writing boxes")),
+        "categories": [[{"id": number, "name": name} for name, number in category_ids.items()]],
+    }
+    with file.open("w") as stream:
+        stream.write('{"info": {}')  # Some releases of pycocotools can't score results against a file without it.
+        for name, batches in lists.items():
+            stream.write(f', "{name}": [')
+            for index, item in enumerate(chain.from_iterable(batches)):
+                stream.write(", " * bool(index) + json.dumps(item))
+            stream.write("]")
+        stream.write("}")

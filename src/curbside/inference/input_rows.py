@@ -63,7 +63,7 @@ def input_rows(source: Source, by_box: bool = False) -> pl.LazyFrame:
     fields = [gather_lazily(column.alias(FIELD_PREFIX + column.name), "input_row") for column in table]
     photo_columns = [gather_lazily(files[name], "file_row") for name in _PHOTO_COLUMNS + _derived_fields(files, table)]
     has_no_photo = pl.col("file_row").is_null()
-    rows = _pair_rows_with_photos(len(table), files).lazy().with_columns(*fields, *photo_columns)
+    rows = pair_rows_with_photos(len(table), files).lazy().with_columns(*fields, *photo_columns)
     rows = rows.with_columns(
         status=pl.when(has_no_photo).then(pl.lit("failed")).otherwise("status"),
         reason=pl.when(has_no_photo).then(pl.lit(NO_PHOTO)).otherwise("reason"),
@@ -71,7 +71,7 @@ def input_rows(source: Source, by_box: bool = False) -> pl.LazyFrame:
     return concat_photo_tables(rows.drop("file_row"))
 
 
-def _pair_rows_with_photos(row_count: int, files: pl.DataFrame) -> pl.DataFrame:
+def pair_rows_with_photos(row_count: int, files: pl.DataFrame) -> pl.DataFrame:
     """Return the index in the user's table (`input_row`) and in `files` (`file_row`) of each row of output."""
     mentions, without_row = [], []
     for batch in iter_batches(files.select("status", "rows").with_row_index("file_row")):

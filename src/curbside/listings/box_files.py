@@ -8,7 +8,10 @@ import polars as pl
 
 from curbside.datasets.export_formats import write_coco, write_yolo_labels
 from curbside.errors import SourceError
-from curbside.listings.geometry import VEHICLES, main_box_index
+from curbside.listings.geometry import VEHICLES, box_prominence
+from curbside.listings.row_selection import find_paths, take_rows
+from curbside.out_of_core import iter_with_progress
+from curbside.progress import Progress
 from curbside.settings import Settings
 from curbside.sources.photo_table import BOX_COLUMNS, IS_USED
 from curbside.sources.readers.annotations.assemble import NoMatchError, assemble
@@ -21,13 +24,13 @@ from curbside.storage import atomic_write
 _COCO_VEHICLES = {"2", "5", "7"}  # These are YOLO's numbers for the COCO classes car, bus and truck.
 
 
-def read_boxes(path: Path, photos: pl.DataFrame) -> np.ndarray:
+def read_boxes(path: Path, photos: pl.LazyFrame) -> pl.DataFrame:
     """Return the main car's box in each photo, from the file or folder of any annotation format.
 
-    The result is [photo, 4] in shares of the photo, with NaN for a photo that has no box there.
+    The result has a row of `BOX_COLUMNS` for each of the distinct photos, in shares of the photo, or nulls.
     """
-    paths = photos["path"].unique()
-    export = AnnotationSource(path, _common_folder(paths.to_list()), Settings(), given_photos=paths)
+    paths = photos.select("path").collect().to_series()
+    export = AnnotationSource(path, _common_folder(photos), Settings(), given_photos=paths)
     no_boxes = f"{path} has no box of a car for any of these photos. Boxes are matched by file name."
     if (found := next(find_formats(export), None)) is None:
         names = ", ".join(format.name for format in FORMATS)
@@ -41,12 +44,17 @@ def read_boxes(path: Path, photos: pl.DataFrame) -> np.ndarray:
         raise SourceError(no_boxes) from error
     if format is not STANFORD_CARS and LABEL in objects.columns:
         objects = objects.filter(pl.col(LABEL).is_in(_vehicle_classes(annotations)))
-    objects = objects.filter(IS_USED).join(photos.select("path", "width", "height").unique("path"), on="path")
-    vehicles = with_relative_boxes(objects).drop_nulls("x1").group_by("path").agg(pl.concat_list(BOX_COLUMNS))
-    main_boxes = {photo: boxes[main_box_index(np.array(boxes))] for photo, boxes in vehicles.iter_rows()}
-    if not main_boxes:
+    objects = objects.filter(IS_USED).select("path", "status", *BOX_COLUMNS)
+    objects = objects.with_columns(photo=find_paths(objects.lazy(), photos)).drop("path").drop_nulls("photo")
+    objects = objects.with_columns(take_rows(photos.select("width", "height"), objects["photo"]))
+    vehicles = with_relative_boxes(objects).drop_nulls("x1").select("photo", *BOX_COLUMNS)
+    if vehicles.is_empty():
         raise SourceError(no_boxes)
-    return np.array([main_boxes.get(photo, [np.nan] * 4) for photo in photos["path"]])
+    by_prominence = np.argsort(-box_prominence(vehicles[BOX_COLUMNS].to_numpy()), kind="stable")
+    main = vehicles[by_prominence].filter(pl.col("photo").is_first_distinct())
+    boxes = np.full((len(paths), 4), np.nan)
+    boxes[main["photo"].to_numpy()] = main[BOX_COLUMNS].to_numpy()
+    return pl.DataFrame(boxes, BOX_COLUMNS, orient="row").fill_nan(None)
 
 
 def _vehicle_classes(annotations: Annotations) -> list[str]:
@@ -58,21 +66,24 @@ def _vehicle_classes(annotations: Annotations) -> list[str]:
     return [label for label in labels if label.lower() in vehicles]
 
 
-def write_boxes(path: Path, table: pl.DataFrame) -> None:
+def write_boxes(path: Path, table: pl.LazyFrame, progress: Progress) -> None:
     """Write boxes as a COCO file if `path` ends in `.json`, and otherwise as a YOLO folder.
 
-    `table` has `path`, `width`, `height` and the box columns, which hold shares of the photo or nulls.
+    `table` has a row for each photo, with `path`, `width`, `height` and the box in shares of the photo or as nulls.
     """
-    root = _common_folder(table["path"].to_list())
-    files = pl.Series("file", [Path(photo).relative_to(root).as_posix() for photo in table["path"]])
-    boxes = table.select(files, "width", "height", *BOX_COLUMNS, label=pl.lit("car"))
+    root = os.path.join(_common_folder(table), "")
+    file = pl.col("path").str.strip_prefix(root).str.replace_all(os.sep, "/", literal=True)
+    boxes = table.select("width", "height", *BOX_COLUMNS, file=file, label=pl.lit("car"))
     with atomic_write(path) as draft:
         if path.suffix.lower() == ".json":
-            write_coco(draft, boxes, ["car"])
+            write_coco(draft, boxes, ["car"], progress)
         else:
-            write_yolo_labels(draft, boxes, ["car"])
+            for batch in iter_with_progress(boxes, progress, "Writing boxes"):
+                write_yolo_labels(draft, batch, ["car"])
             (draft / "classes.txt").write_text("car\n")
 
 
-def _common_folder(paths: list[str]) -> Path:
-    return Path(os.path.commonpath([os.path.dirname(path) for path in paths]))
+def _common_folder(photos: pl.LazyFrame) -> Path:
+    """Return the deepest folder that holds every photo. Whatever the first and last path share, all others share."""
+    extremes = photos.select(first=pl.col("path").min(), last=pl.col("path").max()).collect().row(0)
+    return Path(os.path.commonpath([os.path.dirname(path) for path in extremes]))

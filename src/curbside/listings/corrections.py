@@ -3,6 +3,9 @@
 A table of corrections or labels has `task`, `content` (the hash of the photo's bytes) and `value`, the oldest first.
 """
 
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
 import numpy as np
 import polars as pl
 
@@ -10,13 +13,17 @@ from curbside.errors import SourceError
 from curbside.formatting import pluralise
 from curbside.inference.feature_cache import FeatureCache
 from curbside.inference.triage_network import TriageOutput, run_triage_network
-from curbside.listings.row_selection import sample_mask, select_rows
+from curbside.listings.row_selection import sample_mask, select_rows, with_copied_text
 from curbside.metrics import softmax
 from curbside.models.model import LinearHead
 from curbside.models.triage_classes import BOX_TASK, LABEL_SPELLINGS, REASON_TASK, TASKS, VIEWS
 from curbside.names import match_field, normalise_name
+from curbside.out_of_core import iter_batches
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, IS_USED, field_names
 from curbside.storage import fingerprint
+
+if TYPE_CHECKING:
+    from curbside.catalog.catalog import Catalog
 
 _EDITED_CSV_PREFIX = "csv:"  # A label from an edited CSV has this and a hash of the file's path as its `screen`.
 MAX_FITTED_PHOTOS = 20_000  # This bounds the memory of a refit, whose heads have only a thousand weights each.
@@ -26,14 +33,13 @@ _CORRECTION_WEIGHT = 10
 _PENALTY = 0.1
 
 
-def read_corrections(scanned: pl.DataFrame, origin: str, history: pl.DataFrame) -> pl.DataFrame:
+def read_corrections(scanned: pl.LazyFrame, origin: str, catalog: "Catalog") -> pl.DataFrame:
     """Return the corrections in a table that has a `usable` or `view` field, such as an edited triage CSV.
 
-    `scanned` is that table as a photo table, `origin` is its name, and `history` is the workspace's labels. In triage's
-    own CSV only the edited cells count, and their corrections have a `screen` that identifies the file.
+    `scanned` is that table as a photo table, and `origin` is its name. In triage's own CSV only the edited cells count,
+    and their corrections have a `screen` that identifies the file.
     """
-    by_model, by_person = (history.filter(source=source) for source in ("model", "person"))
-    this_file = _EDITED_CSV_PREFIX + fingerprint(origin)[:4]
+    by_person, this_file = catalog.history(source="person"), _EDITED_CSV_PREFIX + fingerprint(origin)[:4]
     fields = field_names(scanned)
     columns = {task: FIELD_PREFIX + name for task in LABEL_SPELLINGS if (name := match_field(task, fields))}
     if not columns:
@@ -41,27 +47,38 @@ def read_corrections(scanned: pl.DataFrame, origin: str, history: pl.DataFrame) 
     corrections = []
     for task, column in columns.items():
         filled = scanned.filter(IS_USED, pl.col(column).is_not_null())
-        spellings = LABEL_SPELLINGS[task]
-        canonical = {text: spellings.get(normalise_name(text)) for text in filled[column].unique(maintain_order=True)}
+        spellings, texts = LABEL_SPELLINGS[task], filled.select(column).unique(maintain_order=True).collect()[column]
+        canonical = {text: spellings.get(normalise_name(text)) for text in texts}
         if unknown := [text for text, value in canonical.items() if value is None]:
             choices = ", ".join(dict.fromkeys(spellings.values()))
             raise SourceError(f"{origin}: {task} can't be {unknown[0]!r}. Use {choices}.")
-        labels = filled.select("path", task=pl.lit(task), content="content", value=pl.col(column).replace(canonical))
+        label = [pl.col("path"), pl.lit(task).alias("task"), pl.col("content")]
+        label.append(pl.col(column).replace(canonical).alias("value"))
         if original := match_field(f"original_{task}", fields):
-            verdicts = filled[FIELD_PREFIX + original]
+            batches = iter_batches(filled.select(*label, verdict=FIELD_PREFIX + original))
         elif match_field("usable_confidence", fields):
-            verdicts = latest_labels(by_model, task, filled["content"])
+            batches = (_with_stored_verdicts(batch, task, catalog) for batch in iter_batches(filled.select(label)))
         else:
-            corrections.append(_agreed_values(labels))
+            corrections.append(_agreed_values(filled.select(label).collect()))
             continue
-        # In triage's own file, an unchanged cell is the model's verdict, unless it takes back an edit to that file.
         earlier_edits = by_person.filter(task=task).unique("content", keep="last").filter(screen=this_file)["content"]
-        changed = pl.col("value").ne_missing(verdicts)
-        # A photo may have several rows, of which a person edits only one.
-        labels = labels.with_columns(changed=changed).filter(pl.col("changed") == pl.col("changed").any().over("path"))
-        edited = labels.filter(pl.col("changed") | pl.col("content").is_in(earlier_edits.implode())).drop("changed")
-        corrections.append(_agreed_values(edited).with_columns(screen=pl.lit(this_file)))
+        corrections.append(_agreed_values(_edited_rows(batches, earlier_edits)).with_columns(screen=pl.lit(this_file)))
     return pl.concat(corrections, how="diagonal")
+
+
+def _with_stored_verdicts(labels: pl.DataFrame, task: str, catalog: "Catalog") -> pl.DataFrame:
+    by_model = catalog.history_of(labels["content"]).filter(source="model")
+    return labels.with_columns(verdict=latest_labels(by_model, task, labels["content"]))
+
+
+def _edited_rows(batches: Iterable[pl.DataFrame], earlier_edits: pl.Series) -> pl.DataFrame:
+    """Return the rows of triage's own file whose `value` a person has set. `earlier_edits` holds content hashes."""
+    # An unchanged cell is the model's `verdict`, unless it takes back an edit to that file.
+    changed = pl.col("value").ne_missing(pl.col("verdict"))
+    counts = changed | pl.col("content").is_in(earlier_edits.implode())
+    rows = pl.concat(with_copied_text(batch.filter(counts)) for batch in batches)
+    # A photo may have several rows or exact copies, of which a person edits only one.
+    return rows.filter(changed == changed.any().over("content")).drop("verdict")
 
 
 def _agreed_values(labels: pl.DataFrame) -> pl.DataFrame:

@@ -7,8 +7,13 @@ VEHICLES = {"car", "truck", "bus", "van", "suv", "pickup", "vehicle"}
 
 def main_box_index(boxes: np.ndarray, scores: np.ndarray | float = 1) -> int:
     """Return the index of the box that the photo is about: one that is large, central and has a high score."""
+    return int((box_prominence(boxes) * scores).argmax())
+
+
+def box_prominence(boxes: np.ndarray) -> np.ndarray:
+    """Return each box's area, reduced by up to a half for its distance from the centre."""
     off_centre = np.abs(boxes[:, :2] + boxes[:, 2:] - 1).max(1)
-    return int((box_area(boxes) * (1 - off_centre / 2) * scores).argmax())
+    return np.asarray(box_area(boxes) * (1 - off_centre / 2))
 
 
 def box_area(boxes: np.ndarray) -> np.ndarray:

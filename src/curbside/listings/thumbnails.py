@@ -7,12 +7,14 @@ from pathlib import Path
 import polars as pl
 
 from curbside.datasets.grouping import GROUP_FIELD_NAMES
-from curbside.inference.input_rows import table_mentions
+from curbside.inference.input_rows import pair_rows_with_photos
+from curbside.listings.row_selection import find_paths, take_rows
 from curbside.names import normalise_name
 from curbside.settings import Settings
 from curbside.sources.columns import path_columns
 from curbside.sources.id_match import NoPhotosInTableError
 from curbside.sources.join import join_table_to_photos
+from curbside.sources.row_indices import first_equal_rows, gather_lazily
 
 SHOWS_CAR_COLUMN, BEST_THUMBNAIL_COLUMN = "thumbnail_shows_car", "best_thumbnail"
 _PAGE_COLUMNS = ("url", "link", "listingurl", "adurl", "pageurl")
@@ -51,28 +53,46 @@ def _is_thumbnail_column(table: pl.DataFrame, name: str) -> bool:
     return bool(named) and any(path_columns(table.select(name), None, "", urls) for urls in (False, True))
 
 
-def thumbnail_columns(table: pl.DataFrame, sources: list[pl.DataFrame], judged: pl.DataFrame) -> pl.DataFrame:
-    """Return `thumbnail_shows_car` and `best_thumbnail` for each row of the user's table.
-
-    `sources` comes from `thumbnail_sources`, and `judged` has triage's verdicts on their photos. If the table has no
-    column of thumbnails, a listing's thumbnail is its first photo.
-    """
-    verdicts = judged.select("path", "usable", "usable_probability", "view", "flags")
-    # Rows that share a listing id are one listing. Any other row is a listing of its own.
+def number_listings(table: pl.DataFrame) -> pl.Series:
+    """Return a number for each row's listing. Rows that share a listing id are one, and any other row is its own."""
     id_column = next((name for name in table.columns if re.fullmatch(GROUP_FIELD_NAMES, normalise_name(name))), None)
-    row_number = pl.row_index().cast(pl.Int64) + 1
-    listing = pl.coalesce("listing " + pl.col(id_column) if id_column else None, "row " + row_number.cast(pl.String))
-    rows = table.select(row=row_number, listing=listing)
-    mentions = [table_mentions(files.select("path", "url", "rows")).join(rows, on="row") for files in sources]
-    mentions = [photos.join(verdicts, on="path", how="left").sort("row", "position", "path") for photos in mentions]
+    own_row = pl.int_range(len(table), dtype=pl.UInt32, eager=True)
+    if id_column is None:
+        return own_row
+    ids = table[id_column]
+    return own_row.zip_with(ids.is_null(), pl.Series(first_equal_rows(ids.to_frame())))
 
-    current = mentions[-1].unique("listing", keep="first").select("listing", pl.col("usable").alias(SHOWS_CAR_COLUMN))
+
+def list_candidates(listings: pl.Series, sources: list[pl.DataFrame]) -> pl.LazyFrame:
+    """Return a row for each time that the table names a photo, in order: `listing`, `path`, `url` and `is_thumbnail`.
+
+    `sources` comes from `thumbnail_sources`. If the table has no column of thumbnails, a listing's thumbnail is its
+    first photo.
+    """
+    candidates = []
+    for files in sources:
+        # A skipped file counts too, because a listing whose thumbnail is no photo must not be judged by the next one.
+        pairs = pair_rows_with_photos(len(listings), files.with_columns(status=pl.lit("used"))).drop_nulls()
+        pairs = pairs.select("file_row", listing=listings.gather(pairs["input_row"]))
+        pairs = pairs.with_columns(is_thumbnail=pl.col("listing").is_first_distinct() & (files is sources[-1]))
+        photos = (gather_lazily(files[name], "file_row") for name in ("path", "url"))
+        candidates.append(pairs.lazy().select("listing", "is_thumbnail", *photos))
+    return pl.concat(candidates)
+
+
+def thumbnail_columns(listings: pl.Series, candidates: pl.LazyFrame, verdicts: pl.LazyFrame) -> pl.DataFrame:
+    """Return `thumbnail_shows_car` and `best_thumbnail` for each row of the user's table, given triage's verdicts."""
     view_appeal = pl.col("view").replace_strict(_APPEAL_BY_VIEW, default=0.5, return_dtype=pl.Float64)
     appeal = pl.col("usable_probability") * view_appeal * pl.when(pl.col("flags").is_null()).then(1).otherwise(0.3)
-    ranked = pl.concat(mentions).filter("usable").sort(appeal, descending=True, maintain_order=True)
-    best = ranked.unique("listing", keep="first").select(
-        "listing", pl.coalesce("url", "path").alias(BEST_THUMBNAIL_COLUMN)
-    )
-    for answers in (current, best):
-        rows = rows.join(answers, on="listing", how="left", maintain_order="left")
-    return rows.select(SHOWS_CAR_COLUMN, BEST_THUMBNAIL_COLUMN)
+    judged = take_rows(verdicts.select("usable", appeal=appeal), find_paths(candidates, verdicts))
+    judged = judged.hstack(candidates.select("listing", "is_thumbnail").with_row_index("candidate").collect())
+    ranked = judged.filter("usable").sort("appeal", descending=True, maintain_order=True)
+    best = ranked.filter(pl.col("listing").is_first_distinct())
+
+    def for_each_row(by_listing: pl.DataFrame, column: str) -> pl.Series:
+        answers = by_listing[column].clear(len(listings)).scatter(by_listing["listing"], by_listing[column])
+        return answers.gather(listings)
+
+    links = candidates.select(pl.coalesce("url", "path").alias(BEST_THUMBNAIL_COLUMN))
+    shows_car = for_each_row(judged.filter("is_thumbnail"), "usable").alias(SHOWS_CAR_COLUMN)
+    return pl.DataFrame([shows_car, *take_rows(links, for_each_row(best, "candidate"))])

@@ -1,15 +1,13 @@
 """Applies triage before training, so that a model learns from usable crops and is tested on the crops of `predict`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-import numpy as np
 import polars as pl
 
 from curbside.datasets.dataset import Dataset
 from curbside.inference.feature_cache import FeatureCache
 from curbside.inference.triage_network import (
-    OUTPUT_SLICES,
     TriageOutput,
     run_triage_network,
     triage_network,
@@ -17,7 +15,7 @@ from curbside.inference.triage_network import (
 )
 from curbside.listings.corrections import MAX_FITTED_PHOTOS, apply_corrections, fit_correction_heads, latest_labels
 from curbside.listings.row_selection import join_by_position, sample_rows, with_copied_text
-from curbside.models.model import LinearHead, Locator
+from curbside.models.model import Locator
 from curbside.models.triage_classes import CORRECTED_TASKS, LABEL_SPELLINGS
 from curbside.names import normalise_name
 from curbside.out_of_core import iter_batches, iter_with_progress, spill
@@ -26,9 +24,7 @@ from curbside.sources.photo_table import BOX_COLUMNS, CORRECTION_PREFIX, IS_USED
 REMOVED_BY_TRIAGE = "removed by triage"
 _USABILITY_NAMES = {"usable", "unusable", "usability", "reason", "junk", "interior", "thumbnail", "showscar"}
 _USABILITY_SAMPLE_SIZE = 50_000
-_INPUT_COLUMNS = ("path", "content", "status", "cropped")
 _CORRECTION_COLUMNS = pl.selectors.starts_with(CORRECTION_PREFIX)
-_NO_OUTPUT = TriageOutput.from_outputs(np.empty((0, OUTPUT_SLICES["embedding"].stop), np.float32), {})
 
 
 def store_corrections(dataset: Dataset, by_person: pl.DataFrame) -> Dataset:
@@ -55,7 +51,7 @@ def is_about_usability(dataset: Dataset, feature_cache: FeatureCache) -> bool:
     """
     if _USABILITY_NAMES & {normalise_name(name) for name in (dataset.label, *dataset.classes)}:
         return True
-    labelled = dataset.photos("train", "validation").select(*_INPUT_COLUMNS, "label", _CORRECTION_COLUMNS)
+    labelled = dataset.photos("train", "validation").select("path", "content", "cropped", "label", _CORRECTION_COLUMNS)
     photos = sample_rows(labelled.drop_nulls("label"), _USABILITY_SAMPLE_SIZE).filter(pl.len().over("label") >= 10)
     if photos.is_empty():
         return False
@@ -74,10 +70,16 @@ def filter_and_crop(dataset: Dataset, feature_cache: FeatureCache) -> tuple[Data
     refits = fit_correction_heads(training, _stored_corrections(training), feature_cache)
     # A person's verdicts and boxes are used for learning only. A test photo is cropped as `predict` would crop it.
     corrections = _stored_corrections(dataset.photos("train", "validation"))
-    batches = iter_with_progress(dataset.files.select(_INPUT_COLUMNS), feature_cache.progress, "Cropping")
-    scratch = feature_cache.folder
-    scratch.mkdir(parents=True, exist_ok=True)
-    crops = spill((_crop_batch(batch, refits, corrections, feature_cache) for batch in batches), scratch)
+    outputs = feature_cache.mapped_outputs(dataset.photos(), triage_network(feature_cache.device))
+
+    def crop_batches() -> Iterator[pl.DataFrame]:
+        end = 0
+        for batch in iter_with_progress(dataset.files.select("content", "status", "cropped"), progress, "Cropping"):
+            start, end = end, end + len(batch.filter(IS_USED))
+            yield _crop_batch(batch, TriageOutput.from_outputs(outputs[start:end], refits).verdicts(), corrections)
+
+    scratch, progress = feature_cache.folder, feature_cache.progress
+    crops = spill(crop_batches(), scratch)
     files = join_by_position(dataset.files, crops)
 
     # A class whose training photos are all unusable keeps them, since it could not be learned otherwise.
@@ -91,13 +93,12 @@ def filter_and_crop(dataset: Dataset, feature_cache: FeatureCache) -> tuple[Data
     return replace(dataset, files=files), Locator(triage_network(), refits)
 
 
-def _crop_batch(
-    files: pl.DataFrame, refits: Mapping[str, LinearHead], corrections: pl.DataFrame, feature_cache: FeatureCache
-) -> pl.DataFrame:
-    """Return the triage columns, and `keep` for whether to learn from the photo. They are null for excluded rows."""
+def _crop_batch(files: pl.DataFrame, verdicts: pl.DataFrame, corrections: pl.DataFrame) -> pl.DataFrame:
+    """Return the triage columns, and `keep` for whether to learn from the photo, given the used rows' verdicts.
+
+    Every column is null for an excluded row.
+    """
     photos = files.filter(IS_USED)
-    output = run_triage_network(photos, refits, feature_cache) if len(photos) else _NO_OUTPUT
-    verdicts = output.verdicts()
     corrected = apply_corrections(verdicts, photos["content"], corrections)
     crops = with_crops(photos, verdicts.with_columns(corrected.select(*BOX_COLUMNS, "view", "view_confidence")))
     crops = crops.drop(files.columns).with_columns(

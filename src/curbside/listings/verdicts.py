@@ -1,6 +1,7 @@
 """Combines the triage network's output with a user's rules, boxes and corrections into each photo's final verdict."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,20 +12,26 @@ from curbside.datasets.grouping import Grouping
 from curbside.datasets.groups import find_placeholders
 from curbside.images.signature import sketch_luma, stack_signatures
 from curbside.inference.feature_cache import FeatureCache
-from curbside.inference.triage_network import run_triage_network
+from curbside.inference.triage_network import TriageOutput, triage_network
 from curbside.listings import corrections, rules
+from curbside.listings.row_selection import iter_with_positions, take_rows
 from curbside.models.backbone import Backbone
+from curbside.models.model import LinearHead
 from curbside.models.triage_classes import PLACEHOLDER
+from curbside.out_of_core import Table, attach_columns, count_rows, iter_batches, iter_with_progress, spill
 from curbside.parallel import chunked
-from curbside.progress import Progress
-from curbside.sources.photo_table import BOX_COLUMNS, IS_USED
+from curbside.sources.photo_table import BOX_COLUMNS, column_types
+from curbside.sources.row_indices import gather_lazily
 
 _MIN_HIGHLIGHT = 60  # A photo is flagged as dark if the 95th percentile of its brightness is below this, out of 255.
 _MIN_SIDE = 120  # A photo is flagged as tiny if a side has fewer pixels.
-NO_VERDICTS = pl.DataFrame(
-    schema=dict.fromkeys(["path", "url", "unusable_reason", "view", "flags"], pl.String)
-    | dict.fromkeys([*BOX_COLUMNS, "usable_probability", "reason_confidence", "view_confidence"], pl.Float32)
-    | {"usable": pl.Boolean, "duplicate_id": pl.Int64, "width": pl.Int64, "height": pl.Int64}
+_PHOTO_COLUMNS = ["path", "url", "content", "width", "height", "duplicate_id"]
+_USER_BOX_COLUMNS = [f"user_{name}" for name in BOX_COLUMNS]
+_USER_BOX_NAMES = dict(zip(BOX_COLUMNS, _USER_BOX_COLUMNS, strict=True))
+NO_VERDICTS = pl.LazyFrame(
+    schema=column_types([*_PHOTO_COLUMNS, "usable", "unusable_reason", "view", *BOX_COLUMNS])
+    | dict.fromkeys(["usable_probability", "reason_confidence", "view_confidence"], pl.Float32)
+    | {"flags": pl.String, "duplicate_of": pl.String, "copies": pl.UInt32}
 )
 
 
@@ -41,38 +48,54 @@ class TriageOptions:
 
 
 def decide_verdicts(
-    files: pl.DataFrame,
+    photos: pl.LazyFrame,
     grouping: Grouping,
     by_person: pl.DataFrame,
     options: TriageOptions,
     backbone: Backbone,
     feature_cache: FeatureCache,
-) -> pl.DataFrame:
-    """Return the photos that aren't excluded, with the columns of `TriageOutput.verdicts` and `flags`.
+) -> pl.LazyFrame:
+    """Return a row with the columns of `NO_VERDICTS` for each of the used, scanned photos, in their order.
 
     Placeholders and the user's rules override the network, and the corrections in `by_person` override everything. The
-    box columns now hold the car's box, in place of any that the source gave.
+    box columns hold the car's box. `copies` is the number of other photos that have the same `duplicate_id`.
     """
-    photos = files.filter(IS_USED)
-    refits = corrections.fit_correction_heads(photos.lazy(), by_person, feature_cache)
-    verdicts = run_triage_network(photos, refits, feature_cache).verdicts()
-    is_placeholder = find_placeholders(photos, grouping)
-    verdicts = _reject(verdicts, is_placeholder.cast(pl.Float32).to_numpy(), PLACEHOLDER)
+    refits = corrections.fit_correction_heads(photos, by_person, feature_cache)
+    verdicts = spill(_network_verdicts(photos, grouping, refits, feature_cache), feature_cache.folder)
     if options.reject or options.reject_like:
-        verdicts = _apply_rules(photos, verdicts, options, backbone, feature_cache)
+        verdicts = _apply_rules(verdicts, options, backbone, feature_cache)
+    if options.boxes:
+        from curbside.listings.box_files import read_boxes
+
+        verdicts = attach_columns(verdicts, read_boxes(options.boxes, verdicts).rename(_USER_BOX_NAMES))
+    if options.detector:
+        verdicts = _with_detected_boxes(verdicts, options, feature_cache)
     if options.boxes or options.detector:
-        boxes = _user_boxes(photos, verdicts, options, feature_cache.progress)
         verdicts = verdicts.with_columns(
-            pl.coalesce(pl.Series(edge).fill_nan(None), name).alias(name)
-            for name, edge in zip(BOX_COLUMNS, boxes.T, strict=True)
+            pl.coalesce(given, name).alias(name) for name, given in _USER_BOX_NAMES.items()
         )
-    verdicts = corrections.apply_corrections(verdicts, photos["content"], by_person)
-    return photos.with_columns(verdicts).with_columns(flags=_flags(photos["signature"], is_placeholder))
+    batches = iter_with_progress(_with_duplicates(verdicts), feature_cache.progress, "Applying corrections")
+    corrected = (corrections.apply_corrections(batch, batch["content"], by_person) for batch in batches)
+    return spill((batch.select(NO_VERDICTS.collect_schema().names()) for batch in corrected), feature_cache.folder)
+
+
+def _network_verdicts(
+    photos: pl.LazyFrame, grouping: Grouping, refits: Mapping[str, LinearHead], feature_cache: FeatureCache
+) -> Iterator[pl.DataFrame]:
+    """Yield batches of the photos with the network's verdicts and their flags. Placeholders are rejected."""
+    is_placeholder = find_placeholders(photos, grouping)
+    outputs = feature_cache.mapped_outputs(photos, triage_network(feature_cache.device))
+    inputs = photos.select(*_PHOTO_COLUMNS, "signature")
+    for batch, rows in iter_with_positions(inputs, feature_cache.progress, "Judging photos"):
+        verdicts = TriageOutput.from_outputs(outputs[rows], refits).verdicts()
+        verdicts = _reject(verdicts, pl.lit(is_placeholder[rows].cast(pl.Float32)), PLACEHOLDER)
+        flags = _flags(batch["signature"], is_placeholder[rows])
+        yield batch.select(_PHOTO_COLUMNS).with_columns(verdicts).with_columns(flags=flags)
 
 
 def _flags(signatures: pl.Series, is_placeholder: pl.Series) -> pl.Expr:
     """Return an expression for each photo's flags, separated by spaces, which is null if it has none."""
-    sketches = (sketch_luma(stack_signatures(batch.to_list())) for batch in chunked(signatures, 2**14))
+    sketches = (sketch_luma(stack_signatures(batch.to_list())) for batch in chunked(signatures, 2**12))
     highlights = np.concatenate([np.quantile(batch, 0.95, axis=(1, 2)) for batch in sketches])
     conditions = {
         "placeholder": pl.lit(is_placeholder),
@@ -84,9 +107,8 @@ def _flags(signatures: pl.Series, is_placeholder: pl.Series) -> pl.Expr:
     return pl.concat_str(names, separator=" ", ignore_nulls=True).replace("", None)
 
 
-def _reject(verdicts: pl.DataFrame, probability: np.ndarray, reason: str) -> pl.DataFrame:
-    """Mark as unusable, for the given reason, each photo whose probability is over a half."""
-    chance = pl.lit(pl.Series(probability, dtype=pl.Float32))
+def _reject(verdicts: Table, chance: pl.Expr, reason: str) -> Table:
+    """Mark as unusable, for the given reason, each photo whose `chance` of matching it is over a half."""
     if_rejected = pl.when(chance > 0.5)
     return verdicts.with_columns(
         usable=pl.col("usable") & (chance <= 0.5),
@@ -97,63 +119,77 @@ def _reject(verdicts: pl.DataFrame, probability: np.ndarray, reason: str) -> pl.
 
 
 def _apply_rules(
-    photos: pl.DataFrame,
-    verdicts: pl.DataFrame,
-    options: TriageOptions,
-    backbone: Backbone,
-    feature_cache: FeatureCache,
-) -> pl.DataFrame:
+    verdicts: pl.LazyFrame, options: TriageOptions, backbone: Backbone, feature_cache: FeatureCache
+) -> pl.LazyFrame:
     """Reject the photos that match one of the user's rules.
 
     The backbone is twenty times slower than triage, so it sees only the photos that are still usable.
     """
-    usable_rows = verdicts["usable"].arg_true().to_numpy()
-    if not len(usable_rows):
+    is_usable, progress = verdicts.select("usable").collect().to_series().to_numpy(), feature_cache.progress
+    if not is_usable.any():
         return verdicts
-    embeddings = feature_cache.outputs(photos[usable_rows], backbone.network)
-    matches = {rule: rules.matches_words(embeddings, rule, backbone) for rule in options.reject}
+    embeddings = feature_cache.mapped_outputs(verdicts.filter("usable"), backbone.network)
+    matches = {rule: rules.matches_words(embeddings, rule, backbone, progress) for rule in options.reject}
     for name, examples in options.reject_like.items():
-        matches[name] = rules.matches_examples(embeddings, feature_cache.outputs(examples, backbone.network))
+        matches[name] = rules.matches_examples(embeddings, feature_cache.outputs(examples, backbone.network), progress)
     for reason, chances in matches.items():
-        probability = np.zeros(len(photos))
-        probability[usable_rows] = chances
-        verdicts = _reject(verdicts, probability, reason)
+        probability = np.zeros(len(is_usable), np.float32)
+        probability[is_usable] = chances
+        verdicts = _reject(attach_columns(verdicts, pl.DataFrame({"chance": probability})), pl.col("chance"), reason)
     return verdicts
 
 
-def _user_boxes(photos: pl.DataFrame, verdicts: pl.DataFrame, options: TriageOptions, progress: Progress) -> np.ndarray:
-    """Return [photo, 4] boxes from the user's files or else from their detector, with NaN where neither gives one."""
-    from curbside.listings.box_files import read_boxes
+def _with_detected_boxes(verdicts: pl.LazyFrame, options: TriageOptions, feature_cache: FeatureCache) -> pl.LazyFrame:
+    """Fill the user's box columns from their detector, wherever their files gave no box."""
+    from curbside.listings.detector import Detector
+    from curbside.models.hub import download_model
 
-    boxes = read_boxes(options.boxes, photos) if options.boxes else np.full((len(photos), 4), np.nan)
-    if options.detector:
-        from curbside.listings.detector import Detector
-        from curbside.models.hub import download_model
+    progress = feature_cache.progress
+    detector = Detector(download_model(str(options.detector), "--detector", progress), options.device)
+    # The detector sees only photos of a car's exterior, because detectors call a steering wheel a car.
+    needs_box = pl.col("view").is_not_null() & (pl.col(_USER_BOX_COLUMNS[0]).is_null() if options.boxes else True)
+    total, counter = count_rows(verdicts.filter(needs_box)), itertools.count(1)
 
-        detector = Detector(download_model(options.detector, "--detector", progress), options.device)
-        # The detector sees only photos of a car's exterior, because detectors call a steering wheel a car.
-        rows = np.flatnonzero(verdicts["view"].is_not_null().to_numpy() & np.isnan(boxes[:, 0]))
-        for done, row in enumerate(rows.tolist(), 1):
-            boxes[row] = detector.find_main_car(photos["path"][row])[:4]
-            progress.advance("Detecting", done, len(rows))
-    return boxes
+    def detect(batch: pl.DataFrame) -> pl.DataFrame:
+        boxes = batch[_USER_BOX_COLUMNS].to_numpy(writable=True) if options.boxes else np.full((len(batch), 4), np.nan)
+        for row in batch.select(needs_box).to_series().arg_true():
+            boxes[row] = detector.find_main_car(batch["path"][row])[:4]
+            progress.advance("Detecting", next(counter), total)
+        return batch.with_columns(pl.DataFrame(boxes, _USER_BOX_COLUMNS, orient="row").fill_nan(None))
+
+    return spill(map(detect, iter_batches(verdicts)), feature_cache.folder)
 
 
-def verdicts_as_labels(judged: pl.DataFrame) -> pl.DataFrame:
+def _with_duplicates(photos: pl.LazyFrame) -> pl.LazyFrame:
+    """Add `copies`, and `duplicate_of`, which is the path of the first photo with the same id if that is another."""
+    ids = photos.select("duplicate_id").collect().to_series().to_numpy()
+    repeated = np.flatnonzero(np.bincount(ids)[ids] > 1)
+    _, firsts, pictures, sizes = np.unique(ids[repeated], return_index=True, return_inverse=True, return_counts=True)
+    originals = take_rows(photos.select("path"), pl.Series(repeated[firsts])).to_series().rechunk()
+    nulls = pl.repeat(None, len(ids), dtype=pl.UInt32, eager=True)
+    columns = pl.DataFrame(
+        {
+            "copies": nulls.clone().scatter(repeated, sizes[pictures] - 1).fill_null(0),
+            "original": nulls.scatter(np.delete(repeated, firsts), np.delete(pictures, firsts)),
+        }
+    )
+    return attach_columns(photos, columns).with_columns(duplicate_of=gather_lazily(originals, "original"))
+
+
+def verdicts_as_labels(judged: pl.LazyFrame) -> pl.LazyFrame:
     """Return the verdicts as labels for the tasks `usable` and `view`: `task`, `content`, `value` and `confidence`."""
-    table = verdicts_as_table(judged)
+    table = verdicts_as_table(judged, "content")
     return pl.concat(
-        table.select(task=pl.lit(task), content=judged["content"], value=task, confidence=f"{task}_confidence")
+        table.select(task=pl.lit(task), content="content", value=task, confidence=f"{task}_confidence")
         for task in ("usable", "view")
     )
 
 
-def verdicts_as_table(judged: pl.DataFrame) -> pl.DataFrame:
-    """Return the result of `decide_verdicts` in the columns of `triage --csv`, with boxes in pixels."""
-    first_duplicate = pl.col("path").first().over("duplicate_id")
+def verdicts_as_table(judged: pl.LazyFrame, key: str = "path") -> pl.LazyFrame:
+    """Return the result of `decide_verdicts` in the columns of `triage --csv`, with `key` first and boxes in pixels."""
     usable = pl.when("usable").then(pl.lit("yes")).otherwise(pl.lit("no"))
     return judged.select(
-        "path",
+        key,
         usable.alias("usable"),
         pl.col("unusable_reason").alias("reason"),
         "view",
@@ -161,7 +197,7 @@ def verdicts_as_table(judged: pl.DataFrame) -> pl.DataFrame:
             (pl.col(name) * pl.col(side)).round().cast(pl.Int64)
             for name, side in zip(BOX_COLUMNS, ["width", "height"] * 2, strict=True)
         ),
-        duplicate_of=pl.when(first_duplicate != pl.col("path")).then(first_duplicate),
+        duplicate_of="duplicate_of",
         error=pl.lit(None, pl.String),
         usable_confidence=pl.max_horizontal("usable_probability", 1 - pl.col("usable_probability")),
         reason_confidence=pl.when(~pl.col("usable")).then("reason_confidence"),

@@ -9,48 +9,50 @@ import polars as pl
 
 from curbside.datasets.build import split_scheme_id, split_without_required_labels
 from curbside.datasets.draft import DatasetDraft, draft_without_required_labels
+from curbside.datasets.grouping import Grouping
 from curbside.datasets.labels import apply_where
 from curbside.datasets.split import NEEDS_SPLIT
 from curbside.errors import SettingsError, SourceError, WorkspaceError
-from curbside.inference.input_rows import input_columns, input_rows, one_row_per_photo, users_table, with_original_types
+from curbside.inference.input_rows import input_rows, one_row_per_photo, users_table, with_original_types
 from curbside.inference.triage_network import triage_network
 from curbside.listings.box_files import write_boxes
 from curbside.listings.corrections import read_corrections
 from curbside.listings.pack import write_pack
-from curbside.listings.thumbnail_cache import load_thumbnails
+from curbside.listings.row_selection import find_paths, join_by_position, select_rows
 from curbside.listings.triage_scan import infer_scanned_photos, scan_and_infer
 from curbside.listings.verdicts import (
     NO_VERDICTS,
     TriageOptions,
     decide_verdicts,
     verdicts_as_labels,
-    verdicts_as_table,
 )
 from curbside.models.backbone import Backbone
 from curbside.models.hub import download_model
+from curbside.out_of_core import count_rows, has_rows, iter_batches, spill
 from curbside.outputs import Edits
 from curbside.pipelines.seen_photos import SeenPhotos
 from curbside.pipelines.store import PathLike, Store
-from curbside.pipelines.table_output import TableOutput, write_csv
-from curbside.report.gallery import INDEX_FILE_NAME, MAX_SHOWN, gallery_sections, write_gallery
+from curbside.pipelines.table_output import TableOutput
+from curbside.pipelines.triage_report import write_triage_report
+from curbside.report.gallery import MAX_SHOWN
 from curbside.results import Triaged
 from curbside.settings import Settings
 from curbside.sources.combine import merge_sources
 from curbside.sources.duplicates import with_duplicate_ids
 from curbside.sources.photo_table import (
+    BOX_COLUMNS,
+    FIELD_PREFIX,
     IS_USED,
     NoPhotosError,
     Source,
     concat_photo_tables,
     field_names,
-    require_photos,
 )
 from curbside.sources.read import SourceLike, merge_file_arguments
-from curbside.storage import absolute_path, atomic_write
+from curbside.storage import absolute_path
 
 # Above this many photos the gallery shows under a tenth. Decoding those again costs less than a thumbnail of each.
 _MAX_PHOTOS_WITH_THUMBNAILS = 10 * MAX_SHOWN
-_DECIMALS = 4
 
 
 @dataclass(frozen=True)
@@ -133,109 +135,118 @@ def triage(
 
     With `only_new`, every photo is still judged, from the cache, so that a new duplicate of an old photo is found.
     """
-    given = merge_file_arguments(sources)
-    added = [store.record_source(store.read(source, settings)) for source in given]
-    source = merge_sources(added or store.added_sources())
-    listed = added if any(users_table(source) is not None for source in added) else [source]
-    rows = concat_photo_tables(*map(input_rows, listed)).collect()
-    corrected = None if corrections is None else store.read(corrections, Settings())
-    if corrected and not added and "usable_confidence" in field_names(corrected.files):
-        # The workspace doesn't store a table's paths as typed, or its rows with no photo, but triage's output has them.
-        kept = with_original_types(input_rows(corrected), corrected, corrections).collect()
-        others = rows.join(kept, on="path", how="anti", maintain_order="left")
-        rows = concat_photo_tables(input_rows(corrected).collect(), others) if len(others) else kept
-    rows = apply_where(rows, settings, skip_missing_fields=True).filter(pl.col("status") != "skipped")
-    if len(added) == 1:
-        rows = with_original_types(rows, added[0], given[0])
+    rows, draft = _read_inputs(store, sources, corrections, settings)
     seen = SeenPhotos(store, rows, "triage", triage_network().id) if only_new else None
-    if corrected:
-        _record_corrections(store, corrected)
-    draft = None
-    try:
-        draft, verdicts = scan_and_judge(store, source, settings, options, _MAX_PHOTOS_WITH_THUMBNAILS)
-        scanned = draft.files.collect()
-    except NoPhotosError as error:
-        verdicts, scanned = NO_VERDICTS, error.files  # The table still says why each file failed.
-    else:
-        store.catalog.record_labels("model", verdicts_as_labels(verdicts))
-    triaged = _write_report(store, rows, scanned, verdicts, seen.is_new if seen else pl.lit(True))
-    if files.table:
-        files.table.write(triaged.table, _DECIMALS)
+    draft, verdicts = scan_for_triage(store, draft, settings, options, _MAX_PHOTOS_WITH_THUMBNAILS), NO_VERDICTS
+    if has_photos := has_rows(draft.files.filter(IS_USED)):  # Without any, the table still says why each file failed.
+        draft, verdicts = judge_photos(store, draft, settings, options)
+        _record_verdicts(store, verdicts)
+    triaged = write_triage_report(store, rows, draft.files, verdicts, seen.is_new if seen else None, files.table)
     if seen:
         seen.record(verdicts)
-    if draft and files.boxes:
-        write_boxes(files.boxes, verdicts)
-    if draft and files.pack:
-        if not verdicts["usable"].any():
+    if has_photos and files.boxes:
+        write_boxes(files.boxes, verdicts, store.progress)
+    if has_photos and files.pack:
+        if not has_rows(verdicts.filter("usable")):
             raise SourceError(f"No photo is usable, so there is nothing to pack. See {triaged.gallery}")
-        scheme, usable = split_scheme_id(draft, settings), replace(draft, files=verdicts.filter("usable").lazy())
-        with store.catalog.writing:
-            photos = split_without_required_labels(usable, store.catalog.placements(scheme).collect(), settings)
-            store.catalog.record_placements(scheme, photos.filter(NEEDS_SPLIT))
-        write_pack(photos, files.pack, files.pack_size, store.progress)
+        write_pack(_split_usable(store, draft, verdicts, settings), files.pack, files.pack_size, store.progress)
     return triaged
 
 
-def scan_and_judge(
-    store: Store, source: Source, settings: Settings, options: TriageOptions, max_thumbnails: int = 0
-) -> tuple[DatasetDraft, pl.DataFrame]:
-    """Return the scanned source, and its readable photos with their verdicts.
-
-    The gallery's thumbnails are cached in the same pass if there are no more than `max_thumbnails` photos.
-    """
+def draft_for_triage(store: Store, source: Source, settings: Settings) -> DatasetDraft:
+    """Return a draft with a row for each photo, which doesn't keep the source's table in memory."""
     draft = draft_without_required_labels(source, settings)
-    draft = replace(draft, files=one_row_per_photo(draft.files.collect()).lazy())
+    return replace(draft, files=spill(iter_batches(one_row_per_photo(draft.files)), store.root))
+
+
+def scan_for_triage(
+    store: Store, draft: DatasetDraft, settings: Settings, options: TriageOptions, max_thumbnails: int = 0
+) -> DatasetDraft:
+    """Scan the draft's photos, and cache the network's outputs from the same decode.
+
+    The gallery's thumbnails are cached too if there are no more than `max_thumbnails` photos.
+    """
     # Models are downloaded first, so that an offline machine is reported before a long scan.
     if options.reject or options.reject_like:
         download_model(settings.backbone_name, "--backbone", store.progress)
     if options.detector:
         download_model(options.detector, "--detector", store.progress)
-    files = with_duplicate_ids(
-        store.scan(
-            draft.files.collect(), scan_and_infer(triage_network(store.device), store.cache, max_thumbnails)
-        ).collect()
-    )
-    require_photos(files)
-    if max_thumbnails:
-        infer_scanned_photos(
-            files.filter(IS_USED), triage_network(store.device), store.cache, store.progress, max_thumbnails
-        )
-    backbone, corrections = (
-        Backbone.from_settings(settings, store.cache, store.progress),
-        store.catalog.labels("person"),
-    )
-    verdicts = decide_verdicts(files, draft.grouping, corrections, options, backbone, store.feature_cache)
-    return replace(draft, files=files.lazy()), verdicts
+    network = triage_network(store.device)
+    files = store.scan(draft.files, scan_and_infer(network, store.cache, max_thumbnails))
+    photos = files.filter(IS_USED).select("path", "content", "newly_scanned")
+    if 0 < count_rows(photos) <= max_thumbnails:
+        infer_scanned_photos(photos.collect(), network, store.cache, store.progress, max_thumbnails)
+    return replace(draft, files=files)
+
+
+def judge_photos(
+    store: Store, scanned: DatasetDraft, settings: Settings, options: TriageOptions
+) -> tuple[DatasetDraft, pl.LazyFrame]:
+    """Return the draft with its duplicates marked, and the verdicts on its readable photos."""
+    files = with_duplicate_ids(scanned.files, store.cache, store.progress)
+    backbone, by_person = Backbone.from_settings(settings, store.cache, store.progress), store.catalog.labels("person")
+    photos = files.filter(IS_USED)
+    verdicts = decide_verdicts(photos, scanned.grouping, by_person, options, backbone, store.feature_cache)
+    return replace(scanned, files=files), verdicts
+
+
+def _read_inputs(
+    store: Store, sources: Sequence[SourceLike], corrections: "SourceLike | None", settings: Settings
+) -> tuple[pl.LazyFrame, DatasetDraft]:
+    """Record the sources and the corrections. Return the rows of the output, and the photos to judge.
+
+    Large results are on disk, so the sources' memory is free again for the search for duplicates.
+    """
+    given = merge_file_arguments(sources)
+    added = [store.record_source(store.read(source, settings)) for source in given]
+    source = merge_sources(added or store.added_sources())
+    listed = added if any(users_table(source) is not None for source in added) else [source]
+    rows, typed = concat_photo_tables(*map(input_rows, listed)), (added[0], given[0]) if len(added) == 1 else None
+    corrected = None if corrections is None else store.read(corrections, Settings())
+    if corrected and not added and "usable_confidence" in field_names(corrected.files):
+        # The workspace doesn't store a table's paths as typed, or its rows with no photo, but triage's output has them.
+        kept = input_rows(corrected)
+        if (is_missing := find_paths(rows, kept).is_null()).any():
+            rows = concat_photo_tables(kept, select_rows(rows, is_missing))
+        else:
+            rows, typed = kept, (corrected, corrections)
+    if settings.where:
+        rows = apply_where(rows.collect(), settings, skip_missing_fields=True).lazy()
+    rows = rows.filter(pl.col("status") != "skipped")
+    needed = pl.selectors.by_name("path", "reason", "input_row", require_all=False)
+    rows = spill(iter_batches(rows.select(needed, pl.selectors.starts_with(FIELD_PREFIX))), store.root)
+    if typed:
+        rows = with_original_types(rows, *typed)
+    if corrected:
+        _record_corrections(store, corrected)
+    try:
+        return rows, draft_for_triage(store, source, settings)
+    except NoPhotosError as error:
+        excluded = one_row_per_photo(error.files.lazy()).with_columns(label=pl.lit(""), from_test_source=False)
+        return rows, DatasetDraft(excluded, "", Grouping(""), [])
 
 
 def _record_corrections(store: Store, source: Source) -> None:
-    catalog = store.catalog
-    scanned = store.scan(input_rows(source).drop_nulls("path")).collect()
+    catalog, scanned = store.catalog, store.scan(input_rows(source).drop_nulls("path"))
     with catalog.writing:
-        catalog.record_labels("person", read_corrections(scanned, source.location, catalog.history()))
+        catalog.record_labels("person", read_corrections(scanned, source.location, catalog))
 
 
-def _write_report(
-    store: Store, rows: pl.DataFrame, files: pl.DataFrame, verdicts: pl.DataFrame, is_wanted: pl.Expr
-) -> Triaged:
-    """Write `triage.csv`, with the verdict or error for each of the wanted `input_rows`, and the gallery beside it."""
-    judged = verdicts_as_table(verdicts)
-    failed = files.filter(status="failed").select("path", "url", error="reason")
-    by_photo = pl.concat([judged, failed], how="diagonal").filter(is_wanted).unique("path", maintain_order=True)
-    has_no_photo = pl.col("path").is_null()
-    rows = rows.filter(is_wanted, has_no_photo | pl.col("path").is_in(by_photo["path"].implode()))
-    table = rows.select("path").join(by_photo, on="path", how="left", maintain_order="left")
-    table = table.with_columns(error=pl.when(has_no_photo).then(rows["reason"]).otherwise("error"))
-    table = table.hstack(rows.select(input_columns(rows, "triage", table.columns)).get_columns())
-    sections = gallery_sections(verdicts.with_columns(judged["duplicate_of"]).filter(is_wanted))
-    shown = [section.shown for section in sections]
-    thumbnails = load_thumbnails(pl.concat(shown), store.cache, store.progress) if shown else {}
+def _record_verdicts(store: Store, verdicts: pl.LazyFrame) -> None:
+    from curbside.catalog.content_order import content_ranges
+
+    labels, done = verdicts_as_labels(verdicts), 0
+    total = count_rows(labels)
+    for batch in content_ranges(labels, store.root):
+        store.catalog.record_labels("model", batch)
+        store.progress.advance("Recording verdicts", done := done + len(batch), total)
+
+
+def _split_usable(store: Store, draft: DatasetDraft, verdicts: pl.LazyFrame, settings: Settings) -> pl.LazyFrame:
+    """Return the usable photos with their verdicts and their split, which the workspace remembers."""
+    judged = join_by_position(draft.files.filter(IS_USED), verdicts.select("usable", "view", *BOX_COLUMNS))
+    scheme, usable = split_scheme_id(draft, settings), replace(draft, files=judged.filter("usable"))
     with store.catalog.writing:
-        folder = store.root / "reports" / store.unused_name("triage")
-        csv = folder / "triage.csv"
-        with atomic_write(folder) as draft:
-            draft.mkdir()
-            with (draft / csv.name).open("wb") as stream:
-                next(write_csv([table], stream, _DECIMALS))
-            write_gallery(sections, thumbnails, by_photo, draft, csv, store.root)
-    return Triaged(table, csv, folder / INDEX_FILE_NAME)
+        photos = split_without_required_labels(usable, store.catalog.placements(scheme).collect(), settings).lazy()
+        store.catalog.record_placements(scheme, photos.filter(NEEDS_SPLIT))
+    return photos
