@@ -310,7 +310,7 @@ class Workspace:
         """
         from curbside.pipelines import label
 
-        session = label.open_session(self._store, Settings())
+        session = label.open_for_editing(self._store, name, changes_labels=bool(delete) or clear_model_labels)
         task = label.edit_task(session, name, classes, rename, delete, target, describe)
         if clear_model_labels:
             label.clear_model_labels(session, name, self.progress)

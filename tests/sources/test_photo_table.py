@@ -72,10 +72,10 @@ def test_a_stored_dataset_can_be_scanned_and_a_damaged_one_is_passed_over(tmp_pa
     dataset_id = dataset.save(workspace)
     test_paths = scan_dataset(workspace, dataset_id).filter(split="test").select("path")
     assert test_paths.collect().equals(dataset.photos("test").collect().select("path"))
-    assert Dataset.load(workspace, dataset_id).files.equals(dataset.files.collect().drop("signature"))
+    assert Dataset.load(workspace, dataset_id).files.collect().equals(dataset.files.collect().drop("signature"))
     dataset_file(workspace, "cut").write_bytes(dataset_file(workspace, dataset_id).read_bytes()[:-20])
     assert sorted(latest_split(workspace).rows()) == sorted(
-        dataset.photos().collect().select("content", "split").rows()
+        dataset.photos().collect().select(pl.col("content").hash(), "split").rows()
     )
     with pytest.raises(DatasetError, match="damaged"):
         Dataset.load(workspace, "cut")

@@ -1,7 +1,7 @@
 """The action log, which stores each step that a person took with what it replaced, so that it can be undone."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from curbside.catalog import schema
 from curbside.catalog.bulk import insert_rows
 from curbside.catalog.database import ROWS_PER_WRITE, Database
+from curbside.out_of_core import iter_batches
 from curbside.parallel import chunked
 
 # These are the statuses of an action.
@@ -41,20 +42,21 @@ class ActionLog:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def record(self, action: Action, labels: pl.DataFrame | None = None) -> None:
+    def record(self, action: Action, labels: pl.DataFrame | pl.LazyFrame | None = None) -> None:
         """Commit an action, its labels and its change to the task in one transaction."""
         with self._database.transaction() as connection:
             _write_changes(connection, _insert_action(connection, action), labels, action.definition_after)
 
-    def record_in_batches(self, action: Action, labels: pl.DataFrame) -> None:
+    def record_in_batches(self, action: Action, labels: pl.DataFrame | pl.LazyFrame) -> None:
         """Commit an action and its labels in transactions that are short enough not to hold up a person's labelling."""
         with self._database.transaction() as connection:
             action = _insert_action(connection, action)
-        for batch in chunked(labels, ROWS_PER_WRITE):
-            with self._database.transaction() as connection:
-                _write_changes(connection, action, batch, None)
+        for batch in iter_batches(labels):
+            for rows in chunked(batch, ROWS_PER_WRITE):
+                with self._database.transaction() as connection:
+                    _write_changes(connection, action, rows, None)
 
-    def record_undo(self, action: Action, restored_labels: pl.DataFrame) -> None:
+    def record_undo(self, action: Action, restored_labels: pl.DataFrame | pl.LazyFrame) -> None:
         """Mark an action as undone, append the labels that it had replaced, and restore the task's definition."""
         with self._database.transaction() as connection:
             _write_changes(connection, action, restored_labels, action.definition_before)
@@ -71,19 +73,19 @@ class ActionLog:
         rows = self._database.read(query.order_by(schema.actions.c.id.desc()).limit(1)).rows(named=True)
         return Action(**rows[0] | {"details": json.loads(rows[0]["details"])}) if rows else None
 
-    def labels_written_by(self, action: Action) -> pl.DataFrame:
-        """Return the rows of the label history that an action wrote, with all their columns."""
-        return self._database.read_in_pages(sa.select(schema.labels).filter_by(action=action.id), action.after_label)
+    def labels_written_by(self, action: Action) -> Iterator[pl.DataFrame]:
+        """Yield the rows of the label history that an action wrote, with all their columns, in one or more batches."""
+        return self._database.pages_by_id(sa.select(schema.labels).filter_by(action=action.id), action.after_label)
 
-    def labels_since(self, action: Action, tasks: Collection[str], sources: Collection[str]) -> pl.DataFrame:
-        """Return the labels that this action or anything later wrote, each with the `status` of its action."""
+    def labels_since(self, action: Action, tasks: Collection[str], sources: Collection[str]) -> Iterator[pl.DataFrame]:
+        """Yield in batches the labels that this action or anything later wrote, with their actions' `status`."""
         labels, actions = schema.labels, schema.actions
         query = (
             sa.select(*labels.c["id", "task", "content", "source", "value", "action"], actions.c.status)
             .outerjoin_from(labels, actions, labels.c.action == actions.c.id)
             .where(labels.c.task.in_(tasks), labels.c.source.in_(sources))
         )
-        return self._database.read_in_pages(query, action.after_label)
+        return self._database.pages_by_id(query, action.after_label)
 
 
 def write_definition(connection: sa.Connection, task: str, definition: str) -> None:
@@ -102,10 +104,10 @@ def _insert_action(connection: sa.Connection, action: Action) -> Action:
 
 
 def _write_changes(
-    connection: sa.Connection, action: Action, labels: pl.DataFrame | None, definition: str | None
+    connection: sa.Connection, action: Action, labels: pl.DataFrame | pl.LazyFrame | None, definition: str | None
 ) -> None:
     """Store the task's definition and append labels under the action's id, if either is given."""
     if definition is not None:
         write_definition(connection, action.task, definition)
-    if labels is not None:
-        insert_rows(connection, schema.labels, labels, action=action.id)
+    for batch in iter_batches(labels) if labels is not None else []:
+        insert_rows(connection, schema.labels, batch, action=action.id)

@@ -15,6 +15,7 @@ from curbside.catalog.bulk import insert_rows, is_among, keys_per_query
 from curbside.catalog.content_order import content_ranges, write_batches
 from curbside.catalog.database import Database
 from curbside.catalog.history import label_changes, latest_labels
+from curbside.catalog.partial_reads import PartialReads
 from curbside.catalog.photo_blocks import count_photos, decode_blocks, encode_block, split_into_blocks
 from curbside.catalog.servers import catalog_url, record_catalog_url
 from curbside.errors import WorkspaceError
@@ -44,6 +45,7 @@ class Catalog:
         self._database = Database(url, root)
         self.writing = self._database.write_lock
         self.actions = ActionLog(self._database)
+        self.partial_reads = PartialReads(self._database, root)
         self._migrate()
         record_catalog_url(root, url)
 

@@ -18,7 +18,6 @@ from curbside.sources.photo_table import (
     DATASET_COLUMNS,
     IS_USED,
     check_columns,
-    column_types,
     concat_photo_tables,
     exclude,
 )
@@ -170,12 +169,17 @@ def scan_dataset(workspace: Path, dataset_id: str) -> pl.LazyFrame:
 
 
 def latest_split(workspace: Path) -> pl.DataFrame:
-    """Return the `content` and `split` of the photos in the workspace's newest readable dataset, or an empty table."""
-    columns = ["content", "split"]
+    """Return the `split` of each photo in the workspace's newest readable dataset, by the `key` of its content.
+
+    The key is the Polars hash of `content`, which keeps a table of millions of photos small.
+    """
+    schema = pl.Schema({"key": pl.UInt64(), "split": pl.Categorical()})
     for file in sorted(workspace.glob("datasets/*.parquet"), key=lambda file: -file.stat().st_mtime):
         with suppress(*_READ_ERRORS):
-            return scan_dataset(workspace, file.stem).select(columns).drop_nulls().unique("content").collect()
-    return pl.DataFrame(schema=column_types(columns))
+            splits = scan_dataset(workspace, file.stem).select("content", "split").drop_nulls()
+            splits = splits.select(key=pl.col("content").hash(), split="split").cast(schema)
+            return splits.collect(engine="streaming").unique("key")
+    return pl.DataFrame(schema=schema)
 
 
 def _write_parquet(table: pl.DataFrame, metadata: Mapping[str, object], file: Path) -> None:

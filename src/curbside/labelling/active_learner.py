@@ -8,7 +8,7 @@ import numpy as np
 from curbside.labelling import linear_probe
 from curbside.labelling.acquisition import Suggestions, select_questions
 from curbside.labelling.label_store import IMPORTED, Labels
-from curbside.labelling.linear_probe import ProbeInputs, ProbeSettings
+from curbside.labelling.linear_probe import LinearProbe, ProbeInputs, ProbeSettings
 from curbside.labelling.pool import Pool
 from curbside.metrics import Score, proportion_score, softmax
 from curbside.parallel import chunked
@@ -41,6 +41,7 @@ class ActiveLearner:
     - `question_rows` are the unlabelled photos to ask about next, in order.
     - `held_out_results` give each scored held-out photo's confidence, whether it was right, and its group.
     - `probe_settings` were selected by cross-validation when there were `labels_at_tuning` training labels.
+    - `probe` is the head, unless under two classes have labels, and `temperature` calibrates it.
     """
 
     labels: Labels
@@ -50,6 +51,8 @@ class ActiveLearner:
     held_out_results: tuple[np.ndarray, np.ndarray, np.ndarray] | None
     probe_settings: ProbeSettings | None
     labels_at_tuning: int
+    probe: LinearProbe | None
+    temperature: float
 
     def accuracy(self, above: float = 0) -> Score | None:
         """Return the accuracy on held-out photos with a confidence of at least `above`, or None if they are too few."""
@@ -73,11 +76,7 @@ def fit_active_learner(
     `in_scope` masks the photos that the task applies to, and `from_queue` those that were labelled because the work
     queue offered them. The head's settings are reused from `previous` until the labels have grown enough.
     """
-    suggestions, held_out_results = Suggestions(len(pool)), None
-    if features.triage_logits and features.triaged is not None:
-        for rows in chunked(np.flatnonzero(features.triaged & ~features.embedded), 2**13):
-            suggestions.update(rows, softmax(features.triage_logits(rows)), labels)
-
+    probe, temperature, out_of_fold, held_out_results = None, 1.0, None, None
     train_rows = _limit_training_rows(np.flatnonzero(labels.trusted & features.embedded), labels)
     targets, groups = labels.targets[train_rows], pool.groups[train_rows]
     settings, labels_at_tuning = (previous.probe_settings, previous.labels_at_tuning) if previous else (None, 0)
@@ -87,21 +86,16 @@ def fit_active_learner(
             settings, labels_at_tuning = linear_probe.select_probe_settings(inputs, targets, groups), len(targets)
         probe = linear_probe.fit_probe(inputs, targets, settings)
         out_of_fold, temperature = linear_probe.out_of_fold_probabilities(inputs, targets, groups, settings)
-        for rows in chunked(np.flatnonzero(features.embedded), 2**12):
-            suggestions.update(rows, softmax(probe.logits(features.inputs(rows)) / np.float32(temperature)), labels)
-        if out_of_fold is not None:
-            suggestions.update(train_rows, out_of_fold, labels)
         # A photo that a person sought out, as in Browse, is not a random sample, so it is not scored.
         held_out = pool.held_out[train_rows]
         scored = held_out & (from_queue[train_rows] | (labels.sources[train_rows] == IMPORTED))
         if scored.any() and not held_out.all():
-            probe = linear_probe.fit_probe(inputs[~held_out], targets[~held_out], settings)
-            probabilities = softmax(probe.logits(inputs[scored]) / temperature)
+            scored_probe = linear_probe.fit_probe(inputs[~held_out], targets[~held_out], settings)
+            probabilities = softmax(scored_probe.logits(inputs[scored]) / temperature)
             held_out_results = probabilities.max(1), probabilities.argmax(1) == targets[scored], groups[scored]
-    elif len(labels.classes) >= 2:  # Until two classes have labels, the suggestions are zero-shot.
-        for rows in chunked(np.flatnonzero(features.embedded), 2**12):
-            if (prior := features.inputs(rows).prior).any():
-                suggestions.update(rows, softmax(prior), labels)
+    suggestions = suggest_labels(features, labels, probe, temperature)
+    if out_of_fold is not None:
+        suggestions.update(train_rows, out_of_fold, labels)
 
     def embeddings(rows: np.ndarray) -> np.ndarray:
         inputs = features.inputs(rows)
@@ -111,7 +105,26 @@ def fit_active_learner(
     suspects = suspects[np.argsort(-suggestions.suspicion[suspects], kind="stable")]
     candidates = in_scope & ~pool.held_out & ~pool.include_duplicates(labels.trusted)
     questions = select_questions(candidates, features.embedded, suggestions, labels, train_rows, embeddings)
-    return ActiveLearner(labels, suggestions, suspects, questions, held_out_results, settings, labels_at_tuning)
+    return ActiveLearner(
+        labels, suggestions, suspects, questions, held_out_results, settings, labels_at_tuning, probe, temperature
+    )
+
+
+def suggest_labels(
+    features: FeatureSource, labels: Labels, probe: LinearProbe | None, temperature: float
+) -> Suggestions:
+    """Return the head's suggestions for the photos that are embedded, and triage's for those that are only triaged."""
+    suggestions = Suggestions(len(features.embedded))
+    if features.triage_logits and features.triaged is not None:
+        for rows in chunked(np.flatnonzero(features.triaged & ~features.embedded), 2**13):
+            suggestions.update(rows, softmax(features.triage_logits(rows)), labels)
+    for rows in chunked(np.flatnonzero(features.embedded), 2**12) if len(labels.classes) >= 2 else []:
+        inputs = features.inputs(rows)
+        if probe:
+            suggestions.update(rows, softmax(probe.logits(inputs) / np.float32(temperature)), labels)
+        elif inputs.prior.any():  # Until two classes have labels, the suggestions are zero-shot.
+            suggestions.update(rows, softmax(inputs.prior), labels)
+    return suggestions
 
 
 def _limit_training_rows(rows: np.ndarray, labels: Labels) -> np.ndarray:

@@ -1,17 +1,23 @@
 """Storing the linear head's confident suggestions as model labels, and clearing model labels."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 
 from curbside.catalog.actions import Action
-from curbside.catalog.history import LABEL_KEY, label_changes, latest_labels
+from curbside.catalog.history import LABEL_KEY, latest_labels
 from curbside.errors import TaskError
 from curbside.formatting import pluralise
 from curbside.labelling.active_learner import ActiveLearner
+from curbside.labelling.batches import find_label_changes, iter_corpora, iter_history, iter_labelled_corpora
+from curbside.labelling.content_keys import content_keys
 from curbside.labelling.corpus import Corpus
 from curbside.labelling.label_store import CLEARED, MODEL
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import UNUSABLE, Task
+from curbside.out_of_core import has_rows
+from curbside.progress import SILENT, Progress
 
 
 def check_confidence(above: float) -> None:
@@ -42,51 +48,96 @@ def count_unprocessed(session: LabellingSession, task: Task) -> tuple[int, int]:
 
 
 def apply_model_labels(
-    session: LabellingSession, task_name: str, above: float, tab: str | None = None, processed_only: bool = False
+    session: LabellingSession,
+    task_name: str,
+    above: float,
+    tab: str | None = None,
+    processed_only: bool = False,
+    progress: Progress = SILENT,
 ) -> int:
     """Store suggestions with a confidence of at least `above` as model labels, and return how many there are.
 
     Labels from an earlier Apply that no longer reach the threshold are withdrawn. A `TaskError` is raised until the
-    networks have processed every photo or, with `processed_only`, every labelled photo.
+    networks have processed every photo or, with `processed_only`, every labelled photo. In a large workspace, only the
+    labelled ones are waited for, and the others are processed here, batch by batch.
     """
     with session.writing(task_name) as task:
         session.save_task(task)
         corpus = session.corpus
         unprocessed, unprocessed_labelled = count_unprocessed(session, task)
-    if unprocessed_labelled or (unprocessed and not processed_only):
+    if unprocessed_labelled or (unprocessed and not processed_only and not corpus.is_working_set):
         raise TaskError(f"The model has yet to process {pluralise(unprocessed, 'photo')}. Apply again when it has.")
-    learner = corpus.refit(task)
-    rows = confident_rows(corpus, task, learner, above)
-    history = session.catalog.history_with_actions(task.storage_names, source="model")
-    # Without a new suggestion there is nothing to judge an earlier label by, so that label stays.
-    with_suggestion = corpus.pool.photos.select("content").filter(learner.suggestions.available)
-    withdrawals = _withdrawals(task, history).join(with_suggestion, on="content", how="semi")
-    labels = pl.concat([withdrawals, _suggested_labels(corpus, task, learner, rows)], how="diagonal_relaxed")
+    learner, labelled_count = corpus.refit(task), 0
+
+    def iter_candidates() -> Iterator[pl.DataFrame]:
+        nonlocal labelled_count
+        for part in _iter_predicted_corpora(session, corpus, task, processed_only, progress):
+            part_learner = learner if part is corpus else part.adopt(task, learner)
+            labelled_count += len(rows := confident_rows(part, task, part_learner, above))
+            # Without a new suggestion there is nothing to judge an earlier label by, so that label stays.
+            yield part.pool.photos.select("content").filter(part_learner.suggestions.available)
+            yield _suggested_labels(part, task, part_learner, rows)
+
+    def decide(candidates: pl.DataFrame, history: pl.DataFrame) -> pl.DataFrame:
+        withdrawals = _withdrawals(task, history.filter(source="model"))
+        return pl.concat([withdrawals, candidates.drop_nulls("task")], how="diagonal_relaxed")
+
+    changes = find_label_changes(session.catalog, task, iter_candidates(), decide, progress)
     session.refresh()
     if list(session.task(task_name).classes) != learner.labels.classes:
         raise TaskError("The classes were changed while the model was being fitted. Apply again.")
-    changes = label_changes(labels, history)
     # Undoing a later Apply brings earlier model labels back, so its description must not promise to remove them.
-    verb = "model-labelled" if changes["previous_value"].is_null().all() else "updated the model labels of"
-    _record_changes(session, task, f"{verb} {pluralise(changes['content'].n_unique(), 'photo')}", tab, changes)
-    return len(rows)
+    verb = "updated the model labels of" if has_rows(changes.drop_nulls("previous_value")) else "model-labelled"
+    changed_count = pl.Series(content_keys(changes)).n_unique()
+    _record_changes(session, task, f"{verb} {pluralise(changed_count, 'photo')}", tab, changes)
+    return labelled_count
 
 
-def clear_model_labels(session: LabellingSession, task_name: str, tab: str | None = None) -> int:
+def clear_model_labels(
+    session: LabellingSession, task_name: str, tab: str | None = None, progress: Progress = SILENT
+) -> int:
     """Remove all of a task's model labels, wherever they came from. Returns how many photos had no other label."""
     session.refresh()
-    corpus, task = session.corpus, session.task(task_name)
-    history = session.catalog.history_with_actions(task.storage_names, source="model")
-    tables = [latest_labels(history).filter(pl.col("value") != CLEARED).select("content", "task")]
-    for stored_task in map(Task, task.storage_names) if task.is_triage else [task]:
-        # The user's own table may hold model labels too.
-        if (targets := corpus.label_store.targets_by_source(stored_task).get(MODEL)) is not None:
-            contents = corpus.pool.photos.select("content").filter(targets >= 0)
-            tables.append(contents.with_columns(task=pl.lit(stored_task.name)))
-    changes = label_changes(pl.concat(tables).with_columns(source=pl.lit("model"), value=pl.lit(CLEARED)), history)
-    cleared_count = int((corpus.label_store.labels(task).sources == MODEL).sum())
+    task, cleared_count = session.task(task_name), 0
+
+    def iter_candidates() -> Iterator[pl.DataFrame]:
+        nonlocal cleared_count
+        for part in iter_labelled_corpora(session.catalog, session.corpus, task, ["model"], progress):
+            cleared_count += int((part.label_store.labels(task).sources == MODEL).sum())
+            for stored_task in map(Task, task.storage_names) if task.is_triage else [task]:
+                # The user's own table may hold model labels too.
+                if (targets := part.label_store.targets_by_source(stored_task).get(MODEL)) is not None:
+                    contents = part.pool.photos.select("content").filter(targets >= 0)
+                    yield contents.with_columns(task=pl.lit(stored_task.name))
+        # The history also has the labels of photos that have been removed from the workspace.
+        for labels in iter_history(session.catalog, task, ["model"]):
+            yield labels.select("content")
+
+    def decide(candidates: pl.DataFrame, history: pl.DataFrame) -> pl.DataFrame:
+        stored = latest_labels(history.filter(source="model")).filter(pl.col("value") != CLEARED)
+        labels = pl.concat(table.select("content", "task") for table in (stored, candidates.drop_nulls("task")))
+        return labels.with_columns(source=pl.lit("model"), value=pl.lit(CLEARED))
+
+    changes = find_label_changes(session.catalog, task, iter_candidates(), decide, progress)
     _record_changes(session, task, f"cleared {pluralise(cleared_count, 'model label')}", tab, changes)
     return cleared_count
+
+
+def _iter_predicted_corpora(
+    session: LabellingSession, corpus: Corpus, task: Task, processed_only: bool, progress: Progress
+) -> Iterator[Corpus]:
+    """Yield every photo as `iter_corpora` does. Unless `processed_only`, the networks are run on each batch."""
+    keep = corpus.has_stored_embeddings if processed_only and not task.is_triage else None
+    stage, done = "Labelling photos", 0
+    for part in iter_corpora(session.catalog, corpus, progress if processed_only else SILENT, stage, keep):
+        if part is not corpus:
+            part.load_embeddings(session.backbones)
+        if part is not corpus and not processed_only:
+            total = corpus.require_inventory().photo_count
+            while part.embed_next_batch([task]):
+                progress.advance(stage, done + int((part.embedded | ~part.in_scope(task)).sum()), total)
+            progress.advance(stage, done := done + len(part.pool), total)
+        yield part
 
 
 def _suggested_labels(corpus: Corpus, task: Task, learner: ActiveLearner, rows: np.ndarray) -> pl.DataFrame:
@@ -114,8 +165,8 @@ def _withdrawals(task: Task, history: pl.DataFrame) -> pl.DataFrame:
     return current.drop_nulls("action").select(LABEL_KEY).join(from_triage, on=LABEL_KEY, how="left")
 
 
-def _record_changes(session: LabellingSession, task: Task, summary: str, tab: str | None, labels: pl.DataFrame) -> None:
+def _record_changes(session: LabellingSession, task: Task, summary: str, tab: str | None, labels: pl.LazyFrame) -> None:
     """Commit changed model labels as one action. If there are none, no action is recorded."""
-    if not labels.is_empty():
+    if has_rows(labels):
         session.catalog.actions.record_in_batches(Action(task.name, tab, summary, {"screen": "apply"}), labels)
         session.refresh()

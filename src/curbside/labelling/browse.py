@@ -5,13 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from curbside.catalog.catalog import Catalog
 from curbside.errors import TaskError
+from curbside.formatting import pluralise
+from curbside.labelling.batches import iter_corpora
+from curbside.labelling.content_keys import content_keys
 from curbside.labelling.corpus import Corpus
 from curbside.labelling.label_store import MODEL, SOURCES, Labels
 from curbside.labelling.tasks import UNUSABLE, Task
+from curbside.progress import Progress
 from curbside.sources.photo_table import field_column
 
 _MAX_FIELD_VALUES = 300
+_MAX_RANKED_RESULTS = 1500
 
 
 @dataclass(frozen=True)
@@ -39,10 +45,64 @@ class Filters:
     like: str = ""
     words: str = ""
 
+    @property
+    def is_ranked(self) -> bool:
+        """Whether the matches are ranked by their similarity to a photo or a text."""
+        return bool(self.like or self.words.strip())
+
+    @property
+    def bounds_confidence(self) -> bool:
+        """Whether the search depends on the model's confidence."""
+        return self.lowest > 0 or self.highest < 1
+
 
 def find_photos(corpus: Corpus, task: Task, filters: Filters) -> np.ndarray:
     """Return the rows that match the filters, best first in a similarity or text search and otherwise by path."""
-    photos, labels = corpus.pool.photos, corpus.label_store.labels(task)
+    matches = _match_photos(corpus, task, filters)
+    if filters.is_ranked:
+        block, query = _query_vector(corpus, task, filters)
+        return corpus.embeddings[block][1].nearest(query, matches)
+    return np.asarray(corpus.rows_by_path[matches[corpus.rows_by_path]])
+
+
+def search_workspace(
+    catalog: Catalog, corpus: Corpus, task: Task, filters: Filters, limit: int, progress: Progress
+) -> tuple[list[int], str]:
+    """Search all of a large workspace. Return the content keys of the results, and a sentence that describes them.
+
+    A ranked search returns the best of the photos that have been embedded. Any other stops at `limit` matches.
+    """
+    ranking, learner = _query_vector(corpus, task, filters) if filters.is_ranked else None, corpus.learner(task)
+
+    def keep(photos: pl.DataFrame) -> np.ndarray:
+        matches = _match_table(photos, filters)
+        return matches & corpus.has_stored_embeddings(photos) if ranking else matches
+
+    found, match_count = pl.DataFrame(schema={"key": pl.UInt64, "score": pl.Float32}), 0
+    for part in iter_corpora(catalog, corpus, progress, "Searching", keep):
+        if ranking or filters.bounds_confidence:
+            part.load_embeddings([backbone for backbone, _ in corpus.embeddings])
+        if learner and filters.bounds_confidence:
+            part.adopt(task, learner)
+        rows = np.flatnonzero(_match_photos(part, task, filters))
+        match_count += len(rows)
+        scores = part.embeddings[ranking[0]][1][rows] @ ranking[1] if ranking else np.zeros(len(rows))
+        found = pl.concat(
+            [found, pl.DataFrame([content_keys(part.pool.photos)[rows], scores], found.schema, orient="col")]
+        )
+        if ranking:
+            found = found.top_k(_MAX_RANKED_RESULTS, by="score")
+        elif match_count > limit:
+            return found["key"][:limit].to_list(), f"Over {limit:,} photos match, and the search stopped at that many."
+    total = pluralise(corpus.require_inventory().photo_count, "photo")
+    if ranking:
+        summary = f"Of {total}, the search ranked the {match_count:,} that match and that the model has processed."
+        return found["key"].to_list(), summary
+    return found["key"].to_list(), f"The search went through all {total}, and found {match_count:,}."
+
+
+def _match_table(photos: pl.DataFrame, filters: Filters) -> np.ndarray:
+    """Return the mask of the photos that meet the conditions on file names and fields."""
     matches = np.ones(len(photos), bool)
     if file_name := filters.file_name.strip():
         pattern = rf"(?im){pl.escape_regex(file_name)}[^/\\\n]*$"
@@ -50,6 +110,12 @@ def find_photos(corpus: Corpus, task: Task, filters: Filters) -> np.ndarray:
     if filters.field and (value := filters.value.strip()):
         cells = photos[field_column(photos, filters.field, "The filter")]
         matches &= cells.str.contains(f"(?i)^{pl.escape_regex(value)}$").fill_null(False).to_numpy()
+    return matches
+
+
+def _match_photos(corpus: Corpus, task: Task, filters: Filters) -> np.ndarray:
+    """Return the mask of the photos that meet every condition."""
+    matches, labels = _match_table(corpus.pool.photos, filters), corpus.label_store.labels(task)
     for task_name, class_name in (("usable", filters.verdict), ("view", filters.view)):
         if class_name:
             matches &= corpus.label_store.stored_labels(Task(task_name)).is_class(class_name)
@@ -59,14 +125,10 @@ def find_photos(corpus: Corpus, task: Task, filters: Filters) -> np.ndarray:
         matches &= labels.sources == SOURCES.index(filters.source)
     if filters.label:
         matches &= labels.is_class(filters.label)
-    if filters.lowest > 0 or filters.highest < 1:
+    if filters.bounds_confidence:
         confidences = model_confidences(corpus, task, labels)
         matches &= (confidences >= filters.lowest) & (confidences <= filters.highest)
-    if filters.like:
-        return _search_by_photo(corpus, task, filters.like, matches)
-    if filters.words.strip():
-        return _search_by_text(corpus, filters.words, matches)
-    return np.asarray(corpus.rows_by_path[matches[corpus.rows_by_path]])
+    return matches
 
 
 def model_confidences(corpus: Corpus, task: Task, labels: Labels) -> np.ndarray:
@@ -95,19 +157,18 @@ def common_values(corpus: Corpus, field: str) -> list[str]:
     return cells.value_counts(sort=True)[:_MAX_FIELD_VALUES, 0].sort().to_list()
 
 
-def _search_by_photo(corpus: Corpus, task: Task, content: str, mask: np.ndarray) -> np.ndarray:
-    rows = corpus.pool.require_rows([content])
+def _query_vector(corpus: Corpus, task: Task, filters: Filters) -> tuple[int, np.ndarray]:
+    """Return the index of a backbone in `corpus.embeddings`, and its embedding of the photo or text to rank by."""
+    if not filters.like:
+        for block, (backbone, _) in enumerate(corpus.embeddings):
+            if encode_text := backbone.text_encoder():
+                return block, encode_text([f"a photo of {filters.words.strip()}."])[0]
+        raise TaskError("Text search needs a backbone with a text encoder, such as SigLIP, and none is ready.")
+    rows = corpus.pool.require_rows([filters.like])
     if not corpus.embeddings:
         raise TaskError("Similar photos can be found once the backbone is ready. Try again in a moment.")
-    index = corpus.similarity_index(task)
+    _, index = corpus.embeddings[block := corpus.similarity_block(task)]
     index.compute(rows)
     if not index.computed[rows[0]]:
         raise TaskError("That photo can no longer be read. Put the file back, or add it from its new location.")
-    return index.nearest(index[rows][0], mask)
-
-
-def _search_by_text(corpus: Corpus, text: str, mask: np.ndarray) -> np.ndarray:
-    for backbone, index in corpus.embeddings:
-        if encode_text := backbone.text_encoder():
-            return index.nearest(encode_text([f"a photo of {text.strip()}."])[0], mask)
-    raise TaskError("Text search needs a backbone with a text encoder, such as SigLIP, and none is ready.")
+    return block, index[rows][0]

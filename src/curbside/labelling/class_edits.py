@@ -1,13 +1,16 @@
 """Checking an edit of a task, describing it for the undo log, and working out which labels it changes."""
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from curbside.catalog.catalog import Catalog
-from curbside.catalog.history import label_changes, latest_labels
+from curbside.catalog.history import latest_labels
 from curbside.errors import TaskError
 from curbside.formatting import abbreviate_list
+from curbside.labelling.batches import find_label_changes, iter_history, iter_labelled_corpora
 from curbside.labelling.corpus import Corpus
-from curbside.labelling.label_store import CLEARED, SOURCES
+from curbside.labelling.label_store import CLEARED, MODEL, SOURCES
 from curbside.labelling.tasks import Task
 
 
@@ -34,16 +37,26 @@ def describe_edit(before: Task, after: Task) -> str:
     return ", ".join(phrases) or "changed the descriptions"
 
 
-def labels_for_edit(catalog: Catalog, corpus: Corpus, before: Task, after: Task) -> pl.DataFrame | None:
+def labels_for_edit(catalog: Catalog, corpus: Corpus, before: Task, after: Task) -> pl.LazyFrame | None:
     """Return the rows to append to the label history for an edit's renamed and deleted classes, if it has any."""
     renamed, deleted = _renamed_and_deleted(before, after)
     if not renamed and not deleted:
         return None
-    history, new_values = catalog.history(task=before.name), renamed | dict.fromkeys(deleted, CLEARED)
-    stored = latest_labels(history).filter(pl.col("value").is_in(list(new_values))).drop("id")
-    cleared = [table for name in deleted for table in _labels_clearing_class(corpus, before, name)]
-    labels = pl.concat([stored.with_columns(pl.col("value").replace(new_values)), *cleared], how="diagonal")
-    return label_changes(labels, history)
+    new_values, sources = renamed | dict.fromkeys(deleted, CLEARED), SOURCES[MODEL:]
+    is_changed = pl.col("value").is_in(list(new_values))
+
+    def iter_candidates() -> Iterator[pl.DataFrame]:
+        for part in iter_labelled_corpora(catalog, corpus, before, sources) if deleted else []:
+            for name in deleted:
+                yield from _labels_clearing_class(part, before, name)
+        for labels in iter_history(catalog, before, sources):
+            yield labels.filter(is_changed).select("content")
+
+    def decide(candidates: pl.DataFrame, history: pl.DataFrame) -> pl.DataFrame:
+        stored = latest_labels(history).filter(is_changed).with_columns(pl.col("value").replace(new_values))
+        return pl.concat([stored, candidates.drop_nulls("task")], how="diagonal")
+
+    return find_label_changes(catalog, before, iter_candidates(), decide)
 
 
 def _renamed_and_deleted(before: Task, after: Task) -> tuple[dict[str, str], list[str]]:

@@ -2,9 +2,9 @@
 
 import tempfile
 from pathlib import Path
+from typing import Self
 
 import numpy as np
-import polars as pl
 
 from curbside.images.decode import FULL_BOX
 from curbside.inference.feature_cache import FeatureCache
@@ -15,22 +15,31 @@ from curbside.parallel import chunked
 _MAX_EXACT_SEARCH = 20_000
 _PCA_DIMENSIONS = 48
 _SHORTLIST_SIZE = 1500
+_ROWS_PER_LOAD = 2**15
 
 
 class EmbeddingIndex:
     """One network's outputs for a pool, loaded from the feature cache and extended a batch at a time.
 
-    `computed` is the mask of the photos that have outputs, and `unreadable` of those that could not be decoded.
+    `computed` is the mask of the photos that have outputs, and `unreadable` of those that could not be decoded. The
+    index is empty until `load_stored` is called. Unless it `is_searched_often`, it isn't prepared for a fast search.
     """
 
-    def __init__(self, network: Network, pool: Pool, cache: Path) -> None:
+    def __init__(self, network: Network, pool: Pool, cache: Path, is_searched_often: bool = True) -> None:
         self._network, self._pool, self._cache = network, pool, cache
+        self._is_searched_often, self._is_loaded = is_searched_often, False
         self.computed, self.unreadable = np.zeros(len(pool), bool), np.zeros(len(pool), bool)
         self._outputs = np.empty((0, 0), np.float32)
         self._pca: tuple[np.ndarray, np.ndarray] | None = None  # This is the basis and each photo's projection on it.
-        for contents, outputs in FeatureCache(cache).stored_outputs(network):
-            rows = pool.find_rows(pl.Series(contents).cast(pl.String))
-            self._insert(rows[rows >= 0], outputs[rows >= 0])
+
+    def load_stored(self) -> Self:
+        """Load the outputs that the feature cache has, unless that has been done, and return this index."""
+        if not self._is_loaded:
+            cache, photos = FeatureCache(self._cache), self._pool.photos.select("path", "content")
+            for rows in chunked(np.flatnonzero(cache.has_outputs(photos, self._network)), _ROWS_PER_LOAD):
+                self._insert(rows, cache.outputs(photos[rows], self._network))
+            self._is_loaded = True
+        return self
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         return np.asarray(self._outputs[rows])
@@ -74,7 +83,7 @@ class EmbeddingIndex:
             basis, projections = self._pca
             projections[rows] = outputs @ basis
         self.computed[rows] = True
-        if not self._pca and self.computed.sum() > _MAX_EXACT_SEARCH:
+        if self._is_searched_often and not self._pca and self.computed.sum() > _MAX_EXACT_SEARCH:
             computed_rows = np.flatnonzero(self.computed)
             covariance = np.cov(self[computed_rows[:_MAX_EXACT_SEARCH]], rowvar=False)
             basis = np.linalg.eigh(covariance).eigenvectors[:, -_PCA_DIMENSIONS:].astype(np.float32)

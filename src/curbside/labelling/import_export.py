@@ -1,34 +1,28 @@
 """Importing labels from a table or class folders, and exporting them to either."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
 
-from curbside.datasets.draft import draft_without_required_labels
+from curbside.catalog.catalog import Catalog
 from curbside.datasets.labels import FROM_FOLDERS, label_field, with_labels
 from curbside.datasets.model_labels import is_model_labelled
 from curbside.errors import TaskError
 from curbside.formatting import abbreviate_list, pluralise
+from curbside.labelling.batches import iter_labelled_corpora
 from curbside.labelling.browse import model_confidences
 from curbside.labelling.corpus import Corpus
-from curbside.labelling.label_store import IMPORTED, MODEL, SOURCES
+from curbside.labelling.label_store import IMPORTED, MODEL, SOURCES, has_conflicting_rows
 from curbside.labelling.tasks import UNUSABLE, Task
 from curbside.names import match_field
-from curbside.progress import Progress
-from curbside.settings import Settings
+from curbside.out_of_core import iter_batches
+from curbside.progress import SILENT, Progress
 from curbside.sources.class_folders import GROUP_FIELD, folder_names, write_manifest
-from curbside.sources.combine import merge_sources
-from curbside.sources.photo_table import (
-    FIELD_PREFIX,
-    IS_USED,
-    LABEL_SOURCE_FIELD,
-    Source,
-    concat_photo_tables,
-    field_names,
-)
-from curbside.storage import atomic_write
+from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, LABEL_SOURCE_FIELD, field_names
+from curbside.storage import atomic_write, escape_for_spreadsheets
 
 
 def read_labels(
@@ -51,7 +45,7 @@ def read_labels(
         if files.is_empty():
             raise TaskError(_describe_mixed_photos(mixed))
         progress.note(_describe_mixed_photos(mixed))
-    if len(conflicting := files.filter(pl.col("label").n_unique().over("content") > 1)):
+    if len(conflicting := files.filter(has_conflicting_rows(files, "content", "label"))):
         paths = abbreviate_list(conflicting.sort("content")["path"].to_list(), 2)
         raise TaskError(f"{origin} gives different labels to copies of one photo: {paths}.")
     source = pl.when(is_model_labelled(files)).then(pl.lit("model")).otherwise(pl.lit("imported"))
@@ -64,7 +58,7 @@ def read_labels(
     def labels_under(task_name: str, classes: dict[str, str]) -> pl.DataFrame:
         value = pl.col("label").replace_strict(classes, default=None, return_dtype=pl.String)
         labels = files.select("content", source=source, task=pl.lit(task_name), value=value, confidence=confidence)
-        return labels.drop_nulls("value").unique(["content", "source"], keep="last", maintain_order=True)
+        return labels.drop_nulls("value").filter(pl.struct("content", "source").hash().is_last_distinct())
 
     if not task.is_triage:
         task = task.with_classes_for(values)
@@ -76,17 +70,16 @@ def read_labels(
     return task, pl.concat([labels_under("usable", verdicts), labels_under("view", views)])
 
 
-def note_mixed_photos(table: pl.DataFrame, task: Task, sources: Sequence[Source], progress: Progress) -> None:
-    """Say how many photos are missing from a `labels_table` because their boxes have different classes."""
-    files = merge_sources(sources).files.filter(IS_USED, ~pl.col("path").is_in(table["path"].implode()))
-    field = match_field(task.name, field_names(files))
-    if field and len(mixed := _mixed_photos(files, FIELD_PREFIX + field)):
-        progress.note(_describe_mixed_photos(mixed))
+def note_mixed_photos(exported: pl.Series, files: pl.DataFrame, column: str, progress: Progress) -> None:
+    """Say how many photos in `files` aren't among the `exported` paths because their boxes have different classes."""
+    mixed = _mixed_photos(files, column)
+    if len(mixed) and len(missing := mixed.filter(~mixed.hash().is_in(exported.hash().implode()))):
+        progress.note(_describe_mixed_photos(missing))
 
 
 def _mixed_photos(files: pl.DataFrame, column: str) -> pl.Series:
     """Return the paths whose rows have different values in a column."""
-    return files.filter(pl.col(column).drop_nulls().n_unique().over("path") > 1)["path"].unique(maintain_order=True)
+    return files.filter(has_conflicting_rows(files, "path", column))["path"].unique(maintain_order=True)
 
 
 def _describe_mixed_photos(paths: pl.Series) -> str:
@@ -96,33 +89,48 @@ def _describe_mixed_photos(paths: pl.Series) -> str:
     )
 
 
-def labels_table(corpus: Corpus, task: Task, with_model: bool) -> pl.DataFrame:
-    """Return `path`, `label`, `label_source` and `confidence` for the trusted labels, and optionally model labels."""
+def iter_label_tables(
+    catalog: Catalog, corpus: Corpus, task: Task, with_model: bool, progress: Progress = SILENT
+) -> Iterator[pl.DataFrame]:
+    """Yield the trusted labels of the whole workspace, and optionally its model labels, in one or more batches.
+
+    The columns are `path`, `label`, `label_source` and `confidence`. If the photos come in listings or tracks, there
+    is also `group_id`, so that a run on the export keeps those together. Each batch is sorted by path.
+    """
+    lowest_source = MODEL if with_model else IMPORTED
+    has_groups, is_empty = corpus.pool.photos["group_key"].count() > 0, True
+    for part in iter_labelled_corpora(catalog, corpus, task, SOURCES[lowest_source:], progress):
+        if len(table := _labels_table(part, task, lowest_source)):
+            is_empty = False
+            yield table if has_groups else table.drop(GROUP_FIELD)
+    if is_empty:
+        yield _labels_table(corpus, task, lowest_source).clear().drop(GROUP_FIELD)
+
+
+def iter_csv(tables: Iterable[pl.DataFrame], include_bom: bool = False) -> Iterator[bytes]:
+    """Yield the parts of one CSV file that has the rows of these tables."""
+    for index, table in enumerate(chain.from_iterable(map(iter_batches, tables))):
+        escaped, is_first = escape_for_spreadsheets(table, relative=False), index == 0
+        yield escaped.write_csv(
+            float_precision=4, include_header=is_first, include_bom=include_bom and is_first
+        ).encode()
+
+
+def _labels_table(corpus: Corpus, task: Task, lowest_source: int) -> pl.DataFrame:
     labels = corpus.label_store.labels(task)
     confidences = pl.Series(model_confidences(corpus, task, labels), nan_to_null=True)
     table = corpus.pool.photos.select(
         "path",
         labels.class_names().alias("label"),
         pl.Series(LABEL_SOURCE_FIELD, SOURCES)[labels.sources],
-        confidence=pl.when(pl.Series(labels.sources == MODEL)).then(confidences),
+        pl.when(pl.Series(labels.sources == MODEL)).then(confidences).alias("confidence"),
+        pl.col("group_key").alias(GROUP_FIELD),
     )
-    return table.filter(labels.sources >= (MODEL if with_model else IMPORTED)).sort("path")
-
-
-def with_group_ids(table: pl.DataFrame, sources: Sequence[Source]) -> pl.DataFrame:
-    """Add `group_id` if the photos come in listings or tracks, so that a run on the export keeps those together."""
-    if table.is_empty():
-        return table
-    files = concat_photo_tables(*(source.files for source in sources))
-    draft = draft_without_required_labels(Source("", files), Settings())
-    if not draft.grouping.keys:
-        return table
-    groups = draft.files.collect().select("path", draft.grouping.keys[0].alias(GROUP_FIELD)).unique("path", keep="last")
-    return table.join(groups, on="path", how="left", maintain_order="left")
+    return table.filter(labels.sources >= lowest_source).sort("path")
 
 
 def write_class_folders(table: pl.DataFrame, target: Path) -> None:
-    """Copy the photos of a `labels_table` into a folder for each class. Links would let an edit change an original."""
+    """Copy the photos of a table of labels into a folder for each class. Links would let an edit change an original."""
     folders, model_labelled, groups = folder_names(table["label"].unique()), [], {}
     used_names: set[str] = set()
     with atomic_write(target) as temporary_root:

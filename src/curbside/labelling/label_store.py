@@ -8,8 +8,10 @@ import numpy as np
 import polars as pl
 
 from curbside.datasets.model_labels import is_model_labelled
+from curbside.labelling.content_keys import content_keys, find_keys
 from curbside.labelling.tasks import UNUSABLE, Task
 from curbside.names import match_field
+from curbside.out_of_core import Table
 from curbside.sources.photo_table import FIELD_PREFIX, Source, field_names, label_source_column_name
 
 SOURCES = ("none", "model", "imported", "person")
@@ -57,20 +59,27 @@ class Labels:
 class LabelStore:
     """The current labels of a table of photos, from the catalog's label history and the fields of the user's tables.
 
-    The history is replayed into arrays, so that the labels of a million photos can be read in milliseconds. Each array
-    has one slot for each distinct content hash. It holds codes, which number a task's label strings, with 0 for none.
-    `last_id` is the id of the last row of history that has been replayed.
+    The history is replayed into arrays, so that the labels of a million photos can be read in milliseconds. In each
+    array, the rows that have the same content share the slot of the first. It holds a code, which numbers a task's
+    label strings, with 0 for none. `last_id` is the id of the last row of history that has been replayed.
+
+    `keys` are the photos' content keys, for a table that has no `content`. `all_photos` is the whole table that
+    `photos` is a part of, whose values give a task its classes.
     """
 
-    def __init__(self, photos: pl.DataFrame) -> None:
-        contents = photos["content"].fill_null("")
-        self._photos, self._contents = photos, contents.unique().sort()
-        self._slots, size = self._contents.search_sorted(contents).to_numpy(), len(self._contents)
+    def __init__(
+        self, photos: pl.DataFrame, keys: np.ndarray | None = None, all_photos: pl.LazyFrame | None = None
+    ) -> None:
+        keys, size = content_keys(photos) if keys is None else keys, len(photos)
+        self._photos, self._all_photos = photos, photos.lazy() if all_photos is None else all_photos
+        self._keys, self._slot_of_key, key_indices = np.unique(keys, return_index=True, return_inverse=True)
+        self._slots = self._slot_of_key[key_indices]
         self._vocabularies: dict[str, dict[str | None, int]] = defaultdict(lambda: {None: 0})
         self._codes: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(size, np.int32))
         self._answered: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(size, bool))
         self._confidences: dict[str, np.ndarray] = defaultdict(lambda: np.full(size, np.nan, np.float32))
         self._table_codes_cache: dict[str, dict[int, np.ndarray]] = {}
+        self._table_values_cache: dict[str, list[str]] = {}
         self.last_id = 0
 
     def replay(self, history: pl.DataFrame) -> None:
@@ -78,10 +87,8 @@ class LabelStore:
         if history.is_empty():
             return
         self.last_id = history["id"][-1]
-        if self._contents.is_empty():
-            return
-        nearest_slots = self._contents.search_sorted(history["content"]).clip(upper_bound=len(self._contents) - 1)
-        history = history.with_columns(slot=nearest_slots).filter(self._contents[nearest_slots] == history["content"])
+        key_indices = find_keys(self._keys, content_keys(history))
+        history = history.filter(key_indices >= 0).with_columns(slot=self._slot_of_key[key_indices[key_indices >= 0]])
         for (task_name, source), labels in history.partition_by("task", "source", as_dict=True).items():
             slots = labels["slot"].to_numpy()  # Where a slot is repeated, NumPy assigns the last value.
             self._codes[task_name, source][slots] = self._encode(task_name, labels["value"])
@@ -109,11 +116,12 @@ class LabelStore:
 
     def with_table_classes(self, task: Task) -> Task:
         """Return the task with a class for each value in the user's field of that name, except for deleted classes."""
-        if task.is_triage or not (table_codes := self._table_codes(task.name)):
+        if task.is_triage or not (column := table_column(self._photos, task.name)):
             return task
-        used_codes = np.flatnonzero(np.bincount(np.concatenate(list(table_codes.values()))))
-        values = list(self._vocabularies[task.name])
-        return task.with_classes_for(task.drop_deleted(filter(None, (values[code] for code in used_codes))))
+        if column not in self._table_values_cache:
+            values = self._all_photos.select(pl.col(column).unique()).collect(engine="streaming")[column]
+            self._table_values_cache[column] = list(filter(None, values))
+        return task.with_classes_for(task.drop_deleted(self._table_values_cache[column]))
 
     def labels(self, task: Task, rows: Rows = _ALL_ROWS) -> Labels:
         """Return the labels as the app shows them. Triage's two tasks are combined into the views and `unusable`."""
@@ -160,13 +168,11 @@ class LabelStore:
     def _table_codes(self, task_name: str) -> dict[int, np.ndarray]:
         """Return the code of each row's value in the user's field of this name, for the sources MODEL and IMPORTED.
 
-        The task `folder` reads the class folders. If there is no such field, the result is empty.
+        If there is no such field, the result is empty.
         """
         if task_name not in self._table_codes_cache:
-            field = match_field(task_name, field_names(self._photos))
-            if not field and task_name != "folder":
+            if not (column := table_column(self._photos, task_name)):
                 return {}
-            column = FIELD_PREFIX + field if field else "class_folder"
             is_from_model = is_model_labelled(self._photos, task_name)
             self._table_codes_cache[task_name] = {
                 source: self._encode(task_name, self._photos.select(pl.when(condition).then(column)).to_series())
@@ -184,35 +190,53 @@ class LabelStore:
         return values.replace_strict(distinct, codes, default=0, return_dtype=pl.Int32).to_numpy()
 
 
-def with_task_labels(source: Source, scanned: pl.DataFrame, task: Task, history: pl.DataFrame) -> Source:
+def table_column(photos: Table, task_name: str) -> str | None:
+    """Return the column of the user's field that is named after a task. The task `folder` reads the class folders."""
+    if field := match_field(task_name, field_names(photos)):
+        return FIELD_PREFIX + field
+    return "class_folder" if task_name == "folder" else None
+
+
+def with_task_labels(source: Source, keys: np.ndarray, task: Task, history: Iterable[pl.DataFrame]) -> Source:
     """Return the source with a task's current labels as a field, and a column that says where each label came from.
 
-    `scanned` is the source's table with content hashes, and `history` is the catalog's label history.
+    `keys` has the content key of each of its rows, and `history` has the task's label history in batches.
     """
-    label_store = LabelStore(scanned)
-    label_store.replay(history)
+    listed = source.files
+    label_store = LabelStore(listed, keys)
+    for batch in history:
+        label_store.replay(batch)
     labels = label_store.stored_labels(label_store.with_table_classes(task))
-    values, field = labels.class_names(), match_field(task.name, field_names(scanned))
+    values, field = labels.class_names(), match_field(task.name, field_names(listed))
     if task.name == "view":
         usable = label_store.stored_labels(Task("usable"))
         is_overridden = usable.is_class("no") & ((usable.sources > labels.sources) | ~labels.trusted)
         values = values.set(pl.Series(is_overridden), None)
     if field and task.is_triage:
-        cells = scanned[FIELD_PREFIX + field]
+        cells = listed[FIELD_PREFIX + field]
         distinct_cells = cells.drop_nulls().unique().sort().to_list()
         classes = task.match_table_values(distinct_cells)
         if len(classes) < len(distinct_cells):
             return source  # The user's field has classes of its own, and only shares its name with triage's task.
         values = values.set(pl.Series(~labels.trusted) & cells.is_null(), None)
         values = values.replace({name: cell for cell, name in classes.items()})  # The user's spellings are kept.
-    label_sources = pl.Series(label_source_column_name(scanned), SOURCES)[labels.sources]
+    label_sources = pl.Series(label_source_column_name(listed), SOURCES)[labels.sources]
     columns = [values.alias(FIELD_PREFIX + (field or task.name)), label_sources]
-    files = source.files.with_columns(columns)
-    if field:
-        # A task's label is for the whole photo, so it can't replace the labels of boxes that have different classes.
-        is_mixed = scanned.select(pl.col(FIELD_PREFIX + field).drop_nulls().n_unique().over("path") > 1).to_series()
+    files = listed.with_columns(columns)
+    # A task's label is for the whole photo, so it can't replace the labels of boxes that have different classes.
+    if field and (is_mixed := has_conflicting_rows(listed, "path", FIELD_PREFIX + field)).any():
         files = files.with_columns(
-            column.zip_with(~is_mixed, source.files.get_column(column.name, default=column.clear(len(column))))
+            column.zip_with(~is_mixed, listed.get_column(column.name, default=column.clear(len(column))))
             for column in columns
         )
     return replace(source, files=files)
+
+
+def has_conflicting_rows(files: pl.DataFrame, photo: str, column: str) -> pl.Series:
+    """Return, for each row, whether the rows that share its `photo` have different non-null values in `column`."""
+    hashes = files.select(
+        photo=pl.col(photo).hash(), value=pl.col(column).hash(), is_known=pl.col(column).is_not_null()
+    )
+    repeated = hashes.filter("is_known", pl.col("photo").is_duplicated())
+    conflicting = repeated.filter(pl.col("value").min().over("photo") != pl.col("value"))["photo"]
+    return hashes["photo"].is_in(conflicting.implode())

@@ -105,7 +105,8 @@ class WorkQueue:
                     ]
                 available &= top_classes == labels.classes.index(label)
             if len(rows := np.flatnonzero(available & corpus.embedded)):
-                index, most_confident = corpus.similarity_index(task), rows[[confidences[rows].argmax()]]
+                _, index = corpus.embeddings[corpus.similarity_block(task)]
+                most_confident = rows[[confidences[rows].argmax()]]
                 rows = index.nearest(index[most_confident][0], available, _GRID_CANDIDATES)
             else:
                 rows = np.flatnonzero(available)

@@ -1,4 +1,4 @@
-"""The labelling app's background threads: one embeds photos, and one refits the linear heads."""
+"""The labelling app's background threads: one loads new photos, one embeds them, and one refits the linear heads."""
 
 import os
 import sys
@@ -20,13 +20,12 @@ class BackgroundWorkers:
 
     def __init__(self, session: LabellingSession) -> None:
         self._session, self._stopped = session, threading.Event()
-        steps = (self._embed, self._refit)
+        steps = (self._reload, self._embed, self._refit)
         self._threads = [threading.Thread(target=self._loop, args=[step], daemon=True) for step in steps]
         self._inputs_at_last_fit: dict[str, object] = {}
-        self._next_reload_time = 0.0
 
     def start(self) -> None:
-        """Start both threads."""
+        """Start the threads."""
         # SciPy inspects torch if it is in `sys.modules`, and fails if another thread is still importing it.
         import torch  # noqa: F401
 
@@ -34,8 +33,11 @@ class BackgroundWorkers:
             thread.start()
 
     def stop(self) -> None:
-        """Tell both threads to stop, and wait for them."""
+        """Tell the threads and any job to stop, and wait for them."""
         self._stopped.set()
+        self._session.loading.stop()
+        if self._session.job:
+            self._session.job.stop()
         self._session.changed.set()
         for thread in self._threads:
             thread.join(_STOP_TIMEOUT_SECONDS)
@@ -52,14 +54,21 @@ class BackgroundWorkers:
                 self._session.background_errors[step.__name__] = str(error)
                 self._stopped.wait(_RETRY_SECONDS)
 
-    def _embed(self) -> None:
-        """Load any newly added photos, then embed one batch, or load the backbones if they are not loaded yet."""
+    def _reload(self) -> None:
+        """Load any newly added photos, or the working set that is wanted."""
         session, start_time = self._session, time.monotonic()
-        if start_time > self._next_reload_time and session.catalog.revision() != session.corpus.revision:
-            session.reload_corpus()
-            # A running `add` changes the catalog constantly, so reloading is kept to a small share of the time.
-            self._next_reload_time = time.monotonic() + 5 * (time.monotonic() - start_time)
+        is_revised = session.corpus.selection.revision != session.catalog.revision()
+        session.reload_corpus(session.loading)
+        session.loading.latest = None
+        # A running `add` changes the catalog constantly, so reloading is kept to a small share of the time.
+        is_revised_again = is_revised and session.corpus.selection.revision != session.catalog.revision()
+        self._stopped.wait(5 * (time.monotonic() - start_time) if is_revised_again else _POLL_SECONDS)
+
+    def _embed(self) -> None:
+        """Embed one batch, or load the backbones if they are not loaded yet."""
+        session = self._session
         corpus, tasks = session.corpus, session.open_tasks()
+        corpus.prepare_for_queries()
         made_progress = bool(tasks and len(corpus.pool)) and corpus.embed_next_batch(tasks)
         if len(corpus.pool) and len(corpus.embeddings) < len(session.backbones):
             self._prepare_backbones()
@@ -88,7 +97,7 @@ class BackgroundWorkers:
         for task in session.open_tasks(_ACTIVE_TASK_SECONDS):
             corpus = session.corpus
             output_counts = corpus.embedded.sum(), corpus.triage.computed.sum()
-            inputs = (corpus.revision, task, corpus.label_store.last_id, output_counts)
+            inputs = (corpus.selection, task, corpus.label_store.last_id, output_counts)
             if inputs != self._inputs_at_last_fit.get(task.name) and not self._stopped.is_set():
                 corpus.refit(task)
                 self._inputs_at_last_fit[task.name] = inputs

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, islice
 
+import numpy as np
 import polars as pl
 
 from curbside.datasets.draft import DatasetDraft, draft_dataset
 from curbside.datasets.labels import label_field
 from curbside.datasets.model_labels import CORRECTED
-from curbside.models.triage_classes import TASKS
 from curbside.names import match_field
 from curbside.pipelines.store import Store
 from curbside.settings import Settings
@@ -59,18 +60,22 @@ def _with_task_labels(store: Store, source: Source, settings: Settings) -> Sourc
     """Fill in the labels from the catalog, if the label field is a labelling task with labels or renamed classes."""
     if not is_workspace(store.root):
         return source
-    # These load SQLAlchemy, which a dry run outside a workspace doesn't need.
-    from curbside.labelling.label_store import with_task_labels
+    # This loads SQLAlchemy, which a dry run outside a workspace doesn't need.
     from curbside.labelling.tasks import stored_tasks
-    from curbside.listings.corrections import edited_in_csv
 
     tasks = stored_tasks(store.catalog)
     if (name := match_field(settings.label or label_field(source.files, None), tasks)) is None:
         return source
-    history = pl.concat(store.catalog.history(task=task) for task in (TASKS if name in TASKS else [name])).sort("id")
-    if history.is_empty() and not tasks[name].renamed:
+    from curbside.labelling.content_keys import content_keys, find_keys
+    from curbside.labelling.label_store import with_task_labels
+    from curbside.listings.corrections import edited_in_csv
+
+    histories = (store.catalog.history_batches(task=stored_name) for stored_name in tasks[name].storage_names)
+    history = filter(len, chain.from_iterable(histories))
+    if not (first_batches := list(islice(history, 1))) and not tasks[name].renamed:
         return source
-    scanned = store.scan(source.files, quiet=True).collect()
-    labelled = with_task_labels(source, scanned, tasks[name], history)
-    is_correction = scanned["content"].is_in(edited_in_csv(history.filter(task=name)).implode())
+    keys = content_keys(store.scan(source.files, quiet=True))
+    labelled = with_task_labels(source, keys, tasks[name], chain(first_batches, history))
+    corrected = content_keys(edited_in_csv(store.catalog.history(task=name, source="person")).to_frame())
+    is_correction = pl.Series(find_keys(np.sort(corrected), keys) >= 0)
     return replace(labelled, files=set_label_source(labelled.files, pl.lit(is_correction), CORRECTED))

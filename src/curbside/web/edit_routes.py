@@ -8,12 +8,14 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Body, Depends
 
 from curbside.errors import TaskError
+from curbside.formatting import pluralise
 from curbside.labelling import answers, auto_labels
 from curbside.labelling.answers import NO_VERSION, Answer
 from curbside.labelling.label_store import LABEL_SCREEN
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import Task
 from curbside.labelling.undo import next_to_undo, undo
+from curbside.progress import SILENT, Progress
 from curbside.web.payloads import PAGE_SIZE, Json, describe_photos
 
 MAX_SELECTED = 5000
@@ -96,6 +98,7 @@ def create_edit_router(session: LabellingSession, requested_task: Callable[..., 
     @router.post("/delete-class")
     def delete_class(task: RequestedTask, name: Text, tab: Tab = None) -> None:
         """Delete a class, which leaves its photos unlabelled."""
+        session.require_whole_workspace(task)
         session.edit(task.name, lambda task: task.without_class(name), tab)
 
     @router.post("/target")
@@ -108,23 +111,32 @@ def create_edit_router(session: LabellingSession, requested_task: Callable[..., 
         """Set whether the task excludes the photos that triage found unusable."""
         session.edit(task.name, partial(replace, usable_only=usable_only), tab)
 
-    def change_model_labels(task: Task, tab: str | None, change: Callable[[], int]) -> Json:
-        """Run `change`, and return its count of photos and whether it altered any label, which records an action."""
+    def change_model_labels(
+        task: Task, tab: str | None, title: str, outcome: str, change: Callable[[Progress], int]
+    ) -> Json:
+        """Run `change`, and return its count of photos and whether it altered any label, which records an action.
+
+        In a large workspace it is started as a job, which ends with `outcome` followed by that count.
+        """
+        if session.corpus.is_working_set:
+            session.start_job(task, title, lambda progress: f"{outcome} {pluralise(change(progress), 'photo')}.")
+            return {"started": True}
         latest_action = partial(session.catalog.actions.latest, task.storage_names, tab=tab)
         previous_action = latest_action()
-        photo_count = change()
+        photo_count = change(SILENT)
         return {"photos": photo_count, "changed": latest_action() != previous_action}
 
     @router.post("/apply")
     def apply(task: RequestedTask, above: Annotated[float, Body()], seen_only: Flag = False, tab: Tab = None) -> Json:
         """Store the suggestions that have a confidence of at least `above` as model labels."""
-        change = partial(auto_labels.apply_model_labels, session, task.name, above, tab, processed_only=seen_only)
-        return change_model_labels(task, tab, change)
+        change = partial(auto_labels.apply_model_labels, session, task.name, above, tab, seen_only)
+        return change_model_labels(task, tab, f"Apply to “{task.name}”", "Model-labelled", change)
 
     @router.post("/clear-model-labels")
     def clear_model_labels(task: RequestedTask, tab: Tab = None) -> Json:
         """Remove all of the task's model labels."""
-        return change_model_labels(task, tab, partial(auto_labels.clear_model_labels, session, task.name, tab))
+        change = partial(auto_labels.clear_model_labels, session, task.name, tab)
+        return change_model_labels(task, tab, f"Clearing of “{task.name}”", "Cleared the model labels of", change)
 
     @router.get("/undo")
     def preview_undo(task: RequestedTask, tab: str) -> Json:

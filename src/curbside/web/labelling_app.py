@@ -7,19 +7,18 @@ from urllib.parse import quote
 
 import numpy as np
 from fastapi import Body, Depends, FastAPI, HTTPException, Query, Request, Response
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, StreamingResponse
 
 from curbside.errors import PhotoError
 from curbside.images.preview import jpeg_preview
 from curbside.labelling import answers, auto_labels, browse
 from curbside.labelling.corpus import Corpus
-from curbside.labelling.import_export import labels_table, with_group_ids
+from curbside.labelling.import_export import iter_csv, iter_label_tables
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import Task
 from curbside.labelling.workers import BackgroundWorkers
+from curbside.progress import Progress
 from curbside.settings import LABELLING_PORT, LOOPBACK
-from curbside.sources.photo_table import Source
-from curbside.storage import escape_for_spreadsheets
 from curbside.web.edit_routes import MAX_SELECTED, OptionalPhotoIds, PhotoIds, Text, create_edit_router
 from curbside.web.payloads import PAGE_SIZE, Json, describe_photos, describe_task
 from curbside.web.server import Server, create_app
@@ -130,6 +129,30 @@ def _create_labelling_app(session: LabellingSession, default_task: str, host: st
         corpus = session.corpus
         return answers.label_versions(corpus, task, browse.find_photos(corpus, task, filters)[:MAX_SELECTED])
 
+    @app.post("/api/search-workspace")
+    def search_workspace(task: RequestedTask, filters: Annotated[browse.Filters, Body(embed=True)]) -> None:
+        """Start a search of all of a large workspace, which adds its results to the working set."""
+
+        def search(progress: Progress) -> str:
+            keys, summary = browse.search_workspace(
+                session.catalog, session.corpus, task, filters, MAX_SELECTED, progress
+            )
+            session.add_to_working_set(keys)
+            return summary
+
+        session.start_job(task, "Search of all photos", search)
+
+    @app.post("/api/new-sample")
+    def draw_new_sample() -> None:
+        """Replace the working set's random sample with another, in the background."""
+        session.draw_new_sample()
+
+    @app.post("/api/stop-job")
+    def stop_job() -> None:
+        """Ask the running job to stop."""
+        if session.job:
+            session.job.progress.stop()
+
     @app.get("/api/values")
     def list_field_values(field: str) -> list[str]:
         """Return a field's commonest values, for the filter form to suggest."""
@@ -152,12 +175,11 @@ def _create_labelling_app(session: LabellingSession, default_task: str, host: st
     @app.get("/api/labels.csv")
     def download_labels(task: RequestedTask, with_model: bool = False) -> Response:
         """Return the task's labels as a CSV file."""
-        sources = [Source(*row) for row in session.catalog.sources()]
-        table = with_group_ids(labels_table(session.corpus, task, with_model), sources)
+        session.require_whole_workspace(task)
         # Without a byte order mark, Excel reads the file in the system's legacy encoding.
-        text = escape_for_spreadsheets(table, relative=False).write_csv(float_precision=4, include_bom=True)
+        parts = iter_csv(iter_label_tables(session.catalog, session.corpus, task, with_model), include_bom=True)
         disposition = "attachment; filename*=UTF-8''" + quote(f"{task.name}-labels.csv", safe="")
-        return Response(text, media_type="text/csv", headers={"content-disposition": disposition})
+        return StreamingResponse(parts, media_type="text/csv", headers={"content-disposition": disposition})
 
     return app
 

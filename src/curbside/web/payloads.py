@@ -10,6 +10,7 @@ import numpy as np
 from curbside.inference.triage_network import TriageOutput
 from curbside.labelling.answers import NO_VERSION, label_versions
 from curbside.labelling.corpus import Corpus
+from curbside.labelling.jobs import Job
 from curbside.labelling.label_store import MODEL, SOURCES
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import UNUSABLE, Task
@@ -73,6 +74,7 @@ def describe_task(session: LabellingSession, task: Task) -> Json:
 
     `views` says whether it is one of triage's tasks. `wanted` counts the photos that it applies to, and `seen` those of
     them that have been embedded. `workspace` is null for the default workspace, whose commands need no `-w`.
+    Every count is of the pool. `working_set` is null if that has every photo.
     """
     corpus = session.corpus
     labels, learner, in_scope = corpus.label_store.labels(task), corpus.learner(task), corpus.in_scope(task)
@@ -99,4 +101,20 @@ def describe_task(session: LabellingSession, task: Task) -> Json:
         "accuracy": asdict(accuracy) if accuracy else None,
         "fields": field_names(corpus.pool.photos),
         "problems": list(session.background_errors.copy().values()),
+        "working_set": _describe_working_set(session, corpus) if corpus.is_working_set else None,
+        "job": _describe_job(session.job) if session.job else None,
     }
+
+
+def _describe_working_set(session: LabellingSession, corpus: Corpus) -> Json:
+    """Give the workspace's `total` of photos, and say whether another working set is being loaded, and how far."""
+    return {
+        "total": corpus.inventory.photo_count if corpus.inventory else sum(session.catalog.source_sizes().values()),
+        "is_first_sample": corpus.inventory is None,
+        "is_loading": session.is_corpus_outdated(),
+        "progress": session.loading.latest,
+    }
+
+
+def _describe_job(job: Job) -> Json:
+    return {"number": job.number, "title": job.title, "progress": job.progress.latest, "outcome": job.outcome}

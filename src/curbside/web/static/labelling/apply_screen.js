@@ -1,7 +1,9 @@
 // The Apply screen, where the model labels the remaining photos and the user downloads the labels.
 
 import { button, el, link, setChildren } from "../dom.js";
-import { percent, pluralise } from "../format.js";
+import { formatNumber, percent, pluralise } from "../format.js";
+
+const JOB_STARTED = "Started. The side panel shows the progress and the result, and you can go on labelling.";
 
 function describeAccuracy(accuracy) {
   if (!accuracy) return "Too few held-out photos have labels yet to say how many would be right.";
@@ -26,10 +28,25 @@ export function applyScreen(root, session) {
     setChildren(thresholdText, percent(above));
     const { photos, accuracy, unseen: unprocessed, unseen_labelled: unprocessedLabelled } = await session.get("apply", { above });
     if (above !== threshold()) return;
+    if (session.state.working_set) return showWorkingSetForecast(photos, accuracy, unprocessedLabelled);
     applyButton.disabled = unprocessed > 0;
     partialApplyButton.hidden = !unprocessed || unprocessedLabelled > 0 || !photos;
     if (unprocessed) setChildren(forecast, `Waiting for the model, which has yet to process ${pluralise(unprocessed, "photo")}.`);
     else setChildren(forecast, el("b", {}, pluralise(photos, "photo")), " would get a label. ", describeAccuracy(accuracy));
+  }
+
+  /** In a large workspace, Apply processes the photos itself, and only the working set's result is known beforehand. */
+  function showWorkingSetForecast(photos, accuracy, unprocessedLabelled) {
+    const { working_set: workingSet, seen: processedCount } = session.state;
+    applyButton.disabled = workingSet.is_loading || unprocessedLabelled > 0;
+    partialApplyButton.hidden = applyButton.disabled || !photos;
+    if (workingSet.is_loading) setChildren(forecast, "Waiting for the working set to be loaded.");
+    else if (unprocessedLabelled) setChildren(forecast, `Waiting for the model, which has yet to process ${pluralise(unprocessedLabelled, "labelled photo")}.`);
+    else {
+      setChildren(forecast, "Apply goes through all ", el("b", {}, pluralise(workingSet.total, "photo")),
+        ", and runs the model on those that it hasn't processed, which can take days without a GPU. ",
+        `Of the ${formatNumber(processedCount)} processed in the working set, ${formatNumber(photos)} would get a label. `, describeAccuracy(accuracy));
+    }
   }
 
   function showOutcome(changed, status, message) {
@@ -40,7 +57,8 @@ export function applyScreen(root, session) {
   function apply(processedOnly) {
     session.changeIfIdle(async () => {
       setChildren(outcome, "Applying…");
-      const { photos, changed } = await session.post("apply", { above: threshold(), seen_only: processedOnly }).finally(() => setChildren(outcome));
+      const { photos, changed, started } = await session.post("apply", { above: threshold(), seen_only: processedOnly }).finally(() => setChildren(outcome));
+      if (started) return setChildren(outcome, JOB_STARTED);
       showOutcome(changed, "Saved: model labels", `Model-labelled ${pluralise(photos, "photo")}. See them in Browse, under the source “model”.`);
     });
   }
@@ -49,7 +67,8 @@ export function applyScreen(root, session) {
     session.changeIfIdle(async () => {
       const triageWarning = session.isTriageTask ? ", including triage's verdicts" : "";
       if (!confirm(`Clear all model labels of “${taskName}”${triageWarning}? You can undo this.`)) return;
-      const { photos, changed } = await session.post("clear-model-labels");
+      const { photos, changed, started } = await session.post("clear-model-labels");
+      if (started) return setChildren(outcome, JOB_STARTED);
       showOutcome(changed, "Saved: no model labels", `Cleared ${pluralise(photos, "model label")}.`);
     });
   }

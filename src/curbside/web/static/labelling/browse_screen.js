@@ -31,6 +31,7 @@ export function browseScreen(root, session, undone) {
   let latestRequestId = 0;
   let lastClickedIndex = null;
   let openIndex = null;
+  let shownWorkingSet = null;
 
   const form = filterForm(session, browse.filters, (changedControl) => {
     if (changedControl === "words") browse.similarTo = null;
@@ -44,7 +45,8 @@ export function browseScreen(root, session, undone) {
   const tiles = el("div.tiles");
   const undoneStrip = el("div.undone-photos", { hidden: !undone });
   const toolbar = el("div.row.toolbar", {}, summary, selectionControls, el("span.grow"), labelInput.element, labelButton);
-  const listView = el("div", {}, undoneStrip, form.element, toolbar, results);
+  const scope = el("div.row", { id: "search-scope", hidden: true });
+  const listView = el("div", {}, undoneStrip, form.element, scope, toolbar, results);
 
   const currentLabel = el("span", { id: "current-label" });
   const editor = photoEditor(session, "browse", correctLabel);
@@ -81,6 +83,27 @@ export function browseScreen(root, session, undone) {
     loadPage().then(() => session.showError(null), session.showError);
   }
 
+  /** In a large workspace, says that the results are from the working set, and offers to search all of it. */
+  function renderScope() {
+    const { working_set: workingSet, photos: photoCount } = session.state;
+    scope.hidden = !workingSet;
+    if (!workingSet) return;
+    const searchAll = () => session.changeIfIdle(() => session.post("search-workspace", { filters: readQuery() }));
+    setChildren(scope,
+      el("span.muted", {}, `These results are from the working set of ${pluralise(photoCount, "photo")}.`),
+      button("", searchAll, `Search all ${formatNumber(workingSet.total)}`));
+  }
+
+  /** Shows the photos of a new working set, such as one that has the results of a search. */
+  async function followWorkingSet() {
+    const { working_set: workingSet, photos: photoCount, job } = session.state;
+    const current = workingSet && JSON.stringify([workingSet.is_loading, photoCount, job?.number, job?.outcome]);
+    if (current === shownWorkingSet || openIndex !== null) return;
+    shownWorkingSet = current;
+    renderScope();
+    await loadPage();
+  }
+
   function findSimilar(photo) {
     browse.similarTo = photo;
     goToPage(0);
@@ -98,7 +121,7 @@ export function browseScreen(root, session, undone) {
     setChildren(summary,
       el("b", { id: "total" }, `${isRanked ? "The best " : ""}${pluralise(matchCount, "photo")}`),
       browse.similarTo && button("", () => findSimilar(null), `Similar to ${browse.similarTo.name} ✕`));
-    const noMatches = emptyState("No photo matches",
+    const noMatches = emptyState(session.state.working_set ? "No photo in the working set matches" : "No photo matches",
       el("p", {}, "Loosen a filter. Splits come from the latest run, and verdicts and views come from this command:"),
       el("code", {}, session.cliCommand("triage")));
     setChildren(results, photos.length ? tiles : noMatches, pagination(browse.page, response.pages, goToPage));
@@ -209,8 +232,10 @@ export function browseScreen(root, session, undone) {
   }
   setChildren(root, listView, detailView);
   renderSelection();
+  renderScope();
   loadPage().catch(session.showError);
   return {
+    onPoll: followWorkingSet,
     onKey(event) {
       if (openIndex === null) return false;
       const navigate = { Escape: closePhoto, ArrowLeft: openPrevious, ArrowRight: openNext }[event.key];

@@ -55,7 +55,8 @@ export function labelScreen(root, session, undone) {
     const offerSkipped = () => session.changeIfIdle(() => session.post("unskip").then(refillQueue));
     const excludesPhotos = session.state.wanted < session.state.photos;
     return emptyState("Nothing left to ask",
-      el("p", {}, "Every photo has a label, is a duplicate of one that has, or is open in another tab."),
+      el("p", {}, `Every photo ${session.state.working_set ? "in the working set " : ""}has a label, is a duplicate of one that has, or is open in another tab.`),
+      session.state.working_set && el("p", {}, "“Draw another sample”, beside this, brings in more."),
       skippedCount > 0 && button(".primary", offerSkipped, `Show the ${pluralise(skippedCount, "skipped photo")}`),
       excludesPhotos && el("p", {}, "Unusable photos are excluded. You can change that under ", link("#classes", "Classes"), "."),
       el("p", {}, link("#review", "Review the labels"), ", then train on them:"),

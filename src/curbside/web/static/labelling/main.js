@@ -20,6 +20,7 @@ import { renderProgress } from "./progress_panel.js";
 import { reviewScreen } from "./review_screen.js";
 import { STORED_LABEL_SCREEN, Session } from "./session.js";
 import { isUndoShortcut, undoLastAction } from "./undo.js";
+import { workingSetPanel } from "./working_set_panel.js";
 
 const POLL_MILLISECONDS = 1000;
 const SCREENS = {
@@ -34,6 +35,7 @@ const SCREENS = {
 class LabellingPage {
   #session = new Session((state, previousState) => this.#onStateChange(state, previousState));
   #taskSelect = document.getElementById("tasks");
+  #updateWorkingSetPanel = workingSetPanel(document.getElementById("working-set"), this.#session);
   /** These are the hooks of the screen that is showing. */
   #screen = {};
 
@@ -73,6 +75,7 @@ class LabellingPage {
   #onStateChange(state, previousState) {
     const hasChanged = (select) => !previousState || JSON.stringify(select(state)) !== JSON.stringify(select(previousState));
     setChildren(document.getElementById("progress"), renderProgress(state));
+    this.#updateWorkingSetPanel();
     if (hasChanged(({ tasks }) => tasks)) {
       document.title = `${state.task} · Curbside`;
       setChildren(this.#taskSelect, options([...state.tasks, ["", "New task…"]])).value = state.task;

@@ -23,7 +23,7 @@ export function renderProgress(state) {
     el("h3", {}, "Live accuracy"),
     el("b.metric", { id: "accuracy" }, accuracy ? percent(accuracy.value) : "–"),
     el("p.muted", {}, explainAccuracy(accuracy, labelCount)),
-    el("h3", {}, "Progress"),
+    el("h3", {}, state.working_set ? "Progress in the working set" : "Progress"),
     el("p", { id: "labelled" }, `${formatNumber(labelCount)} of ${pluralise(photoCount, "photo")} labelled`),
     state.by_model > 0 && el("p.muted", {}, `${formatNumber(state.by_model)} more are model-labelled.`),
     inScopeCount < photoCount && el("p.muted", {}, `This task excludes ${pluralise(photoCount - inScopeCount, "unusable photo")}.`),
