@@ -51,6 +51,8 @@ def empty_workspace(database):
 
 def time_commands(workspace, options):
     """Return the seconds that each command takes."""
+    for file in filter(Path.is_file, options.photos.rglob("*")):
+        file.read_bytes()  # Otherwise only the first database's run would wait for the disk.
     commands = {"add": ["add", options.photos], "add again": ["add", options.photos]}
     if options.triage:
         commands |= {"triage": ["triage"], "triage again": ["triage"]}
@@ -112,7 +114,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     jobs = parser.add_subparsers(required=True)
     commands, operations = jobs.add_parser("commands"), jobs.add_parser("operations")
-    commands.add_argument("photos")
+    commands.add_argument("photos", type=Path)
     commands.add_argument("--triage", action="store_true")
     commands.add_argument("--train", action="store_true")
     operations.add_argument("rows", type=int)
