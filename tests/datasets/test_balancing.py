@@ -1,10 +1,10 @@
 import polars as pl
 import pytest
 
-from curbside import CurbsideError, Settings, Workspace
+from curbside import CurbsideError, Settings, Workspace, out_of_core
 from curbside.datasets.balancing import plan_balancing
 from curbside.datasets.labels import with_labels
-from curbside.sources.photo_table import concat_photo_tables
+from curbside.sources.photo_table import BOX_COLUMNS, concat_photo_tables
 
 from pictures import class_folders, rows_of
 
@@ -76,3 +76,15 @@ def test_derived_labels(formula, labels):
     fields = {"brand": ["VW", "VW", "Kia"], "model": ["Golf", "Golf", "Rio"], "year": ["1995", "2020.0", "?"]}
     files = concat_photo_tables(pl.DataFrame({f"field:{name}": values for name, values in fields.items()}))
     assert with_labels(files, formula)[0]["label"].to_list() == labels
+
+
+def test_a_plans_rows_are_the_same_in_batches_even_if_a_photo_is_repeated(monkeypatch):
+    train = photos(("Audi", "left", 0.99, 9), ("Kia", "left", 0.99, 2), ("Kia", "right", 0.6, 1))
+    train = train.with_columns(pl.lit(0.5).alias(name) for name in BOX_COLUMNS)
+    plan = plan_balancing(train.lazy(), "brand", ["Audi", "Kia"], Settings.load("cars", per_cell=7))
+    expected = plan.sample_rows(train, plan.samples)
+    assert pl.concat(plan.iter_sample_rows(train)).equals(expected)
+    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 2)
+    batches = list(plan.iter_sample_rows(pl.concat([train, train[-1]]).lazy()))
+    key = ["content", "mirrored", "seed"]
+    assert max(map(len, batches)) == 2 and pl.concat(batches).sort(key).equals(expected.sort(key))

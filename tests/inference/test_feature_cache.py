@@ -9,7 +9,7 @@ from recorded_progress import RecordedProgress
 from curbside import out_of_core
 from curbside.errors import DatasetError
 from curbside.images.framing import crop_to_square
-from curbside.inference import feature_cache, key_index, shard_store
+from curbside.inference import key_index, shard_store
 from curbside.inference.feature_cache import FeatureCache, crop_boxes
 from curbside.inference.key_index import hash_keys
 from curbside.inference.shard_store import ShardStore, write_shard
@@ -44,7 +44,6 @@ def test_batches_give_the_same_rows_with_one_total_and_no_photo_computed_twice(t
     photos = photos.with_columns(crop=pl.Series([[0, 0, 1 - row % 3 / 10, 1.0] for row in range(10)], strict=False))
     expected = FeatureCache(tmp_path / "one").frames(photos, 8, crop_boxes(photos))[:]
     monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 3)
-    monkeypatch.setattr(feature_cache, "_MAX_FRAME_BYTES_IN_MEMORY", 0)
     FeatureCache(tmp_path).frames(photos[3:7], 8, crop_boxes(photos[3:7]))
     order, progress = [*range(10), 9, 0], RecordedProgress()
     frames = FeatureCache(tmp_path, progress).frames(photos[order].lazy(), 8, crop_boxes)

@@ -7,7 +7,7 @@ import pytest
 from curbside import CurbsideError, Workspace
 from curbside.inference.feature_cache import FeatureCache
 from curbside.models.saved_model import load_model
-from curbside.training import linear_head, probe
+from curbside.training import probe, streamed_head
 
 from pictures import tinted
 
@@ -17,7 +17,7 @@ def test_a_head_streams_features_that_it_cannot_hold(backbone, tmp_path, monkeyp
     table = table.with_columns(table["truth"].rank("dense"))  # With numbers, no head starts from class names.
     in_memory = workspace.run(table, label="truth", backbone=backbone, penalty=0.5)
     monkeypatch.setattr(probe, "_MAX_PHOTOS_IN_MEMORY", 30)
-    monkeypatch.setattr(linear_head, "_CHUNK_ROWS", 25)
+    monkeypatch.setattr(streamed_head, "_MIN_STEPS", 200)
     streamed = workspace.run(table, label="truth", backbone=backbone, penalty=0.5)
     first, second = (load_model(result.model).members[0].head.weight.ravel() for result in (in_memory, streamed))
     assert "72 samples" in load_model(streamed.model).about["description"] and np.corrcoef(first, second)[0, 1] > 0.98

@@ -11,7 +11,7 @@ from curbside.errors import ModelError
 from curbside.models.backbone import Backbone
 from curbside.models.runtime import Network
 from curbside.progress import SILENT
-from curbside.training.head_samples import embed_samples, list_samples
+from curbside.training.head_samples import embed_samples, list_samples, sample_boxes
 from curbside.training.head_selection import HeadCandidate, interleaved_folds, select_head, zero_weights
 from curbside.training.job import TrainingJob
 from curbside.training.linear_head import HeadRecipe, fit_head
@@ -70,11 +70,12 @@ def test_samples_use_boxes_and_the_mirror_map(tmp_path):
         .sort("label")
         .with_columns(x1=pl.Series([0.2, None, None]), y1=0.2, x2=0.6, y2=0.6)
     )
-    photo_rows, boxes, targets = list_samples(photos, dataset, Settings.load("cars"))
-    assert (photo_rows, targets.tolist()) == ([0, 1, 2, 0, 1, 2], [0, 1, 2, 0, 2, 1])
+    samples = list_samples(photos.lazy(), dataset, Settings.load("cars")).collect()
+    assert (samples["photo_row"].to_list(), samples["target"].to_list()) == ([0, 1, 2, 0, 1, 2], [0, 1, 2, 0, 2, 1])
+    boxes = sample_boxes(samples)
     assert boxes[3] == pytest.approx((0.18, 0.18, 0.62, 0.62)) and boxes[4] == (1, 0, 0, 1)
-    assert len(list_samples(photos, dataset, Settings.load("cars", effort="best"))[0]) == 8
-    assert len(list_samples(photos, dataset, Settings(effort="best"))[0]) == 4
+    assert len(list_samples(photos.lazy(), dataset, Settings.load("cars", effort="best")).collect()) == 8
+    assert len(list_samples(photos.lazy(), dataset, Settings(effort="best")).collect()) == 4
 
 
 def test_the_head_is_logistic_regression_pulled_toward_its_start():

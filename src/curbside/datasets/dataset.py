@@ -12,9 +12,11 @@ import polars as pl
 from curbside.datasets.balancing import BalancingPlan, plan_balancing
 from curbside.errors import DatasetError
 from curbside.formatting import pluralise
+from curbside.out_of_core import spill
 from curbside.settings import Settings
 from curbside.sources.objects import has_objects, is_object, sample_key
 from curbside.sources.photo_table import (
+    BOX_COLUMNS,
     DATASET_COLUMNS,
     IS_USED,
     check_columns,
@@ -66,14 +68,20 @@ class Dataset:
 
     def with_balancing_plan(self, settings: Settings) -> "Dataset":
         """Return the dataset with the balancing plan that the settings ask for, or with none."""
-        return replace(self, plan=plan_balancing(self.photos("train").collect(), self.label, self.classes, settings))
+        return replace(self, plan=plan_balancing(self.photos("train"), self.label, self.classes, settings))
 
-    def samples(self) -> pl.LazyFrame:
-        """Return the rows that training sees: the training split, balanced if there is a plan, and validation."""
+    def samples(self, *columns: str, scratch: Path | None = None) -> pl.LazyFrame:
+        """Return the rows that training sees: the training split, balanced if there is a plan, and validation.
+
+        A plan's rows are computed here, and stored in `scratch` if they are many. `columns` limits the table to those
+        of them that it has, and those that describe a sample: its key, box, label and split.
+        """
+        wanted = {*columns, "content", "label", "split", "is_object", *BOX_COLUMNS}
+        names = [name for name in self.files.collect_schema() if name in wanted or not columns]
         if self.plan is None:
-            return self.photos("train", "validation")
-        balanced = self.plan.sample_rows(self.photos("train").collect()).lazy()
-        return pl.concat([balanced, self.photos("validation")], how="diagonal")
+            return self.photos("train", "validation").select(names)
+        balanced = spill(self.plan.iter_sample_rows(self.photos("train").select(names)), scratch)
+        return pl.concat([balanced, self.photos("validation").select(names)], how="diagonal")
 
     def rescan(self, scan: Callable[[pl.DataFrame], pl.LazyFrame], *splits: str) -> "Dataset":
         """Scan the photos of the named splits again, to restore the `signature` that a stored dataset lacks.

@@ -16,7 +16,7 @@ from curbside.inference.key_index import hash_keys
 from curbside.inference.shard_store import MAX_SHARD_BYTES, StoredRows, open_store, write_shard
 from curbside.models.device_choice import CPU
 from curbside.models.runtime import Network
-from curbside.out_of_core import Rows, iter_batches, iter_with_progress
+from curbside.out_of_core import iter_batches, iter_with_progress
 from curbside.parallel import choose_shard_size, chunked, map_in_processes
 from curbside.progress import SILENT, Progress
 from curbside.sources.objects import sample_regions
@@ -34,7 +34,6 @@ ComputeRows = Callable[[Crops], Iterable[tuple[np.ndarray, list[str | None]]]]
 CROP_COLUMNS = ("path", "content", "is_object", *BOX_COLUMNS, "crop", "mirrored", "warp")
 
 _SECONDS_BETWEEN_SAVES = 5  # A crash loses at most this much work.
-_MAX_FRAME_BYTES_IN_MEMORY = 2**30
 
 
 def crop_boxes(photos: pl.DataFrame) -> list[Box]:
@@ -59,25 +58,22 @@ class FeatureCache:
     """Resized photos and network outputs, computed once and stored under a hash of the photo's bytes and its crop.
 
     Wherever a method takes `photos`, they are any number of scanned rows of a photo table, with `path` and `content`.
-    They are read in batches. For more than a batch, give `boxes` as a function, since a list costs 200 bytes a photo.
+    They are read in batches. For more than a batch, give `boxes` as a function, since a list costs 200 bytes a photo,
+    and select the columns that it needs.
     """
 
     folder: Path
     progress: Progress = SILENT
     device: str = CPU  # The command's chosen device, for a caller that brings a network of its own, such as triage's.
 
-    def frames(self, photos: Photos, side: int, boxes: Boxes = None) -> Rows:
-        """Return the photos resized to squares, as uint8 [photo, side, side, 3].
-
-        Training reads every frame many times in random order, so they are loaded into memory if they are few enough.
-        """
+    def frames(self, photos: Photos, side: int, boxes: Boxes = None) -> StoredRows:
+        """Return the photos resized to squares, as uint8 [photo, side, side, 3], without loading them."""
 
         def resize(crops: Crops) -> Iterable[tuple[np.ndarray, list[str | None]]]:
             shards = chunked(crops, choose_shard_size(crops, 500))
             return map_in_processes(partial(crop_batch, side=side), shards, len(crops))
 
-        frames = self._get_or_compute(photos, boxes, self.folder / f"frames-{side}", resize, "Resizing")
-        return frames[:] if len(frames) * side * side * 3 <= _MAX_FRAME_BYTES_IN_MEMORY else frames
+        return self._get_or_compute(photos, boxes, self.folder / f"frames-{side}", resize, "Resizing")
 
     def mapped_outputs(self, photos: Photos, network: Network, boxes: Boxes = None) -> StoredRows:
         """Return the network's output for each photo without loading the rows, which takes 8 bytes a photo."""
@@ -108,17 +104,17 @@ class FeatureCache:
     def _get_or_compute(
         self, photos: Photos, boxes: Boxes, folder: Path, compute: ComputeRows, stage: str
     ) -> StoredRows:
-        columns = [name for name in photos.collect_schema() if name in CROP_COLUMNS]
+        photos = photos.drop("signature", strict=False) if callable(boxes) else photos.select("content", "^path$")
         store, hashes, is_stored = open_store(folder), [], []
         store.refresh()
-        without_paths = photos.select(name for name in columns if name != "path")
+        without_paths = photos.drop("path", strict=False)
         for batch, rows in _with_row_ranges(iter_with_progress(without_paths, self.progress, "Reading the cache")):
             hashes.append(hash_keys(_keys(batch["content"], _boxes_of_batch(boxes, batch, rows))))
             is_stored.append(store.contains(hashes[-1]))
         stored = StoredRows(store, np.concatenate(hashes))
         if len(missing := np.flatnonzero(~np.concatenate(is_stored))):
             missing = np.sort(missing[np.unique(stored.hashes[missing], return_index=True)[1]])
-            batches = _iter_crops(photos.select(columns), boxes, missing)
+            batches = _iter_crops(photos, boxes, missing)
             self._compute_and_store(folder, batches, len(missing), compute, stage)
             store.refresh()
         return stored

@@ -18,12 +18,13 @@ import numpy as np
 from filelock import FileLock
 
 from curbside.inference.key_index import KeyIndex, hash_keys
-from curbside.out_of_core import read_rows
+from curbside.out_of_core import Rows, read_rows
 from curbside.storage import atomic_write, fingerprint
 
 MAX_SHARD_BYTES = 2**25
 _SMALL_SHARD_BYTES = MAX_SHARD_BYTES // 4
 _MAX_SMALL_SHARDS = 100
+_MAX_PRELOADED_BYTES = 2**30
 _HASHES, _HASH_TYPE = ".hashes", np.dtype("<u8")
 
 
@@ -143,6 +144,10 @@ class StoredRows:
     def subset(self, selection: np.ndarray | slice) -> "StoredRows":
         """Return some of the rows, still unread."""
         return StoredRows(self.store, self.hashes[selection])
+
+    def preloaded(self) -> Rows:
+        """Return the rows as an array if they are few enough, for a caller that reads them often in random order."""
+        return self[:] if len(self) * self[:1].nbytes <= _MAX_PRELOADED_BYTES else self
 
 
 def write_shard(folder: Path, keys: np.ndarray, rows: np.ndarray) -> Path:

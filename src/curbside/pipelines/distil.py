@@ -7,6 +7,7 @@ from typing import Any
 from curbside.datasets.unlabelled import with_unlabelled
 from curbside.errors import SettingsError
 from curbside.listings.training_filter import triage_labels
+from curbside.out_of_core import count_rows
 from curbside.pipelines.fit import train_and_score
 from curbside.pipelines.prepare import reopen_dataset
 from curbside.pipelines.publish import publish
@@ -40,8 +41,8 @@ def distil(
             f"{teacher.name} was cross-validated, and its last fit saw every fold. Train it without --folds."
         )
     settings = Settings(**{key: getattr(job.settings, key) for key in _INHERITED_SETTINGS}).changed(options)
-    photos = job.dataset.photos("train", "validation").collect()
-    if choose_method(photos, len(photos), settings) == "backbone":
+    photos = job.dataset.photos("train", "validation")
+    if choose_method(photos, count_rows(photos), settings) == "backbone":
         settings = replace(
             settings, backbone=settings.backbone or STUDENT_BACKBONE, unfreeze=settings.unfreeze or "all"
         )

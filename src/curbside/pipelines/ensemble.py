@@ -7,6 +7,7 @@ from curbside.errors import DatasetError, ModelError, SettingsError
 from curbside.evaluation.run_evaluation import RunEvaluation, ensemble_size_curve
 from curbside.evaluation.scoring import evaluate_test
 from curbside.inference.predictor import Predictor
+from curbside.out_of_core import has_rows
 from curbside.pipelines.prepare import reopen_dataset
 from curbside.pipelines.publish import publish
 from curbside.pipelines.saved_datasets import load_dataset
@@ -33,7 +34,7 @@ def ensemble(
                 "photos, labels or splits. `compare --sweep` makes models that share one."
             )
     model = ensemble_models([member.model for member in members], job.settings.combine)
-    if dataset.photos("test").collect().is_empty():
+    if not has_rows(dataset.photos("test")):
         raise DatasetError(f"{first.folder} was cross-validated, and has no test split. Use `run --members` instead.")
     refitted = any(member.model.about["refitted"] for member in members)
     if tta:

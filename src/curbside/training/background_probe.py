@@ -20,7 +20,7 @@ def score_background(dataset: Dataset) -> BackgroundScore | None:
     The result holds its accuracy and that of always guessing the commonest class. It is None if there are too few
     boxes or groups, or if the boxes leave too little background. It is also None for objects, which are cut out.
     """
-    if has_objects(dataset.files.collect()):
+    if has_objects(dataset.files):
         return None
     photos = dataset.signature_sample()
     targets = dataset.targets(photos)

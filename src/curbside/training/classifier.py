@@ -7,39 +7,45 @@ network trains on the validation photos too, and takes that member's temperature
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 import torch
 from torch import Tensor, nn
 
 from curbside.formatting import pluralise
 from curbside.images.preprocess import Preprocessor
 from curbside.inference.feature_cache import crop_boxes
+from curbside.inference.shard_store import StoredRows
 from curbside.models.architectures import layer_summary
 from curbside.models.backbone import Backbone
 from curbside.models.model import LinearHead, Member
 from curbside.models.training_record import TrainingResult
-from curbside.out_of_core import Rows
+from curbside.out_of_core import Rows, iter_batches, spill_rows
+from curbside.parallel import chunked
 from curbside.sources.photo_table import BOX_COLUMNS
+from curbside.storage import fingerprint
 from curbside.training.calibration import fit_temperature
-from curbside.training.job import TrainingJob
+from curbside.training.job import SoftTargets, TrainingJob
 from curbside.training.loop import Trainer
 from curbside.training.loop_inputs import build_scratch_network, build_scratch_preprocessor, subject_boxes
+from curbside.training.loop_samples import LoopSamples
 from curbside.training.objectives import ClassificationObjective
 from curbside.training.probe import train_probe
 from curbside.training.recipe import Recipe, fine_tuning_recipe, scratch_recipe
 from curbside.training.resumable import train_and_export
 
+_SOFT_TARGETS_PER_BATCH = 2**16
+
 
 def train_from_scratch(job: TrainingJob, calibrated: Member | None = None) -> TrainingResult:
     """Train the network that the settings name, from random weights."""
-    photos, num_train = _ordered_photos(job, calibrated)
-    recipe = scratch_recipe(num_train, job.settings)
+    samples = _order_samples(job, calibrated)
+    recipe = scratch_recipe(samples.num_train, job.settings)
     network = build_scratch_network(len(job.dataset.classes), recipe, job.settings)
-    frames = job.feature_cache.frames(photos, recipe.frame, crop_boxes(photos))
-    sample_rows = np.linspace(0, num_train - 1, min(1000, 4 * recipe.batch)).astype(int)
+    frames = job.feature_cache.frames(samples.table, recipe.frame, crop_boxes).subset(samples.order)
+    sample_rows = np.linspace(0, samples.num_train - 1, min(1000, 4 * recipe.batch)).astype(int)
     preprocessor = build_scratch_preprocessor(recipe, job.settings, frames[sample_rows])
     name = f"The {job.settings.stored()['network'] or 'compact'} network"
-    return _train_classifier(job, calibrated, network, preprocessor, recipe, frames, name, "trained from scratch")
+    method = "trained from scratch"
+    return _train_classifier(job, calibrated, network, preprocessor, recipe, samples, frames, name, method)
 
 
 def fine_tune(job: TrainingJob, calibrated: Member | None = None) -> TrainingResult:
@@ -61,19 +67,26 @@ def fine_tune(job: TrainingJob, calibrated: Member | None = None) -> TrainingRes
         method = f"fine-tuned in its last {pluralise(settings.unfreeze, 'block')}"
     is_convolutional = sum(isinstance(layer, nn.Conv2d) for layer in encoder.modules()) > 5
     recipe = fine_tuning_recipe(backbone.spec.side, is_convolutional, settings)
-    photos, _ = _ordered_photos(job, calibrated)
-    frames = job.feature_cache.frames(photos, recipe.frame, crop_boxes(photos))
+    samples, preprocessor = _order_samples(job, calibrated), backbone.spec.preprocessor()
+    frames = job.feature_cache.frames(samples.table, recipe.frame, crop_boxes).subset(samples.order)
     network = _EncoderWithHead(encoder, probe.head, probe.temperature, settings.dropout or 0)
     name = settings.stored()["backbone"] or backbone.name
-    result = _train_classifier(job, calibrated, network, backbone.spec.preprocessor(), recipe, frames, name, method)
+    result = _train_classifier(job, calibrated, network, preprocessor, recipe, samples, frames, name, method)
     # The weights are large, and the ONNX graph already holds them.
     return replace(result, member=replace(result.member, weights={}))
 
 
-def _ordered_photos(job: TrainingJob, calibrated: Member | None) -> tuple[pl.DataFrame, int]:
-    """Return the training photos followed by the validation photos, and how many of the first rows to train on."""
-    photos = job.dataset.samples().collect().sort("split", "content", "label", *BOX_COLUMNS, maintain_order=True)
-    return photos, len(photos) if calibrated else int((photos["split"] == "train").sum())
+def _order_samples(job: TrainingJob, calibrated: Member | None) -> LoopSamples:
+    return LoopSamples.sort(job.samples(), ["content", "label", *BOX_COLUMNS], holds_out=not calibrated)
+
+
+def _soft_targets(job: TrainingJob, teacher: SoftTargets, samples: LoopSamples) -> Rows:
+    """Return the teacher's probabilities for the samples that are trained on, in their order. Many stay on disk."""
+    mirror_map, order = job.mirror_map, samples.order[: samples.num_train]
+    by_row = spill_rows(
+        (teacher.probabilities_for(batch, mirror_map) for batch in iter_batches(samples.table)), job.scratch
+    )
+    return spill_rows((by_row[rows] for rows in chunked(order, _SOFT_TARGETS_PER_BATCH)), job.scratch)
 
 
 def _train_classifier(
@@ -82,28 +95,31 @@ def _train_classifier(
     network: nn.Module,
     preprocessor: Preprocessor,
     recipe: Recipe,
-    frames: Rows,
+    samples: LoopSamples,
+    frames: StoredRows,
     name: str,
     method: str,
 ) -> TrainingResult:
-    """Train and calibrate a network on the frames of `_ordered_photos`. `name` and `method` go in its description."""
-    photos, num_train = _ordered_photos(job, calibrated)
-    targets, boxes, mirror_map = job.dataset.targets(photos), subject_boxes(photos), job.mirror_map
-    soft_targets = job.teacher.probabilities_for(photos[:num_train], mirror_map) if job.teacher else None
+    """Train and calibrate a network on the samples' frames. `name` and `method` go in its description."""
+    num_train, mirror_map = samples.num_train, job.mirror_map
+    targets, boxes = samples.compute(job.dataset.targets), samples.compute(subject_boxes)
+    soft_targets = _soft_targets(job, job.teacher, samples) if job.teacher else None
     objective = ClassificationObjective(
         targets, num_train, mirror_map, job.settings.balance, recipe.label_smoothing, soft_targets
     )
     layers = layer_summary(network, recipe.side)
     num_parameters = sum(parameter.numel() for parameter in network.parameters())
-    trainer = Trainer(network, preprocessor, frames, boxes, objective, recipe, job.settings)
+    trainer = Trainer(network, preprocessor, frames.preloaded(), boxes, objective, recipe, job.settings)
     description = (
         f"{name} ({num_parameters:,} parameters, {recipe.side} pixels), {method} for "
         f"{pluralise(recipe.epochs, 'epoch')} on {trainer.device} in {str(trainer.precision).removeprefix('torch.')}"
         f"{', validation photos included' if calibrated else ''}."
     )
     job.progress.note(description)
-    image_key = photos["content"].to_list(), crop_boxes(photos), boxes.tobytes()
-    label_key = targets.tobytes(), num_train, mirror_map, b"" if soft_targets is None else soft_targets.tobytes()
+    image_key = frames.hashes.tobytes(), boxes.tobytes()
+    batches = chunked(np.arange(num_train), _SOFT_TARGETS_PER_BATCH)
+    soft_key = [] if soft_targets is None else [fingerprint(soft_targets[rows].tobytes()) for rows in batches]
+    label_key = targets.tobytes(), num_train, mirror_map, soft_key
     exported, validation_logits = train_and_export(trainer, job, [*image_key, *label_key])
     temperature = calibrated.temperature if calibrated else fit_temperature(validation_logits, targets[num_train:])[0]
     weights = {key: value.cpu().numpy() for key, value in network.state_dict().items()}

@@ -15,8 +15,9 @@ from curbside.datasets.dataset import Dataset
 from curbside.datasets.labels import is_fit_for_validation
 from curbside.images.decode import MIRRORED_BOX, Box
 from curbside.images.framing import sub_box
-from curbside.inference.feature_cache import crop_boxes
+from curbside.inference.feature_cache import CROP_COLUMNS, crop_boxes
 from curbside.models.runtime import Network
+from curbside.out_of_core import Rows, spill_rows
 from curbside.parallel import chunked, map_in_threads
 from curbside.settings import Settings
 from curbside.sources.objects import has_objects
@@ -37,18 +38,20 @@ class HeadSamples:
     targets: np.ndarray
     is_validation: np.ndarray
     is_plain: np.ndarray
+    is_scorable: np.ndarray  # Whether the sample is plain and its label is fit to score a head on.
     folds: list[Fold]  # The list is empty if no photo can be held out.
     region_folds: list[Fold]  # These are the folds for choosing a region.
 
 
 def embed_samples(job: TrainingJob, photos: pl.DataFrame, network: Network) -> HeadSamples:
     """Run a backbone on every sample of the photos, through the feature cache, and assign the samples to folds."""
-    photo_rows, boxes, targets = list_samples(photos, job.dataset, job.settings)
-    outputs = job.feature_cache.outputs(photos[photo_rows], network, boxes)
+    samples = list_samples(photos.lazy(), job.dataset, job.settings).collect()
+    photo_rows, targets = samples["photo_row"].to_numpy(), samples["target"].to_numpy().astype(np.int64)
+    outputs = job.feature_cache.outputs(samples, network, sample_boxes)
     photo_targets = targets[: len(photos)]
     if job.settings.robust:
-        outputs = np.concatenate([outputs, _embed_corrupted(job, photos, network)])
-        photo_rows, targets = [*photo_rows, *range(len(photos))], np.concatenate([targets, photo_targets])
+        outputs = np.concatenate([outputs, *_embed_corrupted(job, photos, network)])
+        photo_rows, targets = np.append(photo_rows, np.arange(len(photos))), np.append(targets, photo_targets)
     is_validation, is_plain = (photos["split"] == "validation").to_numpy(), np.arange(len(targets)) < len(photos)
     is_scorable = is_plain & is_fit_for_validation(photos).to_numpy()[photo_rows]
     masks = [mask[photo_rows] for mask in _held_out_masks(photos, photo_targets, is_validation, job.settings.seed)]
@@ -59,47 +62,90 @@ def embed_samples(job: TrainingJob, photos: pl.DataFrame, network: Network) -> H
     segments = photos.select(segment).to_series().to_numpy()[photo_rows]
     if 1 < len(folds) < _NUM_FOLDS and segments.max() == _NUM_FOLDS - 1:
         region_folds = [Fold(segments != fold, (segments == fold) & is_plain) for fold in range(_NUM_FOLDS)]
-    return HeadSamples(outputs, targets, is_validation[photo_rows], is_plain, folds, region_folds)
+    return HeadSamples(outputs, targets, is_validation[photo_rows], is_plain, is_scorable, folds, region_folds)
 
 
-def list_samples(photos: pl.DataFrame, dataset: Dataset, settings: Settings) -> tuple[list[int], list[Box], np.ndarray]:
-    """Return the row in `photos`, the box and the class index of each uncorrupted sample that the effort allows."""
-    targets, mirror_map = dataset.targets(photos).tolist(), settings.mirror_map(dataset.classes)
-    samples: list[tuple[int, Box, int]] = list(zip(range(len(photos)), crop_boxes(photos), targets, strict=True))
-    if settings.effort != "quick" and "crop" not in photos.columns and not has_objects(photos):
-        for row, (x1, y1, x2, y2) in enumerate(photos.select(BOX_COLUMNS).iter_rows()):
-            if x1 is not None:
-                dx, dy = _BOX_MARGIN * (x2 - x1), _BOX_MARGIN * (y2 - y1)
-                box = max(x1 - dx, 0), max(y1 - dy, 0), min(x2 + dx, 1), min(y2 + dy, 1)
-                samples.append((row, box, targets[row]))
-    if settings.effort != "quick" and dataset.plan is None:
-        # Each sample costs a backbone pass. A mirror image helps most if it has another class, so others need `best`.
-        samples += [
-            (row, sub_box(box, MIRRORED_BOX), mirror_map[target])
-            for row, box, target in samples
-            if mirror_map[target] >= 0 and (settings.effort == "best" or mirror_map[target] != target)
-        ]
-    rows, boxes = [row for row, _, _ in samples], [box for _, box, _ in samples]
-    return rows, boxes, np.array([target for _, _, target in samples])
+@dataclass(frozen=True)
+class StoredSamples:
+    """Embedded samples that stay on disk: the uncorrupted ones in the feature cache, followed by any corrupted ones."""
+
+    uncorrupted: Rows
+    corrupted: Rows
+    targets: np.ndarray
+    is_validation: np.ndarray
+
+    def outputs(self, indices: np.ndarray) -> np.ndarray:
+        """Return the backbone's outputs for the samples at these indices, which must be in ascending order."""
+        first, second = np.split(indices, [np.searchsorted(indices, len(self.uncorrupted))])
+        outputs = self.uncorrupted[first]
+        return np.concatenate([outputs, self.corrupted[second - len(self.uncorrupted)]]) if len(second) else outputs
 
 
-def _embed_corrupted(job: TrainingJob, photos: pl.DataFrame, network: Network) -> np.ndarray:
-    """Return the network's outputs for one randomly corrupted copy of each photo."""
+def embed_to_disk(job: TrainingJob, photos: pl.LazyFrame, network: Network) -> StoredSamples:
+    """Run a backbone on every sample of any number of photos, without keeping the outputs in memory."""
+    samples = list_samples(photos, job.dataset, job.settings)
+    columns = [name for name in samples.collect_schema() if name in (*CROP_COLUMNS, "uses_box", "flipped")]
+    uncorrupted = job.feature_cache.mapped_outputs(samples.select(columns), network, sample_boxes)
+    labels = samples.select("target", is_validation=pl.col("split") == "validation").collect()
+    corrupted: Rows = np.empty(0)
+    if job.settings.robust:
+        corrupted = spill_rows(_embed_corrupted(job, photos, network), job.scratch)
+        labels = pl.concat([labels, labels.head(len(corrupted))])
+    return StoredSamples(uncorrupted, corrupted, labels["target"].to_numpy(), labels["is_validation"].to_numpy())
+
+
+def list_samples(photos: pl.LazyFrame, dataset: Dataset, settings: Settings) -> pl.LazyFrame:
+    """Return its photo's row for each uncorrupted sample that the effort allows.
+
+    The added columns are that row's index `photo_row`, the class index `target`, and two flags for `sample_boxes`.
+    """
+    classes = range(len(dataset.classes))
+    target = pl.col("label").replace_strict(dataset.classes, classes, return_dtype=pl.Int32)
+    samples = photos.with_row_index("photo_row").with_columns(target=target, uses_box=False, flipped=False)
+    if settings.effort == "quick":
+        return samples
+    if "crop" not in photos.collect_schema() and not has_objects(photos):
+        samples = pl.concat([samples, samples.drop_nulls("x1").with_columns(uses_box=True)])
+    # Each sample costs a backbone pass. A mirror image helps most if it has another class, so others need `best`.
+    mirrored = {
+        index: partner
+        for index, partner in enumerate(settings.mirror_map(dataset.classes))
+        if partner >= 0 and (settings.effort == "best" or partner != index)
+    }
+    if dataset.plan is not None or not mirrored:
+        return samples
+    mirror_images = samples.filter(pl.col("target").is_in(list(mirrored)))
+    return pl.concat([samples, mirror_images.with_columns(pl.col("target").replace(mirrored), flipped=True)])
+
+
+def sample_boxes(samples: pl.DataFrame) -> list[Box]:
+    """Return the part of its photo that the backbone sees of each row from `list_samples`."""
+    boxes = crop_boxes(samples)
+    for row, x1, y1, x2, y2 in samples.with_row_index().filter("uses_box").select("index", *BOX_COLUMNS).iter_rows():
+        dx, dy = _BOX_MARGIN * (x2 - x1), _BOX_MARGIN * (y2 - y1)
+        boxes[row] = max(x1 - dx, 0), max(y1 - dy, 0), min(x2 + dx, 1), min(y2 + dy, 1)
+    for row in samples["flipped"].arg_true():
+        boxes[row] = sub_box(boxes[row], MIRRORED_BOX)
+    return boxes
+
+
+def _embed_corrupted(job: TrainingJob, photos: pl.DataFrame | pl.LazyFrame, network: Network) -> Iterator[np.ndarray]:
+    """Yield batches of the network's outputs for one randomly corrupted copy of each photo."""
     import torch
 
     from curbside.images.corruptions import corrupt_randomly
     from curbside.models.device import seeded
 
-    frames = job.feature_cache.frames(photos, network.side, crop_boxes(photos))
+    frames = job.feature_cache.frames(photos, network.side, crop_boxes)
 
     def corrupted_batches() -> Iterator[np.ndarray]:
-        for rows in chunked(np.arange(len(photos)), 8):
-            job.progress.advance("Corrupting", int(rows[-1]) + 1, len(photos))
+        for rows in chunked(np.arange(len(frames)), 8):
+            job.progress.advance("Corrupting", int(rows[-1]) + 1, len(frames))
             pixels = corrupt_randomly(torch.from_numpy(frames[rows]).permute(0, 3, 1, 2))
             yield pixels.permute(0, 2, 3, 1).byte().numpy()
 
     with seeded(job.settings.seed, torch.device("cpu")):
-        return np.concatenate(list(map_in_threads(network.run, corrupted_batches())))
+        yield from map_in_threads(network.run, corrupted_batches())
 
 
 def _held_out_masks(

@@ -77,21 +77,26 @@ def select_head(
     penalties: Sequence[float],
     targets: np.ndarray,
     folds: Sequence[Fold],
+    on_progress: Callable[[int], None] | None = None,
 ) -> tuple[Option, CrossValidation]:
     """Return the option whose head has the lowest calibrated held-out loss, and its result at its best penalty.
 
     Each option is tried with the penalties in order, until its loss starts to rise. The earliest wins a tie. Candidates
-    are made one at a time, because each may hold its own copy of the features.
+    are made one at a time, because each may hold its own copy of the features. `on_progress` is given the number
+    of pairs of an option and a penalty that have been tried or skipped.
     """
     trials = []
-    for option in options:
+    for index, option in enumerate(options):
         candidate, previous_loss = make_candidate(option), np.inf
-        for penalty in penalties:
+        for tried, penalty in enumerate(penalties, 1):
             result = cross_validate_head(candidate, penalty, targets, folds)
             # Only the best trial so far is kept, because the logits can be large.
             trials.append((result.loss * candidate.handicap, option, result))
             trials = [min(trials, key=lambda trial: trial[0])]
-            if result.loss > previous_loss:
+            is_rising = result.loss > previous_loss
+            if on_progress:
+                on_progress(index * len(penalties) + (len(penalties) if is_rising else tried))
+            if is_rising:
                 break
             previous_loss = result.loss
     _, option, result = trials[0]

@@ -7,27 +7,34 @@ import numpy as np
 import polars as pl
 
 from curbside.datasets.dataset import Dataset
-from curbside.inference.feature_cache import FeatureCache
+from curbside.datasets.row_order import hash_sample_keys
+from curbside.inference.feature_cache import CROP_COLUMNS, FeatureCache
 from curbside.models.device_choice import choose_inference_device
+from curbside.out_of_core import Rows, iter_with_progress, spill
 from curbside.progress import Progress
 from curbside.settings import Settings
 
 
 @dataclass(frozen=True)
 class SoftTargets:
-    """A teacher model's [photo, class] probabilities, for distillation. `keys` has each row's `sample_key`."""
+    """A teacher model's [photo, class] probabilities, for distillation.
 
-    keys: pl.DataFrame
-    probabilities: np.ndarray
+    `hashes` are the `hash_sample_keys` of the columns `key`, in ascending order. `rows` gives each one's row in
+    `probabilities`.
+    """
+
+    key: list[str]
+    hashes: np.ndarray
+    rows: np.ndarray
+    probabilities: Rows
 
     def probabilities_for(self, photos: pl.DataFrame, mirror_map: list[int]) -> np.ndarray:
         """Return the photos' probabilities at temperature 2, with the classes swapped in rows marked `mirrored`.
 
         The temperature brings out the teacher's runner-up classes, which a hard label can't convey.
         """
-        key = self.keys.columns
-        rows = photos.select(key).join(self.keys.with_row_index(), on=key, maintain_order="left", nulls_equal=True)
-        soft = np.sqrt(self.probabilities[rows["index"].to_numpy()])
+        positions = np.searchsorted(self.hashes, hash_sample_keys(photos, self.key))
+        soft = np.sqrt(self.probabilities[self.rows[positions]])
         if "mirrored" in photos.columns:
             swapped = soft[:, [index if partner < 0 else partner for index, partner in enumerate(mirror_map)]]
             soft = np.where(photos["mirrored"].fill_null(False).to_numpy()[:, None], swapped, soft)
@@ -48,6 +55,17 @@ class TrainingJob:
     def feature_cache(self) -> FeatureCache:
         """The cache of frames and network outputs in this job's workspace."""
         return FeatureCache(self.cache, self.progress, choose_inference_device(self.settings.device))
+
+    @property
+    def scratch(self) -> Path:
+        """The folder for temporary files, which is made if it doesn't exist."""
+        self.cache.mkdir(parents=True, exist_ok=True)
+        return self.cache
+
+    def samples(self, *columns: str) -> pl.LazyFrame:
+        """Return the dataset's samples with their crops and these columns, as a table that is quick to read again."""
+        samples = self.dataset.samples(*CROP_COLUMNS, *columns, scratch=self.scratch).drop("cell", "seed", strict=False)
+        return spill(iter_with_progress(samples, self.progress, "Listing the samples"), self.scratch)
 
     @property
     def mirror_map(self) -> list[int]:

@@ -3,18 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 from scipy.optimize import minimize
 
 from curbside.metrics import softmax
 from curbside.models.model import LinearHead
-from curbside.out_of_core import Rows
 from curbside.training.calibration import sample_weights
 
 _BIAS_INPUT = 0.5  # The bias is fitted as the weight of an extra feature that always has this value.
-_CHUNK_ROWS = 2**15  # A set with more rows is read again, chunk by chunk, at every step.
+_CHUNK_ROWS = 2**15  # This bounds the temporary [sample, class] arrays.
 
 
 @dataclass(frozen=True)
@@ -26,8 +24,38 @@ class HeadRecipe:
     balance: float  # See `sample_weights`.
 
 
+@dataclass(frozen=True)
+class Standardisation:
+    """Centres and scales embeddings, so that a penalty means the same on every backbone."""
+
+    mean: np.ndarray
+    scale: float
+
+    @classmethod
+    def fit(cls, features: np.ndarray) -> "Standardisation":
+        """Return the standardisation that gives these [sample, feature] embeddings a mean square length of 1."""
+        subsample = features[:: math.ceil(len(features) / _CHUNK_ROWS)]
+        mean = subsample.mean(0)
+        return cls(mean, np.sqrt(np.square(subsample - mean).sum(1).mean()) + 1e-6)
+
+    def inputs(self, features: np.ndarray) -> np.ndarray:
+        """Return the standardised embeddings, each followed by the bias's input."""
+        return np.hstack([(features - self.mean) / self.scale, np.full((len(features), 1), _BIAS_INPUT, np.float32)])
+
+    def to_head(self, change: np.ndarray, start: np.ndarray) -> LinearHead:
+        """Return the head on raw embeddings that adds the [input, class] weights `change` to the weights `start`."""
+        weight = start + change[:-1] / self.scale
+        bias = _BIAS_INPUT * change[-1] - self.mean @ change[:-1] / self.scale
+        return LinearHead(weight.astype(np.float32), bias.astype(np.float32))
+
+    def to_weights(self, head: LinearHead) -> np.ndarray:
+        """Return the [input, class] weights that give the same logits on `inputs` as the head does on embeddings."""
+        bias_weights = (head.bias + self.mean @ head.weight) / _BIAS_INPUT
+        return np.vstack([head.weight * self.scale, bias_weights]).astype(np.float32)
+
+
 def fit_head(
-    features: Rows,
+    features: np.ndarray,
     targets: np.ndarray,
     recipe: HeadRecipe,
     on_step: Callable[[LinearHead], None] | None = None,
@@ -38,25 +66,21 @@ def fit_head(
     `on_step` is called with the initial head and after each iteration. `offsets` are fixed [sample, class] logits
     that the head's own logits are added to, so that the head learns a correction to them.
     """
-    # The features are centred and scaled, so that a penalty means the same on every backbone.
-    subsample = features[:: math.ceil(len(targets) / _CHUNK_ROWS)]
-    mean = subsample.mean(0)
-    scale = np.sqrt(np.square(subsample - mean).sum(1).mean()) + 1e-6
-    weights, shape = sample_weights(targets, recipe.balance), (len(mean) + 1, recipe.start.shape[1])
-
-    @lru_cache(1)
-    def load_chunk(first_row: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return a chunk's standardised inputs, and its logits before any fitting."""
-        rows = slice(first_row, first_row + _CHUNK_ROWS)
-        chunk = features[rows]
-        inputs = np.hstack([(chunk - mean) / scale, np.full((len(chunk), 1), _BIAS_INPUT, np.float32)])
-        return inputs, chunk @ recipe.start + (0 if offsets is None else offsets[rows])
+    standardisation, weights = Standardisation.fit(features), sample_weights(targets, recipe.balance)
+    shape = features.shape[1] + 1, recipe.start.shape[1]
+    # Each chunk has its rows, its standardised inputs, and its logits before any fitting.
+    chunks = [
+        (
+            rows,
+            standardisation.inputs(features[rows]),
+            features[rows] @ recipe.start + (0 if offsets is None else offsets[rows]),
+        )
+        for rows in (slice(first, first + _CHUNK_ROWS) for first in range(0, len(targets), _CHUNK_ROWS))
+    ]
 
     def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         loss, gradient = recipe.penalty / 2 * np.square(parameters).sum(), recipe.penalty * parameters
-        for first_row in range(0, len(targets), _CHUNK_ROWS):
-            rows = slice(first_row, first_row + _CHUNK_ROWS)
-            inputs, initial_logits = load_chunk(first_row)
+        for rows, inputs, initial_logits in chunks:
             probabilities = softmax(initial_logits + inputs @ parameters.reshape(shape).astype(np.float32))
             true_classes = np.arange(len(inputs)), targets[rows]
             loss -= (weights[rows] * np.log(probabilities[true_classes] + 1e-30)).sum(dtype=float)
@@ -65,11 +89,7 @@ def fit_head(
         return loss, gradient
 
     def to_head(parameters: np.ndarray) -> LinearHead:
-        """Fold the standardisation into the parameters, so that the head takes raw embeddings."""
-        change = parameters.reshape(shape)
-        weight = recipe.start + change[:-1] / scale
-        bias = _BIAS_INPUT * change[-1] - mean @ change[:-1] / scale
-        return LinearHead(weight.astype(np.float32), bias.astype(np.float32))
+        return standardisation.to_head(parameters.reshape(shape), recipe.start)
 
     initial = np.zeros(shape).ravel()
     callback = (lambda parameters: on_step(to_head(parameters))) if on_step else None

@@ -13,6 +13,7 @@ from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.training.job import TrainingJob
 from curbside.training.loop import Trainer
 from curbside.training.loop_inputs import build_scratch_network, full_boxes
+from curbside.training.loop_samples import LoopSamples
 from curbside.training.objectives import BoxObjective
 from curbside.training.recipe import scratch_recipe
 from curbside.training.resumable import train_and_export
@@ -20,8 +21,9 @@ from curbside.training.resumable import train_and_export
 
 def train_localiser(job: TrainingJob) -> Locator:
     """Train a network to regress the boxes of the training photos. Only the job's seed and device settings apply."""
-    photos = job.dataset.photos("train", "validation").collect().drop_nulls("x1").sort("split", "content", *BOX_COLUMNS)
-    num_train = int((photos["split"] == "train").sum())
+    photos = job.dataset.photos("train", "validation").select("path", "content", "split", *BOX_COLUMNS).drop_nulls("x1")
+    samples = LoopSamples.sort(photos, ["content", *BOX_COLUMNS])
+    num_train = samples.num_train
     settings = Settings(
         seed=job.settings.seed,
         device=job.settings.device,
@@ -35,13 +37,14 @@ def train_localiser(job: TrainingJob) -> Locator:
         shift=0.1,
     )
     recipe = replace(scratch_recipe(num_train, settings), learning_rate=0.03)
-    boxes = photos.select(BOX_COLUMNS).to_numpy().astype(np.float32)
-    frames = job.feature_cache.frames(photos, recipe.frame)
+    boxes = samples.compute(lambda batch: batch.select(BOX_COLUMNS).to_numpy().astype(np.float32))
+    frames = job.feature_cache.frames(photos, recipe.frame).subset(samples.order)
     job.progress.note(f"Learning where the subject is, from {pluralise(num_train, 'box')}.")
     network = build_scratch_network(len(BOX_COLUMNS), recipe, settings)
     nn.init.constant_(list(network.parameters())[-1], 0.5)  # This bias starts every edge at the image's centre.
     objective = BoxObjective(boxes, num_train)
-    trainer = Trainer(network, Preprocessor(recipe.side), frames, full_boxes(len(boxes)), objective, recipe, settings)
-    data_key = [photos["content"].to_list(), boxes.tobytes()]
+    preprocessor = Preprocessor(recipe.side)
+    trainer = Trainer(network, preprocessor, frames.preloaded(), full_boxes(len(boxes)), objective, recipe, settings)
+    data_key = [frames.hashes.tobytes(), boxes.tobytes()]
     exported, _ = train_and_export(trainer, replace(job, settings=settings), data_key)
     return Locator(exported, triages=False)

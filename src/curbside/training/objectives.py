@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from curbside.out_of_core import Rows
 from curbside.training.calibration import accuracy_and_loss, sample_weights
 
 _SOFT_TARGET_WEIGHT = 0.7  # In distillation, the true label has the rest of the weight.
@@ -52,24 +53,24 @@ class ClassificationObjective:
         mirror_map: list[int],
         balance: float,
         label_smoothing: float,
-        soft_targets: np.ndarray | None = None,
+        soft_targets: Rows | None = None,
     ) -> None:
         self._targets, self._validation_targets = torch.tensor(targets[:num_train]), targets[num_train:]
         self._mirror_map, self._label_smoothing = torch.tensor(mirror_map), label_smoothing
-        self._soft_targets = None if soft_targets is None else torch.tensor(soft_targets)
+        self._soft_targets = soft_targets
         self.weights = torch.from_numpy(sample_weights(targets[:num_train], balance))
         self.mirrorable = self._mirror_map[self._targets] >= 0
 
     def move_to(self, device: torch.device) -> None:
         self._targets, self._mirror_map = self._targets.to(device), self._mirror_map.to(device)
-        self._soft_targets = None if self._soft_targets is None else self._soft_targets.to(device)
 
     def compute_loss(self, outputs: Tensor, rows: Tensor, warps: Tensor) -> BatchLoss:
         labels, mirror_map = self._targets[rows], self._mirror_map
         is_mirrored = warps[:, 0, 0] * warps[:, 1, 1] < warps[:, 0, 1] * warps[:, 1, 0]  # The determinant is negative.
         loss_targets = targets = torch.where(is_mirrored, mirror_map[labels], labels)
         if self._soft_targets is not None:
-            soft, classes = self._soft_targets[rows], torch.arange(len(mirror_map), device=outputs.device)
+            soft = torch.from_numpy(self._soft_targets[rows.cpu().numpy()]).to(outputs.device)
+            classes = torch.arange(len(mirror_map), device=outputs.device)
             soft = torch.where(is_mirrored[:, None], soft[:, torch.where(mirror_map >= 0, mirror_map, classes)], soft)
             loss_targets = torch.lerp(functional.one_hot(targets, len(classes)).float(), soft, _SOFT_TARGET_WEIGHT)
         photo_losses = functional.cross_entropy(outputs.detach(), targets, reduction="none")

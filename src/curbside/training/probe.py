@@ -1,8 +1,8 @@
 """Linear probing: a linear head on a frozen backbone's cached embeddings, selected on held-out groups."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,14 @@ from curbside.models.backbone import Backbone
 from curbside.models.makes import MAKES
 from curbside.models.model import LinearHead, MakeCheck, Member
 from curbside.models.training_record import CurvePoint, TrainingResult
+from curbside.out_of_core import count_rows
 from curbside.sources.objects import sample_key
-from curbside.training.calibration import accuracy_and_loss, sample_weights
-from curbside.training.head_samples import HeadSamples, embed_samples, list_samples
+from curbside.sources.photo_table import label_source_column_name
+from curbside.training.calibration import accuracy_and_loss, fit_temperature, sample_weights
+from curbside.training.head_samples import HeadSamples, embed_samples, embed_to_disk
 from curbside.training.head_selection import HeadCandidate, select_head, zero_weights
 from curbside.training.job import TrainingJob
+from curbside.training.large_probe import choose_subset, stream_heads
 from curbside.training.linear_head import HeadRecipe, fit_head
 from curbside.training.make_check import build_make_check, classes_are_makes, stored_embeddings, widen_margins
 from curbside.training.regions import GRID_SIZE, Region, candidate_regions
@@ -41,12 +44,12 @@ def train_probe(job: TrainingJob) -> TrainingResult:
     # A car that triage has cropped fills the image, so a slightly smaller input costs little accuracy.
     reduced = settings.triage and settings.effort != "best" and not settings.unfreeze
     backbone = replace(Backbone.from_settings(settings, job.cache, job.progress), reduced=reduced)
-    photos = job.dataset.samples().collect()
-    photos = photos.sort(*sample_key(photos), "label", maintain_order=True)
+    photos = job.samples("split_unit", label_source_column_name(job.dataset.files))
     if not settings.regions:
         result, accuracy = _fit_probe(job, photos, backbone)
         # Regions cost a second backbone pass.
-        if settings.regions is False or accuracy >= _ACCURACY_TO_SKIP_REGIONS or len(photos) > _MAX_PHOTOS_FOR_REGIONS:
+        is_too_large = count_rows(photos) > _MAX_PHOTOS_FOR_REGIONS
+        if settings.regions is False or accuracy >= _ACCURACY_TO_SKIP_REGIONS or is_too_large:
             return result
         job.progress.note(f"The whole image gives {accuracy:.0%} accuracy on held-out photos. Trying regions of it.")
     return _fit_probe(job, photos, replace(backbone, grid=GRID_SIZE))[0]
@@ -63,33 +66,37 @@ def zero_shot_head_weights(backbone: Backbone, names: Sequence[str], prompt: str
     return None if embeddings is None else _ZERO_SHOT_SCALE * embeddings.T
 
 
-def _fit_probe(job: TrainingJob, photos: pl.DataFrame, backbone: Backbone) -> tuple[TrainingResult, float]:
+def _fit_probe(job: TrainingJob, photos: pl.LazyFrame, backbone: Backbone) -> tuple[TrainingResult, float]:
     """Select and fit a head on one form of the backbone. Return it with its balanced accuracy on held-out photos."""
     settings, names = job.settings, job.settings.display_names(job.dataset.classes)
     refit = settings.refit is not False
     # A copy of the backbone embeds the names, so that its text encoder is freed before the photos are embedded.
     zero_shot_weights, make_check = _embed_class_names(replace(backbone), names, settings.prompt)
-    # A large set selects its recipe on every nth group, and only the last fit streams through all of them.
-    stride = 1 if backbone.grid or settings.robust else math.ceil(len(photos) / _MAX_PHOTOS_IN_MEMORY)
-    samples = embed_samples(job, photos.filter(pl.col("split_unit").rank("dense") % stride == 0), backbone.network)
+    # A large set selects its recipe on a subset, and only the last fits stream through all of it.
+    stored = embed_to_disk(job, photos, backbone.network) if count_rows(photos) > _MAX_PHOTOS_IN_MEMORY else None
+    subset = choose_subset(photos) if stored else photos.collect()
+    samples = embed_samples(job, subset.sort(*sample_key(subset), "label", maintain_order=True), backbone.network)
     regions = candidate_regions(backbone.grid)
     # NumPy's and SciPy's BLAS each keep a pool of spinning threads, and on small products they starve each other.
-    with threadpool_limits(1 if len(samples.targets) < 20_000 else None):
+    with threadpool_limits(1 if len(samples.targets) < 20_000 and not stored else None):
         region = _select_region(regions, samples, len(names), settings.balance)
         features = region.features(samples.outputs)
         starts = [zero_weights(features, len(names))]
         if zero_shot_weights is not None and region is regions[0] and len(zero_shot_weights) == features.shape[1]:
             starts.insert(0, zero_shot_weights)
         recipe, temperature, accuracy = _select_recipe(job, features, samples, starts)
-        head_before_refit, curve = _fit_to_training_split(features, samples, recipe)
-        head = fit_head(features, samples.targets, recipe) if refit else head_before_refit
-    num_samples = len(samples.targets)
-    if stride > 1:
-        photos = photos if refit else photos.filter(split="train")
-        photo_rows, boxes, targets = list_samples(photos, job.dataset, settings)
-        sample_photos = photos.select("content", "path")[photo_rows]
-        outputs = job.feature_cache.mapped_outputs(sample_photos, backbone.network, boxes)
-        head, num_samples = fit_head(outputs, targets, recipe), len(targets)
+        curve: list[CurvePoint] = []
+        record = partial(_extend_curve, curve, features, samples)
+        if stored:
+            head_before_refit, head = stream_heads(job, stored, region, recipe, features, record)
+            # A head that learned from many more samples needs another temperature than those that were selected among.
+            scored = samples.is_validation & samples.is_scorable
+            temperature, _ = fit_temperature(head_before_refit(features[scored]), samples.targets[scored])
+        else:
+            is_train = ~samples.is_validation
+            head_before_refit = fit_head(features[is_train], samples.targets[is_train], recipe, record)
+            head = fit_head(features, samples.targets, recipe) if refit else head_before_refit
+    num_samples = len((stored or samples).targets)
 
     plain_training = samples.is_plain & ~samples.is_validation
     embeddings, targets = regions[0].features(samples.outputs[plain_training]), samples.targets[plain_training]
@@ -127,38 +134,28 @@ def _select_recipe(
     if not samples.folds:
         return HeadRecipe(starts[0], penalty or _DEFAULT_PENALTY, balance), 1.0, 1.0
 
-    def starts_with_progress() -> Iterator[np.ndarray]:
-        for done, start in enumerate(starts, 1):
-            yield start
-            job.progress.advance("Choosing the head", done, len(starts))
-
+    penalties = [penalty] if penalty else _PENALTIES
     start, result = select_head(
-        starts_with_progress(),
+        starts,
         lambda start: HeadCandidate(features, start, balance),
-        [penalty] if penalty else _PENALTIES,
+        penalties,
         samples.targets,
         samples.folds,
+        lambda done: job.progress.advance("Choosing the head", done, len(starts) * len(penalties)),
     )
     targets = samples.targets[result.rows]
     balanced_accuracy = float(np.mean((result.logits.argmax(1) == targets) * sample_weights(targets, 1)))
     return HeadRecipe(start, result.penalty, balance), result.temperature, balanced_accuracy
 
 
-def _fit_to_training_split(
-    features: np.ndarray, samples: HeadSamples, recipe: HeadRecipe
-) -> tuple[LinearHead, list[CurvePoint]]:
-    """Fit a head without the validation samples, and return it with its learning curve on the plain samples."""
-    curve: list[CurvePoint] = []
-    is_train = ~samples.is_validation
+def _extend_curve(curve: list[CurvePoint], features: np.ndarray, samples: HeadSamples, head: LinearHead) -> None:
+    """Add a head's scores on the plain training and validation samples to its learning curve."""
 
-    def score(head: LinearHead, is_in_split: np.ndarray) -> tuple[Any, Any]:
+    def score(is_in_split: np.ndarray) -> tuple[Any, Any]:
         rows = samples.is_plain & is_in_split
         return accuracy_and_loss(head(features[rows]), samples.targets[rows])
 
-    def record(head: LinearHead) -> None:
-        curve.append(CurvePoint(len(curve), *score(head, is_train), *score(head, samples.is_validation)))
-
-    return fit_head(features[is_train], samples.targets[is_train], recipe, record), curve
+    curve.append(CurvePoint(len(curve), *score(~samples.is_validation), *score(samples.is_validation)))
 
 
 def _embed_class_names(

@@ -10,8 +10,10 @@ import polars as pl
 from curbside.datasets.dataset import Dataset
 from curbside.errors import DatasetError, SettingsError
 from curbside.images.signature import inspect_photo
+from curbside.out_of_core import count_rows, iter_batches
 from curbside.settings import Settings
 from curbside.sources.objects import has_objects, sample_sizes
+from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.sources.scan import with_relative_boxes
 
 _SCRATCH_SIDE_AND_EPOCHS = {"quick": (32, 7), "standard": (48, 28), "best": (48, 20)}
@@ -66,7 +68,9 @@ def uses_compact_network(settings: Settings) -> bool:
     return settings.network in (None, "compact")
 
 
-def choose_method(sizes: pl.DataFrame, num_photos: int, settings: Settings) -> Literal["scratch", "backbone"]:
+def choose_method(
+    sizes: pl.DataFrame | pl.LazyFrame, num_photos: int, settings: Settings
+) -> Literal["scratch", "backbone"]:
     """Choose the training method. `sizes` has the scanned rows, or some of them, and an object's box is its size."""
     if settings.network is not None and (settings.unfreeze or settings.method == "backbone"):
         raise SettingsError("--network trains from scratch, so it can't go with --unfreeze or --method backbone.")
@@ -74,7 +78,10 @@ def choose_method(sizes: pl.DataFrame, num_photos: int, settings: Settings) -> L
         return settings.method
     if settings.network is not None or settings.width or settings.depth or settings.unfreeze:
         return "backbone" if settings.unfreeze else "scratch"
-    median_side = sample_sizes(sizes).select(pl.max_horizontal("width", "height").median()).item()
+    columns = pl.selectors.by_name("width", "height", "is_object", *BOX_COLUMNS, require_all=False)
+    batches = map(sample_sizes, iter_batches(sizes.select(columns)))
+    sides = (batch.select(pl.max_horizontal("width", "height").cast(pl.Float64)) for batch in batches)
+    median_side = pl.concat(sides).median().item()
     # A backbone has little to work with in a thumbnail, and a network from scratch needs many examples.
     suits_scratch = (median_side <= 96 and num_photos >= 200) or (median_side <= 200 and num_photos >= 1500)
     return "scratch" if suits_scratch and settings.backbone is None else "backbone"
@@ -137,8 +144,8 @@ def check_requirements(dataset: Dataset, settings: Settings, is_triaged: bool) -
     """Raise an error if the settings need boxes or views that the dataset doesn't have."""
     if settings.per_view and not is_triaged:
         raise SettingsError("--per-view routes each photo by triage's view. Add --triage, or --preset cars.")
-    if settings.crop == "box" and not is_triaged and not has_objects(dataset.files.collect()):
-        boxes = dataset.photos("train").collect()["x1"].count()
+    if settings.crop == "box" and not is_triaged and not has_objects(dataset.files):
+        boxes = count_rows(dataset.photos("train").drop_nulls("x1"))
         if boxes < _MIN_LOCALISER_BOXES:
             raise DatasetError(
                 f"--crop box learns from boxes in the table, and needs {_MIN_LOCALISER_BOXES}. "

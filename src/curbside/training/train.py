@@ -10,6 +10,7 @@ import polars as pl
 
 from curbside.datasets.balancing import BalancingPlan
 from curbside.datasets.dataset import Dataset
+from curbside.datasets.row_order import dense_ranks
 from curbside.errors import SettingsError
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.images.framing import add_box_margin
@@ -18,6 +19,8 @@ from curbside.images.signature import stack_signatures
 from curbside.inference.predictor import Predictor
 from curbside.models.model import Locator, Member, Model
 from curbside.models.training_record import TrainingResult
+from curbside.out_of_core import attach_columns, count_rows, iter_with_progress
+from curbside.progress import Progress
 from curbside.settings import Settings
 from curbside.sources.photo_table import CORRECTION_PREFIX, IS_USED
 from curbside.training.ensembles import with_ood_thresholds, with_test_time_augmentation
@@ -26,6 +29,7 @@ from curbside.training.probe import train_probe
 from curbside.training.recipe import check_requirements, choose_method, resolve_member_settings, unused_settings
 
 _MIN_PHOTOS_PER_VIEW = 20
+_IS_LEARNED = (IS_USED & pl.col("split").is_in(["train", "validation"])).fill_null(False)
 _LEARNED_FROM_BOXES = "It learned from boxes, and classifies a given box or a cut-out of one object."
 
 
@@ -43,13 +47,12 @@ def train_model(job: TrainingJob, locator: Locator | None) -> TrainedModel:
     `locator` is triage's, if the dataset was triaged.
     """
     started = time.monotonic()
-    check_requirements(
-        job.dataset, job.settings, is_triaged="view" in job.dataset.files.collect().columns or locator is not None
-    )
+    is_triaged = "view" in job.dataset.files.collect_schema() or locator is not None
+    check_requirements(job.dataset, job.settings, is_triaged)
     job, locator = _apply_crop_setting(replace(job, dataset=job.dataset.with_balancing_plan(job.settings)), locator)
     settings, dataset = job.settings, job.dataset
-    photos, display_names = dataset.photos("train", "validation").collect(), settings.display_names(dataset.classes)
-    method = choose_method(photos, len(photos), settings)
+    photos, display_names = dataset.photos("train", "validation"), settings.display_names(dataset.classes)
+    method = choose_method(photos, count_rows(photos), settings)
     if unused := unused_settings(settings, method):
         alternative = "--unfreeze or --method scratch" if method == "backbone" else "--method backbone"
         job.progress.note(f"No effect with the {method} method: {', '.join(unused)}. See {alternative}.")
@@ -81,14 +84,14 @@ def train_model(job: TrainingJob, locator: Locator | None) -> TrainedModel:
     }
     if dataset.learns_from_boxes:
         about |= {"learned_from_boxes": True, "description": f"{about['description']} {_LEARNED_FROM_BOXES}"}
-    hashes, validation_targets = _hash_influential_photos(dataset), dataset.targets(validation)
+    hashes, validation_targets = _hash_influential_photos(dataset, job.progress), dataset.targets(validation)
     model = replace(model, about=about, learned=hashes, validation_targets=validation_targets)
     return TrainedModel(model, results[0], dataset.plan)
 
 
 def _apply_crop_setting(job: TrainingJob, locator: Locator | None) -> tuple[TrainingJob, Locator | None]:
     """Remove the crops for `--crop off`, or train a localiser and add its crops for `--crop box`."""
-    files = job.dataset.files.collect()
+    files = job.dataset.files
     if job.dataset.learns_from_boxes:
         if job.settings.crop == "off":
             raise SettingsError("This dataset's samples are boxes. For whole photos, `run` again with --crop off.")
@@ -98,11 +101,11 @@ def _apply_crop_setting(job: TrainingJob, locator: Locator | None) -> tuple[Trai
         from curbside.training.localiser import train_localiser
 
         locator = train_localiser(job)
-        photos = job.dataset.photos("train", "validation").collect().unique("content")
-        boxes = add_box_margin(job.feature_cache.outputs(photos, locator.network))
-        crops = photos.select("content", crop=pl.Series(boxes.tolist()))
-        files = files.join(crops, on="content", how="left", maintain_order="left")
-    return replace(job, dataset=replace(job.dataset, files=files.lazy())), locator
+        is_learned = files.select(_IS_LEARNED).collect().to_series()
+        outputs = job.feature_cache.outputs(job.dataset.photos("train", "validation"), locator.network)
+        crops = pl.Series("crop", add_box_margin(outputs)).arr.to_list()
+        files = attach_columns(files, crops.gather(is_learned.cum_sum().set(~is_learned, None) - 1).to_frame())
+    return replace(job, dataset=replace(job.dataset, files=files)), locator
 
 
 def _jobs_by_view(job: TrainingJob) -> dict[str | None, TrainingJob]:
@@ -110,14 +113,14 @@ def _jobs_by_view(job: TrainingJob) -> dict[str | None, TrainingJob]:
     jobs: dict[str | None, TrainingJob] = {None: job}
     if not job.settings.per_view:
         return jobs
-    files = job.dataset.files.collect()
+    files = job.dataset.files
     # A mirror image shows another view, and regions for one view would cost every photo a second backbone pass.
     settings = replace(job.settings, mirroring="off", regions=bool(job.settings.regions))
-    for view in files["view"].drop_nulls().unique().sort():
-        dataset = replace(job.dataset, files=files.filter(IS_USED, view=view).lazy()).with_balancing_plan(job.settings)
-        train = dataset.photos("train").collect()
-        if len(train) >= _MIN_PHOTOS_PER_VIEW and train["label"].n_unique() > 1:
-            jobs[view] = replace(job, dataset=dataset, settings=settings)
+    by_view = job.dataset.photos("train").drop_nulls("view").group_by("view", "label").len().collect()
+    is_learnable = (pl.col("len").sum() >= _MIN_PHOTOS_PER_VIEW) & (pl.len() > 1)
+    for view in by_view.filter(is_learnable.over("view"))["view"].unique().sort():
+        dataset = replace(job.dataset, files=files.filter(IS_USED, view=view)).with_balancing_plan(job.settings)
+        jobs[view] = replace(job, dataset=dataset, settings=settings)
     return jobs
 
 
@@ -152,16 +155,22 @@ def _was_refitted(result: TrainingResult) -> bool:
     return before is None or before.network != after.network or before.head is not after.head
 
 
-def _hash_influential_photos(dataset: Dataset) -> Mapping[str, np.ndarray]:
-    """Return the perceptual hashes of every photo whose label influenced the model.
+def _hash_influential_photos(dataset: Dataset, progress: Progress) -> Mapping[str, np.ndarray]:
+    """Return the perceptual hashes of every photo whose label influenced the model, in order of content.
 
     The validation photos count, because they chose the temperature. So do photos that triage excluded but that a person
     corrected, because the locator was refitted to them.
     """
     is_corrected = pl.any_horizontal(False, pl.selectors.starts_with(CORRECTION_PREFIX).is_not_null())
-    corrected = dataset.files.collect().filter(is_corrected & ~IS_USED & pl.col("signature").is_not_null())
-    photos = pl.concat([dataset.photos("train", "validation").collect(), corrected]).unique("content").sort("content")
-    return perceptual_hashes(stack_signatures(photos["signature"].to_list()))
+    photos = dataset.files.filter(_IS_LEARNED | (is_corrected & ~IS_USED & pl.col("signature").is_not_null()))
+    rows, hashes, done = dense_ranks(photos, "content") - 1, {}, 0
+    for batch in iter_with_progress(photos.select("signature"), progress, "Hashing photos"):
+        for name, values in perceptual_hashes(stack_signatures(batch["signature"].to_list())).items():
+            if name not in hashes:
+                hashes[name] = np.empty((rows.max() + 1, *values.shape[1:]), values.dtype)
+            hashes[name][rows[done : done + len(batch)]] = values
+        done += len(batch)
+    return hashes
 
 
 def _describe_model(results: list[TrainingResult], settings: Settings, use_tta: bool, locator: Locator | None) -> str:
