@@ -17,10 +17,9 @@ from PIL import Image
 
 from curbside.datasets.grouping import Grouping
 from curbside.datasets.groups import with_split_units
-from curbside.images.near_duplicates import matches_known_hashes, perceptual_hashes
-from curbside.images.signature import stack_signatures
+from curbside.images.near_duplicates import matches_known_hashes
 from curbside.progress import SILENT
-from curbside.sources.duplicates import with_duplicate_ids
+from curbside.sources.duplicates import hash_photos, with_duplicate_ids
 from curbside.sources.photo_table import concat_photo_tables
 from curbside.sources.scan import scan_photos
 
@@ -65,7 +64,7 @@ def measure_recognition(name, files):
         files.join(learned, left_on="source", right_on="path", how="semi"),
         photos.filter(~pl.col("learned")),
     )
-    known, copies, others = (perceptual_hashes(stack_signatures(part["signature"].to_list())) for part in parts)
+    known, copies, others = map(hash_photos, parts)
     mistaken = (
         matches_known_hashes(others, known)
         & ~parts[2]["duplicate_id"].is_in(learned["duplicate_id"].implode()).to_numpy()

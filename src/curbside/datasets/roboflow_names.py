@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from curbside.formatting import pluralise
+from curbside.out_of_core import attach_columns, has_rows
 from curbside.sources.folders import file_stem
 
 _MAX_VERSIONS = 64
@@ -22,38 +23,52 @@ def stem_before_export() -> pl.Expr:
     return pl.coalesce(_remove_image_suffix(_SOURCE_NAME), file_stem(pl.col("path")))
 
 
-def find_version_keys(photos: pl.DataFrame, group_keys: Sequence[pl.Expr]) -> pl.DataFrame:
-    """Return each row's source `name`, and a `key` that the versions of one photo share. Both may be null.
+def find_version_keys(photos: pl.DataFrame | pl.LazyFrame, group_keys: Sequence[pl.Expr]) -> pl.Series:
+    """Return an integer key for each row, which the versions of one photo share. It may be null, or have no rows.
 
-    The key is normally the name. A generic name that occurs in several classes is narrowed to one class and group,
-    and a name that too many files have gives no key.
+    The key is normally a hash of the source name. A generic name that occurs in several classes is narrowed to one
+    class and group, and a name that too many files have gives no key. If no file has a source name, there are no rows.
     """
-    if not photos["path"].str.contains(".rf.", literal=True).any():
-        return photos.select(name=pl.repeat(None, pl.len(), dtype=pl.String)).with_columns(key="name")
+    return _hash_names(photos.lazy(), group_keys)["key"]
+
+
+def _hash_names(photos: pl.LazyFrame, group_keys: Sequence[pl.Expr]) -> pl.DataFrame:
+    """Return the `key` of `find_version_keys`, and a hash of each row's source `name`."""
+    if not has_rows(photos.filter(pl.col("path").str.contains(".rf.", literal=True))):
+        return pl.DataFrame(schema=dict.fromkeys(["name", "key"], pl.UInt64))
+    classes = photos.select(pl.col("label").replace("", None).unique().drop_nulls()).collect()["label"].sort()
+    names = photos.select(
+        path=pl.col("path").hash(),
+        name=pl.when(_SOURCE_NAME.is_not_null()).then(_SOURCE_NAME.hash()),
+        is_generic=_remove_image_suffix(_SOURCE_NAME).str.contains(_GENERIC_NAME),
+        label=pl.col("label").replace("", None).cast(pl.Enum(classes)).to_physical(),
+        group=pl.concat_str(pl.lit(""), *group_keys, separator="/", ignore_nulls=True).hash(),
+    ).collect()
     # A photo that has a row for each of its objects counts once, under one label.
-    label = pl.col("label").replace("", None).min().over("path")
-    scope = pl.concat_str(label, *group_keys, separator="/", ignore_nulls=True)
-    names = photos.select("path", name=_SOURCE_NAME, label=label, scope=scope)
-    is_generic = _remove_image_suffix(pl.col("name")).str.contains(_GENERIC_NAME)
-    is_reused = is_generic & (pl.col("label").drop_nulls().n_unique().over("name") > 1)
-    names = names.with_columns(key=pl.when(is_reused).then(pl.format("{}/{}", "scope", "name")).otherwise("name"))
-    versions, class_size = pl.col("path").n_unique().over("key"), pl.col("path").n_unique().over("label")
+    names = names.with_columns(pl.col("label").min().over("path"), is_first_row=pl.col("path").is_first_distinct())
+    is_reused = pl.col("is_generic") & (pl.col("label").min().over("name") != pl.col("label").max().over("name"))
+    names = names.with_columns(
+        key=pl.when(is_reused).then(pl.struct("label", "group", "name").hash()).otherwise("name")
+    )
+    names = names.with_columns(is_first_version=pl.struct("key", "path").hash().is_first_distinct())
+    versions, class_size = pl.col("is_first_version").sum().over("key"), pl.col("is_first_row").sum().over("label")
     fills_class = (versions > _MAX_VERSIONS_OF_GENERIC_NAME) & (versions > class_size / 2)
-    is_too_common = (versions > _MAX_VERSIONS) | (is_generic & fills_class)
+    is_too_common = (versions > _MAX_VERSIONS) | (pl.col("is_generic") & fills_class)
     return names.select("name", key=pl.when(~is_too_common).then("key"))
 
 
-def describe_source_names(photos: pl.DataFrame, group_keys: Sequence[pl.Expr]) -> str:
+def describe_source_names(photos: pl.DataFrame | pl.LazyFrame, group_keys: Sequence[pl.Expr]) -> str:
     """Return a clause for a grouping's description that says how source names are used, or "" if there are none."""
-    names = find_version_keys(photos, group_keys).drop_nulls("name")
-    if names.is_empty():
+    names = _hash_names(photos.lazy(), group_keys)
+    if names["name"].count() == 0:
         return ""
     clause = ", and from the source names of a Roboflow export"
-    reused = names.filter(pl.col("key").ne_missing(pl.col("name")))["name"].unique().sort()
-    if len(reused):
+    names = names.with_columns(is_reused=pl.col("name").is_not_null() & pl.col("key").ne_missing(pl.col("name")))
+    if count := names.filter("is_reused")["name"].n_unique():
+        reused = attach_columns(photos.lazy().select("path"), names.select("is_reused")).filter("is_reused")
         clause += (
-            f" (different photos seem to share {pluralise(len(reused), 'name')}, such as {reused[0]}: "
-            "those link only a few files of one class and group)"
+            f" (different photos seem to share {pluralise(count, 'name')}, such as "
+            f"{reused.select(_SOURCE_NAME.min()).collect().item()}: those link only a few files of one class and group)"
         )
     return clause
 

@@ -6,82 +6,159 @@ best pairs go first and the search ends once few are confirmed. The thresholds a
 development sets of benchmarks/altered_copies.py.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from curbside.errors import PhotoError
 from curbside.images.alignment import align_sketches
+from curbside.images.components import merge_sets, singletons
 from curbside.images.decode import decode, read_file
-from curbside.images.near_duplicates import connected_components
 from curbside.images.neighbours import nearest_neighbours
 from curbside.images.residuals import THUMBNAIL_SIDE, mismatch_scores
+from curbside.images.selected_photos import SelectedPhotos
 from curbside.images.signature import sketch_luma
-from curbside.images.sketch_embedding import embed_signatures
+from curbside.images.sketch_embedding import cosine_distances, embed_signatures, embedding_search, quantise_embeddings
 from curbside.parallel import chunked, map_in_threads
 
-_MAX_DISTANCE = 0.45  # Embeddings that are further apart in cosine distance are never candidates.
+_SEARCH = embedding_search(count=5, max_cosine_distance=0.45)
 _MIN_SPACING = 0.1
-_NEIGHBOURS, _CANDIDATES_PER_PHOTO, _PASSES = 5, 3, 3
-_ALIGN_BATCH, _READ_BATCH = 16_384, 512
-_MIN_CONFIRMED_SHARE = 0.02  # The search stops after a batch in which a smaller share of the pairs is confirmed.
+_CANDIDATES_PER_PHOTO, _PASSES = 3, 3
+# Pairs are aligned a block at a time, and read in rounds. In a large collection both grow with the number of photos, so
+# that the search gives up after the same share of the work. Fixed sizes would miss ever more copies.
+_MIN_BLOCK, _PHOTOS_PER_BLOCK_PAIR, _ROUNDS_PER_BLOCK = 16_384, 64, 32
+_MIN_CONFIRMED_SHARE = 0.02  # The search stops after a round in which a smaller share of the pairs is confirmed.
+_PAIRS_PER_READ = 512
 
 
-def altered_duplicate_pairs(signatures: np.ndarray, paths: Sequence[str], keys: np.ndarray) -> np.ndarray:
-    """Return [pair, 2] indices of photos that are versions of one another, the most certain of each pass first.
+@dataclass
+class AlteredCopySearch:
+    """One search among `photos`, whose table needs `path`.
 
-    `keys` has an integer for each photo. Photos that share a key are already known to belong together, and are not
-    compared.
+    `has_read_all` becomes false if a file can't be read, since a later search might then find more.
     """
-    confirmed = [np.empty((0, 2), np.int64)]
-    if len(signatures) < 2:
-        return confirmed[0]
-    embeddings, queries = embed_signatures(signatures), np.arange(len(signatures))
-    spacings = np.empty(len(signatures), np.float32)
-    # A photo's many versions crowd each other out of its nearest neighbours. So photos that were matched search again,
-    # skipping the versions that they have already been matched with.
-    for _ in range(_PASSES):
-        neighbours, distances = nearest_neighbours(
-            embeddings[queries], embeddings, _MAX_DISTANCE, _NEIGHBOURS, (keys[queries], keys)
-        )
-        spacings[queries] = np.maximum(distances[:, 1:].mean(1), _MIN_SPACING)
-        rows, ranks = np.nonzero(neighbours[:, :_CANDIDATES_PER_PHOTO] >= 0)
-        pairs = np.sort(np.stack([queries[rows], neighbours[rows, ranks]], axis=1))
-        distinct = np.unique(pairs @ [len(embeddings), 1], return_index=True)[1]
-        pairs, distances = pairs[distinct], np.maximum(distances[rows, ranks][distinct], 1e-3)
-        confirmed.append(_confirm_pairs(signatures, paths, pairs, distances, spacings[pairs].max(1)))
-        queries = np.unique(confirmed[-1])
-        if not len(queries):
-            break
-        keys = connected_components(int(keys.max()) + 1, keys[confirmed[-1]].astype(np.int64))[keys]
-    return np.concatenate(confirmed)
 
+    photos: SelectedPhotos
+    has_read_all: bool = field(default=True, init=False)
 
-def _confirm_pairs(
-    signatures: np.ndarray, paths: Sequence[str], pairs: np.ndarray, distances: np.ndarray, spacings: np.ndarray
-) -> np.ndarray:
-    """Return the candidate pairs that their thumbnails confirm, the best match first.
+    def find_pairs(self, keys: np.ndarray) -> np.ndarray:
+        """Return [pair, 2] indices of photos that are versions of one another, the most certain of each pass first.
 
-    For each pair, `distances` is the distance between its embeddings, and `spacings` is the distance from its photos to
-    their next few neighbours.
-    """
-    # As in Lowe's ratio test, a pair is promising if it is much closer than its photos' other neighbours are.
-    ratios = distances / spacings
-    # Among thousands of look-alikes, such as signs of one kind, some pair agrees well by chance, so the limit falls.
-    limits = np.clip(2 * spacings**1.5 / ratios**1.8, 0.25, 2)
-    scores = np.full(len(pairs), np.inf)
-    for block in chunked(np.argsort(ratios, kind="stable"), _ALIGN_BATCH):
-        transforms, unexplained, contrasts = _align_pairs(signatures, pairs[block])
-        order = np.argsort(unexplained * contrasts**0.7 * ratios[block] ** 3, kind="stable")
-        is_plausible = unexplained * ratios[block] < 0.2
-        for batch in chunked(order[is_plausible[order]], _READ_BATCH):
-            rows = block[batch]
-            scores[rows] = _compare_thumbnails(paths, pairs[rows], transforms[batch]) / limits[rows]
-            if (scores[rows] < 1).mean() < _MIN_CONFIRMED_SHARE:
+        `keys` has a small integer for each photo. Photos that share a key are already known to belong together, and
+        are not compared.
+        """
+        confirmed = [np.empty((0, 2), np.int32)]
+        if len(keys) < 2 or keys.min() == keys.max():
+            return confirmed[0]
+        embeddings = self.photos.compute("Embedding photos", _embed)["embedding"]
+        queries, spacings = singletons(len(keys)), np.empty(len(keys), np.float32)
+        # A photo's many versions crowd each other out of its nearest neighbours. So photos that were matched search
+        # again, skipping the versions that they have already been matched with.
+        for _ in range(_PASSES):
+            confirmed.append(self._run_pass(embeddings, keys, queries, spacings))
+            queries = np.unique(confirmed[-1])
+            if not len(queries):
                 break
-        if (scores[block] < 1).mean() < _MIN_CONFIRMED_SHARE / 2:
-            break
-    return np.asarray(pairs[np.argsort(scores, kind="stable")[: (scores < 1).sum()]])
+            keys = merge_sets(singletons(keys.max() + 1), keys[confirmed[-1]])[keys]
+        return np.concatenate(confirmed)
+
+    def _run_pass(
+        self, embeddings: np.ndarray, keys: np.ndarray, queries: np.ndarray, spacings: np.ndarray
+    ) -> np.ndarray:
+        """Return the confirmed pairs that the photos `queries` propose, the best match first.
+
+        `spacings` is the distance from each photo to its next few neighbours, and is updated for the queries.
+        """
+        vectors, query_keys = (embeddings, keys) if len(queries) == len(keys) else (embeddings[queries], keys[queries])
+        advance = partial(self.photos.progress.advance, "Finding altered versions")
+        neighbours, squared_distances = nearest_neighbours(vectors, embeddings, _SEARCH, (query_keys, keys), advance)
+        spacings[queries] = cosine_distances(squared_distances[:, 1:].mean(1, np.float32)).clip(min=_MIN_SPACING)
+        # As in Lowe's ratio test, a pair is promising if it is much closer than its photos' other neighbours are.
+        neighbours = neighbours[:, :_CANDIDATES_PER_PHOTO]
+        ratios = cosine_distances(squared_distances[:, :_CANDIDATES_PER_PHOTO])
+        for column, column_ratios in zip(neighbours.T, ratios.T, strict=True):
+            pair_spacings = np.maximum(spacings[queries], spacings[column])
+            column_ratios[:] = np.where(column >= 0, column_ratios.clip(min=1e-3) / pair_spacings, np.inf)
+
+        block_size = max(_MIN_BLOCK, len(keys) // _PHOTOS_PER_BLOCK_PAIR)
+        confirmed, scores = [np.empty((0, 2), np.int32)], [np.empty(0)]
+        for pairs, pair_ratios in _iter_best_pairs(queries, neighbours, ratios, block_size):
+            block_scores = self._score_block(
+                pairs, pair_ratios, spacings[pairs].max(1), block_size // _ROUNDS_PER_BLOCK
+            )
+            confirmed.append(pairs[block_scores < 1])
+            scores.append(block_scores[block_scores < 1])
+            if (block_scores < 1).mean() < _MIN_CONFIRMED_SHARE / 2:
+                break
+        return np.concatenate(confirmed)[np.argsort(np.concatenate(scores), kind="stable")]
+
+    def _score_block(self, pairs: np.ndarray, ratios: np.ndarray, spacings: np.ndarray, round_size: int) -> np.ndarray:
+        """Return a score for each pair, which is under 1 if its thumbnails confirm it, or infinite if it isn't read."""
+        members, pairs = np.unique(pairs, return_inverse=True)
+        signatures, paths = self.photos.take(members).read("Reading likely versions")
+        transforms, unexplained, contrasts = _align_pairs(signatures, pairs)
+        order = np.argsort(unexplained * contrasts**0.7 * ratios**3, kind="stable")
+        plausible = order[(unexplained * ratios < 0.2)[order]]
+        # Among many look-alikes, such as signs of one kind, some pair agrees well by chance, so the limit falls.
+        limits = np.clip(2 * spacings**1.5 / ratios**1.8, 0.25, 2)
+        scores, done = np.full(len(pairs), np.inf), 0
+        for rows in chunked(plausible, round_size):
+            for batch in chunked(rows, _PAIRS_PER_READ):
+                scores[batch] = self._compare_thumbnails(paths, pairs[batch], transforms[batch]) / limits[batch]
+            is_last = (scores[rows] < 1).mean() < _MIN_CONFIRMED_SHARE
+            done = len(plausible) if is_last else done + len(rows)
+            if len(plausible) > round_size:
+                self.photos.progress.advance("Confirming altered versions", done, len(plausible))
+            if is_last:
+                break
+        return scores
+
+    def _compare_thumbnails(self, paths: np.ndarray, pairs: np.ndarray, transforms: np.ndarray) -> np.ndarray:
+        """Read the photos of each pair from disk, and return the pair's `mismatch_scores`."""
+        photos, thumbnail_pairs = np.unique(pairs, return_inverse=True)
+        batches = map_in_threads(lambda batch: list(map(self._read_thumbnail, batch)), chunked(paths[photos], 16))
+        thumbnails = np.concatenate(list(batches))
+
+        def compare(rows: np.ndarray) -> np.ndarray:
+            first, second = thumbnails[thumbnail_pairs[rows].T].astype(np.float32, order="C")
+            return mismatch_scores(first, second, transforms[rows])
+
+        return np.concatenate(list(map_in_threads(compare, chunked(np.arange(len(pairs)), 16))))
+
+    def _read_thumbnail(self, path: str) -> np.ndarray:
+        """Decode a photo to [RGB, row, column]. A file that can't be read gives a blank, which matches nothing."""
+        try:
+            decoded = decode(read_file(path), 2 * THUMBNAIL_SIDE)
+        except PhotoError:
+            self.has_read_all = False
+            return np.zeros((3, THUMBNAIL_SIDE, THUMBNAIL_SIDE), np.uint8)
+        return np.asarray(decoded.resized((THUMBNAIL_SIDE, THUMBNAIL_SIDE))).transpose(2, 0, 1)
+
+
+def _embed(signatures: np.ndarray) -> dict[str, np.ndarray]:
+    return {"embedding": quantise_embeddings(embed_signatures(signatures))}
+
+
+def _iter_best_pairs(
+    queries: np.ndarray, neighbours: np.ndarray, ratios: np.ndarray, size: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield `size` distinct pairs at a time, the lowest of the [query, rank] `ratios` first, with their ratios.
+
+    Few blocks are ever asked for, so each is selected from the rest instead of all being sorted. `ratios` is used up.
+    """
+    remaining = ratios.reshape(-1)
+    # Both of a pair's photos may propose it, so a block can take twice its size in entries.
+    last = min(2 * size, len(remaining)) - 1
+    while len(entries := np.flatnonzero(np.isfinite(remaining) & (remaining <= np.partition(remaining, last)[last]))):
+        entries = entries[np.argsort(remaining[entries], kind="stable")[: 2 * size]]
+        rows, ranks = np.divmod(entries, ratios.shape[1])
+        pairs = np.sort(np.stack([queries[rows], neighbours[rows, ranks]], axis=1))
+        codes = pairs.view(np.int64)[:, 0]
+        chosen = np.sort(np.unique(codes, return_index=True)[1])[:size]
+        yield pairs[chosen], remaining[entries[chosen]]
+        remaining[entries[np.isin(codes, codes[chosen])]] = np.inf
 
 
 def _align_pairs(signatures: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -92,25 +169,3 @@ def _align_pairs(signatures: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray,
         return *align_sketches(first, second), sketches[..., 2:-2, 2:-2].std((2, 3)).max(0)
 
     return tuple(map(np.concatenate, zip(*map_in_threads(align, chunked(pairs, 512)), strict=True)))
-
-
-def _compare_thumbnails(paths: Sequence[str], pairs: np.ndarray, transforms: np.ndarray) -> np.ndarray:
-    """Read the photos of each pair from disk, and return the pair's `mismatch_scores`."""
-    photos, thumbnail_pairs = np.unique(pairs, return_inverse=True)
-    batches = map_in_threads(lambda batch: [_read_thumbnail(paths[index]) for index in batch], chunked(photos, 16))
-    thumbnails = np.concatenate(list(batches))
-
-    def compare(rows: np.ndarray) -> np.ndarray:
-        first, second = thumbnails[thumbnail_pairs[rows].T].astype(np.float32, order="C")
-        return mismatch_scores(first, second, transforms[rows])
-
-    return np.concatenate(list(map_in_threads(compare, chunked(np.arange(len(pairs)), 16))))
-
-
-def _read_thumbnail(path: str) -> np.ndarray:
-    """Decode a photo to [RGB, row, column]. A file that can no longer be read gives a blank, which matches nothing."""
-    try:
-        decoded = decode(read_file(path), 2 * THUMBNAIL_SIDE)
-    except PhotoError:
-        return np.zeros((3, THUMBNAIL_SIDE, THUMBNAIL_SIDE), np.uint8)
-    return np.asarray(decoded.resized((THUMBNAIL_SIDE, THUMBNAIL_SIDE))).transpose(2, 0, 1)

@@ -10,10 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from curbside.images.neighbours import SearchOptions, quantise
 from curbside.images.signature import sketch_luma
 from curbside.parallel import chunked
 
 WEIGHTS_FILE = Path(__file__).with_suffix(".safetensors")
+# Embeddings are searched as int8, at this length. About one coordinate in 10,000 is over 0.53, and few are clipped.
+_QUANTISED_LENGTH = 200
 
 
 def embed_signatures(signatures: np.ndarray) -> np.ndarray:
@@ -22,6 +25,23 @@ def embed_signatures(signatures: np.ndarray) -> np.ndarray:
     empty = np.empty((0, len(_load_weights()["2.bias"])), np.float32)
     embeddings = np.concatenate([empty, *(forward(batch, batch[..., ::-1], _load_weights()) for batch in batches)])
     return np.asarray(embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True))
+
+
+def quantise_embeddings(embeddings: np.ndarray) -> np.ndarray:
+    """Return embeddings as `nearest_neighbours` takes them, in a quarter of the memory."""
+    return quantise(embeddings, _QUANTISED_LENGTH, np.int8)
+
+
+def embedding_search(count: int, max_cosine_distance: float) -> SearchOptions:
+    """Return the options for a search among quantised embeddings."""
+    return SearchOptions(
+        count, _QUANTISED_LENGTH * (2 * max_cosine_distance) ** 0.5, probes=(5, 3), copies=(3, 2), leaf_size=650
+    )
+
+
+def cosine_distances(squared_distances: np.ndarray) -> np.ndarray:
+    """Convert squared distances between quantised embeddings to cosine distances."""
+    return squared_distances.astype(np.float32) / (2 * _QUANTISED_LENGTH**2)
 
 
 def standardise_sketches(sketches: np.ndarray) -> np.ndarray:

@@ -1,0 +1,33 @@
+"""Keeps the results of the searches for copies in the workspace's cache, so that unchanged photos are searched once."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from curbside.storage import atomic_write, cache_key
+
+# The searches identify and order photos by the first 64 bits of their content hashes, which keeps their results
+# independent of the files' names and order. The chance that two of 16 million photos share those bits is 1 in 140,000.
+# They would then be taken for duplicates.
+CONTENT_NUMBER = pl.col("content").str.head(16).str.to_integer(base=16, dtype=pl.UInt64)
+
+
+class SearchCache:
+    """The entry for one search. Its key covers the search's name and its `inputs`. With no `cache`, nothing is kept."""
+
+    def __init__(self, cache: Path | None, search: str, *inputs: np.ndarray) -> None:
+        self._file = None
+        if cache:
+            self._file = cache / "copies" / f"{search}-{cache_key(*(array.tobytes() for array in inputs))}.npy"
+            self._file.parent.mkdir(parents=True, exist_ok=True)  # The search may need the cache for temporary files.
+
+    def load(self) -> np.ndarray | None:
+        """Return the stored result, or None if there is none."""
+        return np.load(self._file) if self._file and self._file.is_file() else None
+
+    def store(self, result: np.ndarray) -> None:
+        """Store the result, replacing any other in one step."""
+        if self._file:
+            with atomic_write(self._file) as draft, draft.open("wb") as stream:
+                np.save(stream, result)
