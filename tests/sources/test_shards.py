@@ -336,7 +336,7 @@ def test_shards_are_no_rivals_for_a_field_that_may_be_the_label(tmp_path, read):
     for shard in range(2):
         rows = [{"image": image(n), "category": LABELS[n]} for n in range(shard * 6, shard * 6 + 6)]
         write_parquet(tmp_path / f"repo/{shard}.parquet", rows)
-    assert draft_of(read(tmp_path / "repo")).files["label"].to_list() == LABELS[:12]
+    assert draft_of(read(tmp_path / "repo")).files.collect()["label"].to_list() == LABELS[:12]
 
 
 def test_repeated_captions_are_labels(tmp_path, read):

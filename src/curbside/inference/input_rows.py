@@ -23,11 +23,9 @@ from curbside.sources.photo_table import (
     field_names,
 )
 from curbside.sources.row_indices import first_equal_rows, gather_lazily, iter_whole_runs
-from curbside.storage import fingerprint
 
 NO_PHOTO = "no photo was found for this row"  # This is a value of `error`.
 _INPUT_PREFIX = "input_"
-_LISTING = FIELD_PREFIX + "listing"
 _IS_LISTED = pl.col("status") != "skipped"
 _PHOTO_COLUMNS = ["path", "status", "reason", "url", "cropped", *BOX_COLUMNS]
 # For each command, these are the columns that identify its output, its last column, and a pattern for all its columns.
@@ -56,7 +54,7 @@ def input_rows(source: Source, by_box: bool = False) -> pl.LazyFrame:
     none. `input_row` is that row's index. Any other source has a row for each photo, or with `by_box` for each box.
     The result holds only indices into the source, so it should be read in batches.
     """
-    files = _with_stable_listings(source.files)
+    files = source.files
     if (table := users_table(source)) is None:
         listed = files.lazy().filter(_IS_LISTED)
         return listed if by_box or len(files) == 1 or not _may_repeat_paths(files) else one_row_per_photo(listed)
@@ -101,22 +99,6 @@ def table_mentions(files: pl.DataFrame) -> pl.DataFrame:
     mentions = files.drop_nulls("rows").with_columns(pl.col("rows").str.split(" ")).explode("rows")
     row, position = (pl.col("rows").str.split(":").list.get(index).cast(pl.Int64) for index in (0, 1))
     return mentions.with_columns(row=row, position=position).drop("rows")
-
-
-def _with_stable_listings(files: pl.DataFrame) -> pl.DataFrame:
-    """Rename the listings that were named after a row's number, which another table gives to another car.
-
-    The new name is the row's `id` if each listing has its own, and otherwise a hash of the path of its first photo.
-    """
-    if _LISTING not in files.columns or not files[_LISTING].str.contains(r" row \d+$").all():
-        return files
-    first = files.drop_nulls(_LISTING).unique(_LISTING, keep="first")
-    field = match_field("id", field_names(files))
-    if field and first[FIELD_PREFIX + field].drop_nulls().n_unique() == len(first):
-        names = first[FIELD_PREFIX + field]
-    else:
-        names = pl.Series([f"listing-{fingerprint(path)}" for path in first["path"]], dtype=pl.String)
-    return files.with_columns(pl.col(_LISTING).replace(first[_LISTING], names))
 
 
 def _derived_fields(files: pl.DataFrame, table: pl.DataFrame) -> list[str]:

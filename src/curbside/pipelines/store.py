@@ -82,7 +82,9 @@ class Store:
 
     def read(self, source: SourceLike, settings: Settings) -> Source:
         """List a source's files, and download those that are URLs."""
-        return self._list_and_download(lambda: read_source(source, settings, self.unpack_folder), settings)
+        return self._list_and_download(
+            lambda: read_source(source, settings, self.unpack_folder, self.progress), settings
+        )
 
     def read_beside(self, source: SourceLike, training: Source, settings: Settings, is_test: bool) -> Source:
         """Read a test set or unlabelled photos, whose table may use the same file names as the training source's."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import polars as pl
 
 from curbside.errors import SourceError
+from curbside.sources.compact import encode, look_up, select_where, take_rows
 from curbside.sources.folder_names import may_be_misread
 from curbside.sources.folders import UNCERTAIN_CLASS, parent_folder
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, set_label_source
@@ -67,14 +68,13 @@ def write_manifest(
 
 def apply_manifests(files: pl.DataFrame) -> pl.DataFrame:
     """Give the photos below each manifest in a photo table their true classes, label sources and groups."""
-    manifests = {os.path.dirname(file): _read_manifest(Path(file)) for file in files.filter(IS_MANIFEST)["path"]}
+    manifests = {os.path.dirname(file): _read_manifest(Path(file)) for file in select_where(files, "path", IS_MANIFEST)}
     if not manifests:
         return files
-    parents = files.select(pl.when(IS_USED).then(parent_folder(pl.col("path"))).alias("folder"))
-    covered = _find_covered_folders(parents["folder"].drop_nulls().unique(), manifests)
-    rows = parents.join(covered, on="folder", how="left", maintain_order="left")
+    parents, codes = encode(files, pl.when(IS_USED).then(parent_folder(pl.col("path"))))
+    rows = take_rows(look_up(parents, _find_covered_folders(parents, manifests)), codes)
     is_covered = pl.lit(rows["root"].is_not_null())
-    # `with_folder_roles` may have mistaken a class folder for a listing's folder or for a split.
+    # `RoleReader` may have mistaken a class folder for a listing's folder or for a split.
     files = files.with_columns(
         class_folder=pl.coalesce(rows["class"], "class_folder"),
         subfolder=pl.when(rows["is_below_class"].fill_null(True)).then("subfolder"),
@@ -108,7 +108,7 @@ def _find_covered_folders(folders: Iterable[str], manifests: Mapping[str, _Manif
                 name = manifest.classes.get(below[manifest.depth], below[manifest.depth])
                 rows.append((folder, root, name, len(below) > manifest.depth + 1, manifest.depth > 0))
                 break
-    schema = {"folder": str, "root": str, "class": str, "is_below_class": bool, "may_have_split": bool}
+    schema = {"path": str, "root": str, "class": str, "is_below_class": bool, "may_have_split": bool}
     return pl.DataFrame(rows, schema=schema, orient="row")
 
 

@@ -1,20 +1,21 @@
 """Combining several sources into one, and mapping their fields and values onto each other."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list
 from curbside.names import match_field, match_names, normalise_case, normalise_name
 from curbside.settings import Settings
+from curbside.sources.compact import compact_photo_tables, evaluate, find_repeats, mark_rows, select_where
 from curbside.sources.folder_names import find_split_word, may_be_misread
 from curbside.sources.photo_table import (
     BOX_COLUMNS,
     FIELD_PREFIX,
-    IS_USED,
     MODEL_OUTPUT_COLUMNS,
     Source,
     align_field_names,
@@ -33,33 +34,58 @@ def merge_sources(sources: Sequence[Source]) -> Source:
     replaces the labels or boxes that another source gives the photo.
     """
     tables: list[pl.DataFrame] = []
-    for index, source in enumerate(sources):
-        files = align_field_names(source.files, concat_photo_tables(*(table.clear() for table in tables)))
-        tables.append(files.with_columns(_priority=index + len(sources) * bool(field_names(files))))
-    files = concat_photo_tables(*tables)
-    if len(sources) > 1:
-        priority = pl.when(_would_replace_trusted_values(files)).then(-1).otherwise("_priority")
-        files = files.with_columns(_priority=priority)
-    # Skipped rows all stay, because each table row that has no photo is listed under the table's own path.
-    is_skipped = pl.col("status") == "skipped"
-    files = files.filter((pl.col("_priority") == pl.col("_priority").max().over("path")) | is_skipped)
-    files = files.filter(pl.struct("path", *BOX_COLUMNS).is_last_distinct() | is_skipped)
+    for source in sources:
+        tables.append(align_field_names(source.files, concat_photo_tables(*(table.clear() for table in tables))))
+    files = compact_photo_tables(*tables)
+    if len(repeats := find_repeats(files["path"])):
+        files = files.filter(~mark_rows(len(files), _find_replaced_rows(files, repeats, tables)))
     notes = [note for source in sources for note in source.notes]
-    return Source(" and ".join(source.location for source in sources), files.drop("_priority"), notes)
+    return Source(" and ".join(source.location for source in sources), files, notes)
 
 
-def _would_replace_trusted_values(files: pl.DataFrame) -> pl.Expr:
-    """Return whether each row is a model's unchecked output for a photo that another row gives labels or a box."""
-    conditions, label_source = [pl.lit(False)], label_source_column_name(files)
+def _find_replaced_rows(files: pl.DataFrame, repeats: pl.DataFrame, tables: list[pl.DataFrame]) -> pl.Series:
+    """Return the indices of the rows that give way to another.
+
+    `files` is the stacked `tables`, and `repeats` is the result of `find_repeats` for its paths.
+    """
+    is_repeated = mark_rows(len(files), repeats["row"])
+
+    def of_repeats(expression: pl.Expr) -> pl.Series:
+        return files.with_columns(_value=expression).select(pl.col("_value").filter(is_repeated)).to_series()
+
+    priorities = pl.Series([index + len(tables) * bool(field_names(table)) for index, table in enumerate(tables)])
+    ends = pl.Series([len(table) for table in tables], dtype=pl.UInt32).cum_sum()
+    priority = (
+        priorities.cast(pl.Int32).gather(ends.search_sorted(repeats["row"], side="right")).to_numpy(writable=True)
+    )
+    photo = repeats["first"].to_numpy()
+    for is_output, has_value in _list_model_outputs(files) if len(tables) > 1 else []:
+        # A model's unchecked output gives way to any other row that gives the photo labels or a box.
+        is_trusted = mark_rows(len(files), repeats["first"].filter(of_repeats(has_value & ~is_output)))
+        priority[(of_repeats(is_output) & is_trusted.gather(photo)).to_numpy()] = -1
+    highest = np.full(len(files), -1, np.int32)
+    np.maximum.at(highest, photo, priority)
+    # Skipped rows all stay, because each table row that has no photo is listed under the table's own path.
+    is_skipped = of_repeats(pl.col("status") == "skipped").to_numpy()
+    is_kept = (priority == highest[photo]) | is_skipped
+    # Of the rows that remain for one photo, the last is kept for each box.
+    is_tied = is_kept & (np.bincount(photo[is_kept], minlength=len(files)) > 1)[photo]
+    tied = repeats.filter(is_tied)
+    boxes = files.select(pl.col(BOX_COLUMNS).filter(mark_rows(len(files), tied["row"]))).with_columns(tied["first"])
+    is_kept[is_tied] = boxes.select(pl.struct(pl.all()).is_last_distinct()).to_series().to_numpy()
+    return repeats["row"].filter(~(is_kept | is_skipped))
+
+
+def _list_model_outputs(files: pl.DataFrame) -> Iterator[tuple[pl.Expr, pl.Expr]]:
+    """For each kind of output in the table, yield whether a row is one, and whether it has values that one holds."""
+    label_source = label_source_column_name(files)
     for markers, outputs in MODEL_OUTPUT_COLUMNS.items():
         if set(markers) <= set(field_names(files)):
             is_output = pl.col(FIELD_PREFIX + markers[0]).is_not_null()
             if label_source in files.columns:
                 is_output &= pl.col(label_source).str.to_lowercase().ne_missing("person")
             columns = ["x1", *(FIELD_PREFIX + name for name in outputs), *(["class_folder"] * ("label" in outputs))]
-            has_value = pl.any_horizontal(pl.selectors.by_name(columns, require_all=False).is_not_null())
-            conditions.append(is_output & (has_value & ~is_output).any().over("path"))
-    return pl.any_horizontal(conditions)
+            yield is_output, pl.any_horizontal(pl.selectors.by_name(columns, require_all=False).is_not_null())
 
 
 def apply_renames(source: Source, settings: Settings) -> Source:
@@ -77,9 +103,10 @@ def apply_renames(source: Source, settings: Settings) -> Source:
         changes.append(f"{old} as {new}")
     replacements = {normalise_case(old): new.strip() for old, new in settings.rename_value.items()}
     for column in ["class_folder", *(FIELD_PREFIX + name for name in field_names(files))] if replacements else []:
-        values = files[column].drop_nulls().unique().sort()
+        values = files[column].unique().drop_nulls().sort()
         renamed = {value: replacements[key] for value in values if (key := normalise_case(value)) in replacements}
-        files = files.with_columns(pl.col(column).replace(renamed))
+        if renamed:
+            files = files.with_columns(evaluate(files.select(column), pl.col(column).replace(renamed)))
         changes += [f"{old!r} as {new!r}" for old, new in renamed.items()]
     notes = [f"{Path(source.location).name} is read with {abbreviate_list(list(dict.fromkeys(changes)))}."]
     return replace(source, files=files, notes=[*source.notes, *(notes if changes else [])])
@@ -112,7 +139,7 @@ def with_roles_from_names(sources: Sequence[Source]) -> list[Source]:
 
 def describe_partial_splits(sources: Sequence[Source]) -> list[str]:
     """Return a note if only some sources have a test split, because the others' photos are then never scored."""
-    has_test = [source.files["given_split"].eq("test").any() for source in sources]
+    has_test = [source.files.select(pl.col("given_split").eq("test").any()).item() for source in sources]
     names = [Path(source.location).name for source, tested in zip(sources, has_test, strict=True) if not tested]
     if not any(has_test) or not names:
         return []
@@ -139,7 +166,7 @@ def with_shared_label_field(sources: Sequence[Source], field: str) -> list[Sourc
     columns = [source.files[FIELD_PREFIX + match] for source, match in zip(sources, matches, strict=True) if match]
     if not columns:
         return list(sources)
-    classes = pl.concat(columns).drop_nulls().unique()
+    classes = pl.concat([column.unique() for column in columns]).drop_nulls().unique()
     return [
         source if match else _label_by_folders(source, field, classes)
         for source, match in zip(sources, matches, strict=True)
@@ -147,7 +174,7 @@ def with_shared_label_field(sources: Sequence[Source], field: str) -> list[Sourc
 
 
 def _label_by_folders(source: Source, field: str, classes: pl.Series) -> Source:
-    folders = source.files.filter(IS_USED)["class_folder"].drop_nulls().unique()
+    folders = select_where(source.files, "class_folder").unique().drop_nulls()
     if len(match_names(folders, classes)) <= min(len(folders), len(classes)) / 2:
         choices = [*field_names(source.files), *([_FOLDER] if len(folders) else [])]
         advice = f"Add --rename-field OLD={field}, where OLD is one of: {abbreviate_list(choices, 30)}."

@@ -31,7 +31,7 @@ _MIN_GROUPS = 3  # Fewer batches or recordings than this can't be divided among 
 _MIN_RECURRING_SHARE = 0.9  # Ids are classes if this share of those in the training split are also held out.
 
 
-@dataclass
+@dataclass(slots=True)
 class Folder:
     """A folder that holds photos, and the roles of the names in its path."""
 
@@ -53,13 +53,15 @@ class FolderRoles:
     ambiguity: str | None = None
 
 
-def infer_roles(folder_paths: Sequence[str], ids_are_classes: bool = False) -> FolderRoles:
+def infer_roles(folder_paths: Iterable[str], ids_are_classes: bool = False) -> FolderRoles:
     """Return the split, class and groups of each folder.
 
     The class is the first level that varies and isn't the split. A level of listing ids, batches or recordings is
     passed over, unless `ids_are_classes` is set, which also settles any ambiguity in favour of classes.
     """
-    paths = [re.split(r"[/\\]", path) for path in folder_paths]
+    shared = cache(str)  # Most names recur in many paths, and there may be a million of those.
+    paths = [[shared(name) for name in path.replace("\\", "/").split("/")] for path in folder_paths]
+    shared.cache_clear()
     depth = len(_common_names(paths))
     is_output = [re.match(TOOL_OUTPUT, "/".join(path[depth:])) is not None for path in paths]
     root = _common_names([path for path, skipped in zip(paths, is_output, strict=True) if not skipped])
@@ -67,6 +69,7 @@ def infer_roles(folder_paths: Sequence[str], ids_are_classes: bool = False) -> F
     roles = FolderRoles([folder for folder in folders if not folder.is_unlabelled])
     if outputs := {path[depth] for path in compress(paths, is_output)}:
         roles.notes.append(f"The images that a training tool wrote in {_list_folders(outputs)} are given no label.")
+    del paths
     _lift_nested_copies(roles)
     _lift_split_folders(roles)
     _take_split_level(roles, ids_are_classes)

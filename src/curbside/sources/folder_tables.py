@@ -3,8 +3,6 @@
 import os
 import re
 import sys
-from bisect import bisect_left
-from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,16 +12,26 @@ import polars as pl
 from curbside.errors import SourceError
 from curbside.formatting import pluralise
 from curbside.names import match_field, normalise_name
+from curbside.out_of_core import iter_batches
+from curbside.progress import Progress
 from curbside.settings import Settings
 from curbside.sources.class_folders import IS_MANIFEST
 from curbside.sources.columns import has_gtsrb_columns
+from curbside.sources.compact import (
+    compact_photo_tables,
+    evaluate,
+    find_positions,
+    mark_rows,
+    select_where,
+    sort_by_path,
+)
 from curbside.sources.folder_names import parse_split_name
 from curbside.sources.folders import NOT_A_PHOTO, file_stem
 from curbside.sources.id_match import NoPhotosInTableError
 from curbside.sources.join import NO_ROW, join_table_to_photos
 from curbside.sources.label_fields import find_label_column, requested_field_names
 from curbside.sources.name_collisions import find_table_split
-from curbside.sources.photo_table import IS_USED, concat_photo_tables
+from curbside.sources.photo_table import IS_USED
 from curbside.sources.tables import TABLE_SUFFIXES, read_table, read_table_with_notes
 from curbside.storage import absolute_path
 
@@ -87,18 +95,21 @@ class _PhotoIndex:
     """The paths of a folder's photos, sorted so that each table's candidates are found without reading them all."""
 
     def __init__(self, files: pl.DataFrame) -> None:
-        photos = files.filter(IS_USED).sort("path")
-        self.paths = set(photos["path"])
-        by_split = {split: part["path"].to_list() for (split,), part in photos.group_by("given_split")}
-        self._by_split = by_split | {None: photos["path"].to_list()}
+        self._files = sort_by_path(files.select("path", "status", "given_split"))
+        self.paths = select_where(self._files, "path").rechunk().set_sorted()
+        self._by_split: dict[str | None, pl.Series] = {None: self.paths}
 
-    def list_below(self, folder: Path, split: str | None) -> list[str]:
+    def list_below(self, folder: Path, split: str | None) -> pl.Series:
         """Return the photos below `folder`. If the source has photos in `split`, only those are returned."""
-        paths, prefix = self._by_split.get(split, self._by_split[None]), os.path.join(folder, "")
-        return paths[bisect_left(paths, prefix) : bisect_left(paths, prefix + chr(sys.maxunicode))]
+        if split not in self._by_split:
+            in_split = select_where(self._files, "path", IS_USED & (pl.col("given_split") == split))
+            self._by_split[split] = in_split if len(in_split) else self.paths
+        paths, prefix = self._by_split[split], os.path.join(folder, "")
+        start, end = paths.search_sorted(pl.Series([prefix, prefix + chr(sys.maxunicode)]), side="left")
+        return paths.slice(start, end - start)
 
 
-def read_folder_tables(folder: Path, files: pl.DataFrame, settings: Settings) -> list[FolderTable]:
+def read_folder_tables(folder: Path, files: pl.DataFrame, settings: Settings, progress: Progress) -> list[FolderTable]:
     """Read each table in a folder and join it to `files`, which is the folder's listing with the roles of its folders.
 
     Nothing is raised, because a folder may hold any number of files that have nothing to do with its photos.
@@ -106,18 +117,22 @@ def read_folder_tables(folder: Path, files: pl.DataFrame, settings: Settings) ->
     if not (table_files := _find_tables(folder, files)):
         return []
     index = _PhotoIndex(files)
-    return [_read_folder_table(file, folder, index, settings) for file in table_files]
+    return [_read_folder_table(file, folder, index, settings, progress) for file in table_files]
 
 
 def _find_tables(folder: Path, listing: pl.DataFrame) -> list[Path]:
     """Return the files in a folder that may be tables of labels, which excludes those named after one photo."""
     is_table = pl.col("path").str.contains(f"(?i)({'|'.join(map(re.escape, TABLE_SUFFIXES))})$")
-    tables = listing.filter(is_table, ~IS_MANIFEST, reason=NOT_A_PHOTO).select("path", stem=file_stem(pl.col("path")))
+    tables = select_where(listing, "path", (pl.col("reason") == NOT_A_PHOTO) & is_table & ~IS_MANIFEST).to_frame()
     if tables.is_empty():
         return []
-    photo_stems = listing.filter(IS_USED).select(stem=file_stem(pl.col("path")))
-    paths = tables.join(photo_stems, on="stem", how="anti", maintain_order="left")["path"].to_list()
-    per_level = Counter(path.count(os.sep) for path in paths)
+    stem = file_stem(pl.col("path"))
+    stems = evaluate(tables, stem)
+    distinct_stems = stems.unique().sort()
+    photos = select_where(listing, "path").to_frame()
+    named = pl.concat(find_positions(batch.select(stem).to_series(), distinct_stems) for batch in iter_batches(photos))
+    paths = tables["path"].filter(~mark_rows(len(distinct_stems), named).gather(find_positions(stems, distinct_stems)))
+    per_level = dict(paths.str.count_matches(os.sep, literal=True).value_counts().iter_rows())
     deepest = str(folder).count(os.sep) + _MAX_DEPTH
     return [
         Path(path)
@@ -130,7 +145,9 @@ def _find_tables(folder: Path, listing: pl.DataFrame) -> list[Path]:
     ]
 
 
-def _read_folder_table(file: Path, folder: Path, index: _PhotoIndex, settings: Settings) -> FolderTable:
+def _read_folder_table(
+    file: Path, folder: Path, index: _PhotoIndex, settings: Settings, progress: Progress
+) -> FolderTable:
     entry = FolderTable(file, os.path.relpath(file, folder))
     try:
         entry.table, entry.notes = read_table_with_notes(file, settings.encoding)
@@ -149,7 +166,7 @@ def _read_folder_table(file: Path, folder: Path, index: _PhotoIndex, settings: S
         ):
             entry.problem = "it looks like a model's predictions."
             return entry
-        _join_nearest_photos(entry, folder, index, settings)
+        _join_nearest_photos(entry, folder, index, settings, progress)
     except SourceError as error:
         entry.problem = f"of this error: {error}"
     if not entry.problem:
@@ -167,26 +184,29 @@ def _join_cub_split(flags: pl.DataFrame, paths: pl.DataFrame) -> pl.DataFrame:
     return numbered.join(splits, on="number", maintain_order="left").drop("number")
 
 
-def _join_nearest_photos(entry: FolderTable, folder: Path, index: _PhotoIndex, settings: Settings) -> None:
+def _join_nearest_photos(
+    entry: FolderTable, folder: Path, index: _PhotoIndex, settings: Settings, progress: Progress
+) -> None:
     """Join a table to the photos below `--photos`, its own folder or the source's, whichever matches first."""
     requested_folders = [absolute_path(settings.photos)] if settings.photos else []
     problem = "none of its rows matches a photo in the folder."
     for base in dict.fromkeys([*requested_folders, entry.file.parent, folder]):
         # File names often restart in each split, so `train.csv` is matched only to the photos of that split, if any.
-        if not (candidates := index.list_below(base, entry.split)):
+        if (candidates := index.list_below(base, entry.split)).is_empty():
             continue
-        listing = concat_photo_tables(pl.DataFrame({"path": candidates}))
+        listing = compact_photo_tables(candidates.to_frame())
         try:
-            joined, notes = join_table_to_photos(entry.table, str(entry.file), base, settings, listing)
+            joined, notes = join_table_to_photos(entry.table, str(entry.file), base, settings, listing, progress)
         except NoPhotosInTableError as error:
             problem = f"it can't be joined to the photos. {error}"
             continue
-        described = set(joined.filter(_IS_DESCRIBED)["path"])
-        absent = sorted(described - index.paths)
-        matched_count = len(described) - len(absent)
-        if absent and not (entry.has_requested_label or entry.is_standard):
+        described = select_where(joined, "path", _IS_DESCRIBED)
+        positions = find_positions(described, index.paths)
+        absent = described.filter(positions.is_null()).unique().sort()
+        matched_count = positions.drop_nulls().n_unique()
+        if len(absent) and not (entry.has_requested_label or entry.is_standard):
             # The user asked for the folder's photos, so a table that happens to be in it adds no files or downloads.
-            joined = joined.filter(~IS_USED | ~pl.col("path").is_in(absent))
+            joined = joined.filter(~IS_USED | ~pl.col("path").is_in(absent.implode()))
             notes.append(
                 f"{entry.name} names {pluralise(len(absent), 'photo')} not in the folder, such as {absent[0]}."
             )

@@ -3,17 +3,33 @@
 import os
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 import polars as pl
 
+from curbside import out_of_core
 from curbside.errors import SettingsError
 from curbside.images.decode import IMAGE_SUFFIXES
+from curbside.out_of_core import iter_batches
+from curbside.progress import SILENT, Progress
+from curbside.sources.compact import (
+    compact_photo_tables,
+    decode,
+    encode,
+    look_up,
+    mark_rows,
+    share_repeated_text,
+    sort_by_path,
+    stack,
+)
 from curbside.sources.folder_roles import infer_roles
-from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, column_types, concat_photo_tables
+from curbside.sources.photo_table import FIELD_PREFIX, IS_USED
 from curbside.storage import is_workspace
 
+_FILES_PER_REPORT = 1000
 _SYSTEM_FOLDERS = ("__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found", "__pycache__")
 _SYSTEM_NAMES = frozenset({*_SYSTEM_FOLDERS, "thumbs.db", "desktop.ini"})
 # These are values of `reason`. Catalogs and datasets store them, so their text must not change.
@@ -28,44 +44,66 @@ UNCERTAIN_CLASS = "its class is uncertain: "
 IS_NO_PHOTO = pl.col("reason").str.split(": ").list.first().is_in(NO_PHOTO_REASONS).fill_null(False)
 
 
-def list_folder(root: Path) -> pl.DataFrame:
+def list_folder(root: Path, progress: Progress = SILENT) -> pl.DataFrame:
     """Return a photo table of every file below `root`, sorted by path. Each linked folder is followed once.
 
     Files with an image suffix are `used`. Other files have the reason `NOT_A_PHOTO`, which is how readers find them.
     """
-    rows: list[tuple[str, str, str | None]] = []
+    entries = _walk(root)
+    reasons: dict[tuple[str, str | None], int] = {}  # This numbers each pair of a status and a reason.
+
+    def read_batches() -> Iterator[pl.DataFrame]:
+        count = 0
+        while True:
+            paths, codes = [], []
+            for path, verdict in islice(entries, out_of_core.ROWS_PER_BATCH):
+                paths.append(path)
+                codes.append(reasons.setdefault(verdict, len(reasons)))
+                if (count := count + 1) % _FILES_PER_REPORT == 0:
+                    progress.count("Listing files", count)
+            yield pl.DataFrame({"path": paths, "code": codes}, {"path": pl.String, "code": pl.UInt16})
+            if len(paths) < out_of_core.ROWS_PER_BATCH:
+                return
+
+    files = sort_by_path(stack(read_batches()))
+    if len(files) >= _FILES_PER_REPORT:
+        progress.advance("Listing files", len(files), len(files))
+    verdicts = pl.DataFrame(list(reasons), {"status": pl.String, "reason": pl.String}, orient="row")
+    return compact_photo_tables(files.with_columns(decode(column, files["code"]) for column in verdicts).drop("code"))
+
+
+def _walk(root: Path) -> Iterator[tuple[str, tuple[str, str | None]]]:
+    """Yield the path of each file below `root`, and of each folder that isn't entered, with a status and a reason."""
     pending = deque([(str(root), os.path.realpath(root))])
     visited = set()
     while pending:
         folder, real_folder = pending.popleft()
         if real_folder in visited:
-            rows.append((folder, "skipped", _REPEATED_LINK))
+            yield folder, ("skipped", _REPEATED_LINK)
             continue
         visited.add(real_folder)
+        subfolders = []
         try:
-            # Links come last, so that a folder is listed under its real name in preference to a link's.
-            entries = sorted(os.scandir(folder), key=lambda entry: (entry.is_symlink(), entry.name))
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    name = entry.name.lower()
+                    if not name.isascii() and re.search("[\ud800-\udfff]", name):
+                        printable_path = os.fsencode(entry.path).decode(errors="backslashreplace")
+                        yield printable_path, ("failed", "its name is not UTF-8: rename it")
+                    elif name.startswith((".", "~$")) or name in _SYSTEM_NAMES:
+                        yield entry.path, ("skipped", _HIDDEN)
+                    elif not (os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()):
+                        yield entry.path, ("used", None) if name.endswith(IMAGE_SUFFIXES) else ("skipped", NOT_A_PHOTO)
+                    elif is_workspace(entry.path):
+                        yield entry.path, ("skipped", _WORKSPACE)
+                    else:
+                        subfolders.append((entry.is_symlink(), entry.name))
         except OSError as error:
-            rows.append((folder, "failed", f"unreadable folder: {error.strerror}"))
-            continue
-        for entry in entries:
-            name = entry.name.lower()
-            if not name.isascii() and re.search("[\ud800-\udfff]", name):
-                printable_path = os.fsencode(entry.path).decode(errors="backslashreplace")
-                rows.append((printable_path, "failed", "its name is not UTF-8: rename it"))
-            elif name.startswith((".", "~$")) or name in _SYSTEM_NAMES:
-                rows.append((entry.path, "skipped", _HIDDEN))
-            elif not (os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()):
-                is_photo = name.endswith(IMAGE_SUFFIXES)
-                rows.append((entry.path, "used", None) if is_photo else (entry.path, "skipped", NOT_A_PHOTO))
-            elif is_workspace(entry.path):
-                rows.append((entry.path, "skipped", _WORKSPACE))
-            elif entry.is_symlink():
-                pending.append((entry.path, os.path.realpath(entry.path)))
-            else:
-                pending.append((entry.path, os.path.join(real_folder, entry.name)))
-    schema = column_types(["path", "status", "reason"])
-    return concat_photo_tables(pl.DataFrame(rows, schema=schema, orient="row").sort("path"))
+            yield folder, ("failed", f"unreadable folder: {error.strerror}")
+        # Links come last, so that a folder is listed under its real name in preference to a link's.
+        for is_link, name in sorted(subfolders):
+            path = os.path.join(folder, name)
+            pending.append((path, os.path.realpath(path) if is_link else os.path.join(real_folder, name)))
 
 
 def parent_folder(paths: pl.Expr) -> pl.Expr:
@@ -78,26 +116,41 @@ def file_stem(paths: pl.Expr) -> pl.Expr:
     return paths.str.extract(r"([^/\\]*?)(\.[^./\\]*)?$")
 
 
-def with_folder_roles(files: pl.DataFrame, ids_are_classes: bool = False) -> pl.DataFrame:
-    """Fill in `given_split`, `class_folder` and `subfolder` from the folders that the photos are in."""
-    return read_folder_roles(files, ids_are_classes)[0]
+@dataclass
+class RoleReader:
+    """Fills in `given_split`, `class_folder` and `subfolder` from the folders that the photos are in.
 
+    A reader may need the roles before it has chosen its files, so the last result is kept for the same folders.
+    """
 
-def read_folder_roles(files: pl.DataFrame, ids_are_classes: bool = False) -> tuple[pl.DataFrame, list[str]]:
-    """Return the result of `with_folder_roles`, and a note on each role that was guessed."""
-    parents = files.select(parent_folder(pl.col("path"))).to_series()
-    paths = parents.filter(files["status"] == "used").unique().to_list()
-    roles = infer_roles(paths, ids_are_classes)
+    ids_are_classes: bool = False
+    notes: list[str] = field(default_factory=list)  # These describe the roles that the last call guessed.
+    _ambiguity: str | None = None
+    _roles: pl.DataFrame | None = None
 
-    def per_folder(values: Sequence[str | None]) -> pl.Expr:
-        return pl.lit(parents).replace_strict(paths, values, default=None, return_dtype=pl.String)
+    def with_roles(self, files: pl.DataFrame) -> pl.DataFrame:
+        """Return the photo table with the roles of its folders."""
+        parents, codes = encode(files, parent_folder(pl.col("path")))
+        holds_photos = mark_rows(len(parents), codes.filter(files.select(IS_USED).to_series()))
+        folders = parents.filter(holds_photos)
+        if self._roles is None or not self._roles["path"].equals(folders):
+            self._roles = self._infer(folders)
+        split, class_name, groups = look_up(parents, self._roles)
+        files = files.with_columns(class_folder=decode(class_name, codes), subfolder=decode(groups, codes))
+        if split.count():
+            files = files.with_columns(given_split=pl.coalesce("given_split", decode(split, codes)))
+        return with_uncertain_classes(files, self._ambiguity) if self._ambiguity else files
 
-    files = files.with_columns(
-        given_split=pl.coalesce("given_split", per_folder([folder.split for folder in roles.folders])),
-        class_folder=per_folder([folder.class_name for folder in roles.folders]),
-        subfolder=per_folder(["/".join(folder.groups) or None for folder in roles.folders]),
-    )
-    return with_uncertain_classes(files, roles.ambiguity) if roles.ambiguity else files, roles.notes
+    def _infer(self, paths: pl.Series) -> pl.DataFrame:
+        roles = infer_roles(paths, self.ids_are_classes)
+        self.notes, self._ambiguity = roles.notes, roles.ambiguity
+        columns = {
+            "path": paths,
+            "split": [folder.split for folder in roles.folders],
+            "class": [folder.class_name for folder in roles.folders],
+            "groups": ["/".join(folder.groups) or None for folder in roles.folders],
+        }
+        return pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
 
 
 def with_uncertain_classes(files: pl.DataFrame, ambiguity: str) -> pl.DataFrame:
@@ -116,8 +169,8 @@ def with_pattern_fields(files: pl.DataFrame, pattern: str) -> pl.DataFrame:
     path = pl.col("path").str.replace_all("\\", "/", literal=True)
     if not pattern.lower().endswith((*IMAGE_SUFFIXES, ".*")):
         path = path.str.replace(r"\.[^./]*$", "")
-    if not files.select((IS_USED & path.str.contains(regex)).any()).item():
+    if not any(batch.select((IS_USED & path.str.contains(regex)).any()).item() for batch in iter_batches(files)):
         raise SettingsError(f"--pattern {pattern!r} matches the end of no photo's path.")
-    return files.with_columns(
-        path.str.extract(regex, number).alias(FIELD_PREFIX + name) for number, name in enumerate(names, 1)
-    )
+    fields = path.str.extract_groups(regex).struct.rename_fields([FIELD_PREFIX + name for name in names])
+    batches = (batch.select(fields.struct.unnest()) for batch in iter_batches(files))
+    return files.with_columns(stack(pl.DataFrame(list(map(share_repeated_text, batch))) for batch in batches))

@@ -5,17 +5,20 @@ every pairing is scored on its evidence, and the choice is refused if two pairin
 """
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list
 from curbside.names import match_field, normalise_name
 from curbside.sources.columns import to_photo_columns
+from curbside.sources.compact import Encoded, encode, evaluate
 from curbside.sources.folders import file_stem, with_pattern_fields
 from curbside.sources.name_collisions import (
     KeyedPhotos,
@@ -62,13 +65,37 @@ class _PathPart:
 
     description: str
     pattern: str  # This is the value of --pattern that selects the part, with `{}` in place of the column's name.
-    photos: pl.DataFrame  # It has `path`, `id` as it is spelled, the normalised `key`, and `parent`.
+    paths: pl.DataFrame  # It has each photo's `path`, and any other column that `ids` reads.
+    ids: pl.Expr
+    parents: pl.Expr  # This gives the folders above the id.
     field: str | None = None  # This is the field of --pattern that the part comes from.
+
+    @cached_property
+    def keys(self) -> pl.Series:
+        """The distinct ids, normalised."""
+        return normalise_ids(evaluate(self.paths, self.ids.unique())).unique().drop_nulls()
+
+    @cached_property
+    def _sets(self) -> Encoded:
+        return encode(self.paths, self.parents + "/" + self.ids)
+
+    @property
+    def set_of_each_photo(self) -> pl.Series:
+        """Each photo's `set` in `photos`, or null if it has no id."""
+        return self._sets.codes
+
+    @cached_property
+    def photos(self) -> pl.DataFrame:
+        """A row for each `set` of photos with one `id` and `parent`, such as a listing's, and its `key` and `count`."""
+        names = pl.first().str.extract_groups(r"(?s)^(?<parent>.*)/(?<id>[^/]*)$").struct.unnest()
+        sets = self._sets.values.to_frame().select(names).with_row_index("set")
+        counts = np.bincount(self._sets.codes.drop_nulls().to_numpy(), minlength=len(sets))
+        return sets.with_columns(key=normalise_ids(sets["id"]), count=pl.Series(counts))
 
     @cached_property
     def is_counter(self) -> bool:
         """Whether the photos or folders are numbered from about zero."""
-        return _is_counter(self.photos["key"])
+        return is_counter(self.keys)
 
     @cached_property
     def sharing(self) -> Sharing:
@@ -78,7 +105,7 @@ class _PathPart:
         if self.is_counter:
             return Sharing.WITHIN_A_SPLIT if "/" in self.pattern.split("{}")[0] else Sharing.NOWHERE
         # A few photos may have been copied into two splits. If many whole names recur, then the names restart.
-        names_recur = self.pattern == "{}" and self.photos["key"].n_unique() < 0.9 * len(self.photos)
+        names_recur = self.pattern == "{}" and len(self.keys) < 0.9 * len(self.paths)
         return Sharing.WITHIN_A_SPLIT if names_recur else Sharing.ANYWHERE
 
 
@@ -105,7 +132,7 @@ class IdMatch:
     @property
     def score(self) -> float:
         """The harmonic mean of the coverage in both directions, reduced for repeated ids and inexact matches."""
-        photo_share = self.photo_count / len(self.part.photos)
+        photo_share = self.photo_count / len(self.part.paths)
         coverage = 2 * self.row_share * photo_share / (self.row_share + photo_share)
         return coverage * self.uniqueness * (_INEXACT_WEIGHT + (1 - _INEXACT_WEIGHT) * self.exact_share)
 
@@ -115,17 +142,19 @@ class IdMatch:
         repeats = "" if self.uniqueness == 1 else f", and {1 - self.uniqueness:.0%} of the rows repeat an id"
         return (
             f"the column {self.column!r} and {self.part.description} ({self.row_share:.0%} of the ids match "
-            f"{self.photo_count:,} of {len(self.part.photos):,} photos{exactness}{repeats})"
+            f"{self.photo_count:,} of {len(self.part.paths):,} photos{exactness}{repeats})"
         )
 
     def as_option(self, prefix: str = "") -> str:
         """Return the option that selects this join."""
         return f"--pattern '{prefix}{self.part.pattern.replace('{}', '{' + self.column + '}')}'"
 
-    def rows_by_photo(self) -> pl.DataFrame:
-        """Return the `path` of each matched photo, with the number of the first `row` that describes it."""
+    def rows_by_photo(self) -> pl.Series:
+        """Return for each photo the number of the first row that describes it, or null."""
         rows = self.keyed.row_keys.to_frame("key").with_row_index("row").unique("key", keep="first")
-        return self.keyed.photos.join(rows, on="key").select("path", "row")
+        matched = self.keyed.photos.join(rows, on="key")
+        rows_by_set = pl.repeat(None, len(self.part.photos), dtype=pl.UInt32, eager=True)
+        return rows_by_set.scatter(matched["set"], matched["row"]).gather(self.part.set_of_each_photo)
 
 
 def choose_id_match(table: pl.DataFrame, origin: str, paths: pl.Series, folder: Path, pattern: str | None) -> IdMatch:
@@ -134,15 +163,29 @@ def choose_id_match(table: pl.DataFrame, origin: str, paths: pl.Series, folder: 
     Raise `NoPhotosInTableError` if none fits, and `SourceError` if several do.
     """
     box_edges = to_photo_columns(table).select(pl.selectors.by_name(BOX_COLUMNS, require_all=False))
-    parts = _list_path_parts(paths, folder, pattern)
-    candidates = (
-        _score_match(table, box_edges, column.name, part, origin, folder)
+    keys = {
+        column.name: normalise_ids(column.unique())
         for column in table
         # Most columns repeat a few values, and are passed over quickly. An id repeats once for each box or folder.
         if column.n_unique() > len(column) / 10 or _is_named(column.name, ID_NAME)
-        for part in parts
-    )
-    matches = sorted(filter(None, candidates), key=lambda match: (match.rank, match.score), reverse=True)
+    }
+    parts: list[_PathPart] = []
+    pairs = set()  # These are the columns and parts that have a key in common.
+    for part in _iter_path_parts(paths, folder, pattern) if keys else []:
+        if names := [name for name in keys if part.keys.is_in(keys[name].implode()).any()]:
+            pairs |= {(name, len(parts)) for name in names}
+            parts.append(part)
+    score = cache(lambda name, index: _score_match(table, box_edges, name, parts[index], origin, folder))
+
+    def rank_matches(indices: Sequence[int]) -> list[IdMatch]:
+        candidates = (score(name, index) for name in keys for index in indices if (name, index) in pairs)
+        return sorted(filter(None, candidates), key=lambda match: (match.rank, match.score), reverse=True)
+
+    # A join to counters, such as the names 01.jpg to 19.jpg in every listing, is the dearest to score, and it can't
+    # compete with a distinctive one.
+    matches = rank_matches([index for index, part in enumerate(parts) if part.field or not part.is_counter])
+    if not any(match.fits and match.rank >= _Rank.DISTINCTIVE for match in matches):
+        matches = rank_matches(range(len(parts)))
     # A weak match still outranks a decoy, so that a decoy is never chosen just because many photos are missing.
     plausible = [match for match in matches if match.fits or (match.rank > _Rank.DECOY and match.row_share >= 0.25)]
     if not matches:
@@ -193,8 +236,8 @@ def _is_competing(best: IdMatch, other: IdMatch) -> bool:
 
 def _disagree(first: IdMatch, second: IdMatch) -> bool:
     """Return whether two joins give a photo different rows, or use different columns for wholly different photos."""
-    shared = first.rows_by_photo().join(second.rows_by_photo(), on="path")
-    return first.column != second.column if shared.is_empty() else bool((shared["row"] != shared["row_right"]).any())
+    differs = (first.rows_by_photo() != second.rows_by_photo()).drop_nulls()
+    return first.column != second.column if differs.is_empty() else differs.any()
 
 
 def _score_match(
@@ -202,8 +245,6 @@ def _score_match(
 ) -> IdMatch | None:
     """Return the join of one column to one part of the paths, or None if the column can't be the id."""
     ids = table[name]
-    if not part.photos["key"].is_in(normalise_ids(ids.unique()).implode()).any():
-        return None
     keyed = resolve_name_collisions(_with_exact_keys_first(ids, part.photos), table, origin, folder, part.sharing)
     row_keys = keyed.row_keys.drop_nulls()
     matched = keyed.photos.filter(pl.col("key").is_in(row_keys.implode()))
@@ -212,10 +253,11 @@ def _score_match(
     uniqueness = pl.DataFrame([keyed.row_keys.alias("key"), *box_edges]).drop_nulls("key").n_unique() / len(row_keys)
     if uniqueness <= 0.5 and not _is_named(name, ID_NAME):
         return None
-    row_share, photo_share = matched["key"].n_unique() / row_keys.n_unique(), len(matched) / len(keyed.photos)
-    may_be_chance = part.is_counter or _is_counter(ids) or matched["id"].str.contains(_SMALL_NUMBER_OR_YEAR).all()
+    photo_count = _count_photos(matched)
+    row_share, photo_share = matched["key"].n_unique() / row_keys.n_unique(), photo_count / _count_photos(keyed.photos)
+    may_be_chance = part.is_counter or is_counter(ids) or matched["id"].str.contains(_SMALL_NUMBER_OR_YEAR).all()
     rank = _rank_column(ids, part, may_be_chance or uniqueness < _MOST)
-    exact_share = int(matched["id"].is_in(ids.implode()).sum()) / len(matched)
+    exact_share = _count_photos(matched.filter(pl.col("id").is_in(ids.implode()))) / photo_count
     counts_rows = _counts_rows(ids)
     if rank == _Rank.NAMED_IN_PATTERN:
         fits = True
@@ -229,7 +271,11 @@ def _score_match(
         fits = max(row_share, photo_share) >= 0.5
     if uniqueness <= 0.5 and part.field:
         rank = min(rank, _Rank.NAMED_LIKE_ID)  # A pattern may name both the id and a field that many rows share.
-    return IdMatch(name, part, keyed, rank, row_share, len(matched), exact_share, uniqueness, counts_rows, fits)
+    return IdMatch(name, part, keyed, rank, row_share, photo_count, exact_share, uniqueness, counts_rows, fits)
+
+
+def _count_photos(sets: pl.DataFrame) -> int:
+    return int(sets["count"].sum())
 
 
 def _rank_column(ids: pl.Series, part: _PathPart, may_be_chance: bool) -> _Rank:
@@ -248,14 +294,16 @@ def _numbers_fit(
     ids: pl.Series, part: _PathPart, matched: pl.DataFrame, row_share: float, photo_share: float, exact_share: float
 ) -> bool:
     """Return whether a join by numbers that might match by chance covers enough of one side to be believed."""
-    if _is_off_by_one(ids, part.photos["key"]):
+    if _is_off_by_one(ids, part.keys):
         return False
     if row_share >= _MOST or (row_share >= 0.5 and photo_share >= _MOST and exact_share >= 0.5):
         return True
     # The table is larger than the set of photos. A few folders, or folders numbered in turn, may be shards or years.
     numbers = _numbers_in(matched["id"])
     is_scattered = len(numbers) >= _MIN_SCATTERED_FOLDERS and numbers[-1] - numbers[0] >= 2 * len(numbers)
-    names_one_photo_each = "/" not in part.pattern.split("{}")[1] and matched["key"].n_unique() == len(matched)
+    names_one_photo_each = "/" not in part.pattern.split("{}")[1] and matched["key"].n_unique() == _count_photos(
+        matched
+    )
     return photo_share >= _MOST and _is_named(ids.name, ID_NAME) and (names_one_photo_each or is_scattered)
 
 
@@ -263,8 +311,7 @@ def _with_exact_keys_first(ids: pl.Series, photos: pl.DataFrame) -> KeyedPhotos:
     """Key both sides by normalised ids, except where that would confuse two ids, such as `007` and `7`."""
     rows = pl.DataFrame({"id": ids, "key": normalise_ids(ids)})
     in_rows = rows.unique("id").filter(pl.col("key").is_duplicated())["key"]
-    photos = photos.drop_nulls("key")
-    in_photos = photos.unique(["id", "parent"]).filter(pl.struct("key", "parent").is_duplicated())["key"]
+    in_photos = photos.filter(pl.struct("key", "parent").is_duplicated())["key"]
     key = pl.when(pl.col("key").is_in(pl.concat([in_rows, in_photos]).implode())).then("id").otherwise("key")
     return KeyedPhotos(rows.select(key=key).to_series(), photos.with_columns(key=key))
 
@@ -284,7 +331,7 @@ def _numbers_in(ids: pl.Series) -> pl.Series:
     return ids.str.extract(r"^\D*(\d{1,15})(\.0+)?$").cast(pl.Int64, strict=False).drop_nulls().unique().sort()
 
 
-def _is_counter(ids: pl.Series) -> bool:
+def is_counter(ids: pl.Series) -> bool:
     """Return whether ids look counted up from about zero, so that an unrelated set of ids would overlap them."""
     distinct = ids.drop_nulls().unique()
     numbers = _numbers_in(distinct)
@@ -306,35 +353,29 @@ def _is_off_by_one(ids: pl.Series, photo_keys: pl.Series) -> bool:
     return len(lower) > 0 and lower[0] == 0 and (lower + 1).equals(higher)
 
 
-def _list_path_parts(paths: pl.Series, folder: Path, pattern: str | None) -> list[_PathPart]:
-    """Return the fields of `pattern`, or else each usual place of an id in the photos' paths."""
+def _iter_path_parts(paths: pl.Series, folder: Path, pattern: str | None) -> Iterator[_PathPart]:
+    """Yield the fields of `pattern`, or else each usual place of an id in the photos' paths."""
     levels = relative_to(folder, pl.col("path")).str.replace_all("\\", "/", literal=True).str.split("/")
-    photos = paths.to_frame("path").with_columns(status=pl.lit("used"), levels=levels, stem=file_stem(pl.col("path")))
+    photos = paths.to_frame("path").with_columns(status=pl.lit("used"))
 
-    def extract(ids: pl.Expr, levels_up: int) -> pl.DataFrame:
-        parent = pl.col("levels").list.head((pl.col("levels").list.len().cast(pl.Int64) - 1 - levels_up).clip(0))
-        part = photos.select("path", id=ids, parent=parent.list.join("/"))
-        return part.with_columns(key=normalise_ids(part["id"]))
+    def parents(levels_up: int) -> pl.Expr:
+        return levels.list.head((levels.list.len().cast(pl.Int64) - 1 - levels_up).clip(0)).list.join("/")
 
     if pattern:
         photos, pattern = with_pattern_fields(photos, pattern), pattern.replace("\\", "/")
-        parts = []
         for field in re.findall(r"\{([^{}]+)\}", pattern):
             before, after = pattern.split(f"{{{field}}}")
-            ids = extract(pl.col(FIELD_PREFIX + field), after.count("/"))
-            parts.append(_PathPart(f"{{{field}}} in --pattern", f"{before}{{}}{after}", ids, field))
-        return parts
-    stem = pl.col("stem")
+            ids, above = pl.col(FIELD_PREFIX + field), parents(after.count("/"))
+            yield _PathPart(f"{{{field}}} in --pattern", f"{before}{{}}{after}", photos, ids, above, field)
+        return
+    stem = file_stem(pl.col("path"))
+    yield _PathPart("the file names", "{}", photos, stem, parents(0))
     before_counter = stem.str.extract(r"^(.+?)[ _.-]+\(?[A-Za-z]*\d+\)?$")
-    folder_names = [pl.col("levels").list.get(-1 - up, null_on_oob=True) for up in (1, 2, 3)]
-    # A listing's first photo often has no counter, as in 4711.jpg and 4711_1.jpg.
-    before_counter = pl.when(before_counter.is_not_null().any()).then(pl.coalesce(before_counter, stem))
-    return [
-        _PathPart("the file names", "{}", extract(stem, 0)),
-        _PathPart("the file names before their counters", "{}_*", extract(before_counter, 0)),
-        _PathPart("the first words of the file names", "{}_*", extract(stem.str.extract(r"^([^ _]+)[ _]"), 0)),
-        *(
-            _PathPart("the folder names", "{}" + "/*" * up, extract(names, up))
-            for up, names in enumerate(folder_names, 1)
-        ),
-    ]
+    if evaluate(photos, before_counter.is_not_null()).any():
+        # A listing's first photo often has no counter, as in 4711.jpg and 4711_1.jpg.
+        ids = pl.coalesce(before_counter, stem)
+        yield _PathPart("the file names before their counters", "{}_*", photos, ids, parents(0))
+    yield _PathPart("the first words of the file names", "{}_*", photos, stem.str.extract(r"^([^ _]+)[ _]"), parents(0))
+    for up in (1, 2, 3):
+        names = levels.list.get(-1 - up, null_on_oob=True)
+        yield _PathPart("the folder names", "{}" + "/*" * up, photos, names, parents(up))

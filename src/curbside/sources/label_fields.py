@@ -5,6 +5,7 @@ import re
 import polars as pl
 
 from curbside.names import match_field, normalise_name
+from curbside.sources.compact import select_where
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, field_names
 
 LABEL_NAMES = ("label", "class", "classid", "classname", "annotationtag")
@@ -31,12 +32,12 @@ def default_label_field(files: pl.DataFrame) -> str | None:
     possible = [name for name in possible if not names[name].endswith("id")] or possible
     if len(possible) != 1:
         return None
-    photos = files.filter(IS_USED)
+    photo_count = files.select(IS_USED.sum()).item()
     others = [FIELD_PREFIX + name for name, key in names.items() if not re.fullmatch(_BOOKKEEPING_NAME, key)]
     others = [column for column in others if column != FIELD_PREFIX + possible[0]]
-    is_ambiguous = any(1 < photos[column].drop_nulls().n_unique() <= len(photos) / 2 for column in others)
-    has_class_folders = photos["class_folder"].drop_nulls().n_unique() > 1
-    holds_lists = photos[FIELD_PREFIX + possible[0]].str.contains(r"^[\[{]|\|").any()
+    is_ambiguous = any(1 < select_where(files, column).drop_nulls().n_unique() <= photo_count / 2 for column in others)
+    has_class_folders = select_where(files, "class_folder").drop_nulls().n_unique() > 1
+    holds_lists = select_where(files, FIELD_PREFIX + possible[0]).str.contains(r"^[\[{]|\|").any()
     return None if is_ambiguous or has_class_folders or holds_lists else possible[0]
 
 
@@ -72,8 +73,7 @@ def describe_placeholder(test_labels: pl.Series) -> str | None:
 def without_placeholder_labels(files: pl.DataFrame, requested: str | None) -> tuple[pl.DataFrame, list[str]]:
     """Remove the labels of the test split if they are all one placeholder. Return the table and a note on that."""
     is_test = IS_USED & pl.col("given_split").eq_missing("test")
-    test_photos = files.filter(is_test)
-    column = find_label_column(files, requested) if len(test_photos) else None
-    if column is None or (note := describe_placeholder(test_photos[column])) is None:
+    column = find_label_column(files, requested) if files.select(is_test.any()).item() else None
+    if column is None or (note := describe_placeholder(select_where(files, column, is_test))) is None:
         return files, []
     return files.with_columns(pl.when(~is_test).then(column).alias(column)), [note]

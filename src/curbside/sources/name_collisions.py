@@ -31,7 +31,7 @@ class KeyedPhotos(NamedTuple):
     """The two sides of a join. A row describes the photos whose `key` equals its own."""
 
     row_keys: pl.Series
-    photos: pl.DataFrame  # It has `path`, `key` and `parent`, which holds the folders above the key, joined by slashes.
+    photos: pl.DataFrame  # It has `key` and `parent`, which holds the folders above the key, joined by slashes.
     notes: tuple[str, ...] = ()
     ambiguous_folders: tuple[str, ...] = ()  # These folders hold the same keys, and nothing says which the table means.
 

@@ -16,13 +16,15 @@ import polars as pl
 from PIL import Image
 
 from curbside.errors import SourceError
-from curbside.formatting import abbreviate_list, pluralise
+from curbside.formatting import pluralise
 from curbside.images.decode import IMAGE_SUFFIXES, to_pixels
+from curbside.progress import SILENT, Progress
 from curbside.settings import Settings
 from curbside.sources.archives import ARCHIVE_SUFFIXES, unpack
 from curbside.sources.class_folders import apply_manifests
 from curbside.sources.cloud import Mirror, is_cloud_url, refuse_credentials
-from curbside.sources.folders import with_folder_roles, with_pattern_fields
+from curbside.sources.compact import abbreviate_column, compact_photo_tables, select_where
+from curbside.sources.folders import RoleReader, with_pattern_fields
 from curbside.sources.join import NO_ROW
 from curbside.sources.patterns import match_files
 from curbside.sources.photo_table import URL_PATTERN, Source
@@ -73,17 +75,18 @@ READERS: tuple[Reader, ...] = (
 )
 
 
-def read_source(source: SourceLike, settings: Settings, workspace: Path) -> Source:
+def read_source(source: SourceLike, settings: Settings, workspace: Path, progress: Progress = SILENT) -> Source:
     """List a source's files, with the classes, split and fields that its folders and tables give them.
 
     Archives are unpacked, arrays are written as files, and cloud sources are mirrored under the folder `workspace`.
     """
     if not (is_cloud_url(source) or is_cloud_url(settings.photos)):
-        return _read_local_source(source, settings, workspace)
+        return _read_local_source(source, settings, workspace, progress)
     mirror = Mirror(workspace / "downloads", settings.connections)
     if is_cloud_url(settings.photos):
         settings = replace(settings, photos=str(mirror.copy(str(settings.photos))))
-    listed = _read_local_source(mirror.copy(str(source)) if is_cloud_url(source) else source, settings, workspace)
+    local = mirror.copy(str(source)) if is_cloud_url(source) else source
+    listed = _read_local_source(local, settings, workspace, progress)
     listed = replace(listed, files=mirror.with_urls(listed.files), notes=[*listed.notes, *mirror.notes])
     if not is_cloud_url(source):
         return listed
@@ -92,22 +95,26 @@ def read_source(source: SourceLike, settings: Settings, workspace: Path) -> Sour
     return replace(listed, location=str(source).rstrip("/"), table=listed.table if is_text_table else None)
 
 
-def _read_local_source(source: SourceLike, settings: Settings, workspace: Path) -> Source:
-    listed = _read_with_first_match(ReadRequest(_resolve_path(_normalise(source)), settings, workspace))
-    files, notes = listed.files, list(listed.notes)
+def _read_local_source(source: SourceLike, settings: Settings, workspace: Path, progress: Progress) -> Source:
+    roles = RoleReader(ids_are_classes=settings.label == "folder")
+    listed = _read_with_first_match(
+        ReadRequest(_resolve_path(_normalise(source)), settings, workspace, roles, progress)
+    )
+    files, notes = compact_photo_tables(listed.files), list(listed.notes)
+    listed = replace(listed, files=files)
     refuse_credentials(files["path"])
-    if files.filter(pl.col("status") != "skipped").is_empty():
+    if files.select((pl.col("status") == "skipped").all()).item():
         raise SourceError(
             f"{listed.location} holds no photos. Their names must end in one of: {' '.join(IMAGE_SUFFIXES)}"
         )
-    if unmatched := files.filter(reason=NO_ROW)["path"].to_list():
-        notes.append(f"The table has no row for {pluralise(len(unmatched), 'photo')}: {abbreviate_list(unmatched, 3)}.")
+    if len(unmatched := select_where(files, "path", pl.col("reason") == NO_ROW)):
+        photos = pluralise(len(unmatched), "photo")
+        notes.append(f"The table has no row for {photos}: {abbreviate_column(unmatched, 3)}.")
     if settings.pattern:
         # A field of the user's table takes precedence over a pattern's field of the same name.
         extracted = with_pattern_fields(files.select("path", "status"), settings.pattern)
-        files = files.with_columns(column for column in extracted if column.name not in files.columns)
-    files = with_folder_roles(without_shard_folders(files), ids_are_classes=settings.label == "folder")
-    files = apply_manifests(files)
+        files = files.with_columns(extracted.drop(files.columns, strict=False))
+    files = apply_manifests(roles.with_roles(without_shard_folders(files)))
     if STORED_PATH in files.columns:  # Until here, a photo in a shard has gone by its original name.
         files = files.with_columns(path=STORED_PATH).drop(STORED_PATH)
     return replace(listed, files=files, notes=notes)

@@ -6,11 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import polars as pl
+
 from curbside.errors import SourceError
 from curbside.settings import Settings
+from curbside.sources.compact import find_positions, fingerprint_column, select_where
 from curbside.sources.label_fields import describe_placeholder, find_label_column
 from curbside.sources.name_collisions import find_split_in_name
-from curbside.sources.photo_table import IS_USED, Source
+from curbside.sources.photo_table import Source
 from curbside.sources.read import SourceLike, read_source
 from curbside.sources.readers.base import photo_folder
 from curbside.sources.tables import TABLE_SUFFIXES
@@ -31,7 +34,7 @@ def read_second_source(
     """Read a test set, or unlabelled photos. Raise `SourceError` if a test set has only a placeholder for labels."""
     listed = _read_from_best_folder(source, training, settings, workspace, is_test)
     column = find_label_column(listed.files, settings.label) if is_test else None
-    if column and (problem := describe_placeholder(listed.files.filter(IS_USED)[column])):
+    if column and (problem := describe_placeholder(select_where(listed.files, column))):
         raise SourceError(f"--test {listed.location} can't be scored. {problem} Train without it, and then predict it.")
     return listed
 
@@ -55,14 +58,16 @@ def _read_from_best_folder(
         folders += _find_held_out_folders(folders[0].parent, table_file)
     if table_file:
         folders.append(table_file.parent)
-    training_paths = set(training.files.filter(IS_USED)["path"])
-    candidates: dict[frozenset[str], _Candidate] = {}  # Folders that lead to the same photos are one candidate.
+    training_paths = select_where(training.files, "path").rechunk().sort()
+    candidates: dict[str, _Candidate] = {}  # Folders that lead to the same photos are one candidate.
     for folder in dict.fromkeys(folders):
         with suppress(SourceError):
             listed = read_source(source, replace(settings, photos=str(folder)), workspace)
-            if paths := frozenset(filter(os.path.exists, listed.files.filter(IS_USED)["path"])):
-                score = len(paths - training_paths), -len(paths & training_paths)
-                candidates.setdefault(paths, _Candidate(folder, listed, score))
+            paths = select_where(listed.files, "path").unique().sort()
+            if len(paths := paths.filter(pl.Series(map(os.path.exists, paths), dtype=pl.Boolean))):
+                shared = find_positions(paths, training_paths).count()
+                score = len(paths) - shared, -shared
+                candidates.setdefault(fingerprint_column(paths), _Candidate(folder, listed, score))
     if not candidates:
         return read_source(source, settings, workspace)  # Its error, or its failed files, will report the cause.
     best, *others = sorted(candidates.values(), key=lambda candidate: candidate.score, reverse=True)

@@ -5,10 +5,13 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from curbside.formatting import abbreviate_list
 from curbside.names import match_names, normalise_name, normalise_value
+from curbside.out_of_core import iter_batches
+from curbside.sources.compact import find_positions, first_positions, look_up, take_rows
 from curbside.sources.folder_tables import FolderTable
 from curbside.sources.folders import UNCERTAIN_CLASS
 from curbside.sources.id_match import ID_NAME
@@ -44,25 +47,28 @@ def drop_repeated_tables(tables: list[FolderTable]) -> tuple[list[FolderTable], 
             -len(table.file.parts),
         )
 
-    kept: list[FolderTable] = []
-    owners: dict[str, FolderTable] = {}
+    if len(tables) < 2:
+        return tables, None
     # Of equally likely tables, `train.csv` and `test.csv` come before `all.csv`, because they give the split too.
-    for table in sorted(
-        tables, key=lambda table: (rank(table), table.split is not None, -len(table.photos)), reverse=True
-    ):
-        paths = table.photos["path"].unique().to_list()
-        earlier_tables = [owners[path] for path in paths if path in owners]
-        if len(earlier_tables) <= len(paths) / 2:
+    tables = sorted(tables, key=lambda table: (rank(table), table.split is not None, -len(table.photos)), reverse=True)
+    photo_ids = first_positions(pl.concat(table.photos["path"] for table in tables)).to_numpy()
+    ids_by_table = np.split(photo_ids, np.cumsum([len(table.photos) for table in tables])[:-1])
+    kept: list[FolderTable] = []
+    owners = np.full(len(photo_ids), -1, np.int32)  # This holds each photo's table, as an index into `kept`.
+    for table, ids in zip(tables, map(np.unique, ids_by_table), strict=True):
+        earlier_tables = owners[ids][owners[ids] >= 0]
+        if len(earlier_tables) <= len(ids) / 2:
+            owners[ids] = len(kept)
             kept.append(table)
-            owners |= dict.fromkeys(paths, table)
             continue
-        earlier = earlier_tables[0]
+        earlier = kept[earlier_tables[0]]
         table.problem = f"{earlier.name} describes the same photos."
         if table.label and rank(table) == rank(earlier):
-            pairs = table.photos.select("path", first=table.label).join(
-                earlier.photos.select("path", second=earlier.label), on="path"
+            first, second = (
+                table.photos.select("path", first=table.label),
+                earlier.photos.select("path", second=earlier.label),
             )
-            if _share_in_agreement(pairs.unique("path")) < _MIN_AGREEMENT:
+            if _share_in_agreement(_pair_by_photo(first, second)) < _MIN_AGREEMENT:
                 table.problem = earlier.problem = "another table gives the same photos other labels."
                 return (
                     [],
@@ -113,10 +119,11 @@ def _extend_class_folders(tables: list[FolderTable], photos: pl.DataFrame) -> Ta
     in_folders = photos.select("path", label="class_folder").drop_nulls()
     if len(in_folders) == len(photos):
         return None
-    classes, classified_paths = in_folders["label"].unique(), set(in_folders["path"])
+    classes = in_folders["label"].unique()
+    classified_paths = in_folders["path"].rechunk().sort()
     chosen, labels = [], [in_folders]
     for table in tables:
-        is_outside = table.is_named_for_labels and classified_paths.isdisjoint(table.photos["path"])
+        is_outside = table.is_named_for_labels and not find_positions(table.photos["path"], classified_paths).count()
         if is_outside and (column := _find_class_column(table, classes)) is not None:
             chosen.append(table)
             labels.append(table.photos.select("path", label=column))
@@ -145,7 +152,7 @@ def _compare_with_class_folders(tables: list[FolderTable], photos: pl.DataFrame)
     if sum(len(table.photos) for table in labelled) <= len(photos) / 2:
         return TableChoice([])
     labels = pl.concat(table.photos.select("path", first=table.label) for table in labelled).drop_nulls()
-    pairs = labels.join(photos.select("path", second="class_folder"), on="path").unique("path")
+    pairs = _pair_by_photo(labels, photos.select("path", second="class_folder"))
     standard = [table for table in labelled if table.is_standard and _has_default_label(table)]
     if standard and pairs["second"].count():
         return TableChoice(standard)  # That column is the default label, so the folders aren't.
@@ -172,6 +179,15 @@ def _compare_with_class_folders(tables: list[FolderTable], photos: pl.DataFrame)
     return TableChoice([], conflict=conflict)
 
 
+def _pair_by_photo(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
+    """Return the columns, other than `path`, of the first row that each table has for each photo that both have."""
+    positions = find_positions(first["path"], second["path"])
+    is_paired = positions.is_not_null() & positions.is_first_distinct()
+    return (
+        first.drop("path").filter(is_paired).with_columns(take_rows(second.drop("path"), positions.filter(is_paired)))
+    )
+
+
 def _has_default_label(table: FolderTable) -> bool:
     """Return whether a table's label column has a name that makes it the label even beside class folders."""
     return normalise_name(str(table.label).removeprefix(FIELD_PREFIX)) in LABEL_NAMES
@@ -179,12 +195,18 @@ def _has_default_label(table: FolderTable) -> bool:
 
 def _find_folder_field(table: FolderTable, photos: pl.DataFrame) -> str | None:
     """Return the table's column, other than its label, that holds the names of its photos' class folders, or None."""
-    rows = table.photos.join(photos.select("path", folder="class_folder").drop_nulls(), on="path")
-    folders = normalise_ids(rows["folder"])
+    rows = table.photos.with_columns(look_up(table.photos["path"], photos.select("path", folder="class_folder")))
+    row_count = rows["folder"].count()
+
+    def count_matches(column: str) -> int:
+        return sum(
+            int((normalise_ids(batch[column]) == normalise_ids(batch["folder"])).sum()) for batch in iter_batches(rows)
+        )
+
     for name in table.table.columns:
         column = FIELD_PREFIX + name
-        is_field = len(rows) and column in rows.columns and column != table.label
-        if is_field and (normalise_ids(rows[column]) == folders).sum() >= _MIN_AGREEMENT * len(rows):
+        is_field = row_count and column in rows.columns and column != table.label
+        if is_field and count_matches(column) >= _MIN_AGREEMENT * row_count:
             return name
     return None
 

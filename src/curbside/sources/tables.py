@@ -14,7 +14,7 @@ from curbside.sources.table_formats.delimited import read_delimited
 from curbside.sources.table_formats.headers import apply_header
 from curbside.sources.table_formats.json_records import read_json
 from curbside.sources.table_formats.nested import flatten_columns
-from curbside.sources.table_formats.text import read_text
+from curbside.sources.table_formats.text import read_text_blocks
 from curbside.sources.table_formats.workbooks import read_sheet_cells
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl", ".ndjson")
@@ -40,11 +40,13 @@ def _parse(path: Path, encoding: str | None) -> tuple[pl.DataFrame, list[str]]:
             cells, file_notes = read_sheet_cells(path)
             table, layout_notes = apply_header(cells, path)
         else:
-            text, file_notes = read_text(path, encoding)
-            if not text.strip():
+            blocks, file_notes = read_text_blocks(path, encoding)
+            if suffix not in (".json", ".jsonl", ".ndjson"):
+                table, layout_notes = read_delimited(blocks, path, encoding)
+            elif (text := "".join(blocks)).strip():
+                table, layout_notes = read_json(text, path)
+            else:
                 raise SourceError(f"{path} is empty.")
-            is_json = suffix in (".json", ".jsonl", ".ndjson")
-            table, layout_notes = read_json(text, path) if is_json else read_delimited(text, path, encoding)
         return table, [*file_notes, *layout_notes]
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, csv.Error, zipfile.BadZipFile) as error:
         raise SourceError(f"{path} can't be read as a table: {str(error).splitlines()[0]}") from error

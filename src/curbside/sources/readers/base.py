@@ -8,8 +8,9 @@ from typing import Any, Protocol
 import polars as pl
 
 from curbside.errors import SourceError
+from curbside.progress import SILENT, Progress
 from curbside.settings import Settings
-from curbside.sources.folders import list_folder
+from curbside.sources.folders import RoleReader, list_folder
 from curbside.sources.photo_table import Source
 from curbside.storage import absolute_path
 
@@ -19,12 +20,15 @@ class ReadRequest:
     """A source that is to be read. The same request is shown to each reader in turn.
 
     `source` is an absolute `Path` for a file or folder, a `str` for a URL, and otherwise an object in memory.
-    A reader that must write photos as files puts them under `workspace`.
+    A reader that must write photos as files puts them under `workspace`. One that needs the roles of the folders
+    asks `roles`, so that `read_source` needn't infer them again.
     """
 
     source: Any
     settings: Settings
     workspace: Path
+    roles: RoleReader
+    progress: Progress = SILENT
 
     @cached_property
     def is_folder(self) -> bool:
@@ -34,7 +38,7 @@ class ReadRequest:
     @cached_property
     def listing(self) -> pl.DataFrame:
         """Every file below a folder, as `list_folder` gives them. The folder is listed once, for all readers."""
-        return list_folder(self.source)
+        return list_folder(self.source, self.progress)
 
     def is_file_ending_in(self, suffixes: str | tuple[str, ...]) -> bool:
         """Return whether the source is a file whose name, in lower case, ends in one of the suffixes."""

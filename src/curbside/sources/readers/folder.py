@@ -7,17 +7,25 @@ from curbside.formatting import abbreviate_list
 from curbside.names import match_field
 from curbside.sources.class_folders import IS_MANIFEST, apply_manifests
 from curbside.sources.columns import PREVAILING_SPLIT
+from curbside.sources.compact import (
+    compact_photo_tables,
+    evaluate,
+    find_positions,
+    first_positions,
+    mark_rows,
+    sort_by_path,
+    take_rows,
+)
 from curbside.sources.diagnosis import explain_no_photos
 from curbside.sources.folder_tables import FolderTable, read_folder_tables
 from curbside.sources.folders import (
     NOT_A_PHOTO,
     UNUSED_TABLE,
-    read_folder_roles,
     with_uncertain_classes,
 )
 from curbside.sources.join import LISTING_COLUMN, NO_ROW, merge_repeated_rows
 from curbside.sources.label_fields import find_label_column, without_placeholder_labels
-from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, Source, align_field_names, concat_photo_tables
+from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, Source, align_field_names
 from curbside.sources.readers.base import ReadRequest
 from curbside.sources.table_choice import choose_tables, drop_repeated_tables
 
@@ -33,19 +41,22 @@ class FolderReader:
 
     def read(self, request: ReadRequest) -> Source:
         folder, listing, settings = request.source, request.listing, request.settings
-        if (listing["status"] == "skipped").all():
+        if listing.select((pl.col("status") == "skipped").all()).item():
             raise SourceError(explain_no_photos(folder, listing))
-        with_roles, notes = read_folder_roles(listing, ids_are_classes=settings.label == "folder")
+        with_roles, notes = request.roles.with_roles(listing), list(request.roles.notes)
         if len(listing.filter(IS_MANIFEST)):  # Curbside wrote these folders, so nothing needs to be guessed.
             with_roles, notes = apply_manifests(with_roles), []
-        if not (tables := read_folder_tables(folder, with_roles, settings)):
+        with_roles = with_roles.drop("subfolder")
+        if not (tables := read_folder_tables(folder, with_roles, settings, request.progress)):
             return Source(str(folder), listing, notes)
         usable, conflict = drop_repeated_tables([table for table in tables if not table.problem])
         _check_requested_label(tables, conflict, settings.label)
-        # Only the roles are taken over. The caller reads the folders again, and records any ambiguity in them then.
+        # Only the roles are taken over. The caller applies them again, and records any ambiguity in them then.
         files = listing.with_columns(with_roles.select("class_folder", "given_split"))
         files, split_tables = _with_table_splits(files, usable)
-        choice = choose_tables(usable, with_roles.filter(IS_USED), settings.label)
+        choice = choose_tables(
+            usable, with_roles.select(pl.col("path", "class_folder", "reason").filter(IS_USED)), settings.label
+        )
         if used := choice.tables:
             files = _merge_with_listing(used, files)
             if choice.combined_labels is not None:
@@ -96,20 +107,26 @@ def _with_table_splits(files: pl.DataFrame, tables: list[FolderTable]) -> tuple[
         splits = []
     if not splits:
         return files, []
-    by_photo = pl.concat(splits).group_by("path").agg(PREVAILING_SPLIT)
-    return files.update(by_photo, on="path"), sources
+    given = pl.concat(splits).drop_nulls()
+    given = given.select("given_split", row=find_positions(given["path"], files["path"])).drop_nulls()
+    by_photo = given.group_by("row").agg(PREVAILING_SPLIT)
+    return files.with_columns(files["given_split"].clone().scatter(by_photo["row"], by_photo["given_split"])), sources
 
 
 def _with_combined_labels(files: pl.DataFrame, labels: pl.DataFrame, requested: str | None) -> pl.DataFrame:
     """Put the labels from both the class folders and the tables into the one field that training will read."""
     column = find_label_column(files, requested) or FIELD_PREFIX + "label"
     # A photo with several boxes has a row, and perhaps another label, for each of them.
-    occurrence = pl.int_range(pl.len()).over("path").alias("occurrence")
-    files = files.with_columns(occurrence).join(
-        labels.with_columns(occurrence), on=["path", "occurrence"], how="left", maintain_order="left"
+    photo_ids = first_positions(pl.concat([files["path"], labels["path"]]))
+    occurrence = pl.int_range(pl.len(), dtype=pl.UInt32).over("photo").alias("occurrence")
+    wanted, given = (
+        ids.to_frame("photo").with_columns(occurrence) for ids in (photo_ids[: len(files)], photo_ids[len(files) :])
     )
-    reason = pl.when(pl.col("label").is_null() | (pl.col("reason") != NO_ROW)).then("reason")
-    return files.with_columns(pl.col("label").alias(column), reason=reason).drop("label", "occurrence")
+    rows = wanted.join(given.with_row_index("row"), on=["photo", "occurrence"], how="left", maintain_order="left")[
+        "row"
+    ]
+    label = labels["label"].rechunk().gather(rows).alias(column)
+    return files.with_columns(label, reason=pl.when(label.is_null() | (pl.col("reason") != NO_ROW)).then("reason"))
 
 
 def _without_class_listings(files: pl.DataFrame, tables: list[FolderTable], requested: str | None) -> pl.DataFrame:
@@ -125,17 +142,20 @@ def _without_class_listings(files: pl.DataFrame, tables: list[FolderTable], requ
 def _merge_with_listing(tables: list[FolderTable], listing: pl.DataFrame) -> pl.DataFrame:
     """Return one photo table of the photos that have a row, the folder's other files, and the rows with no photo."""
     first, table_paths = tables[0].joined, [str(table.file) for table in tables]
-    joined = concat_photo_tables(*(align_field_names(table.joined, first) for table in tables))
+    joined = compact_photo_tables(*(align_field_names(table.joined, first) for table in tables))
     described = joined.filter(IS_USED, pl.col("reason").ne_missing(NO_ROW))
     if len(tables) > 1:
         described = merge_repeated_rows(described, "path")
-    roles = listing.select("path", "class_folder", listed_split="given_split")
-    described = described.drop("class_folder").join(roles, on="path", how="left", maintain_order="left")
-    described = described.with_columns(given_split=pl.coalesce("given_split", "listed_split")).drop("listed_split")
-    other_files = listing.filter(~pl.col("path").is_in([*described["path"], *table_paths]))
+    positions = find_positions(described["path"], listing["path"])
+    described = described.with_columns(take_rows(listing.select("class_folder"), positions))
+    if listing["given_split"].count():
+        described = described.with_columns(
+            pl.coalesce("given_split", listing["given_split"].rechunk().gather(positions))
+        )
+    other_files = listing.filter(~mark_rows(len(listing), positions), ~pl.col("path").is_in(table_paths))
     other_files = other_files.with_columns(reason=pl.when(IS_USED).then(pl.lit(NO_ROW)).otherwise("reason"))
     unmatched_rows = joined.filter(~IS_USED, pl.col("path").is_in(table_paths), pl.col("reason") != NOT_A_PHOTO)
-    return concat_photo_tables(described, other_files, unmatched_rows).sort("path", maintain_order=True)
+    return sort_by_path(compact_photo_tables(described, other_files, unmatched_rows))
 
 
 def _report_unused(files: pl.DataFrame, tables: list[FolderTable]) -> tuple[pl.DataFrame, list[str]]:
@@ -146,5 +166,9 @@ def _report_unused(files: pl.DataFrame, tables: list[FolderTable]) -> tuple[pl.D
         if table.problem
         and (table.is_named_for_labels or len(table.photos) or table.file.suffix.lower() not in _UNCERTAIN_SUFFIXES)
     }
+    if not problems:
+        return files, []
     reason = UNUSED_TABLE + pl.col("path").replace_strict(problems, default=None, return_dtype=pl.String)
-    return files.with_columns(reason=pl.coalesce(reason, "reason")), list(problems.values())[:_MAX_NOTES]
+    return files.with_columns(reason=evaluate(files, pl.coalesce(reason, "reason"))), list(problems.values())[
+        :_MAX_NOTES
+    ]

@@ -7,9 +7,10 @@ import polars as pl
 
 from curbside.errors import SourceError
 from curbside.settings import Settings
+from curbside.sources.compact import fingerprint_column, select_where
 from curbside.sources.join import has_existing_photo, join_table_to_photos
 from curbside.sources.label_fields import without_placeholder_labels
-from curbside.sources.photo_table import IS_USED, MODEL_OUTPUT_COLUMNS, PACK_TABLE, Source
+from curbside.sources.photo_table import MODEL_OUTPUT_COLUMNS, PACK_TABLE, Source
 from curbside.sources.readers.base import ReadRequest, photo_folder
 from curbside.sources.table_formats.cells import as_text
 from curbside.sources.tables import TABLE_SUFFIXES, as_table, read_table, read_table_with_notes
@@ -27,7 +28,7 @@ class TableFileReader:
     def read(self, request: ReadRequest) -> Source:
         file, settings = request.source, request.settings
         table, table_notes = read_table_with_notes(file, settings.encoding)
-        files, notes = _join(table, str(file), file.parent, settings)
+        files, notes = _join(table, str(file), file.parent, request)
         return Source(str(file), files, [*table_notes, *notes], table)
 
 
@@ -56,8 +57,9 @@ class DatabaseReader:
 
         settings = request.settings
         database, table = query_table(request.source, settings.query)
-        files, notes = _join(as_text(table), "the query", Path.cwd(), settings)
-        return Source(f"Query {fingerprint(settings.query)} of {database}", files, notes, as_text(table))
+        table = as_text(table)
+        files, notes = _join(table, "the query", Path.cwd(), request)
+        return Source(f"Query {fingerprint(settings.query)} of {database}", files, notes, table)
 
 
 class DataFrameReader:
@@ -67,19 +69,22 @@ class DataFrameReader:
         return True
 
     def read(self, request: ReadRequest) -> Source:
-        table, settings = as_table(request.source), request.settings
-        files, notes = _join(table, "the DataFrame", Path.cwd(), settings)
+        table = as_table(request.source)
+        files, notes = _join(table, "the DataFrame", Path.cwd(), request)
         # Adding a DataFrame of the same photos replaces the earlier one, which Curbside's own output must not do.
         is_output = any(set(markers) <= set(table.columns) for markers in MODEL_OUTPUT_COLUMNS)
         kind = "Output DataFrame" if is_output else "DataFrame"
-        return Source(f"{kind} {fingerprint(files['path'].to_list())}", files, notes, table)
+        return Source(f"{kind} {fingerprint_column(files['path'])}", files, notes, table)
 
 
-def _join(table: pl.DataFrame, origin: str, default_folder: Path, settings: Settings) -> tuple[pl.DataFrame, list[str]]:
+def _join(
+    table: pl.DataFrame, origin: str, default_folder: Path, request: ReadRequest
+) -> tuple[pl.DataFrame, list[str]]:
     """Join a table to its photos, and raise `SourceError` if none of the files that it lists exists."""
+    settings = request.settings
     folder = photo_folder(settings, default_folder)
-    files, notes = join_table_to_photos(table, origin, folder, settings)
-    if len(paths := files.filter(IS_USED)["path"]) and not has_existing_photo(files):
+    files, notes = join_table_to_photos(table, origin, folder, settings, progress=request.progress)
+    if not has_existing_photo(files) and len(paths := select_where(files, "path")):
         raise SourceError(
             f"The photos that {origin} lists were not found. The first would be {paths[0]}. Curbside looked in "
             f"{folder} and below it, in the folder above it and in the current folder. Say where the photos are with "

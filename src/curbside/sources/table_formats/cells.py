@@ -6,6 +6,7 @@ import re
 import polars as pl
 
 from curbside.images.decode import IMAGE_SUFFIXES
+from curbside.sources.compact import transform
 from curbside.storage import REMOTE_SCHEMES, unescape_formulas
 
 IMAGE_SUFFIX_PATTERN = r"\.(?:" + "|".join(suffix[1:] for suffix in IMAGE_SUFFIXES) + ")"
@@ -26,8 +27,11 @@ def names_photo(cell: object) -> bool:
 
 def as_text(table: pl.DataFrame) -> pl.DataFrame:
     """Convert every cell to trimmed text, or to null if it is empty, and undo Curbside's escaping of formulas."""
-    columns = (_column_as_text(column).str.strip_chars().replace("", None) for column in table)
-    return pl.DataFrame([unescape_formulas(column) for column in columns])
+
+    def convert(cells: pl.Series) -> pl.Series:
+        return unescape_formulas(_column_as_text(cells).str.strip_chars().replace("", None))
+
+    return pl.DataFrame([transform(column, convert) for column in table])
 
 
 def _column_as_text(column: pl.Series) -> pl.Series:

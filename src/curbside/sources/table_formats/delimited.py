@@ -4,12 +4,14 @@ import csv
 import io
 import re
 from collections import Counter
-from itertools import islice
+from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 import polars as pl
 
 from curbside.errors import SourceError
+from curbside.sources.compact import share_repeated_text, stack
 from curbside.sources.table_formats.cells import IMAGE_SUFFIX_PATTERN, SAMPLED_ROWS, names_photo
 from curbside.sources.table_formats.headers import apply_header
 from curbside.sources.table_formats.nested import expand_objects_column
@@ -18,31 +20,38 @@ from curbside.storage import REMOTE_SCHEMES
 
 MAX_COLUMNS = 16_384
 _SAMPLED_CHARACTERS = 2**20
+_UNCLOSED = r'"[^"]*+(?:""[^"]*+)*+'
+_QUOTED = rf' *+{_UNCLOSED}"'
 _URL = re.compile(f"(?i) *(?:{REMOTE_SCHEMES})://")
 _IMAGE_FILE = re.compile(rf"(?i)[^?]*{IMAGE_SUFFIX_PATTERN} *")
 # Image servers take several numbers in these parameters, as in `?resize=640,480`.
 _ENDS_IN_NUMBER_LIST = re.compile(r"(?i)(crop|rect|size|fit|box)=[\d.]+(,[\d.]+)+$")
 
 
-def read_delimited(text: str, path: Path, encoding: str | None) -> tuple[pl.DataFrame, list[str]]:
-    """Return the table in a delimited text, and notes on what was guessed. `encoding` is for files beside it."""
-    text = re.sub(r"\Asep=.\n", "", text)  # Excel may name the separator in the first line.
-    if not text.strip():
+def read_delimited(blocks: Iterator[str], path: Path, encoding: str | None) -> tuple[pl.DataFrame, list[str]]:
+    """Return the table in blocks of delimited lines, and notes on what was guessed. `encoding` is for files nearby."""
+    start = re.sub(r"\Asep=.\n", "", next(blocks))  # Excel may name the separator in the first line.
+    if not (start := start if start.strip() else next(filter(str.strip, blocks), "")):
         raise SourceError(f"{path} is empty.")
-    lines = list(islice(filter(str.strip, text[:_SAMPLED_CHARACTERS].split("\n")), SAMPLED_ROWS))
-    if spaced := read_spaced_list(text, lines, path, encoding):
+    lines = list(islice(filter(str.strip, start[:_SAMPLED_CHARACTERS].split("\n")), SAMPLED_ROWS))
+    blocks = chain([start], blocks)
+    if spaced := read_spaced_list(blocks, lines, path, encoding):
         return spaced
     csv.field_size_limit(2**31 - 1)  # The default of 128 KiB would refuse a long description.
-    separator = _infer_separator(text)
-    if '"' in text:
-        text = _normalise_quotes(text, separator, path)
-    if separator == "," and "://" in text:
-        text = _quote_urls_with_commas(text, lines)
-    if (width := max(_count_row_widths(text, separator), default=1)) > MAX_COLUMNS:
-        raise SourceError(f"{path} has a row of over {MAX_COLUMNS:,} cells, so it isn't a table of photos.")
-    schema = {str(index): pl.String for index in range(width)}
-    cells = pl.read_csv(text.encode(), has_header=False, separator=separator, schema=schema, missing_columns="insert")
-    table, notes = apply_header(cells, path)
+    separator = _infer_separator(start)
+    schema: dict[str, type[pl.String]] = {}
+    batches = []
+    for text in filter(str.strip, _iter_normalised_rows(blocks, separator, path)):
+        quoted = _quote_urls_with_commas(text, lines) if separator == "," and "://" in text else text
+        if not schema:
+            if (width := max(_count_row_widths(quoted, separator), default=1)) > MAX_COLUMNS:
+                raise SourceError(f"{path} has a row of over {MAX_COLUMNS:,} cells, so it isn't a table of photos.")
+            schema = {str(index): pl.String for index in range(width)}
+        cells = pl.read_csv(
+            quoted.encode(), has_header=False, separator=separator, schema=schema, missing_columns="insert"
+        )
+        batches.append(pl.DataFrame(list(map(share_repeated_text, cells))))
+    table, notes = apply_header(stack(batches.pop(0) for _ in range(len(batches))), path)
     return expand_objects_column(table, str(path)), notes
 
 
@@ -69,21 +78,42 @@ def _quote(cell: str) -> str:
     return '"' + cell.replace('"', '""') + '"'
 
 
-def _normalise_quotes(text: str, separator: str, path: Path) -> str:
-    """Put quotes around each cell with a stray quote, such as an inch mark, and remove spaces around quoted cells."""
+def _iter_normalised_rows(blocks: Iterator[str], separator: str, path: Path) -> Iterator[str]:
+    """Turn blocks of whole lines into blocks of whole rows with normalised quotes. A quoted cell may span lines."""
     ends = re.escape(separator) + r"\n"
-    quoted_cell = rf' *+("[^"]*+(?:""[^"]*+)*+") *+(?![^{ends}])'
+    any_cell = rf"(?>{_QUOTED} *+(?![^{ends}])|(?! *+{_UNCLOSED}\Z)[^{ends}]*+)"
+    whole_rows = re.compile(rf"(?:{any_cell}(?:{re.escape(separator)}{any_cell})*+\n)*+")
+    pending, lines_before = "", 0
+    for block in blocks:
+        if pending and '"' not in block:
+            pending += block
+            continue
+        text = pending + block
+        end = match.end() if '"' in text and (match := whole_rows.match(text)) else len(text)
+        # Only the file's last line lacks a newline, and a small file should be parsed in one piece.
+        end = end if text.endswith("\n") else len(text)
+        yield _normalise_quotes(text[:end], separator, path, lines_before)
+        pending, lines_before = text[end:], lines_before + text.count("\n", 0, end)
+    yield _normalise_quotes(pending, separator, path, lines_before)
+
+
+def _normalise_quotes(text: str, separator: str, path: Path, lines_before: int) -> str:
+    """Put quotes around each cell with a stray quote, such as an inch mark, and remove spaces around quoted cells."""
+    if '"' not in text:
+        return text
+    ends = re.escape(separator) + r"\n"
+    quoted_cell = rf"{_QUOTED} *+(?![^{ends}])"
     cell_with_quote = rf'[^"{ends}]*+"[^{ends}]*+'
 
     def normalise(cell: re.Match[str]) -> str:
         if cell[1]:
-            return cell[1]
+            return cell[0].strip(" ")
         if cell[0].lstrip().startswith('"') and cell[0].count('"') == 1:
-            line = text.count("\n", 0, cell.start()) + 1
+            line = lines_before + text.count("\n", 0, cell.start()) + 1
             raise SourceError(f"{path}, line {line}: the quote that starts {cell[0][:40]!r} doesn't end with its cell.")
         return _quote(cell[0])
 
-    return re.sub(rf"(?<![^{ends}])(?:{quoted_cell}|{cell_with_quote})", normalise, text)
+    return re.sub(rf"(?<![^{ends}])(?:({quoted_cell})|{cell_with_quote})", normalise, text)
 
 
 def _quote_urls_with_commas(text: str, first_lines: list[str]) -> str:

@@ -1,11 +1,13 @@
 """Reading of lists whose cells are separated by spaces: `path label`, `id label`, and Keras YOLO's lines of boxes."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import polars as pl
 
 from curbside.errors import SourceError
+from curbside.sources.compact import stack
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.sources.table_formats.cells import IMAGE_SUFFIX_PATTERN, as_text, names_photo
 from curbside.sources.table_formats.class_lists import find_class_list, name_class_numbers
@@ -20,9 +22,12 @@ _KERAS_BOX = r"(?:-?[\d.]+,){4}\d+"
 
 
 def read_spaced_list(
-    text: str, first_lines: list[str], path: Path, encoding: str | None
+    blocks: Iterable[str], first_lines: list[str], path: Path, encoding: str | None
 ) -> tuple[pl.DataFrame, list[str]] | None:
-    """Return the table in a space-separated list and notes on it, or None if `first_lines` show another layout."""
+    """Return the table in a space-separated list and notes on it, or None if `first_lines` show another layout.
+
+    `blocks` hold all of the lines, and are left unread in that case.
+    """
     if not first_lines:
         return None
     has_header = len(first_lines) > 1 and re.fullmatch(r"[^\d\t,;|.]+", first_lines[0]) is not None
@@ -31,11 +36,14 @@ def read_spaced_list(
     pattern = next((pattern for pattern in (_PHOTO_LINE, _ID_LINE) if _fits(sample, pattern)), None)
     if pattern is None or len(header) == 1:
         return None
-    lines = pl.Series([text]).str.split("\n").explode().str.strip_chars()
-    lines = lines.filter(lines != "")[has_header:]
-    first, rest = lines.str.extract_groups(pattern).struct.unnest()
-    if first.has_nulls():
-        raise SourceError(f"{path}: the line {lines.filter(first.is_null())[0][:80]!r} is not like the lines above it.")
+    batches: list[pl.DataFrame] = []
+    for block in blocks:
+        lines = pl.Series([block]).str.split("\n").explode().str.strip_chars()
+        lines = lines.filter(lines != "")[has_header and not batches :]
+        batches.append(lines.str.extract_groups(pattern).struct.unnest())
+        if len(unlike := lines.filter(batches[-1].to_series().is_null())):
+            raise SourceError(f"{path}: the line {unlike[0][:80]!r} is not like the lines above it.")
+    first, rest = stack(batches)
     if rest.str.contains(r"^-?\d[^,]*(,[^,]*){4}").any():
         return _read_keras_boxes(first, rest.str.replace_all(r",\s+", ","), path, encoding)
     cells = pl.DataFrame({"first": first, "rest": rest})

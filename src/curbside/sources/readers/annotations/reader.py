@@ -12,7 +12,8 @@ from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.images.decode import IMAGE_SUFFIXES
 from curbside.names import match_field, match_names
-from curbside.sources.folders import list_folder, parent_folder, with_folder_roles, with_uncertain_classes
+from curbside.sources.compact import encode
+from curbside.sources.folders import RoleReader, list_folder, parent_folder, with_uncertain_classes
 from curbside.sources.label_fields import requested_field_names
 from curbside.sources.photo_table import IS_USED, Source, concat_photo_tables, field_names
 from curbside.sources.readers.annotations import yolo_config
@@ -109,7 +110,7 @@ def _find_candidates(request: ReadRequest) -> Iterator[tuple[Format, list[str], 
     def list_once(path: Path) -> pl.DataFrame:
         if roots and path == folder:  # The folder that they have in common may be the whole disk.
             return pl.concat(map(list_folder, roots)).unique("path", maintain_order=True)
-        return request.listing if path == source else list_folder(path)
+        return request.listing if path == source else list_folder(path, request.progress)
 
     # A folder's own photos come first, because --photos may be meant for another source of the same command.
     photo_folders = [folder] if _has_photos(request) else []
@@ -180,12 +181,16 @@ def _describe_files(files: list[str], export: AnnotationSource) -> str:
 
 def _has_class_folders(export: AnnotationSource) -> bool:
     """Return whether the photos are in several folders, apart from those that are named for splits or for photos."""
-    folders = pl.select(parent_folder(pl.lit(export.photos)).unique()).to_series()
+    folders = encode(export.photos.to_frame("path"), parent_folder(pl.col("path"))).values
     names = set()
     for folder in folders.filter(~folders.str.contains(_MASK_FOLDER)):
         levels = Path(folder).relative_to(export.photo_folder).parts
         names.add(tuple(level for level in levels if not (PHOTO_FOLDER.fullmatch(level) or split_in_name(level))))
-    return len(names - {()}) > 1 and with_folder_roles(export.listing)["class_folder"].drop_nulls().n_unique() > 1
+    return len(names - {()}) > 1 and len(_list_class_folders(export)) > 1
+
+
+def _list_class_folders(export: AnnotationSource) -> set[str]:
+    return set(RoleReader().with_roles(export.listing)["class_folder"].drop_nulls().unique())
 
 
 def _objection_to(source: Source, files: list[str], export: AnnotationSource) -> str | None:
@@ -205,7 +210,7 @@ def _objection_to(source: Source, files: list[str], export: AnnotationSource) ->
     if 2 * photos.filter(is_described)["path"].n_unique() <= in_their_folders["path"].n_unique():
         return f"They describe few of the photos, {advice}"
     labels = set(photos[LABEL].drop_nulls().unique()) if LABEL in photos.columns else set()
-    classes = set(with_folder_roles(export.listing)["class_folder"].drop_nulls().unique())
+    classes = _list_class_folders(export)
     if len(match_names(labels, classes)) == len(labels) == len(classes):
         return None
     # A tool keeps photos below a folder such as `images`, apart from the annotations. Folders there, such as `day` and

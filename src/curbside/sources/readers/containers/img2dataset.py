@@ -1,10 +1,12 @@
 """The reader for img2dataset's `files` output, and the metadata table that it writes for every kind of shard."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from curbside.sources.compact import evaluate, select_where
 from curbside.sources.folders import file_stem
 from curbside.sources.name_collisions import normalise_ids
 from curbside.sources.photo_table import IS_USED, Source
@@ -25,7 +27,7 @@ class Img2DatasetFolderReader:
             return request.source.with_suffix("").is_dir() and read_metadata(request.source) is not None
         if not request.is_folder:
             return False
-        photos = request.listing["path"].filter(request.listing["status"] == "used")
+        photos = select_where(request.listing, "path")
         if photos.is_empty() or not all(paths.str.contains(_SHARD_AND_KEY).all() for paths in (photos[:1], photos)):
             return False
         first = Path(photos[0])
@@ -34,7 +36,7 @@ class Img2DatasetFolderReader:
 
     def read(self, request: ReadRequest) -> Source:
         if not request.is_folder:
-            request = ReadRequest(request.source.with_suffix(""), request.settings, request.workspace)
+            request = replace(request, source=request.source.with_suffix(""))
         photos = request.listing.filter(IS_USED).select(
             pl.col("path").alias(STORED_PATH),
             pl.col("path").str.extract(r"([^/\\]*)$").alias(NAME),
@@ -103,9 +105,9 @@ def without_shard_folders(files: pl.DataFrame) -> pl.DataFrame:
     if STORED_PATH in files.columns or not files["path"].head(100).str.contains(_SHARD_AND_KEY).any():
         return files
     shard, key = (pl.col("path").str.extract(_SHARD_AND_KEY, group) for group in (1, 2))
-    is_sharded = (key.str.starts_with(shard) & (key != shard)).filter(IS_USED).fill_null(False).all()
+    is_sharded = evaluate(files, ~IS_USED | (key.str.starts_with(shard) & (key != shard)).fill_null(False)).all()
     # A listing's folder may also start its photos' names, but img2dataset numbers its shards from zero.
-    if not files.select(is_sharded & shard.str.starts_with("00").any()).item():
+    if not (is_sharded and evaluate(files, shard.str.starts_with("00")).any()):
         return files
-    hidden = pl.col("path").str.replace(r"\d+[/\\](\d+\.\w+)$", "$1")
+    hidden = evaluate(files, pl.col("path").str.replace(r"\d+[/\\](\d+\.\w+)$", "$1"))
     return files.with_columns(pl.col("path").alias(STORED_PATH), path=hidden)

@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from curbside.formatting import abbreviate_list
 from curbside.images.decode import IMAGE_SUFFIXES, check_image_header, to_pixels
 from curbside.names import match_field
 from curbside.sources.box_columns import MEASURED_SIZE, find_box
+from curbside.sources.join import with_listing_names
 from curbside.sources.photo_table import Source
 from curbside.sources.readers.base import ReadRequest
 from curbside.sources.readers.containers.class_names import DeclaredFeatures, find_class_names
@@ -48,14 +50,16 @@ class ParquetPhotoReader:
     def read(self, request: ReadRequest) -> Source:
         shards: dict[Path, pl.DataFrame] = {}
         notes, class_columns, declared = [], set(), DeclaredFeatures()
+        names_listings = False
         for file in candidate_files(request, (".parquet",)):
             try:
-                if not (columns := find_photo_columns(file, pl.read_parquet_schema(file))):
+                if not (columns := find_photo_columns(file, schema := pl.read_parquet_schema(file))):
                     continue
                 column = match_field(request.settings.path_column or "", columns) or columns[0]
                 table = _read_fields(file, column)
             except pl.exceptions.PolarsError as error:
                 raise SourceError(f"{file} can't be read as a shard: {str(error).splitlines()[0]}") from error
+            names_listings |= "listing" in table.columns and "listing" not in schema
             if len(columns) > 1:
                 notes.append(f"Photos come from {column!r}, of {abbreviate_list(columns)}. --path-column changes that.")
             names = _choose_file_names(table[NAME], column)
@@ -70,7 +74,11 @@ class ParquetPhotoReader:
         samples, split_notes = stack_shards(request, shards)
         notes = [*dict.fromkeys(notes), *split_notes]
         class_column = class_columns.pop() if len(class_columns) == 1 else None
-        return to_source(request, list(shards), _with_measured_sizes(samples), notes, class_column)
+        source = to_source(request, list(shards), _with_measured_sizes(samples), notes, class_column)
+        if not names_listings:
+            return source
+        paths = source.files[STORED_PATH].str.strip_prefix(PACKED)
+        return replace(source, files=with_listing_names(source.files, paths))
 
 
 def find_photo_columns(file: Path, schema: dict[str, pl.DataType] | None = None) -> list[str]:

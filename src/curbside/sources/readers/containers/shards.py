@@ -12,11 +12,12 @@ from curbside.formatting import abbreviate_list, pluralise
 from curbside.names import match_field
 from curbside.sources.box_columns import find_box
 from curbside.sources.columns import describe_columns, to_photo_columns
+from curbside.sources.compact import compact_photo_tables, evaluate, find_repeats, select_where
 from curbside.sources.folder_names import parse_split_name
 from curbside.sources.folders import NOT_A_PHOTO
 from curbside.sources.label_fields import default_label_field
 from curbside.sources.name_collisions import normalise_ids
-from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, Source, concat_photo_tables
+from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, Source
 from curbside.sources.readers.base import ReadRequest
 from curbside.sources.table_formats.class_lists import name_class_numbers
 from curbside.sources.tables import read_table
@@ -39,7 +40,7 @@ def candidate_files(request: ReadRequest, suffixes: tuple[str, ...]) -> list[Pat
     if request.is_folder:
         if request.listing.select(IS_USED.sum()).item() > _MAX_LOOSE_PHOTOS:
             return []
-        others = request.listing.filter(reason=NOT_A_PHOTO)["path"]
+        others = select_where(request.listing, "path", pl.col("reason") == NOT_A_PHOTO)
         return [Path(path) for path in others if path.lower().endswith(suffixes)]
     paths = request.source if isinstance(request.source, list) else [request.source]
     if all(isinstance(path, str | Path) and str(path).lower().endswith(suffixes) for path in paths):
@@ -93,7 +94,7 @@ def _with_split_field(samples: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
         return filled, ["The split comes from the samples' own column, and not from the shards' names."]
     notes = ["The field 'split' comes from the shards' names."]
     # Another split, such as `contrast`, may hold altered copies of the test photos.
-    if len(others := samples.filter(pl.col(_NAMED_SPLIT).is_null())["shard"]):
+    if len(others := select_where(samples, "shard", pl.col(_NAMED_SPLIT).is_null())):
         notes.append(
             f"Shards that aren't named for train, validation or test are excluded, with "
             f"{pluralise(len(others), 'sample')}: {abbreviate_list(sorted(others.unique()), 3)}. To use one, give it "
@@ -121,7 +122,7 @@ def to_source(
     location = f"Shards {fingerprint(shards)} in {root}" if isinstance(request.source, list) else str(request.source)
     if samples.is_empty():
         raise SourceError(f"{location} has no samples.")
-    if samples[STORED_PATH].drop_nulls().is_duplicated().any() and not find_box(samples).names:
+    if len(find_repeats(samples[STORED_PATH].drop_nulls())) and not find_box(samples).names:
         # Nested records were given a row each, but only boxes are samples of their own.
         samples = samples.filter(pl.col(STORED_PATH).is_first_distinct() | pl.col(STORED_PATH).is_null())
     for file in sorted(root.iterdir()) if request.is_folder else []:
@@ -130,7 +131,8 @@ def to_source(
             notes = [*notes, note]
     table = samples.drop(NAME, INDEX, STORED_PATH, FAILURE, strict=False)
     failure = pl.col(FAILURE) if FAILURE in samples.columns else pl.lit(None, pl.String)
-    path = os.path.join(root, "") + pl.col(NAME).str.replace(_SHARD_FOLDER, "$1")
+    name = pl.col(NAME).str.replace(_SHARD_FOLDER, "$1")
+    path = evaluate(samples, os.path.join(root, "") + name)
     files = samples.select(
         pl.coalesce(STORED_PATH, path).alias(STORED_PATH),
         path=path,
@@ -139,8 +141,8 @@ def to_source(
     )
     files = files.hstack(to_photo_columns(table))
     notes = [*notes, *describe_columns(table, "the shards")]
-    files = concat_photo_tables(files)
-    has_folders = samples[NAME].str.replace(_SHARD_FOLDER, "$1").str.contains("/").any()
+    files = compact_photo_tables(files)
+    has_folders = evaluate(samples, name.str.contains("/")).any()
     if not request.settings.label and (field := _find_label_field(files, class_column, has_folders)):
         files = files.with_columns(pl.col(FIELD_PREFIX + field).alias(FIELD_PREFIX + "label"))
         notes.append(f"The field 'label' is a copy of {field!r}.")
