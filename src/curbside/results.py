@@ -70,21 +70,30 @@ class Triaged:
         return f"<table>{rows}</table><p>The gallery is {html.escape(str(self.gallery))}</p>"
 
 
+class _HasFiles:
+    lazy_files: pl.LazyFrame
+
+    @cached_property
+    def files(self) -> pl.DataFrame:
+        """The rows of `lazy_files`, which are read into memory on first use."""
+        return self.lazy_files.collect()
+
+
 @dataclass(frozen=True)
-class Added:
+class Added(_HasFiles):
     """The result of `add`."""
 
-    files: pl.DataFrame = field(repr=False)  # The `path`, `status` and `reason` of every file in the source.
+    lazy_files: pl.LazyFrame = field(repr=False)  # The `path`, `status` and `reason` of every file in the source.
     read: int  # The number of files that were new or changed.
     copies: int  # The number of photos that duplicate another.
     fields: Sequence[str]
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(_HasFiles):
     """What a run would do, as `--dry-run` shows it."""
 
-    files: pl.DataFrame = field(repr=False)  # The `path`, `status`, `reason` and `label` of every file.
+    lazy_files: pl.LazyFrame = field(repr=False)  # The `path`, `status`, `reason` and `label` of every file.
     class_sizes: Mapping[str, int]
     groups: int | None  # None if the groups can only be found by comparing the photos' pixels.
     estimate: "Estimate | None"  # None if the source can be added but not trained on.

@@ -35,7 +35,7 @@ def show_plan(plan: results.Plan) -> None:
         echo(f"{size:>9,}  {name}")
     if len(plan.class_sizes) > _MAX_ROWS_SHOWN:
         echo(f"{'':>9}  and {pluralise(len(plan.class_sizes) - _MAX_ROWS_SHOWN, 'class')} more")
-    _show_file_counts(plan.files)
+    _show_file_counts(plan.lazy_files)
     if plan.estimate is None:
         return
     echo(f"Split: about {', '.join(f'{split} {size:,}' for split, size in plan.split_sizes.items())}")
@@ -46,10 +46,13 @@ def show_plan(plan: results.Plan) -> None:
 
 def show_added(added: results.Added) -> None:
     """Print the counts of an added source, and each file that failed."""
-    _show_file_counts(added.files)
+    from curbside.out_of_core import iter_batches
+
+    _show_file_counts(added.lazy_files)
     echo(f"New or changed: {added.read:,}\nCopies: {added.copies:,}\nFields: {', '.join(added.fields) or 'none'}")
-    for path, reason in added.files.filter(status="failed").select("path", "reason").iter_rows():
-        echo(f"Failed: {_shorten(Path(path))}: {reason}")
+    for batch in iter_batches(added.lazy_files.filter(status="failed").select("path", "reason")):
+        for path, reason in batch.iter_rows():
+            echo(f"Failed: {_shorten(Path(path))}: {reason}")
 
 
 def show_status(status: results.Status) -> None:
@@ -143,11 +146,13 @@ def count_predictions(batches: Iterable[pl.DataFrame], by_group: bool) -> tuple[
     return len(paths), f"Classified {counts}.{failures}"
 
 
-def _show_file_counts(files: pl.DataFrame) -> None:
-    excluded = files.remove(status="used")
-    echo(f"Photos: {files.filter(status='used')['path'].n_unique():,}")
-    counts = excluded.with_columns(excluded["reason"].str.split(": ").list.first()).group_by("status", "reason").len()
-    for status, reason, number in counts.sort("status", "reason").iter_rows():
+def _show_file_counts(files: pl.LazyFrame) -> None:
+    import polars as pl
+
+    photos = files.filter(status="used").select(pl.col("path").hash()).collect()
+    echo(f"Photos: {photos['path'].n_unique():,}")
+    counts = files.remove(status="used").group_by("status", pl.col("reason").str.split(": ").list.first()).len()
+    for status, reason, number in counts.sort("status", "reason").collect().iter_rows():
         echo(f"{status.capitalize()}: {number:,} ({reason})")
 
 

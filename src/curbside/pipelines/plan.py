@@ -13,10 +13,13 @@ from curbside.datasets.build import preview_split
 from curbside.errors import DatasetError, SourceError
 from curbside.formatting import pluralise
 from curbside.images.signature import inspect_photo
+from curbside.out_of_core import Table, count_rows, has_rows, iter_batches, iter_with_progress, spill
 from curbside.pipelines.draft import label_sources, read_sources
 from curbside.pipelines.store import Store
+from curbside.progress import Progress
 from curbside.results import Plan
 from curbside.settings import Settings
+from curbside.sources.compact import is_first_occurrence
 from curbside.sources.photo_table import IS_URL, IS_USED, NoPhotosError, Source, exclude, require_photos
 from curbside.sources.read import SourceLike
 from curbside.sources.scan import Inspector
@@ -36,7 +39,8 @@ class _DryRunStore(Store):
 
     def download(self, source: Source, settings: Settings) -> Source:
         """Leave the URLs as they are, and mark the local files that are missing or empty as failed."""
-        paths = source.files.filter(IS_USED, ~IS_URL)["path"].unique()
+        batches = iter_with_progress(source.files.select("path", "status"), self.progress, "Checking files")
+        paths = (path for batch in batches for path in batch.filter(IS_USED, ~IS_URL)["path"].unique())
         errors = {path: error for path in paths if (error := _check_file(path))}
         return replace(source, files=_mark_failed(source.files, errors))
 
@@ -44,8 +48,12 @@ class _DryRunStore(Store):
         self, files: pl.DataFrame | pl.LazyFrame, inspector: Inspector | None = None, *, quiet: bool = False
     ) -> pl.LazyFrame:
         """Add `content` for the photos that the catalog knows, which are those that can have a task's labels."""
-        known = self.catalog.known_files(files.lazy().select("path").unique().collect()["path"])
-        return files.lazy().join(known.lazy().select("path", "content"), on="path", how="left", maintain_order="left")
+
+        def with_content(batch: pl.DataFrame) -> pl.DataFrame:
+            known = self.catalog.known_files(batch["path"].unique()).select("path", "content")
+            return batch.join(known, on="path", how="left", maintain_order="left")
+
+        return spill(map(with_content, iter_batches(files)), self.unpack_folder)
 
 
 def plan_run(store: Store, sources: Sequence[SourceLike], test: "SourceLike | None", settings: Settings) -> Plan:
@@ -67,36 +75,42 @@ def plan_add(store: Store, source: SourceLike, settings: Settings) -> Plan:
             raise
         except DatasetError as error:
             store.progress.note(f"The photos can be added, but not yet trained on. {error}")
-            return Plan(listed.files.select("path", "status", "reason", label=None), {}, None, None, {})
+            return Plan(listed.files.lazy().select("path", "status", "reason", label=None), {}, None, None, {})
 
 
 def _plan_training(store: Store, source: Source, test: "SourceLike | None", settings: Settings) -> Plan:
     draft = label_sources(store, source, test, settings)
-    local_paths = draft.files.collect().filter(IS_USED, ~IS_URL)["path"].unique(maintain_order=True)
-    sample, read_seconds = sample_photos(local_paths, _MAX_DECODED, _MAX_DECODING_SECONDS)
+    sample, read_seconds = _decode_sample(draft.files, store.progress)
     errors = dict(sample.drop_nulls("error").select("path", "error").iter_rows())
-    if errors and len(errors) == len(sample):
-        path, error = next(iter(errors.items()))
-        raise SourceError(f"None of {pluralise(len(sample), 'sampled photo')} can be read. The first, {path}: {error}.")
-    if errors and len(sample) < len(local_paths):
-        store.progress.note(f"{len(errors):,} of {len(sample):,} sampled photos can't be read, so expect more to fail.")
-    draft = replace(draft, files=_mark_failed(draft.files.collect(), errors).lazy())
+    draft = replace(draft, files=_mark_failed(draft.files, errors))
     dataset = preview_split(draft, settings)
-    is_triaged = bool(settings.triage or dataset.files.collect()["cropped"].any())
+    is_triaged = bool(settings.triage or has_rows(dataset.files.filter("cropped")))
     check_requirements(dataset, settings, is_triaged)
     # The balancing plan is built only for the errors that it raises. With triage it may need views, which aren't known.
     if not is_triaged:
         dataset.with_balancing_plan(settings)
-    split_sizes = {
-        split: size for split in ("train", "validation", "test") if (size := len(dataset.photos(split).collect()))
-    }
-    measured = measure_sampled_rows(draft.files.collect().filter(IS_USED), sample)
-    estimate = estimate_cost(split_sizes, measured, read_seconds, settings)
-    files = dataset.files.collect().select("path", "status", "reason", "label")
-    groups = (
-        dataset.photos().collect().filter(from_test_source=False)["group"].n_unique() if draft.grouping.keys else None
-    )
+    sizes = {split: count_rows(dataset.photos(split)) for split in ("train", "validation", "test")}
+    split_sizes = {split: size for split, size in sizes.items() if size}
+    sampled_rows = draft.files.filter(IS_USED, pl.col("path").is_in(sample["path"].implode())).collect()
+    estimate = estimate_cost(split_sizes, measure_sampled_rows(sampled_rows, sample), read_seconds, settings)
+    group_count = dataset.photos().filter(from_test_source=False).select(pl.col("group").n_unique())
+    groups = group_count.collect().item() if draft.grouping.keys else None
+    files = dataset.files.select("path", "status", "reason", "label")
     return Plan(files, draft.class_sizes(), groups, estimate, split_sizes)
+
+
+def _decode_sample(files: pl.LazyFrame, progress: Progress) -> tuple[pl.DataFrame, float]:
+    """Return the result of `sample_photos` for the local photos. Raise `SourceError` if none of them can be read."""
+    paths = files.filter(IS_USED, ~IS_URL).select("path").collect().to_series()
+    paths = paths.filter(is_first_occurrence(paths))
+    sample, read_seconds = sample_photos(paths, _MAX_DECODED, _MAX_DECODING_SECONDS)
+    failed = sample.drop_nulls("error").select("path", "error")
+    if len(failed) and len(failed) == len(sample):
+        path, error = failed.row(0)
+        raise SourceError(f"None of {pluralise(len(sample), 'sampled photo')} can be read. The first, {path}: {error}.")
+    if len(failed) and len(sample) < len(paths):
+        progress.note(f"{len(failed):,} of {len(sample):,} sampled photos can't be read, so expect more to fail.")
+    return sample, read_seconds
 
 
 def _check_file(path: str) -> str | None:
@@ -107,6 +121,8 @@ def _check_file(path: str) -> str | None:
     return inspect_photo(path)[0][-1]
 
 
-def _mark_failed(files: pl.DataFrame, errors: Mapping[str, str]) -> pl.DataFrame:
+def _mark_failed(files: Table, errors: Mapping[str, str]) -> Table:
+    if not errors:
+        return files
     error = pl.col("path").replace_strict(errors, default=None, return_dtype=pl.String)
     return exclude(files, error.is_not_null(), error, "failed")
