@@ -2,12 +2,13 @@
 
 import csv
 import io
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 from PIL import Image
 
-from curbside.datasets.build import find_draft_duplicates, split_dataset
+from curbside.datasets.build import find_related_photos, split_dataset
 from curbside.datasets.draft import draft_dataset
 from curbside.progress import SILENT
 from curbside.settings import Settings
@@ -46,11 +47,9 @@ def listed(source, store=None, **settings):
 def dataset_of(source, test=None, placed=None, **settings):
     chosen = Settings.load(**settings)
     draft = draft_dataset(listed(source, **settings), test and listed(test, **settings), chosen)
-    draft = find_draft_duplicates(draft, scan_photos(draft.files.collect(), None, SILENT).collect())
-    nothing = pl.DataFrame(schema={"content": pl.String, "split": pl.String})
-    return split_dataset(
-        draft, placed.photos().collect().select("content", "split").unique() if placed else nothing, chosen
-    )
+    draft = find_related_photos(replace(draft, files=scan_photos(draft.files, None, SILENT)), None, SILENT)
+    nothing = pl.LazyFrame(schema={"content": pl.String, "split": pl.String})
+    return split_dataset(draft, placed.photos().select("content", "split").unique() if placed else nothing, chosen)
 
 
 def column(files, name, under):

@@ -7,6 +7,7 @@ import numpy as np
 
 _RESAMPLES = 1000
 _MAX_DRAWS_AT_ONCE = 2**22
+_MAX_GROUPS_RESAMPLED, _POOLS = 20_000, 4000
 _Z_95 = 1.959964
 
 Measure = Literal["accuracy", "agreement"]
@@ -79,7 +80,15 @@ def top_k_classes(probabilities: np.ndarray, top: int) -> np.ndarray:
 
 def compute_scores(probabilities: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> Scores:
     """Score [photo, class] probabilities against the true class indices. `groups` has each photo's group id."""
-    class_count, top5 = probabilities.shape[1], top_k_classes(probabilities, 5)
+    return score_top_classes(
+        top_k_classes(probabilities, 5), probabilities.max(1), probabilities.shape[1], targets, groups
+    )
+
+
+def score_top_classes(
+    top5: np.ndarray, confidence: np.ndarray, class_count: int, targets: np.ndarray, groups: np.ndarray
+) -> Scores:
+    """Do as `compute_scores` does, given only each photo's five likeliest classes and its highest probability."""
     predictions = top5[:, 0]
     correct, in_top5 = predictions == targets, (top5 == targets[:, None]).any(1)
     groups = np.unique(groups, return_inverse=True)[1]
@@ -110,7 +119,7 @@ def compute_scores(probabilities: np.ndarray, targets: np.ndarray, groups: np.nd
         balanced_accuracy=_bootstrap_score(mean_recall, effective_photos, effective_groups, len(targets)),
         top5=_bootstrap_score(top5_hits.sum(1) / totals, len(targets), group_count),
         groups=group_count,
-        calibration_error=_calibration_error(probabilities.max(1), correct),
+        calibration_error=_calibration_error(confidence, correct),
         per_class=[class_scores(index) for index in range(class_count)],
         confusion=list(zip(true_classes.tolist(), predicted_classes.tolist(), counts.tolist(), strict=True)),
     )
@@ -146,6 +155,12 @@ def _bootstrap_counts(
     for classes, mask in tallies:
         weights = np.ones(len(groups)) if mask is None else mask.astype(float)
         tables.append(csr_array((weights, (classes, groups)), (class_count, group_count)))
+    groups_by_class = [np.diff(table.indptr) for table in tables]
+    if group_count > _MAX_GROUPS_RESAMPLED:
+        # Random pools of groups are as independent as the groups are, so resampling the pools gives the same intervals.
+        pools = np.random.default_rng(1).permutation(group_count) % _POOLS
+        membership = csr_array((np.ones(group_count), (np.arange(group_count), pools)))
+        tables, group_count = [table @ membership for table in tables], _POOLS
     rng, totals = np.random.default_rng(0), [[table @ np.ones((group_count, 1))] for table in tables]
     step = max(1, min(_RESAMPLES, _MAX_DRAWS_AT_ONCE // group_count))
     for _ in range(0, _RESAMPLES, step):
@@ -153,7 +168,7 @@ def _bootstrap_counts(
         times_drawn = np.bincount(draws.ravel(), minlength=group_count * step).reshape(group_count, step).astype(float)
         for batches, table in zip(totals, tables, strict=True):
             batches.append(table @ times_drawn)
-    return [np.hstack(batches).T for batches in totals], [np.diff(table.indptr) for table in tables]
+    return [np.hstack(batches).T for batches in totals], groups_by_class
 
 
 def _ratio_score(hits: np.ndarray, totals: np.ndarray, groups: int, n: float | None = None) -> Score | None:

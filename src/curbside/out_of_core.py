@@ -11,9 +11,10 @@ the system's temporary folder, which None stands for, is often small or held in 
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import IO, Protocol, TypeVar
+from typing import IO, Any, Protocol, TypeVar
 
 import numpy as np
 import polars as pl
@@ -22,11 +23,12 @@ from curbside.parallel import chunked
 from curbside.progress import Progress
 
 Table = TypeVar("Table", pl.DataFrame, pl.LazyFrame)
+AnyTable = pl.DataFrame | pl.LazyFrame
 
 ROWS_PER_BATCH = 50_000
 
 
-def iter_batches(table: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
+def iter_batches(table: AnyTable) -> Iterator[pl.DataFrame]:
     """Yield a table's rows in order, `ROWS_PER_BATCH` at a time. An empty table gives one empty batch."""
     is_empty = True
     if isinstance(table, pl.DataFrame):
@@ -40,7 +42,7 @@ def iter_batches(table: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
         yield pl.DataFrame(schema=table.collect_schema())
 
 
-def iter_with_progress(table: pl.DataFrame | pl.LazyFrame, progress: Progress, stage: str) -> Iterator[pl.DataFrame]:
+def iter_with_progress(table: AnyTable, progress: Progress, stage: str) -> Iterator[pl.DataFrame]:
     """Do as `iter_batches` does, and report each batch as done once the next is asked for, if there are several."""
     total, done = count_rows(table), 0
     for batch in iter_batches(table):
@@ -58,7 +60,7 @@ def spill(batches: Iterable[pl.DataFrame], scratch: Path | None) -> pl.LazyFrame
         return first.lazy()
     from pyarrow.parquet import ParquetWriter  # Polars can't append to a file, and this import is slow.
 
-    with tempfile.TemporaryFile(dir=scratch) as file:
+    with _temporary_file(scratch) as file:
         schema = first.clear().to_arrow().schema
         with ParquetWriter(file, schema, compression="lz4", write_statistics=False) as writer:
             for batch in chain([first, second], batches):
@@ -67,22 +69,43 @@ def spill(batches: Iterable[pl.DataFrame], scratch: Path | None) -> pl.LazyFrame
         return pl.scan_parquet(file)  # Polars keeps its own handle to the file for as long as a query needs it.
 
 
-def attach_columns(table: Table, columns: pl.DataFrame) -> Table:
+def attach_columns(table: Table, columns: AnyTable) -> Table:
     """Add or replace columns, which have a row for each of the table's. Categorical columns are read back as text."""
-    as_text = (pl.selectors.categorical() | pl.selectors.enum()).cast(pl.String)
-    names = list(dict.fromkeys([*table.collect_schema(), *columns.columns]))
+    added = columns.lazy().with_columns((pl.selectors.categorical() | pl.selectors.enum()).cast(pl.String))
     if isinstance(table, pl.DataFrame):
-        return table.with_columns(columns.with_columns(as_text))
-    parts = [table.drop(columns.columns, strict=False), columns.lazy().with_columns(as_text)]
-    return pl.concat(parts, how="horizontal").select(pl.selectors.by_name(names))
+        return table.with_columns(added.collect())
+    names: list[str] = added.collect_schema().names()
+    in_order = pl.selectors.by_name(list(dict.fromkeys([*table.collect_schema(), *names])))
+    return pl.concat([table.drop(names, strict=False), added], how="horizontal").select(in_order)
 
 
-def count_rows(table: pl.DataFrame | pl.LazyFrame) -> int:
+def collect_column(table: AnyTable, column: str | pl.Expr) -> pl.Series:
+    """Return one column, or the result of one expression, without collecting the rest of the table."""
+    return table.lazy().select(column).collect().to_series()
+
+
+def distinct_values(table: AnyTable, column: str | pl.Expr) -> list[Any]:
+    """Return the values other than null, sorted, of a column that has few of them."""
+    return table.lazy().select(column).drop_nulls().unique().collect().to_series().sort().to_list()
+
+
+def count_distinct(table: AnyTable, *columns: str | pl.Expr) -> int:
+    """Count the distinct values of some columns together, by 64-bit hashes so that no text is in memory."""
+    return collect_column(table, pl.struct(columns).hash()).n_unique()
+
+
+def count_values(table: AnyTable, column: str | pl.Expr) -> dict[Any, int]:
+    """Count the rows that have each value other than null, with the commonest value first."""
+    counts = table.lazy().select(value=column).drop_nulls().group_by("value").len()
+    return dict(counts.sort("len", "value", descending=[True, False]).collect().iter_rows())
+
+
+def count_rows(table: AnyTable) -> int:
     """Return the number of rows without collecting them."""
     return int(table.lazy().select(pl.len()).collect().item())
 
 
-def has_rows(table: pl.DataFrame | pl.LazyFrame) -> bool:
+def has_rows(table: AnyTable) -> bool:
     """Return whether the table has a row. The query stops at the first one."""
     return count_rows(table.lazy().head(1)) > 0
 
@@ -99,7 +122,7 @@ class DiskRows:
     """An array in a temporary file, whose rows are selected by a slice or by an array of indices."""
 
     def __init__(self, batches: Iterable[np.ndarray], scratch: Path | None) -> None:
-        self._file = tempfile.TemporaryFile(dir=scratch, buffering=0)  # noqa: SIM115
+        self._file = _temporary_file(scratch)
         self._lock, self._length = threading.Lock(), 0
         for batch in batches:
             batch.tofile(self._file)
@@ -118,6 +141,20 @@ class DiskRows:
             return read_rows(self._file, self._row_type, indices)
 
 
+@dataclass(frozen=True)
+class RowSubset:
+    """Some of the rows of an array, which aren't read until they are selected."""
+
+    rows: Rows
+    indices: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, selection: np.ndarray | slice) -> np.ndarray:
+        return self.rows[self.indices[selection]]
+
+
 def spill_rows(batches: Iterable[np.ndarray], scratch: Path | None) -> Rows:
     """Stack one or more arrays that have the same type of row, in a temporary file if there are several."""
     batches = iter(batches)
@@ -126,7 +163,7 @@ def spill_rows(batches: Iterable[np.ndarray], scratch: Path | None) -> Rows:
 
 
 def read_rows(file: IO[bytes], row_type: np.dtype, indices: np.ndarray, start: int = 0) -> np.ndarray:
-    """Read the rows at `indices` from an unbuffered file whose first row is at the byte `start`.
+    """Read the rows at `indices` from a file whose first row is at the byte `start`.
 
     Neighbouring rows are read together. The file isn't mapped, because every page that a mapping touches would count
     towards the process's memory.
@@ -141,3 +178,9 @@ def read_rows(file: IO[bytes], row_type: np.dtype, indices: np.ndarray, start: i
         if file.readinto(buffer[first * size : end * size]) != (end - first) * size:  # type: ignore[attr-defined]
             raise EOFError(f"Row {index + end - first - 1} is past the end of the file.")
     return rows if np.array_equal(distinct, indices) else rows[positions]
+
+
+def _temporary_file(scratch: Path | None) -> IO[bytes]:
+    if scratch:
+        scratch.mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryFile(dir=scratch)

@@ -1,10 +1,12 @@
 """A photo may have a row for each of its boxes. Every stage keeps those rows, and keeps them together."""
 
+from dataclasses import replace
+
 import polars as pl
 import pytest
 
 from curbside.catalog.catalog import Catalog
-from curbside.datasets.build import find_draft_duplicates, split_dataset
+from curbside.datasets.build import find_related_photos, split_dataset
 from curbside.datasets.draft import draft_dataset
 from curbside.images.signature import inspect_shard
 from curbside.progress import SILENT
@@ -29,8 +31,8 @@ def source_with_boxes(folder, boxes_per_photo=3):
 def split_source(source, test=None, **options):
     settings = Settings(**options)
     draft = draft_dataset(source, test, settings)
-    draft = find_draft_duplicates(draft, scan_photos(draft.files.collect(), None, SILENT).collect())
-    return split_dataset(draft, pl.DataFrame(schema=column_types(["content", "split"])), settings)
+    draft = find_related_photos(replace(draft, files=scan_photos(draft.files, None, SILENT)), None, SILENT)
+    return split_dataset(draft, pl.LazyFrame(schema=column_types(["content", "split"])), settings)
 
 
 @pytest.fixture

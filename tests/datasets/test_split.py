@@ -63,7 +63,7 @@ def test_shares_hold_in_every_stratum():
 
 def test_the_seed_decides_the_split(tmp_path):
     class_folders(tmp_path)
-    splits = [column(dataset_of(tmp_path, seed=seed).files, "split", tmp_path) for seed in (1, 1, 2)]
+    splits = [column(dataset_of(tmp_path, seed=seed).files.collect(), "split", tmp_path) for seed in (1, 1, 2)]
     assert splits[0] == splits[1] != splits[2]
 
 
@@ -76,7 +76,10 @@ def test_later_photos_move_no_earlier_one(tmp_path):
     before = dataset_of(class_folders(tmp_path))
     put(tmp_path, *(f"{c}/new{n}.png" for c in "ab" for n in range(30)), first_seed=100)
     after = dataset_of(tmp_path, placed=before, seed=5)
-    assert column(before.files, "split", tmp_path).items() <= column(after.files, "split", tmp_path).items()
+    assert (
+        column(before.files.collect(), "split", tmp_path).items()
+        <= column(after.files.collect(), "split", tmp_path).items()
+    )
     assert split_sizes(after) == {"train": 70, "test": 20, "validation": 10}
 
 
@@ -87,8 +90,8 @@ def test_a_new_link_between_splits_excludes_the_training_split(tmp_path):
     )
     shutil.copy(tested, trained.replace("0.png", "again.png"))
     after = dataset_of(tmp_path, placed=before)
-    assert after.files.filter(path=trained)["reason"].item() == split.GROUPED_WITH_HELD_OUT
-    assert after.files.filter(path=tested)["split"].item() == "test"
+    assert after.files.collect().filter(path=trained)["reason"].item() == split.GROUPED_WITH_HELD_OUT
+    assert after.files.collect().filter(path=tested)["split"].item() == "test"
 
 
 def test_training_duplicates_of_test_photos_are_dropped(tmp_path):

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 UNASSIGNED = -1
+_MAX_UNITS_ASSIGNED_IN_TURN = 100_000  # Assigning a unit in turn takes about 30 microseconds.
 
 
 def allocate(
@@ -31,11 +32,14 @@ def allocate(
     weights = np.asarray(shares, float)[open_splits] / sum(shares)
     counts = _count_samples(units, strata)
     stratum_sizes = counts.sum(0)
+    order, is_large = _assignment_order(counts, seed)
+    if len(assignments) > _MAX_UNITS_ASSIGNED_IN_TURN:
+        random = np.random.default_rng([seed, 1])
+        at_random = (assignments == UNASSIGNED) & ~is_large & _choose_surplus_units(counts, random)
+        assignments[at_random] = random.choice(open_splits, at_random.sum(), p=weights)
     assigned_counts = np.stack([counts[assignments == split].sum(0) for split in open_splits]).astype(float)
     coverage = None if classes is None else _ClassCoverage(_count_samples(units, classes), assignments, open_splits)
-    for unit in _assignment_order(counts, seed):
-        if assignments[unit] != UNASSIGNED:
-            continue
+    for unit in order[assignments[order] == UNASSIGNED].tolist():
         row = slice(*counts.indptr[unit : unit + 2])
         unit_strata, sizes = counts.indices[row], counts.data[row]
         # This is Sainte-Laguë's rule for apportioning seats, summed over the unit's strata. It chooses the split
@@ -56,14 +60,26 @@ def _count_samples(units: np.ndarray, categories: np.ndarray) -> "csr_array":
     return csr_array((np.ones(len(units), np.int64), (units, categories)))
 
 
-def _assignment_order(counts: "csr_array", seed: int) -> list[int]:
-    """Return the units in order. Those that are much of a stratum go first, while smaller ones can still compensate."""
+def _assignment_order(counts: "csr_array", seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the units in order, and whether each is much of a stratum.
+
+    Those that are go first, while smaller ones can still compensate.
+    """
     largest_share = (counts / counts.sum(0).clip(min=1)).max(axis=1).toarray().ravel()
     # Shares count only in powers of two above a twentieth, and the order is otherwise random, so that no split gets
     # all the large listings.
     size_rank = np.floor(np.log2(np.maximum(largest_share * 20, 1)))
-    order: list[int] = np.lexsort((np.random.default_rng(seed).random(len(size_rank)), -size_rank)).tolist()
-    return order
+    return np.lexsort((np.random.default_rng(seed).random(len(size_rank)), -size_rank)), size_rank > 0
+
+
+def _choose_surplus_units(counts: "csr_array", random: np.random.Generator) -> np.ndarray:
+    """Return a mask of the units that may be assigned at random, because enough others remain to correct the shares.
+
+    Chance moves the shares of a stratum of n units by about the square root of n, so several times that many remain.
+    """
+    units_in_stratum = np.bincount(counts.indices)
+    smallest_stratum = np.minimum.reduceat(units_in_stratum[counts.indices], counts.indptr[:-1])
+    return np.asarray(random.random(len(smallest_stratum)) * np.sqrt(smallest_stratum) > 20)
 
 
 class _ClassCoverage:

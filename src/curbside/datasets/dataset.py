@@ -1,10 +1,13 @@
 """The dataset: a fixed set of photos with their labels and split, and its storage in a workspace."""
 
 import json
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,7 +15,7 @@ import polars as pl
 from curbside.datasets.balancing import BalancingPlan, plan_balancing
 from curbside.errors import DatasetError
 from curbside.formatting import pluralise
-from curbside.out_of_core import spill
+from curbside.out_of_core import attach_columns, collect_column, count_rows, iter_batches, spill
 from curbside.settings import Settings
 from curbside.sources.objects import has_objects, is_object, sample_key
 from curbside.sources.photo_table import (
@@ -37,6 +40,14 @@ _STORED_NAMES = {
 }
 _METADATA_FIELDS = ("classes", "label", "grouping", "notes")
 _READ_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, KeyError, ValueError)
+
+
+class SplitSize(NamedTuple):
+    """The numbers of samples and of split units in one split, and whether any of those samples is an object."""
+
+    samples: int
+    groups: int
+    has_objects: bool
 
 
 @dataclass(frozen=True)
@@ -83,16 +94,16 @@ class Dataset:
         balanced = spill(self.plan.iter_sample_rows(self.photos("train").select(names)), scratch)
         return pl.concat([balanced, self.photos("validation").select(names)], how="diagonal")
 
-    def rescan(self, scan: Callable[[pl.DataFrame], pl.LazyFrame], *splits: str) -> "Dataset":
+    def rescan(self, scan: Callable[[pl.LazyFrame], pl.LazyFrame], *splits: str) -> "Dataset":
         """Scan the photos of the named splits again, to restore the `signature` that a stored dataset lacks.
 
         A photo that has changed or gone is marked as failed, with the reason `CHANGED`.
         """
-        scanned = scan(concat_photo_tables(self.photos(*splits).select("path").collect())).collect()
-        scanned = scanned.select("path", "signature", current_content="content").unique("path")
-        files = self.files.join(scanned.lazy(), on="path", how="left", maintain_order="left")
-        was_scanned = pl.col("path").is_in(scanned["path"].implode())
-        files = exclude(files, was_scanned & pl.col("current_content").ne_missing(pl.col("content")), CHANGED, "failed")
+        is_wanted = IS_USED & (pl.col("split").is_in(splits) if splits else True)
+        listed = self.files.select("path", status=pl.when(is_wanted).then("status").otherwise(pl.lit("skipped")))
+        scanned = scan(concat_photo_tables(listed)).select("signature", current_content="content")
+        has_changed = is_wanted & pl.col("current_content").ne_missing(pl.col("content"))
+        files = exclude(attach_columns(self.files, scanned), has_changed, CHANGED, "failed")
         return replace(self, files=files.drop("current_content"))
 
     def validation(self) -> pl.DataFrame:
@@ -108,24 +119,30 @@ class Dataset:
         """Return the index in `classes` of each row's label."""
         return photos["label"].replace_strict(self.classes, range(len(self.classes)), return_dtype=pl.Int64).to_numpy()
 
+    @cached_property
+    def split_sizes(self) -> dict[str, SplitSize]:
+        """The size of each split that has any photos, in the order train, validation, test."""
+        photos = self.photos()
+        sizes = photos.group_by("split").agg(pl.len(), pl.col("split_unit").n_unique(), is_object(photos).any())
+        by_split = {split: SplitSize(*size) for split, *size in sizes.collect().iter_rows()}
+        return {split: by_split[split] for split in ("train", "validation", "test") if split in by_split}
+
     def summary(self) -> str:
         """Return a line of text that gives the size of each split and the number of excluded files."""
-        by_split = {split: self.photos(split).collect() for split in ("train", "validation", "test")}
         sizes = [
-            f"{split} {len(photos):,}{' objects' if has_objects(photos) else ''} "
-            f"in {pluralise(photos['split_unit'].n_unique(), 'group')}"
-            for split, photos in by_split.items()
-            if len(photos)
+            f"{split} {size.samples:,}{' objects' if size.has_objects else ''} in {pluralise(size.groups, 'group')}"
+            for split, size in self.split_sizes.items()
         ]
-        unused = self.files.filter(~IS_USED).collect()
-        objects = unused.filter(is_object(unused))
-        unused_objects = f" and {pluralise(len(objects), 'object')}" if len(objects) else ""
-        return f"Split: {', '.join(sizes)}. Not used: {pluralise(len(unused) - len(objects), 'file')}{unused_objects}."
+        unused = self.files.filter(~IS_USED)
+        object_count = count_rows(unused.filter(is_object(unused)))
+        files = pluralise(count_rows(unused) - object_count, "file")
+        objects = f" and {pluralise(object_count, 'object')}" if object_count else ""
+        return f"Split: {', '.join(sizes)}. Not used: {files}{objects}."
 
     def has_same_split_as(self, other: "Dataset") -> bool:
         """Return whether both datasets have the same photos in the same splits, with the same labels."""
-        columns = [*sample_key(self.files), "label", "split"]
-        first, second = (dataset.photos().select(columns).sort(columns).collect() for dataset in (self, other))
+        sample = pl.struct(*sample_key(self.files), "label", "split").hash()
+        first, second = (collect_column(dataset.photos(), sample).sort() for dataset in (self, other))
         return self.classes == other.classes and first.equals(second)
 
     def save(self, workspace: Path) -> str:
@@ -134,13 +151,13 @@ class Dataset:
         The id is a hash of everything that is stored, so no run can replace an earlier model's dataset with another.
         """
         metadata = {"format": 1} | {name: getattr(self, name) for name in _METADATA_FIELDS}
-        files = self.files.drop("signature").with_columns(relative_to(workspace, pl.col("path"))).collect()
-        dataset_id = fingerprint(metadata, files.schema, files.hash_rows().to_numpy().tobytes())
+        files = self.files.drop("signature").with_columns(relative_to(workspace, pl.col("path")))
+        dataset_id = fingerprint(metadata, _hash_table(files))
         files = files.rename(_STORED_NAMES, strict=False)
         _write_parquet(files, metadata, dataset_file(workspace, dataset_id))
         if self.plan:
-            samples, ranges = self.plan.samples, self.plan.augmentation_ranges
-            name = f"{dataset_id}-{fingerprint(samples.write_csv(), ranges)}.parquet"
+            samples, ranges = self.plan.samples.lazy(), self.plan.augmentation_ranges
+            name = f"{dataset_id}-{fingerprint(_hash_table(samples), ranges)}.parquet"
             _write_parquet(samples, {"format": 1, "spans": ranges}, workspace / "datasets" / "plans" / name)
         return dataset_id
 
@@ -154,6 +171,7 @@ class Dataset:
             with file.open("rb") as stream:  # Given a path, this function would take any brackets in it for a glob.
                 metadata = json.loads(pl.read_parquet_metadata(stream)["curbside"])
             files = scan_dataset(workspace, dataset_id)
+            deque(iter_batches(files), maxlen=0)  # Reading it through finds any damage now, and not in a later query.
             return cls(files, **{name: metadata[name] for name in _METADATA_FIELDS})
         except _READ_ERRORS as error:
             raise DatasetError(
@@ -190,6 +208,11 @@ def latest_split(workspace: Path) -> pl.DataFrame:
     return pl.DataFrame(schema=schema)
 
 
-def _write_parquet(table: pl.DataFrame, metadata: Mapping[str, object], file: Path) -> None:
+def _hash_table(table: pl.LazyFrame) -> str:
+    row_hashes = (batch.hash_rows().to_numpy().tobytes() for batch in iter_batches(table))
+    return fingerprint(table.collect_schema(), *row_hashes)
+
+
+def _write_parquet(table: pl.LazyFrame, metadata: Mapping[str, object], file: Path) -> None:
     with atomic_write(file) as draft:
-        table.write_parquet(draft, metadata={"curbside": json.dumps(metadata)})
+        table.sink_parquet(draft, metadata={"curbside": json.dumps(metadata)})

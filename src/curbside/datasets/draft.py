@@ -10,6 +10,7 @@ from curbside.datasets.objects import choose_samples, choose_test_samples
 from curbside.errors import DatasetError
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.names import natural_sort_key
+from curbside.out_of_core import attach_columns, collect_column, count_values, distinct_values
 from curbside.settings import Settings
 from curbside.sources.objects import has_objects
 from curbside.sources.photo_table import (
@@ -52,13 +53,7 @@ class DatasetDraft:
 
     def class_sizes(self) -> dict[str, int]:
         """Return the number of samples in each class of the training source, in natural order."""
-        sizes = dict(
-            self.files.filter(IS_USED, from_test_source=False)
-            .select("label")
-            .collect()["label"]
-            .value_counts()
-            .iter_rows()
-        )
+        sizes = count_values(self.files.filter(IS_USED, from_test_source=False), "label")
         return {name: sizes[name] for name in sorted(sizes, key=natural_sort_key)}
 
     def describe_choices(self) -> list[str]:
@@ -77,7 +72,7 @@ def draft_dataset(source: Source, test: Source | None, settings: Settings) -> Da
     for name in settings.stratify:
         field_column(source.files, name, "--stratify")  # This reports a mistyped field before any photo is read.
     require_photos(source.files)
-    files, label_notes = labels.with_labels(labels.apply_where(source.files, settings), field)
+    files, label_notes = labels.with_labels(labels.apply_where(source.files.lazy(), settings), field)
     files, sample_notes = choose_samples(files, field, settings.crop)
     files = labels.exclude_rare_classes(files, settings.min_class_size).with_columns(from_test_source=False)
     photos = files.filter(IS_USED)
@@ -90,22 +85,22 @@ def draft_dataset(source: Source, test: Source | None, settings: Settings) -> Da
     elif given_splits:
         notes.append(f"Your own split ({', '.join(given_splits)}) is kept.")
     if test:
-        test_files = labels.apply_where(test.files, settings, skip_missing_fields=True)
+        test_files = labels.apply_where(test.files.lazy(), settings, skip_missing_fields=True)
         test_files = labels.with_known_labels(test_files, field, None, classes)
         test_files, sample_notes = choose_test_samples(test_files, field, settings.crop, has_objects(photos))
         files = _append_test_files(files, test_files, test.location)
         notes += [*test.notes, *sample_notes]
-    return DatasetDraft(files.lazy(), field, grouping, notes)
+    return DatasetDraft(files, field, grouping, notes)
 
 
-def list_given_splits(photos: pl.DataFrame) -> list[str]:
+def list_given_splits(photos: pl.LazyFrame) -> list[str]:
     """Return the sorted names of the splits that the user has put any of the photos in."""
-    return sorted(photos["given_split"].drop_nulls().unique())
+    return distinct_values(photos, "given_split")
 
 
-def _append_test_files(files: pl.DataFrame, test_files: pl.DataFrame, test_location: str) -> pl.DataFrame:
+def _append_test_files(files: pl.LazyFrame, test_files: pl.LazyFrame, test_location: str) -> pl.LazyFrame:
     """Append the labelled files of `--test` as the test split, in place of any that the training source has."""
-    if test_files["given_split"].eq("test").any():  # The test source has splits itself, and only its test split counts.
+    if "test" in list_given_splits(test_files):  # The test source has splits itself, and only its test split counts.
         test_files = test_files.filter(pl.col("given_split").fill_null("test") == "test")
     test_files = align_field_names(test_files, files).with_columns(from_test_source=True, given_split=pl.lit("test"))
     files = exclude(files, pl.col("given_split") == "test", REPLACED_BY_TEST)
@@ -113,15 +108,18 @@ def _append_test_files(files: pl.DataFrame, test_files: pl.DataFrame, test_locat
     return concat_photo_tables(files, test_files)
 
 
-def _check_shared_files(training: pl.DataFrame, test: pl.DataFrame, test_location: str) -> None:
+def _check_shared_files(training: pl.LazyFrame, test: pl.LazyFrame, test_location: str) -> None:
     """Refuse a test table whose rows were matched to training photos that merely have the same names."""
-    shared = test.select("path", "label").join(training.group_by("path").agg(training_labels="label"), on="path")
+    photo = pl.col("path").hash()
+    training = training.filter(photo.is_in(collect_column(test, photo).implode()))
+    training_labels = training.group_by("path").agg(training_labels="label")
+    shared = test.select("path", "label").join(training_labels, on="path").collect()
     conflicting = shared.filter(~pl.col("label").is_in(pl.col("training_labels")))
     if len(conflicting) > _MAX_CONFLICTING_SHARE * len(shared):
-        path, test_label, training_labels = conflicting.sort("path").row(0)
+        path, test_label, given_labels = conflicting.sort("path").row(0)
         raise DatasetError(
             f"{test_location} gives other labels to {pluralise(len(conflicting), 'training photo')}: "
-            f"{path} is {training_labels[0]!r} in training and {test_label!r} there. "
+            f"{path} is {given_labels[0]!r} in training and {test_label!r} there. "
             "If the test photos are in another folder, give it with --test-photos."
         )
 
@@ -132,12 +130,12 @@ def draft_without_required_labels(source: Source, settings: Settings) -> Dataset
     Triage and labelling use this. Any labels that the photos do have guide the grouping and the split.
     """
     field = labels.label_field(source.files, settings.label)
-    files = labels.apply_where(source.files, settings)
+    files = labels.apply_where(source.files.lazy(), settings)
     require_photos(files)
     if settings.label is None and field == labels.FROM_FOLDERS and field_names(files):
         # The user will choose one of the table's fields as the label, and the folders may well be listings.
         files = files.with_columns(label=pl.lit(""), from_test_source=False)
     else:
         labelled, _ = labels.with_labels(files, field)
-        files = files.with_columns(label=labelled["label"].fill_null(""), from_test_source=False)
-    return DatasetDraft(files.lazy(), field, choose_grouping(files.filter(IS_USED), settings.group), list(source.notes))
+        files = attach_columns(files, labelled.select(pl.col("label").fill_null(""), from_test_source=False))
+    return DatasetDraft(files, field, choose_grouping(files.filter(IS_USED), settings.group), list(source.notes))

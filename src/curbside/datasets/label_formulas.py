@@ -11,6 +11,7 @@ import polars as pl
 
 from curbside.datasets.numbers import parse_numbers
 from curbside.errors import SettingsError
+from curbside.out_of_core import AnyTable, collect_column
 from curbside.sources.photo_table import IS_USED, field_column
 
 _SEPARATORS = {"+": " ", ":": ": "}
@@ -22,7 +23,7 @@ def is_formula(label: str) -> bool:
     return re.search(r"[+:]|/[\d ]", label) is not None
 
 
-def parse_formula(files: pl.DataFrame, formula: str) -> pl.Expr:
+def parse_formula(files: AnyTable, formula: str) -> pl.Expr:
     """Return an expression for the formula's label, which is null for a photo that lacks any of its fields."""
     tokens = re.split(r"([+:])", formula)
     return pl.concat_str(
@@ -30,7 +31,7 @@ def parse_formula(files: pl.DataFrame, formula: str) -> pl.Expr:
     )
 
 
-def _parse_term(files: pl.DataFrame, term: str) -> pl.Expr:
+def _parse_term(files: AnyTable, term: str) -> pl.Expr:
     """Return an expression for the text of one term: `year`, `year/5` or `year/1990,1998`."""
     name, _, bins = term.partition("/")
     column = field_column(files, name.strip(), "--label")
@@ -39,7 +40,7 @@ def _parse_term(files: pl.DataFrame, term: str) -> pl.Expr:
     if not re.fullmatch(r"\s*0*[1-9]\d{0,8}\s*(,\s*\d{1,9}\s*)*", bins):
         raise SettingsError(f"--label: after {name}/ give a step, as in 5, or where ranges start, as in 1990,1998.")
     edges = sorted(map(int, bins.split(",")))
-    number = parse_numbers(files.filter(IS_USED)[column], edges[-1], f"--label {term}")
+    number = parse_numbers(collect_column(files.filter(IS_USED), pl.col(column).unique()), edges[-1], f"--label {term}")
     number = number.floor().cast(pl.Int64, strict=False)
     if len(edges) == 1 and (step := edges[0]) <= _MAX_STEP:
         start = number // step * step

@@ -12,6 +12,7 @@ from curbside.datasets.split import NEEDS_SPLIT
 from curbside.errors import DatasetError, SettingsError
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.names import match_field, match_names, natural_sort_key, normalise_value
+from curbside.out_of_core import AnyTable, Table, collect_column, count_values, distinct_values, has_rows
 from curbside.settings import Settings
 from curbside.sources.diagnosis import explain_missing_classes
 from curbside.sources.folders import IS_NO_PHOTO, UNCERTAIN_CLASS
@@ -28,43 +29,43 @@ _MIN_VALIDATION_PHOTOS = 20
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
 
-def label_field(files: pl.DataFrame, requested: str | None) -> str:
+def label_field(files: AnyTable, requested: str | None) -> str:
     """Return where the labels come from: a field's name, a formula or `FROM_FOLDERS`. `requested` is `--label`."""
     fields = field_names(files)
     if requested is None:
-        return default_label_field(files) or FROM_FOLDERS
+        return default_label_field(files.lazy().drop("signature", strict=False).collect()) or FROM_FOLDERS
     if requested == FROM_FOLDERS or (is_formula(requested) and requested not in fields):
         return requested
     return field_column(files, requested, "--label").removeprefix(FIELD_PREFIX)
 
 
-def with_labels(files: pl.DataFrame, field: str) -> tuple[pl.DataFrame, list[str]]:
+def with_labels(files: Table, field: str) -> tuple[Table, list[str]]:
     """Add `label` from a result of `label_field`, and exclude the rows that have none. Return the table and notes.
 
     Labels that differ only in case, spacing or the writing of a number are merged under one spelling.
     """
-    from_folders = field == FROM_FOLDERS and FIELD_PREFIX + field not in files.columns
+    columns = files.collect_schema()
+    from_folders = field == FROM_FOLDERS and FIELD_PREFIX + field not in columns
     column = "class_folder" if from_folders else FIELD_PREFIX + field
-    label = pl.col(column).str.strip_chars() if column in files.columns else parse_formula(files, field)
+    label = pl.col(column).str.strip_chars() if column in columns else parse_formula(files, field)
     reason = "not in a class folder" if from_folders else f"{NO_VALUE} {field}"
     files = exclude(files.with_columns(label=label), pl.col("label").is_null(), pl.col("reason").fill_null(reason))
-    respellings = _find_respellings(files.filter(IS_USED)["label"])
+    respellings = _find_respellings(list(count_values(files.filter(IS_USED), "label")))
     respellings |= _match_held_out_labels(files.filter(IS_USED), respellings)
     merged = [f"{name!r} as {commonest!r}" for name, commonest in respellings.items()]
     notes = (
         [f"Labels that differ only in how they are written are one class: {abbreviate_list(merged)}."] if merged else []
     )
-    unjudged = files.filter(pl.col("reason").str.ends_with(_NOT_A_NUMBER))["reason"].value_counts().sort("reason")
-    for reason, count in unjudged.iter_rows():
+    unjudged = count_values(files.filter(pl.col("reason").str.ends_with(_NOT_A_NUMBER)), "reason")
+    for reason, count in sorted(unjudged.items()):
         condition = reason.removeprefix(FILTERED_OUT).removesuffix(_NOT_A_NUMBER)
         notes.append(f"--where{condition} excludes {pluralise(count, 'photo')} whose cell is empty or not a number.")
     files = set_label_source(files, is_model_labelled(files, field), "model")
-    return files.with_columns(pl.col("label").replace(respellings)), notes
+    return files.with_columns(pl.col("label").replace(respellings)) if respellings else files, notes
 
 
-def _find_respellings(labels: pl.Series) -> dict[str, str]:
-    """Map each label that is another way to write a commoner one to the commonest such label."""
-    spellings = labels.value_counts().sort("count", "label", descending=[True, False])["label"].to_list()
+def _find_respellings(spellings: list[str]) -> dict[str, str]:
+    """Map each label that is another way to write a commoner one to the commonest such label, which comes first."""
     keys = {name: normalise_value(name) for name in spellings}
     # The commonest spelling is written last, so it is the one that remains.
     commonest = {keys[name]: name for name in reversed(spellings)}
@@ -73,16 +74,15 @@ def _find_respellings(labels: pl.Series) -> dict[str, str]:
     return {name: commonest[key] for name, key in keys.items() if commonest[key] != name}
 
 
-def _match_held_out_labels(photos: pl.DataFrame, respellings: dict[str, str]) -> dict[str, str]:
+def _match_held_out_labels(photos: Table, respellings: dict[str, str]) -> dict[str, str]:
     """Map each label that only the user's held-out splits have to the training label that it means: `7` to `007`."""
-    training = set(photos.filter(NEEDS_SPLIT)["label"].unique().replace(respellings))
-    held_out = photos.filter(~NEEDS_SPLIT)["label"].unique().sort()
+    if not (held_out := distinct_values(photos.filter(~NEEDS_SPLIT), "label")):
+        return {}
+    training = {respellings.get(name, name) for name in distinct_values(photos.filter(NEEDS_SPLIT), "label")}
     return match_names([name for name in held_out if respellings.get(name, name) not in training], training)
 
 
-def with_known_labels(
-    files: pl.DataFrame, training_field: str, requested: str | None, classes: list[str]
-) -> pl.DataFrame:
+def with_known_labels(files: Table, training_field: str, requested: str | None, classes: list[str]) -> Table:
     """Add `label` to photos that are to be scored, in the spelling of the training set's `classes` where one matches.
 
     The labels come from the `requested` field, or else from the `training_field` if the photos have it, or else from
@@ -94,11 +94,11 @@ def with_known_labels(
     elif not (is_formula(field) and field_names(files)):
         field = match_field(field, field_names(files)) or label_field(files, requested or None)
     files, _ = with_labels(files, field)
-    matches = match_names(files.filter(IS_USED)["label"].unique(), classes)
+    matches = match_names(distinct_values(files.filter(IS_USED), "label"), classes)
     if not matches:
         raise DatasetError(
             f"No photo to score has a known class. Their labels, from {describe_label_field(field)}: "
-            f"{abbreviate_list(_distinct_values(files['label'])) or 'none'}. "
+            f"{abbreviate_list(distinct_values(files, 'label')) or 'none'}. "
             f"The classes: {abbreviate_list(classes)}. Give class folders, or a table with the label's column."
         )
     return files.with_columns(pl.col("label").replace(matches))
@@ -116,7 +116,7 @@ def parse_condition(condition: str) -> tuple[str, ...]:
     return match.groups()
 
 
-def apply_where(files: pl.DataFrame, settings: Settings, skip_missing_fields: bool = False) -> pl.DataFrame:
+def apply_where(files: Table, settings: Settings, skip_missing_fields: bool = False) -> Table:
     """Exclude the rows that fail a `--where` condition.
 
     A condition on a field that the table lacks is an error, unless `skip_missing_fields` is set.
@@ -129,20 +129,25 @@ def apply_where(files: pl.DataFrame, settings: Settings, skip_missing_fields: bo
         if symbol in _COMPARISONS:
             if (threshold := parse_number(value)) is None:
                 raise SettingsError(f"--where {condition!r}: {symbol} needs a plain number, such as 1.5 or 12500.")
-            number = parse_numbers(files.filter(IS_USED)[column], threshold, f"--where {condition!r}")
+            cells = collect_column(files.filter(IS_USED), pl.col(column).unique())
+            number = parse_numbers(cells, threshold, f"--where {condition!r}")
             files = exclude(files, number.is_null(), f"{FILTERED_OUT} {condition}{_NOT_A_NUMBER}")
             passes = _COMPARISONS[symbol](number, threshold)
         else:
-            # A comma may separate alternatives, or may belong to the value itself.
-            alternatives = {normalise_value(text) for text in [value, *value.split(",")]}
-            matching = [cell for cell in files[column].fill_null("").unique() if normalise_value(cell) in alternatives]
-            is_equal = pl.col(column).fill_null("").is_in(matching)
+            is_equal = _equals_any(files, column, value)
             passes = ~is_equal if symbol == "!=" else is_equal
         files = exclude(files, ~passes, f"{FILTERED_OUT} {condition}")
-        if files.filter(IS_USED).is_empty():
-            values = abbreviate_list(_distinct_values(files[column]))
-            raise DatasetError(f"No photo passes --where {condition!r}. Its values: {values}.")
+        if not has_rows(files.filter(IS_USED)):
+            listed = abbreviate_list(distinct_values(files, column))
+            raise DatasetError(f"No photo passes --where {condition!r}. Its values: {listed}.")
     return files
+
+
+def _equals_any(files: AnyTable, column: str, value: str) -> pl.Expr:
+    """Return an expression for whether each cell is one of the alternatives in `value`, however either is written."""
+    # A comma may separate alternatives, or may belong to the value itself.
+    cell, alternatives = pl.col(column).fill_null(""), set(map(normalise_value, [value, *value.split(",")]))
+    return cell.is_in([text for text in distinct_values(files, cell) if normalise_value(text) in alternatives])
 
 
 def is_fit_for_validation(photos: pl.DataFrame) -> pl.Series:
@@ -154,42 +159,43 @@ def is_fit_for_validation(photos: pl.DataFrame) -> pl.Series:
     return is_trusted | (is_trusted.sum() < _MIN_VALIDATION_PHOTOS)
 
 
-def exclude_rare_classes(files: pl.DataFrame, min_size: int) -> pl.DataFrame:
+def exclude_rare_classes(files: Table, min_size: int) -> Table:
     """Exclude the rows of each class that has fewer than `min_size` used rows."""
-    return exclude(files, IS_USED.sum().over("label") < min_size, f"{_RARE_CLASS} {pluralise(min_size, 'photo')}")
+    rare = [label for label, size in count_values(files.filter(IS_USED), "label").items() if size < min_size]
+    return (
+        exclude(files, pl.col("label").is_in(rare), f"{_RARE_CLASS} {pluralise(min_size, 'photo')}") if rare else files
+    )
 
 
-def require_classes(files: pl.DataFrame, field: str) -> list[str]:
+def require_classes(files: AnyTable, field: str) -> list[str]:
     """Return the used rows' classes in natural order, or raise an error that says why there aren't two certain ones.
 
     The cause is often in the excluded rows, so `files` should include them.
     """
-    photos = files.filter(IS_USED)
-    ambiguities = files["reason"].filter(files["reason"].str.starts_with(UNCERTAIN_CLASS))
-    if field == FROM_FOLDERS and len(ambiguities):
-        raise DatasetError(ambiguities[0].removeprefix(UNCERTAIN_CLASS))
-    classes = sorted(photos["label"].unique(), key=natural_sort_key)
-    if len(classes) >= 2:
-        return classes
+    if field == FROM_FOLDERS:
+        uncertain = files.filter(pl.col("reason").str.starts_with(UNCERTAIN_CLASS))
+        if len(ambiguities := collect_column(uncertain.head(1), "reason")):
+            raise DatasetError(ambiguities[0].removeprefix(UNCERTAIN_CLASS))
+    classes = sorted(distinct_values(files.filter(IS_USED), "label"), key=natural_sort_key)
+    if len(classes) < 2:
+        cause = _explain_too_few_classes(files.lazy().drop("signature", strict=False).collect(), field, classes)
+        raise DatasetError(f"Training needs two classes or more. {cause}")
+    return classes
+
+
+def _explain_too_few_classes(files: pl.DataFrame, field: str, classes: list[str]) -> str:
     origin = describe_label_field(field)
     excluded = files.filter(~IS_USED, pl.col("label").is_not_null(), ~IS_NO_PHOTO)
     if len(lost := excluded.filter(~pl.col("label").is_in(classes))) and (classes or lost["label"].n_unique() > 1):
         reason = lost["reason"].mode().min()
         options = {FILTERED_OUT: " Loosen --where.", _RARE_CLASS: " Lower --min-class-size."}
-        cause = (
-            f"Labels come from {origin}, but every photo of {abbreviate_list(_distinct_values(lost['label']), 5)} is "
+        return (
+            f"Labels come from {origin}, but every photo of {abbreviate_list(distinct_values(lost, 'label'), 5)} is "
             f"excluded, such as {lost.filter(reason=reason)['path'][0]} ({reason!s})."
         ) + "".join(advice for start, advice in options.items() if str(reason).startswith(start))
-    elif field == FROM_FOLDERS:
-        cause = explain_missing_classes(files)
-    else:
-        cause = (
-            f"Every labelled photo has {classes[0]!r} in {origin}." if classes else f"No photo has a value in {origin}."
-        )
-        if other_fields := [name for name in field_names(files) if name != field]:
-            cause += f" The other fields for --label are: {abbreviate_list(other_fields, 30)}."
-    raise DatasetError(f"Training needs two classes or more. {cause}")
-
-
-def _distinct_values(column: pl.Series) -> list[str]:
-    return column.drop_nulls().unique().sort().to_list()
+    if field == FROM_FOLDERS:
+        return explain_missing_classes(files)
+    cause = f"Every labelled photo has {classes[0]!r} in {origin}." if classes else f"No photo has a value in {origin}."
+    if other_fields := [name for name in field_names(files) if name != field]:
+        cause += f" The other fields for --label are: {abbreviate_list(other_fields, 30)}."
+    return cause

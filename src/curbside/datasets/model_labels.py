@@ -8,6 +8,7 @@ labels them again.
 import polars as pl
 
 from curbside.names import normalise_name
+from curbside.out_of_core import AnyTable, Table, collect_column, has_rows
 from curbside.sources.label_fields import formula_fields
 from curbside.sources.photo_table import (
     FIELD_PREFIX,
@@ -35,7 +36,7 @@ TEACHER_UNSURE = "not pseudo-labelled: unsure"
 CORRECTED = "correction"
 
 
-def is_model_labelled(files: pl.DataFrame, field: str | None = None) -> pl.Expr:
+def is_model_labelled(files: AnyTable, field: str | None = None) -> pl.Expr:
     """Return an expression for whether a model gave each row's label.
 
     The field `label_source` decides. Where it is empty, the label is a model's if `field` is a column of model outputs
@@ -47,34 +48,36 @@ def is_model_labelled(files: pl.DataFrame, field: str | None = None) -> pl.Expr:
     for markers, outputs in MODEL_OUTPUT_COLUMNS.items():
         if set(markers) <= set(field_names(files)) and label_fields & set(map(normalise_name, outputs)):
             is_output |= pl.col(FIELD_PREFIX + markers[0]).is_not_null()
-    if (column := label_source_column_name(files)) not in files.columns:
+    if (column := label_source_column_name(files)) not in files.collect_schema():
         return is_output
     return (pl.col(column).str.to_lowercase() == "model").fill_null(is_output)
 
 
-def is_unscorable(files: pl.DataFrame) -> pl.Expr:
+def is_unscorable(files: AnyTable) -> pl.Expr:
     """Return an expression for whether each label is unfit to measure accuracy: a model's, or a correction to one."""
-    if (column := label_source_column_name(files)) not in files.columns:
+    if (column := label_source_column_name(files)) not in files.collect_schema():
         return pl.lit(False)
     return pl.col(column).str.to_lowercase().is_in(["model", CORRECTED]).fill_null(False)
 
 
-def label_source_columns_to_write(files: pl.DataFrame) -> list[pl.Expr]:
+def label_source_columns_to_write(files: AnyTable) -> list[pl.Expr]:
     """Return the `label_source` column for a table that is to be written, or an empty list if all labels are trusted.
 
     The column keeps untrusted labels from being read back as trusted.
     """
-    is_needed = files.select(is_unscorable(files).any()).item()
+    is_needed = has_rows(files.filter(is_unscorable(files)))
     return [pl.col(label_source_column_name(files)).alias(LABEL_SOURCE_FIELD)] if is_needed else []
 
 
-def assign_to_training(photos: pl.DataFrame, already_split: pl.DataFrame) -> pl.DataFrame:
+def assign_to_training(photos: Table, already_split: Table) -> Table:
     """Put training-only photos in the training split, and clear the labels that a teacher is to give.
 
     A photo is excluded if it shares a unit or an original with a held-out photo of `already_split`.
     """
-    held_out = already_split.filter(IS_USED, pl.col("split") != "train")
-    is_related = pl.any_horizontal(pl.col(key).is_in(held_out[key].implode()) for key in ("split_unit", "original_id"))
+    held_out = already_split.lazy().filter(IS_USED, pl.col("split") != "train")
+    is_related = pl.any_horizontal(
+        pl.col(key).is_in(collect_column(held_out, key).implode()) for key in ("split_unit", "original_id")
+    )
     return exclude(photos, is_related, RELATED_TO_HELD_OUT).with_columns(
         label=pl.when(teacher=TEACHER_GIVEN).then("label"),
         split=pl.when(IS_USED).then(pl.lit("train")),

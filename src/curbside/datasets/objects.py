@@ -10,6 +10,7 @@ from curbside.datasets.labels import FROM_FOLDERS, NO_VALUE, label_field
 from curbside.errors import PhotoError
 from curbside.formatting import pluralise
 from curbside.images.decode import check_image_header, read_file
+from curbside.out_of_core import AnyTable, collect_column, count_distinct, count_rows, has_rows
 from curbside.sources.objects import has_box, merge_rows_of_each_photo
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, IS_USED, SEVERAL_OBJECTS, exclude, field_names
 from curbside.sources.scan import IS_BOX_IN_PIXELS
@@ -22,7 +23,7 @@ _MIN_SUBJECT_AREA = 0.2**2
 _MEASURED_BOXES = 31
 
 
-def choose_samples(files: pl.DataFrame, field: str, crop: str) -> tuple[pl.DataFrame, list[str]]:
+def choose_samples(files: pl.LazyFrame, field: str, crop: str) -> tuple[pl.LazyFrame, list[str]]:
     """Make each box of a labelled photo table a sample, or else leave one row for each photo. Return it with notes.
 
     `field` is where the labels came from, and `crop` is the setting.
@@ -33,17 +34,17 @@ def choose_samples(files: pl.DataFrame, field: str, crop: str) -> tuple[pl.DataF
         return files, [f"{note} To classify whole photos instead, add --crop off."]
     merged = _as_whole_photos(files)
     note = "Each photo is one sample, even if it has several boxes."
-    return merged, [note] if len(merged) < len(files) else []
+    return merged, [note] if count_rows(merged) < count_rows(files) else []
 
 
 def choose_test_samples(
-    files: pl.DataFrame, field: str, crop: str, learned_from_boxes: bool
-) -> tuple[pl.DataFrame, list[str]]:
+    files: pl.LazyFrame, field: str, crop: str, learned_from_boxes: bool
+) -> tuple[pl.LazyFrame, list[str]]:
     """Do as `choose_samples` does for photos that are to be scored. `crop` is the setting of the model's training.
 
     A model of whole photos is scored on boxes only if labels differ within a photo, and so can't be the photo's own.
     """
-    if learned_from_boxes and not files.select(has_box(files).any()).item():
+    if learned_from_boxes and not has_rows(files.filter(has_box(files))):
         return files, ["The test photos have no boxes, so each is scored whole, as a cut-out of one object."]
     labels_differ = _differs_within_a_photo(files.filter(has_box(files)), "label")
     if learned_from_boxes or (labels_differ and _why_boxes_are_samples(files, field, crop)):
@@ -52,33 +53,34 @@ def choose_test_samples(
     return _as_whole_photos(files), []
 
 
-def _count_objects(files: pl.DataFrame) -> str:
+def _count_objects(files: pl.LazyFrame) -> str:
     """Return a phrase that counts the used objects, their photos, and the photos that are used whole."""
     used = files.filter(IS_USED)
     objects = used.filter("is_object")
-    counts = f"{pluralise(len(objects), 'object')} in {pluralise(objects['path'].n_unique(), 'photo')}"
-    whole_count = len(used) - len(objects)
+    counts = f"{pluralise(count_rows(objects), 'object')} in {pluralise(count_distinct(objects, 'path'), 'photo')}"
+    whole_count = count_rows(used.filter(~pl.col("is_object")))
     return f"{counts}, and {pluralise(whole_count, 'whole photo')} with a label but no box" if whole_count else counts
 
 
-def _as_objects(files: pl.DataFrame) -> pl.DataFrame:
+def _as_objects(files: pl.LazyFrame) -> pl.LazyFrame:
     """Mark each row that has a box as an object, and say why the rows with neither a box nor a label are excluded."""
     files = files.with_columns(is_object=has_box(files))
     is_empty = ~pl.col("is_object") & pl.col("reason").str.starts_with(NO_VALUE)
     files = files.with_columns(reason=pl.when(is_empty).then(pl.lit(NO_OBJECT)).otherwise("reason"))
-    is_beside_objects = ~pl.col("is_object") & pl.col("is_object").any().over("path")
+    photo = pl.col("path").hash()
+    is_beside_objects = ~pl.col("is_object") & photo.is_in(collect_column(files.filter("is_object"), photo).implode())
     return exclude(files, is_beside_objects, "it has no box, and the photo's other rows do")
 
 
-def _as_whole_photos(files: pl.DataFrame) -> pl.DataFrame:
+def _as_whole_photos(files: pl.LazyFrame) -> pl.LazyFrame:
     """Leave one used row for each photo, and exclude the photos whose boxes have different labels."""
     return exclude(merge_rows_of_each_photo(files), pl.col("label").is_null(), SEVERAL_OBJECTS)
 
 
-def _why_boxes_are_samples(files: pl.DataFrame, field: str, crop: str) -> str | None:
+def _why_boxes_are_samples(files: pl.LazyFrame, field: str, crop: str) -> str | None:
     """Return the start of a sentence that says why each box must be a sample, or None if each photo is to be one."""
     # Excluded rows count too, so that a `--where` which leaves one box in each photo changes nothing.
-    boxed = files.filter(has_box(files))
+    boxed = files.filter(has_box(files)).drop("signature", strict=False).collect()
     if crop == "off" or boxed.is_empty():
         return None
     crowded = boxed.filter(pl.col("path").is_duplicated())
@@ -109,9 +111,9 @@ def _labels_describe_photos(crowded: pl.DataFrame, field: str) -> bool:
     )
 
 
-def _differs_within_a_photo(rows: pl.DataFrame, column: str) -> bool:
-    values = rows.select("path", column).drop_nulls().unique()
-    return values["path"].n_unique() < len(values)
+def _differs_within_a_photo(rows: AnyTable, column: str) -> bool:
+    rows = rows.drop_nulls(column)
+    return count_distinct(rows, "path") < count_distinct(rows, "path", column)
 
 
 def _median_box_area(boxed: pl.DataFrame) -> float:

@@ -1,4 +1,7 @@
-"""Assignment of photos to the training, validation and test splits and to folds, and the check for leaks."""
+"""Assignment of photos to the training, validation and test splits and to folds, and the check for leaks.
+
+The functions here take the rows of a split table, which `split_table` describes.
+"""
 
 from collections.abc import Collection
 
@@ -8,6 +11,7 @@ import polars as pl
 from curbside.datasets.allocation import UNASSIGNED, allocate
 from curbside.errors import DatasetError
 from curbside.formatting import pluralise
+from curbside.out_of_core import count_distinct, distinct_values, has_rows
 from curbside.settings import SPLITS, Settings
 from curbside.sources.photo_table import IS_USED, exclude, field_column
 
@@ -33,7 +37,7 @@ def split_photos(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
     """
     photos = _exclude_leaks(photos.with_columns(split=pl.coalesce("given_split", "placed")))
     _require_training_photos(photos)
-    provided = set(photos.filter(IS_USED)["given_split"].drop_nulls())
+    provided = set(distinct_values(photos.lazy().filter(IS_USED), "given_split"))
     if settings.folds:
         provided.add("test")  # The folds take the place of a test split.
     shares = _shares_without(provided, settings)
@@ -41,10 +45,7 @@ def split_photos(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
         # A held-out split that the user didn't provide is taken from what they call the training split.
         photos = photos.with_columns(split=pl.when(given_split="train").then("placed").otherwise("split"))
     assigned = assign_splits(photos.filter(IS_USED, NEEDS_SPLIT), shares, settings)
-    photos = photos.join(assigned, on="split_unit", how="left", maintain_order="left")
-    photos = photos.with_columns(split=pl.when(IS_USED).then(pl.coalesce("split", "assigned_split"))).drop(
-        "assigned_split"
-    )
+    photos = photos.with_columns(split=pl.when(IS_USED).then(pl.coalesce("split", assigned)))
     photos = _exclude_leaks(photos)
     check_split(photos.filter(IS_USED))
     return photos.with_columns(split=pl.when(IS_USED).then("split"))
@@ -52,7 +53,7 @@ def split_photos(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
 
 def _require_training_photos(photos: pl.DataFrame) -> None:
     """Raise an error that says why, if every photo is held out or has been excluded as a leak."""
-    if len(photos.filter(IS_USED, NEEDS_SPLIT)):
+    if has_rows(photos.lazy().filter(IS_USED, NEEDS_SPLIT)):
         return
     if photos.filter(NEEDS_SPLIT).is_empty():
         splits = " or ".join(sorted(photos["given_split"].unique()))
@@ -67,21 +68,22 @@ def _require_training_photos(photos: pl.DataFrame) -> None:
     )
 
 
-def assign_splits(photos: pl.DataFrame, shares: list[float], settings: Settings) -> pl.DataFrame:
-    """Return a table of each `split_unit` and its `assigned_split`. `shares` follows the order of `SPLITS`.
+def assign_splits(photos: pl.DataFrame, shares: list[float], settings: Settings) -> pl.Expr:
+    """Assign the photos' units to splits, and return an expression for the split of any row's unit, or null.
 
-    A unit keeps any `split` that its photos have already. One that holds a class with too few groups goes to training.
+    `shares` follows the order of `SPLITS`. A unit keeps any `split` that its photos have already. One that holds a
+    class with too few groups goes to training.
     """
     photos = photos.with_columns(is_rare=pl.col("split_unit").n_unique().over("label") < MIN_GROUPS_PER_CLASS)
     existing = (
-        pl.col("split").replace_strict(SPLITS, range(3), default=None, return_dtype=pl.Int64).max().over("split_unit")
+        pl.col("split").replace_strict(SPLITS, range(3), default=None, return_dtype=pl.Int8).max().over("split_unit")
     )
     default = pl.when(pl.col("is_rare").any().over("split_unit")).then(SPLITS.index("train")).otherwise(UNASSIGNED)
     indexed = _with_indices(photos, settings).with_columns(split_index=pl.coalesce(existing, default))
     units = indexed.unique("unit_index").sort("unit_index")
     unit_indices, strata, classes = (indexed[name].to_numpy() for name in ("unit_index", "stratum", "class_index"))
     assignments = allocate(unit_indices, strata, units["split_index"].to_numpy(), shares, settings.seed, classes)
-    return units.select("split_unit", pl.Series("assigned_split", [SPLITS[index] for index in assignments]))
+    return _value_of_unit(units["split_unit"], pl.Series(SPLITS, dtype=pl.Categorical).gather(assignments))
 
 
 def with_folds(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
@@ -103,9 +105,8 @@ def with_folds(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
         raise DatasetError(f"--folds {settings.folds} needs that many groups, and there are {len(units)}.")
     unit_indices, strata = indexed["unit_index"].to_numpy(), indexed["stratum"].to_numpy()
     folds = allocate(unit_indices, strata, np.full(len(units), UNASSIGNED), [1] * settings.folds, settings.seed)
-    units = units.select("split_unit", fold=pl.Series(folds + 1).cast(pl.String))
-    photos = photos.join(units, on="split_unit", how="left", maintain_order="left")
-    return photos.with_columns(fold=pl.when(needs_fold).then("fold"))
+    fold = _value_of_unit(units["split_unit"], pl.Series(folds + 1).cast(pl.String).cast(pl.Categorical))
+    return photos.with_columns(fold=pl.when(needs_fold).then(fold))
 
 
 def fold_split(photos: pl.DataFrame, fold: str, settings: Settings) -> pl.DataFrame:
@@ -123,12 +124,12 @@ def fold_split(photos: pl.DataFrame, fold: str, settings: Settings) -> pl.DataFr
             "Use other --folds."
         )
     assigned = assign_splits(unrelated, _shares_without({"test"}, settings), settings)
-    unrelated = (
-        unrelated.join(assigned, on="split_unit", maintain_order="left")
-        .with_columns(split="assigned_split")
-        .drop("assigned_split")
-    )
-    return pl.concat([unrelated, test])
+    return pl.concat([unrelated.with_columns(split=assigned), test], how="vertical_relaxed")
+
+
+def _value_of_unit(units: pl.Series, values: pl.Series) -> pl.Expr:
+    """Return an expression for the value that goes with each row's `split_unit`, or null if it isn't among `units`."""
+    return pl.col("split_unit").replace_strict(units, values, default=None, return_dtype=values.dtype)
 
 
 def _shares_without(provided: Collection[str], settings: Settings) -> list[float]:
@@ -143,16 +144,22 @@ def _with_indices(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
     They depend only on contents and labels, so that renaming or reordering files changes no split.
     """
     stratum_columns = ["label", *(field_column(photos, name, "--stratify") for name in settings.stratify)]
-    return photos.with_columns(
-        unit_index=pl.col("content").min().over("split_unit").rank("dense") - 1,
-        stratum=pl.concat_str(stratum_columns, separator="\x1f", ignore_nulls=True).rank("dense") - 1,
+    strata = photos.select(stratum_columns).unique()
+    strata = strata.with_columns(
+        stratum=pl.concat_str(pl.col(stratum_columns).cast(pl.String), separator="\x1f", ignore_nulls=True).rank(
+            "dense"
+        )
+        - 1,
         class_index=pl.col("label").rank("dense") - 1,
     )
+    indices = photos.select(stratum_columns).join(strata, stratum_columns, nulls_equal=True, maintain_order="left")
+    unit_index = pl.col("content").min().over("split_unit").rank("dense") - 1
+    return photos.with_columns(indices["stratum"], indices["class_index"], unit_index=unit_index)
 
 
 def _exclude_leaks(photos: pl.DataFrame) -> pl.DataFrame:
     """Exclude each photo that shares an original or a unit with a photo in a split of higher priority."""
-    priority = pl.when(IS_USED).then(pl.col("split").replace_strict(_PRIORITY, default=None, return_dtype=pl.Int64))
+    priority = pl.when(IS_USED).then(pl.col("split").replace_strict(_PRIORITY, default=None, return_dtype=pl.Int8))
 
     def is_outranked(key: str) -> pl.Expr:
         is_lower = (priority < priority.max().over(key)).fill_null(False)
@@ -178,9 +185,8 @@ def check_split(photos: pl.DataFrame) -> None:
         ("original_id", photos),
         ("split_unit", photos.filter(~_IS_DIVIDED_BY_USER)),
     ):
-        leaking = checked.filter(pl.col("split").n_unique().over(key) > 1)
-        if len(leaking):
+        if count_distinct(checked, key, "split") > count_distinct(checked, key):
             raise DatasetError(
-                f"The split leaks: {leaking['path'][0]} has a duplicate or a photo of its group in another split. "
+                "The split leaks: a photo has a duplicate or a photo of its group in another split. "
                 "This is a fault in Curbside; please report it."
             )

@@ -13,10 +13,12 @@ from curbside.errors import DatasetError
 from curbside.evaluation.scoring import Evaluation
 from curbside.inference.prediction_table import Answers, stream_predictions
 from curbside.models.model import Model
+from curbside.out_of_core import ROWS_PER_BATCH, Rows
+from curbside.parallel import chunked
 from curbside.progress import SILENT
 from curbside.significance import holm_correction, paired_difference
 from curbside.sources.objects import is_object
-from curbside.sources.photo_table import BOX_COLUMNS, LISTED_COLUMNS
+from curbside.sources.photo_table import BOX_COLUMNS, concat_photo_tables
 
 SIGNIFICANCE_LEVEL = 0.05
 TIED, WORSE, BETTER = "no clear difference", "worse", "better on test"
@@ -85,11 +87,13 @@ def _verdict(difference: float, p: float) -> str:
     return WORSE if difference < 0 else BETTER
 
 
-def _photo_results(photos: pl.DataFrame, probabilities: np.ndarray, model: Model) -> pl.DataFrame:
+def _photo_results(photos: pl.DataFrame, probabilities: Rows, model: Model) -> pl.DataFrame:
     """Return each photo's key, `split_unit`, `correct` and `loss`, sorted by key so that two models' rows line up."""
     targets = photos["label"].replace_strict(model.classes, range(len(model.classes))).to_numpy()
-    loss = -np.log(probabilities[np.arange(len(targets)), targets] + 1e-9)
-    results = pl.DataFrame({"correct": probabilities.argmax(1) == targets, "loss": loss})
+    results = pl.concat(
+        pl.DataFrame({"correct": batch.argmax(1) == true, "loss": -np.log(batch[np.arange(len(true)), true] + 1e-9)})
+        for batch, true in zip(chunked(probabilities, ROWS_PER_BATCH), chunked(targets, ROWS_PER_BATCH), strict=True)
+    )
     photos = photos.with_columns(pl.when(is_object(photos)).then(pl.col(BOX_COLUMNS)))
     return photos.select(*_PHOTO_KEY, "split_unit").hstack(results).sort(_PHOTO_KEY)
 
@@ -117,7 +121,9 @@ def _measure_throughput(model: Model, photos: pl.DataFrame) -> float:
     """Return the photos a second that `predict` classifies from files, once the model is loaded."""
 
     def time_prediction(count: int) -> float:
-        sample = photos.sample(count, with_replacement=True, seed=0).select(*LISTED_COLUMNS)
+        sample = concat_photo_tables(
+            photos.sample(count, with_replacement=True, seed=0)["path", "cropped", *BOX_COLUMNS]
+        )
         started = time.perf_counter()
         list(stream_predictions(model, [sample], Answers(), None, SILENT))
         return count / (time.perf_counter() - started)

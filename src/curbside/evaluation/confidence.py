@@ -26,7 +26,7 @@ class ThresholdScore:
 def score_threshold(model: Model, test: Evaluation, precision: float) -> ThresholdScore:
     """Choose the threshold for `precision` on the model's validation photos, and apply it to the test photos."""
     threshold = threshold_for_precision(model, precision)
-    answered = ~is_unsure(test.photos, test.probabilities, math.inf if threshold is None else threshold)
+    answered = ~is_unsure(test.photos, test.confidence[:, None], math.inf if threshold is None else threshold)
     accuracy = test.correct[answered].sum() / max(answered.sum(), 1)
     return ThresholdScore(precision, threshold, float(answered.mean()), float(accuracy))
 

@@ -11,6 +11,7 @@ from curbside.datasets.model_labels import IS_TRAINING_ONLY, NOT_SCORED
 from curbside.datasets.objects import NO_OBJECT
 from curbside.datasets.split import DUPLICATE_OF_HELD_OUT, GROUPED_WITH_HELD_OUT
 from curbside.listings.training_filter import REMOVED_BY_TRIAGE
+from curbside.out_of_core import count_values, has_rows
 from curbside.sources.folders import NO_PHOTO_REASONS
 from curbside.sources.join import ROW_WITHOUT_PHOTO
 from curbside.sources.photo_table import IS_USED
@@ -36,26 +37,21 @@ def count_unscored_photos(dataset: Dataset, cross_validated: bool = False) -> Ma
     If the user chose the test set, only its photos count. Otherwise every photo that was excluded before the split
     counts, because any of them could have been assigned to the test split.
     """
-    files = dataset.files.collect()
-    if len(dataset.photos("train").collect()):
-        if not cross_validated and dataset.photos("test").collect()["given_split"].eq("test").any():
+    files = dataset.files
+    if has_rows(dataset.photos("train")):
+        if not cross_validated and has_rows(dataset.photos("test").filter(given_split="test")):
             files = files.filter(given_split="test")
         else:  # A photo with no label was never a candidate for any split.
             files = files.filter(~pl.col("reason").str.starts_with(NO_VALUE).fill_null(False))
     reason = pl.col("reason").str.split(": ").list.first()  # Any detail follows a colon.
-    is_unscored = ~IS_USED & ~reason.is_in(_NEVER_SCORABLE) & (~IS_TRAINING_ONLY | (reason == NOT_SCORED))
-    reasons = files.filter(is_unscored).select(reason)["reason"]
+    is_unscored = ~reason.is_in(_NEVER_SCORABLE) & (~IS_TRAINING_ONLY | (reason == NOT_SCORED))
+    reasons = [files.filter(~IS_USED, is_unscored).select(reason)]
     if cross_validated:
-        without_fold = dataset.photos().collect().filter(~IS_TRAINING_ONLY, pl.col("fold").is_null())
-        reasons = reasons.extend_constant("no value for --folds", len(without_fold))
-    return _count_values(reasons)
+        without_fold = dataset.photos().filter(~IS_TRAINING_ONLY, pl.col("fold").is_null())
+        reasons.append(without_fold.with_columns(reason=pl.lit("no value for --folds")).select("reason"))
+    return count_values(pl.concat(reasons), "reason")
 
 
 def count_removed_by_triage(dataset: Dataset) -> dict[str, int]:
     """Count the photos that triage kept out of training, by class, with the largest count first."""
-    removed = dataset.files.collect().filter(pl.col("reason").str.starts_with(REMOVED_BY_TRIAGE))
-    return _count_values(removed["label"].drop_nulls())
-
-
-def _count_values(values: pl.Series) -> dict[str, int]:
-    return dict(values.value_counts().sort("count", values.name, descending=[True, False]).iter_rows())
+    return count_values(dataset.files.filter(pl.col("reason").str.starts_with(REMOVED_BY_TRIAGE)), "label")

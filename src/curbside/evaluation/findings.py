@@ -14,11 +14,13 @@ from curbside.datasets.build import UNLEARNED_CLASS
 from curbside.datasets.dataset import Dataset
 from curbside.datasets.model_labels import IS_TRAINING_ONLY, TEACHER_GIVEN, is_model_labelled
 from curbside.evaluation.exclusions import count_removed_by_triage
-from curbside.evaluation.scoring import LEARNED, Evaluation
+from curbside.evaluation.scoring import Evaluation
+from curbside.evaluation.unseen_photos import LEARNED
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.metrics import Measure, Scores, proportion_score
 from curbside.models.model import Model
 from curbside.models.training_record import CurvePoint
+from curbside.out_of_core import attach_columns, collect_column, count_distinct, count_rows, count_values
 from curbside.settings import Settings
 from curbside.sources.objects import has_objects, is_object, sample_key, sample_noun
 from curbside.sources.photo_table import BOX_COLUMNS, IS_USED
@@ -48,11 +50,16 @@ def find_conflicting_duplicates(dataset: Dataset, settings: Settings) -> pl.Data
     A mirror image that has the mirrored label, as the mirror map gives it, is not a conflict. Objects conflict only if
     their boxes agree too, and the `duplicate_id` that is returned for them identifies the box.
     """
-    photos = dataset.files.collect().filter(
+    is_repeated_image = collect_column(dataset.files, "duplicate_id").is_duplicated().to_frame("is_repeated_image")
+    candidates = attach_columns(dataset.files, is_repeated_image).filter(
+        "is_repeated_image",
         pl.col("duplicate_id").is_not_null(),
         pl.col("label").is_in(dataset.classes),
         pl.col("reason").ne_missing(groups.PLACEHOLDER),
     )
+    photos = candidates.select(
+        "path", "content", "label", "duplicate_id", *BOX_COLUMNS, pl.col("^is_object$")
+    ).collect()
     same_sample = sample_key(photos)
     if has_objects(photos):
         # Rounding lets the boxes of a resized copy agree. Within one file, only boxes that are equal are one object.
@@ -69,10 +76,12 @@ def find_conflicting_duplicates(dataset: Dataset, settings: Settings) -> pl.Data
 
 def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
     """Yield the findings that need no model: unreadable files, leaks, duplicates, bad boxes and doubtful groups."""
-    files, photos = dataset.files.collect(), dataset.photos().collect()
-    photo_count, noun = photos["path"].n_unique(), sample_noun(photos)
-    excluded = dict(files.filter(~IS_USED).group_by("reason").agg(pl.col("path").n_unique()).iter_rows())
-    if failed := files.filter(status="failed")["path"].n_unique():
+    files, photos = dataset.files, dataset.photos()
+    photo_count, noun = count_distinct(photos, "path"), sample_noun(photos)
+    reported = [split.DUPLICATE_OF_HELD_OUT, split.GROUPED_WITH_HELD_OUT, LEARNED, groups.PLACEHOLDER]
+    by_reason = files.filter(~IS_USED, pl.col("reason").is_in(reported)).group_by("reason")
+    excluded = dict(by_reason.agg(pl.col("path").hash().n_unique()).collect().iter_rows())
+    if failed := count_distinct(files.filter(status="failed"), "path"):
         text = f"{pluralise(failed, 'file')} could not be read. The report lists each one with the cause."
         yield Finding("Some files are unreadable", text)
     duplicates, grouped = excluded.get(split.DUPLICATE_OF_HELD_OUT, 0), excluded.get(split.GROUPED_WITH_HELD_OUT, 0)
@@ -86,7 +95,7 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
     if learned := excluded.get(LEARNED):
         text = f"It learned from {pluralise(learned, 'photo')} given here. Such photos and their groups aren't scored."
         yield Finding("The model has seen some of these photos", text, serious=False)
-    if leaking := photos.filter(pl.col("split").n_unique().over("split_unit") > 1)["split_unit"].n_unique():
+    if leaking := count_rows(photos.group_by("split_unit").agg(pl.col("split").n_unique()).filter(pl.col("split") > 1)):
         yield Finding(
             "Your split leaks",
             f"The photos of {pluralise(leaking, 'group')} are in more than one split, so the scores are too high. "
@@ -105,24 +114,24 @@ def data_findings(dataset: Dataset, settings: Settings) -> Iterator[Finding]:
             f"The dataset has {pluralise(conflicts['duplicate_id'].n_unique(), 'image')} with more than one label. "
             f"For example, {pair} are duplicates.",
         )
-    if repeats := photo_count - photos["duplicate_id"].n_unique():
+    if repeats := photo_count - count_distinct(photos, "duplicate_id"):
         yield Finding(
             "Some photos are duplicates",
             f"The dataset has {pluralise(repeats, 'duplicate')}, counting exact, re-saved, resized and mirrored copies "
             "and consecutive frames. Each duplicate is kept in the same split as its original.",
             serious=False,
         )
-    if bad_boxes := int(files["bad_box"].sum()):
+    if bad_boxes := count_rows(files.filter("bad_box")):
         text = f"Curbside ignored {pluralise(bad_boxes, 'box')} for being incomplete, empty or outside the photo."
         yield Finding("Some boxes are unusable", text, serious=False)
-    if len(unlearned := files.filter(reason=UNLEARNED_CLASS)):
+    if unlearned := count_values(files.filter(reason=UNLEARNED_CLASS), "label"):
         yield Finding(
             "Some classes can't be learned",
-            f"These classes have no training photo: {abbreviate_list(unlearned['label'].unique().sort().to_list())}. "
-            f"The score excludes their {pluralise(len(unlearned), f'held-out {noun}')}.",
+            f"These classes have no training photo: {abbreviate_list(sorted(unlearned))}. "
+            f"The score excludes their {pluralise(sum(unlearned.values()), f'held-out {noun}')}.",
         )
     is_grouped_by_appearance = dataset.grouping.startswith("near-identical")
-    if is_grouped_by_appearance and photos["group"].n_unique() < 0.75 * photo_count:
+    if is_grouped_by_appearance and count_distinct(photos, "group") < 0.75 * photo_count:
         yield Finding(
             "The groups are a guess",
             "Many photos look like video frames, and nothing but their appearance says which belong together. Frames "
@@ -148,10 +157,10 @@ def model_label_findings(dataset: Dataset, measure: Measure) -> Iterator[Finding
             "Corrections to triage can't be used for this, because they are only the photos that it got wrong. If you "
             "have checked every row of a table that Curbside wrote, give it a column label_source that says person.",
         )
-    train = dataset.photos("train").collect()
+    train = dataset.photos("train")
     model_labelled = train.filter(is_model_labelled(train), IS_TRAINING_ONLY | (measure == "accuracy"))
     # In a dataset that an earlier release stored, model labels have no teacher.
-    as_stored = len(model_labelled.filter(pl.col("teacher").fill_null(TEACHER_GIVEN) == TEACHER_GIVEN))
+    as_stored = count_rows(model_labelled.filter(pl.col("teacher").fill_null(TEACHER_GIVEN) == TEACHER_GIVEN))
     noun = f"model-labelled {sample_noun(train)}"
     if as_stored:
         yield Finding(
@@ -159,10 +168,10 @@ def model_label_findings(dataset: Dataset, measure: Measure) -> Iterator[Finding
             f"Training uses {pluralise(as_stored, noun)}. None of those is scored. If the model that "
             "labelled them learned from test photos, as the model behind `apply` does, the score is too high.",
         )
-    if offered := len(dataset.files.collect().filter(pl.col("teacher") != TEACHER_GIVEN)):
+    if offered := count_rows(dataset.files.filter(pl.col("teacher") != TEACHER_GIVEN)):
         yield Finding(
             "Training uses model labels",
-            f"It uses {pluralise(len(model_labelled) - as_stored, noun)}, of {offered:,} offered. "
+            f"It uses {pluralise(count_rows(model_labelled) - as_stored, noun)}, of {offered:,} offered. "
             "Their labels come from a teacher model that saw only the training split. None of those is scored.",
             serious=False,
         )
@@ -181,9 +190,8 @@ def score_findings(dataset: Dataset, test: Evaluation) -> Iterator[Finding]:
     """Yield the reasons to doubt the overall score: a leak, no gain on guessing, or a wide interval."""
     scores, accuracy = test.scores, test.scores.accuracy
     has_fold = test.photos["fold"].is_not_null()
-    leaked = (
-        test.photos["split_unit"].is_in(dataset.photos("train").collect()["split_unit"].implode()) & ~has_fold
-    ).to_numpy()
+    training_units = collect_column(dataset.photos("train"), "split_unit").unique()
+    leaked = (test.photos["split_unit"].is_in(training_units.implode()) & ~has_fold).to_numpy()
     if leaked.all():
         yield Finding("The leak affects every test photo", "Each test photo's group also has photos in training.")
     elif leaked.any():

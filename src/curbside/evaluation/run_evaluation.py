@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import polars as pl
 
 from curbside.datasets.dataset import Dataset
@@ -19,16 +20,16 @@ from curbside.evaluation.findings import (
     score_findings,
     triage_findings,
 )
-from curbside.evaluation.scoring import Evaluation, score_predictions
+from curbside.evaluation.scoring import Evaluation, predict_test_split, score_predictions
 from curbside.evaluation.shortcuts import background_findings, shortcut_findings
 from curbside.evaluation.slices import Slice, score_slices, slice_findings
 from curbside.images.decode import FULL_BOX
 from curbside.inference.feature_cache import FeatureCache
 from curbside.inference.group_pooling import pool_by_group
-from curbside.inference.predictor import Predictor
 from curbside.metrics import BackgroundScore, Score, proportion_score
 from curbside.models.model import Model
 from curbside.models.training_record import TrainingResult
+from curbside.out_of_core import RowSubset
 from curbside.settings import Settings
 from curbside.sources.objects import has_objects, sample_noun
 from curbside.summary import ScoreSummary
@@ -37,6 +38,7 @@ _TARGET_PRECISIONS = (0.9, 0.95, 0.99, 0.999)
 # If fewer photos than this are in listings with a single label, the label describes each photo, as a view does, and a
 # score for each listing would mean nothing.
 _MIN_SINGLE_LABEL_SHARE = 0.9
+_GROUPS_POOLED_AT_ONCE = 2500
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,8 @@ class RunEvaluation:
         """The evaluation on the test photos that triage finds usable, or None if there is no such selection."""
         if not self.model.triages or not self.test.photos["usable"].any():
             return None
-        is_usable = self.test.photos["usable"].to_numpy()
-        return score_predictions(self.test.photos.filter(is_usable), self.test.probabilities[is_usable], self.dataset)
+        probabilities = RowSubset(self.test.probabilities, self.test.photos["usable"].arg_true().to_numpy())
+        return score_predictions(self.test.photos.filter("usable"), probabilities, self.dataset)
 
     @property
     def headline(self) -> Evaluation:
@@ -92,8 +94,15 @@ class RunEvaluation:
         if photos.select(has_single_label.mean()).item() < _MIN_SINGLE_LABEL_SHARE:
             return None
         # A listing whose photos have several labels is scored against the label of its first usable photo.
-        photos = photos.with_columns(pl.col("group").cast(pl.String), error=pl.lit(None, pl.String))
-        return score_predictions(*pool_by_group(photos, self.test.probabilities), self.dataset)
+        photos = photos.with_columns(error=pl.lit(None, pl.String))
+        batch_numbers = (pl.col("group").rank("dense") // _GROUPS_POOLED_AT_ONCE).alias("batch")
+        batches = photos.select(batch_numbers).with_row_index().group_by("batch", maintain_order=True).agg("index")
+        pooled = [
+            pool_by_group(photos[rows].cast({"group": pl.String}), self.test.probabilities[rows.to_numpy()])
+            for rows in batches["index"]
+        ]
+        listings, probabilities = zip(*pooled, strict=True)
+        return score_predictions(pl.concat(listings), np.concatenate(probabilities), self.dataset)
 
     @cached_property
     def summary(self) -> ScoreSummary:
@@ -134,7 +143,7 @@ class RunEvaluation:
         return sorted(findings, key=lambda finding: not finding.serious)
 
 
-def ensemble_size_curve(model: Model, test: Evaluation, feature_cache: FeatureCache) -> list[Score]:
+def ensemble_size_curve(model: Model, dataset: Dataset, test: Evaluation, feature_cache: FeatureCache) -> list[Score]:
     """Return the test accuracy of an ensemble's first network, of its first two, and so on.
 
     The list is empty for a single network, for a model with a network for each view, and for cross-validated photos.
@@ -145,6 +154,7 @@ def ensemble_size_curve(model: Model, test: Evaluation, feature_cache: FeatureCa
         return []
     curve = []
     for end in [*starts[1:], len(model.members)]:
-        output = Predictor(replace(model, members=model.members[:end]), feature_cache).classify(test.photos)
-        curve.append(proportion_score(output.probabilities.argmax(1) == test.targets, test.groups))
+        batches = predict_test_split(replace(model, members=model.members[:end]), dataset, feature_cache)
+        predictions = np.concatenate([probabilities.argmax(1) for _, probabilities in batches])
+        curve.append(proportion_score(predictions == test.targets, test.groups))
     return curve

@@ -1,52 +1,41 @@
-"""Scores a model on labelled photos, using the same predictor as `predict`, and selects the photos to score."""
+"""Scores a model on labelled photos, using the same predictor as `predict`."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from curbside.datasets import groups, labels
 from curbside.datasets.dataset import Dataset
-from curbside.datasets.grouping import choose_grouping
-from curbside.datasets.model_labels import NOT_SCORED, is_unscorable
-from curbside.datasets.objects import choose_test_samples
-from curbside.errors import DatasetError
-from curbside.formatting import abbreviate_list, pluralise
-from curbside.images.near_duplicates import matches_known_hashes, perceptual_hashes
-from curbside.images.signature import stack_signatures
+from curbside.datasets.model_labels import is_unscorable
+from curbside.images.signature import sketch_luma, stack_signatures
 from curbside.inference.feature_cache import FeatureCache
 from curbside.inference.predictor import Predictor
-from curbside.metrics import Measure, Scores, compute_scores
+from curbside.metrics import Measure, Scores, score_top_classes, top_k_classes
 from curbside.models.model import Model
-from curbside.settings import Settings
-from curbside.sources.duplicates import with_duplicate_ids
-from curbside.sources.objects import exclude_unusable_boxes, has_objects
-from curbside.sources.photo_table import IS_USED, concat_photo_tables, exclude
+from curbside.out_of_core import AnyTable, Rows, has_rows, spill_rows
+from curbside.parallel import chunked
 
-LEARNED = "the model learned from this photo or a copy of it"
-_GROUPED_WITH_LEARNED = "in one group with a photo that the model learned from"
-_OUTSIDE_TEST_SPLIT = "a cut-out outside the source's test split, which the model may have learned from"
-_UNKNOWN_CLASS = "the model doesn't know its class"
+_PHOTOS_RANKED_AT_ONCE = 10_000
+# No score or report reads these columns, which would be most of the memory of a large test set.
+_UNSCORED_COLUMNS = ("status", "reason", "class_folder", "subfolder", "rows", "url", "box", "crop", "unusable_reason")
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A model's probabilities for some labelled photos, as [photo, class], with the true classes and the scores."""
+    """A model's predictions for some labelled photos, with the true classes and the scores.
+
+    `probabilities` are [photo, class], and may be on disk. `predictions` has the index of each photo's most probable
+    class, and `confidence` has its probability.
+    """
 
     photos: pl.DataFrame
-    probabilities: np.ndarray
+    probabilities: Rows
+    predictions: np.ndarray
+    confidence: np.ndarray
     targets: np.ndarray
     scores: Scores
-
-    @property
-    def predictions(self) -> np.ndarray:
-        """The index of each photo's most probable class."""
-        return np.asarray(self.probabilities.argmax(1))
-
-    @property
-    def confidence(self) -> np.ndarray:
-        """The probability of each photo's most probable class."""
-        return np.asarray(self.probabilities.max(1))
 
     @property
     def correct(self) -> np.ndarray:
@@ -59,57 +48,51 @@ class Evaluation:
         return self.photos["split_unit"].to_numpy()
 
 
-def score_predictions(photos: pl.DataFrame, probabilities: np.ndarray, dataset: Dataset) -> Evaluation:
+def score_predictions(photos: pl.DataFrame, probabilities: Rows, dataset: Dataset) -> Evaluation:
     """Score probabilities, as [photo, class] in the order of the dataset's classes, against the photos' labels."""
+    ranked = [
+        (top_k_classes(batch, 5).astype(np.int32), batch.max(1))
+        for batch in chunked(probabilities, _PHOTOS_RANKED_AT_ONCE)
+    ]
+    top5, confidence = map(np.concatenate, zip(*ranked, strict=True))
     targets = dataset.targets(photos)
-    scores = compute_scores(probabilities, targets, photos["split_unit"].to_numpy())
-    return Evaluation(photos, probabilities, targets, replace(scores, measure=measure_name(photos)))
+    scores = score_top_classes(top5, confidence, len(dataset.classes), targets, photos["split_unit"].to_numpy())
+    scores = replace(scores, measure=measure_name(photos))
+    return Evaluation(photos, probabilities, top5[:, 0].copy(), confidence, targets, scores)
 
 
-def measure_name(photos: pl.DataFrame) -> Measure:
+def score_batches(batches: Iterable[tuple[pl.DataFrame, np.ndarray]], dataset: Dataset, scratch: Path) -> Evaluation:
+    """Score batches of scanned photos with their probabilities, keeping in memory only what a report needs."""
+    tables = []
+
+    def take_probabilities() -> Iterator[np.ndarray]:
+        for photos, probabilities in batches:
+            tables.append(replace_signatures_with_brightness(photos).drop(_UNSCORED_COLUMNS, strict=False))
+            yield probabilities
+
+    probabilities = spill_rows(take_probabilities(), scratch)
+    return score_predictions(pl.concat(tables, how="diagonal_relaxed"), probabilities, dataset)
+
+
+def replace_signatures_with_brightness(photos: pl.DataFrame) -> pl.DataFrame:
+    """Return scanned photos with their mean `brightness`, from 0 to 255, in place of their `signature`."""
+    brightness = sketch_luma(stack_signatures(photos["signature"].to_list())).mean((1, 2))
+    return photos.drop("signature").with_columns(brightness=pl.Series(brightness))
+
+
+def measure_name(photos: AnyTable) -> Measure:
     """Return what a score on these photos is called: "agreement" if a model gave any label, or else "accuracy"."""
-    return "agreement" if photos.select(is_unscorable(photos).any()).item() else "accuracy"
+    return "agreement" if has_rows(photos.lazy().filter(is_unscorable(photos))) else "accuracy"
+
+
+def predict_test_split(
+    model: Model, dataset: Dataset, feature_cache: FeatureCache
+) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
+    """Yield batches of the dataset's test photos, with the columns of `Predictions`, and their probabilities."""
+    for batch in Predictor(model, feature_cache).iter_predictions(dataset.photos("test")):
+        yield batch.photos, batch.probabilities
 
 
 def evaluate_test(model: Model, dataset: Dataset, feature_cache: FeatureCache) -> Evaluation:
     """Run the model on the dataset's test split, and score its predictions."""
-    predictions = Predictor(model, feature_cache).predict(dataset.photos("test").collect())
-    return score_predictions(predictions.photos, predictions.probabilities, dataset)
-
-
-def build_test_dataset(model: Model, scanned: pl.DataFrame, notes: list[str], settings: Settings) -> Dataset:
-    """Build a dataset with only a test split, from the scanned photos that the model can fairly be scored on.
-
-    It excludes classes that the model doesn't know, and photos that it learned from, with their duplicates and groups.
-    It also excludes model-labelled photos, unless no others are left.
-    """
-    files = labels.with_known_labels(labels.apply_where(scanned, settings), model.label, settings.label, model.classes)
-    crop = model.about.get("settings", {}).get("crop", "auto")
-    files, sample_notes = choose_test_samples(files, settings.label or model.label, crop, model.learned_from_boxes)
-    files, notes = exclude_unusable_boxes(files), [*notes, *sample_notes]
-    if model.learned_from_boxes and not has_objects(files) and files["given_split"].eq("test").any():
-        # A cut-out can't be recognised as part of a scene that the model learned from, so the source's split decides.
-        files = exclude(files, pl.col("given_split").ne_missing("test"), _OUTSIDE_TEST_SPLIT)
-    unknown = files.filter(IS_USED, ~pl.col("label").is_in(model.classes))["label"].unique().sort().to_list()
-    if unknown:
-        note = f"The model doesn't know {pluralise(len(unknown), 'class')}, whose photos are excluded"
-        notes = [*notes, f"{note}: {abbreviate_list(unknown)}."]
-    files = exclude(files, pl.col("label").is_in(unknown), _UNKNOWN_CLASS)
-    files = with_duplicate_ids(files).with_columns(from_test_source=False)
-    photos = files.filter(IS_USED)
-    grouping = choose_grouping(photos, settings.group)
-    photos = groups.with_split_units(photos, grouping)
-    learned = matches_known_hashes(perceptual_hashes(stack_signatures(photos["signature"].to_list())), model.learned)
-    photos = exclude(photos, pl.lit(pl.Series(learned)), LEARNED)
-    photos = exclude(photos, (pl.col("reason") == LEARNED).any().over("split_unit"), _GROUPED_WITH_LEARNED)
-    if len(photos.filter(IS_USED, ~is_unscorable(photos))):
-        photos = exclude(photos, is_unscorable(photos), NOT_SCORED)
-    if photos.filter(IS_USED).is_empty():
-        raise DatasetError(
-            f"Nothing is left to score: the model learned from these photos ({learned.sum():,} of {len(learned):,}) or "
-            "from others of their groups. Give photos that it hasn't seen."
-        )
-    null = pl.lit(None, pl.String)
-    photos = photos.with_columns(split=pl.when(IS_USED).then(pl.lit("test")), fold=null, teacher=null)
-    files = concat_photo_tables(photos, files.filter(~IS_USED))
-    return Dataset(files.lazy(), model.classes, model.label, grouping.description, notes)
+    return score_batches(predict_test_split(model, dataset, feature_cache), dataset, feature_cache.folder)

@@ -8,6 +8,7 @@ import polars as pl
 
 from curbside.datasets.dataset import Dataset
 from curbside.evaluation.findings import Finding
+from curbside.evaluation.scoring import replace_signatures_with_brightness
 from curbside.evaluation.slices import CONDITION_FIELDS, MIDDLE_BIN, bin_by_quality, categorical_fields
 from curbside.metrics import BackgroundScore
 from curbside.sources.objects import sample_noun
@@ -38,7 +39,7 @@ class _Association:
 
 def shortcut_findings(dataset: Dataset, class_names: list[str]) -> Iterator[Finding]:
     """Yield a finding for each image quality or condition field, such as `weather`, that predicts a class."""
-    photos = dataset.signature_sample()
+    photos = replace_signatures_with_brightness(dataset.signature_sample())
     if len(photos) < _MIN_PHOTOS:
         return
     qualities, noun = bin_by_quality(photos), sample_noun(photos)

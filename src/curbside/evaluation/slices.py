@@ -8,7 +8,6 @@ import polars as pl
 
 from curbside.evaluation.findings import Finding
 from curbside.evaluation.scoring import Evaluation
-from curbside.images.signature import sketch_luma, stack_signatures
 from curbside.metrics import Score, Scores, proportion_score
 from curbside.sources.objects import sample_sizes
 from curbside.sources.photo_table import FIELD_PREFIX, LABEL_SOURCE_FIELD, field_names
@@ -62,11 +61,10 @@ def bin_by_quality(photos: pl.DataFrame) -> dict[str, pl.Series]:
     Returns the name of each photo's bin, for each quality. A quality that hardly varies is left out. An object has
     the size of its box, and the brightness and sharpness of its photo.
     """
-    mean_brightness = sketch_luma(stack_signatures(photos["signature"].to_list())).mean((1, 2))
     log_area = np.log(sample_sizes(photos).to_numpy().prod(1))
     bins = {}
     for quality, values, min_spread, lowest, highest in (
-        ("brightness", mean_brightness, 8, "darkest", "brightest"),
+        ("brightness", photos["brightness"].to_numpy(), 8, "darkest", "brightest"),
         ("sharpness", photos["sharpness"].to_numpy(), 0.02, "softest", "sharpest"),
         ("size", log_area, 0.1, "smallest", "largest"),
     ):
@@ -74,7 +72,7 @@ def bin_by_quality(photos: pl.DataFrame) -> dict[str, pl.Series]:
         low, high = np.quantile(values, [0.25, 0.75])
         below, above = values < min(low + 1e-9, high - min_spread), values > max(high - 1e-9, low + min_spread)
         if below.any() or above.any():
-            bins[quality] = pl.Series(np.select([below, above], [lowest, highest], MIDDLE_BIN))
+            bins[quality] = pl.Series([MIDDLE_BIN, lowest, highest]).gather(np.select([below, above], [1, 2]))
     return bins
 
 

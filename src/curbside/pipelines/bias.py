@@ -11,6 +11,7 @@ from curbside.datasets.split import assign_splits
 from curbside.errors import DatasetError, SettingsError
 from curbside.evaluation.exclusions import count_unscored_photos
 from curbside.evaluation.scoring import evaluate_test
+from curbside.out_of_core import collect_column, count_distinct, distinct_values, has_rows
 from curbside.pipelines.compare import train_variants
 from curbside.pipelines.fit import PreparedJob, fit_to_training_split, resplit
 from curbside.pipelines.robustness import measure_robustness
@@ -33,7 +34,7 @@ def bias(store: Store, prepared: PreparedJob, on: str | None, sample: int | None
     settings = prepared.job.settings
     if settings.folds:
         raise SettingsError("The bias experiment needs a test set. Leave out --folds.")
-    other_slices: dict[str, pl.DataFrame] = {}
+    other_slices: dict[str, pl.LazyFrame] = {}
     if on:
         dataset, other_slices = _restrict_to_slice(prepared.job.dataset, on, settings)
         prepared = fit_to_training_split(replace(prepared.job, dataset=dataset), bool(prepared.locator), prepared.name)
@@ -43,7 +44,7 @@ def bias(store: Store, prepared: PreparedJob, on: str | None, sample: int | None
 
     slice_scores = []
     for name, photos in other_slices.items():
-        test_set = replace(dataset, files=photos.with_columns(split=pl.lit("test")).lazy())
+        test_set = replace(dataset, files=photos.with_columns(split=pl.lit("test")))
         scores = (evaluate_test(compared.model, test_set, store.feature_cache).scores for compared in models)
         slice_scores.append(SliceScores(name, *scores))
     # The photos outside the slice are scored in rows of their own, so they aren't reported as left out.
@@ -65,38 +66,38 @@ def bias(store: Store, prepared: PreparedJob, on: str | None, sample: int | None
     return Bias(table, " ".join(bias_summary(experiment)), plain.folder, robust.folder, report)
 
 
-def _restrict_to_slice(dataset: Dataset, condition: str, settings: Settings) -> tuple[Dataset, dict[str, pl.DataFrame]]:
+def _restrict_to_slice(dataset: Dataset, condition: str, settings: Settings) -> tuple[Dataset, dict[str, pl.LazyFrame]]:
     """Return the dataset of the photos that meet a condition, and the other photos by their value of its field.
 
     A photo outside the slice is dropped if its group is used for training or validation.
     """
     rule = Settings(where=[condition])
+    column = field_column(dataset.files, parse_condition(condition)[0], "--on")
 
     def split_slice(photos: pl.DataFrame) -> pl.DataFrame:
         photos = apply_where(photos, rule)
         if photos["given_split"].is_null().all():  # The old test split may lie wholly outside the slice.
             unassigned = photos.filter(IS_USED).with_columns(split=pl.lit(None, pl.String))
-            splits = assign_splits(unassigned, list(settings.shares), settings).rename({"assigned_split": "split"})
-            photos = photos.drop("split").join(splits, on="split_unit", how="left", maintain_order="left")
+            photos = photos.with_columns(split=assign_splits(unassigned, list(settings.shares), settings))
         return photos.with_columns(split=pl.when(IS_USED).then("split"))
 
-    inside = resplit(dataset, split_slice)
-    inside = replace(inside, files=apply_where(inside.files.collect(), rule).lazy())
-    outside = inside.files.filter(pl.col("reason").str.starts_with(FILTERED_OUT), ~IS_TRAINING_ONLY).collect()
-    outside = outside.with_columns(status=pl.lit("used")).join(
-        inside.photos("train", "validation").collect(), "split_unit", "anti"
+    inside = resplit(dataset, settings, split_slice, column)
+    inside = replace(inside, files=apply_where(inside.files, rule))
+    learned_units = collect_column(inside.photos("train", "validation"), "split_unit").unique()
+    outside = inside.files.filter(
+        pl.col("reason").str.starts_with(FILTERED_OUT),
+        ~IS_TRAINING_ONLY,
+        ~pl.col("split_unit").is_in(learned_units.implode()),
     )
     if (
-        inside.photos("train").collect()["label"].n_unique() < 2
-        or inside.photos("test").collect().is_empty()
-        or outside.is_empty()
+        count_distinct(inside.photos("train"), "label") < 2
+        or not has_rows(inside.photos("test"))
+        or not has_rows(outside)
     ):
         raise DatasetError(
             f"--on {condition} must leave two classes to learn, test photos, and groups outside it. "
             "With few groups, try --group none."
         )
-    column = field_column(dataset.files.collect(), parse_condition(condition)[0], "--on")
-    outside = outside.with_columns(slice=f"{column.removeprefix(FIELD_PREFIX)}=" + pl.col(column).fill_null("(none)"))
-    return inside, {
-        name: photos for (name,), photos in outside.sort("slice").partition_by("slice", as_dict=True).items()
-    }
+    name = f"{column.removeprefix(FIELD_PREFIX)}=" + pl.col(column).fill_null("(none)")
+    outside = outside.with_columns(status=pl.lit("used"))
+    return inside, {value: outside.filter(name == value) for value in distinct_values(outside, name)}

@@ -48,7 +48,7 @@ def distil(
         )
     job = replace(job, settings=settings)
     if pseudo is not None:
-        dataset = with_unlabelled(job.dataset, store.scan(store.read(pseudo, Settings()).files).collect(), settings)
+        dataset = with_unlabelled(job.dataset, store.scan(store.read(pseudo, Settings()).files), settings, store.cache)
         job = replace(job, dataset=dataset, settings=replace(settings, pseudo_above=options.get("pseudo_above", 0)))
         job = with_pseudo_labels(job, prepared.locator, triage_labels, teacher.model)
     run = train_and_score(replace(prepared, job=with_soft_targets(job, teacher.model)))

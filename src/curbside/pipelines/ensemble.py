@@ -52,6 +52,6 @@ def ensemble(
     }
     model = replace(model, about={**model.about, **about})
     test = evaluate_test(model, dataset, store.feature_cache)
-    by_members = ensemble_size_curve(model, test, store.feature_cache)
+    by_members = ensemble_size_curve(model, dataset, test, store.feature_cache)
     run = RunEvaluation(model, dataset, job.settings, test, score_background(dataset), ensemble_curve=by_members)
     return publish(store, run, "ensemble", name, overwrite)

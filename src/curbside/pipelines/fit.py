@@ -4,7 +4,7 @@ Every command that splits photos, or splits them again, goes through `fit_to_tra
 from labels before the model does belongs there, so that it never sees a test label and runs again for each fold.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,12 +15,14 @@ import polars as pl
 from curbside.datasets.dataset import Dataset
 from curbside.datasets.model_labels import IS_TRAINING_ONLY, RELATED_TO_HELD_OUT, TEACHER_UNSURE, assign_to_training
 from curbside.datasets.split import fold_split
+from curbside.datasets.split_table import apply_split_table, collect_split_table
 from curbside.evaluation.run_evaluation import RunEvaluation, ensemble_size_curve
-from curbside.evaluation.scoring import Evaluation, evaluate_test, score_predictions
-from curbside.inference.predictor import Predictor
+from curbside.evaluation.scoring import Evaluation, evaluate_test, predict_test_split, score_batches
 from curbside.listings.training_filter import REMOVED_BY_TRIAGE, filter_and_crop, triage_labels
 from curbside.models.model import Locator
-from curbside.sources.photo_table import IS_USED, concat_photo_tables
+from curbside.out_of_core import distinct_values, has_rows
+from curbside.settings import Settings
+from curbside.sources.photo_table import IS_USED
 from curbside.training.background_probe import score_background
 from curbside.training.job import TrainingJob
 from curbside.training.pseudo_labels import with_pseudo_labels
@@ -49,21 +51,23 @@ def fit_to_training_split(job: TrainingJob, triage: bool, name: str) -> Prepared
     return PreparedJob(with_pseudo_labels(job, locator, triage_labels), locator, name)
 
 
-def resplit(dataset: Dataset, split: Callable[[pl.DataFrame], pl.DataFrame]) -> Dataset:
+def resplit(
+    dataset: Dataset, settings: Settings, split: Callable[[pl.DataFrame], pl.DataFrame], *columns: str
+) -> Dataset:
     """Split a dataset again, first restoring the photos that were excluded because of its old split.
 
-    `split` takes the photos that may be scored, and returns them with their new `split` column.
+    `split` takes the split table of the photos that may be scored, with any further `columns` of text, and returns
+    it with their new `split`.
     """
     reason = pl.col("reason")
     excluded_by_split = reason.str.starts_with(REMOVED_BY_TRIAGE) | reason.is_in([RELATED_TO_HELD_OUT, TEACHER_UNSURE])
-    photos = (
-        dataset.files.collect()
-        .filter(IS_USED | excluded_by_split.fill_null(False))
-        .with_columns(status=pl.lit("used"), reason=pl.lit(None, pl.String), split=pl.col("split").fill_null("train"))
+    files = dataset.files.filter(IS_USED | excluded_by_split.fill_null(False)).with_columns(
+        status=pl.lit("used"), reason=pl.lit(None, pl.String), split=pl.col("split").fill_null("train")
     )
+    photos = collect_split_table(files, settings, columns=columns)
     scorable = split(photos.filter(~IS_TRAINING_ONLY))
     training_only = assign_to_training(photos.filter(IS_TRAINING_ONLY), scorable)
-    return replace(dataset, files=concat_photo_tables(scorable, training_only).lazy())
+    return replace(dataset, files=apply_split_table(files, scorable, training_only))
 
 
 def train_and_score(prepared: PreparedJob) -> RunEvaluation:
@@ -71,9 +75,9 @@ def train_and_score(prepared: PreparedJob) -> RunEvaluation:
     folds = _cross_validate(prepared) if prepared.job.settings.folds else None
     model, training, plan = train_model(prepared.job, prepared.locator)
     job = replace(prepared.job, dataset=replace(prepared.job.dataset, plan=plan))
-    has_test_split = not job.dataset.photos("test").collect().is_empty()
+    has_test_split = has_rows(job.dataset.photos("test"))
     test = folds if folds and not has_test_split else evaluate_test(model, job.dataset, job.feature_cache)
-    by_members = ensemble_size_curve(model, test, job.feature_cache)
+    by_members = ensemble_size_curve(model, job.dataset, test, job.feature_cache)
     return RunEvaluation(
         model, job.dataset, job.settings, test, score_background(job.dataset), folds, training, by_members
     )
@@ -81,20 +85,22 @@ def train_and_score(prepared: PreparedJob) -> RunEvaluation:
 
 def _cross_validate(prepared: PreparedJob) -> Evaluation:
     """Predict each fold with a model that was trained without it, and score all the predictions together."""
+    return score_batches(_predict_folds(prepared), prepared.job.dataset, prepared.job.cache)
+
+
+def _predict_folds(prepared: PreparedJob) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
+    """Yield batches of each fold's photos, with their probabilities over all of the dataset's classes."""
     job, classes = prepared.job, prepared.job.dataset.classes
-    folds = job.dataset.files.collect()["fold"].drop_nulls().unique().sort()
-    photos, probabilities = [], []
+    folds = distinct_values(job.dataset.files, "fold")
     for number, fold in enumerate(folds, 1):
         job.progress.note(f"Fold {fold} ({number} of {len(folds)})")
-        dataset = resplit(job.dataset, partial(fold_split, fold=fold, settings=job.settings))
+        dataset = resplit(job.dataset, job.settings, partial(fold_split, fold=fold, settings=job.settings))
         fitted = fit_to_training_split(replace(job, dataset=dataset), prepared.locator is not None, prepared.name)
-        learned = set(fitted.job.dataset.photos("train", "validation").collect()["label"])
+        learned = set(distinct_values(fitted.job.dataset.photos("train", "validation"), "label"))
         dataset = replace(fitted.job.dataset, classes=[name for name in classes if name in learned])
         model = train_model(replace(job, dataset=dataset), fitted.locator).model
-        predictions = Predictor(model, job.feature_cache).predict(dataset.photos("test").collect())
-        # A class that only this fold has gets no probability, and so counts as wrong, as it would in use.
-        over_all_classes = np.zeros((len(predictions.photos), len(classes)), np.float32)
-        over_all_classes[:, np.isin(classes, dataset.classes)] = predictions.probabilities
-        photos.append(predictions.photos)
-        probabilities.append(over_all_classes)
-    return score_predictions(pl.concat(photos, how="diagonal_relaxed"), np.concatenate(probabilities), job.dataset)
+        for photos, probabilities in predict_test_split(model, dataset, job.feature_cache):
+            # A class that only this fold has gets no probability, and so counts as wrong, as it would in use.
+            over_all_classes = np.zeros((len(photos), len(classes)), np.float32)
+            over_all_classes[:, np.isin(classes, dataset.classes)] = probabilities
+            yield photos, over_all_classes

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from curbside.pipelines.draft import read_sources
 from curbside.pipelines.fit import train_and_score
 from curbside.pipelines.prepare import prepare_dataset
 from curbside.pipelines.publish import publish
@@ -24,8 +23,7 @@ def run(
 ) -> Result:
     """Prepare a dataset from the sources, or from all added ones if there are none. Train, score and save a model."""
     store.check_model_name(name, overwrite)
-    listed = read_sources(store, sources, settings)
-    prepared = prepare_dataset(store, listed, test, pseudo, settings, download_backbone=True)
+    prepared = prepare_dataset(store, sources, test, pseudo, settings, download_backbone=True)
     return publish(store, train_and_score(prepared), prepared.name, name, overwrite)
 
 

@@ -5,7 +5,8 @@ from functools import partial
 
 from curbside.datasets.dataset import CHANGED, Dataset
 from curbside.errors import DatasetError
-from curbside.evaluation.scoring import build_test_dataset
+from curbside.evaluation.unseen_photos import build_test_dataset
+from curbside.out_of_core import has_rows
 from curbside.pipelines.store import SavedModel, Store
 from curbside.settings import Settings
 from curbside.sources.combine import apply_renames, check_renamed_fields
@@ -25,7 +26,7 @@ def load_dataset(store: Store, saved: SavedModel) -> Dataset:
 def rescan_dataset(store: Store, dataset: Dataset, *splits: str) -> Dataset:
     """Scan the photos of these splits again, following any that have moved. Those that have changed are excluded."""
     rescanned = dataset.rescan(partial(store.scan, quiet=True), *splits)
-    if rescanned.files.collect().filter(reason=CHANGED).is_empty():
+    if not has_rows(rescanned.files.filter(reason=CHANGED)):
         return rescanned
     return replace(dataset, files=store.relocate_moved_files(dataset.files.collect()).lazy()).rescan(
         store.scan, *splits
@@ -43,14 +44,16 @@ def load_test_set(store: Store, saved: SavedModel, source: "SourceLike | None", 
         }
         check_renamed_fields([listed], settings)
         listed = apply_renames(listed, replace(settings, **renames))
-        return build_test_dataset(saved.model, store.scan(listed.files).collect(), list(listed.notes), settings)
+        return build_test_dataset(
+            saved.model, store.scan(listed.files), list(listed.notes), settings, store.feature_cache
+        )
     stored = load_dataset(store, saved)
-    if stored.photos("test").collect().is_empty():
+    if not has_rows(stored.photos("test")):
         raise DatasetError(
             f"{saved.folder} was cross-validated, and has no test split. Give labelled photos to score it on."
         )
     dataset = rescan_dataset(store, stored, "test")
-    if dataset.photos("test").collect().is_empty():
+    if not has_rows(dataset.photos("test")):
         example = stored.photos("test").select("path").head(1).collect().item()
         raise DatasetError(
             f"The test photos of {saved.folder} have moved or changed, such as {example}. `add` their new place."

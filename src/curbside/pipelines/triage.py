@@ -247,6 +247,6 @@ def _split_usable(store: Store, draft: DatasetDraft, verdicts: pl.LazyFrame, set
     judged = join_by_position(draft.files.filter(IS_USED), verdicts.select("usable", "view", *BOX_COLUMNS))
     scheme, usable = split_scheme_id(draft, settings), replace(draft, files=judged.filter("usable"))
     with store.catalog.writing:
-        photos = split_without_required_labels(usable, store.catalog.placements(scheme).collect(), settings).lazy()
+        photos = split_without_required_labels(usable, store.catalog.placements(scheme), settings, store.cache)
         store.catalog.record_placements(scheme, photos.filter(NEEDS_SPLIT))
     return photos

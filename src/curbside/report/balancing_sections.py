@@ -25,14 +25,16 @@ def cell_sizes_section(plan: BalancingPlan) -> Section:
     )
 
 
-def added_samples_section(plan: BalancingPlan, train: pl.DataFrame) -> Section:
+def added_samples_section(plan: BalancingPlan, train: pl.LazyFrame) -> Section:
     """Return a section that shows training photos from several cells, each beside the samples made from it."""
     added = plan.samples.filter(pl.col("mirrored") | pl.col("seed").is_not_null())
     originals = added.unique("cell", keep="last", maintain_order=True).select(plan.key).unique(maintain_order=True)
+    originals = originals.gather_every(max(1, len(originals) // _ORIGINALS)).head(_ORIGINALS)
+    photos = train.filter(pl.col("content").is_in(originals["content"].implode())).collect()
     image_rows = []
-    for original in originals.gather_every(max(1, len(originals) // _ORIGINALS)).head(_ORIGINALS).iter_rows(named=True):
+    for original in originals.iter_rows(named=True):
         is_original = [pl.col(name).eq_missing(value) for name, value in original.items()]
-        photo = train.filter(is_original).head(1)
+        photo = photos.filter(is_original).head(1)
         path, label, width, height = photo.select("path", "label", "width", "height").row(0)
         samples = plan.sample_rows(photo, added.filter(is_original).head(_SAMPLES_PER_ORIGINAL))
         kinds = ["mirrored" if mirrored else "warped" for mirrored in samples["mirrored"]]

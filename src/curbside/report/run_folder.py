@@ -5,16 +5,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
-from curbside.datasets.model_labels import label_source_columns_to_write
 from curbside.evaluation.exclusions import count_removed_by_triage
 from curbside.evaluation.run_evaluation import RunEvaluation
 from curbside.evaluation.scoring import Evaluation
+from curbside.out_of_core import count_values
+from curbside.report.file_lists import write_file_lists
 from curbside.report.run_page import render_run_page
-from curbside.sources.objects import object_box_columns
-from curbside.sources.photo_table import IS_USED
-from curbside.storage import escape_for_spreadsheets
 
 REPORT_FILE_NAME = "report.html"
 
@@ -24,27 +20,7 @@ def write_run_report(run: RunEvaluation, name: str, folder: Path) -> None:
     folder.mkdir()
     (folder / REPORT_FILE_NAME).write_text(render_run_page(run, name), encoding="utf-8")
     (folder / "metrics.json").write_text(json.dumps(_metrics_json(run), indent=2, ensure_ascii=False), encoding="utf-8")
-    files = run.dataset.files.collect().sort("path", maintain_order=True)
-    escape_for_spreadsheets(_split_table(files)).write_csv(folder / "split.csv")
-    escape_for_spreadsheets(_files_table(files)).write_csv(folder / "files.csv")
-
-
-def _split_table(files: pl.DataFrame) -> pl.DataFrame:
-    """Return the rows of `split.csv`: each used sample, with its split, label, group and fold, and an object's box."""
-    group = pl.col("split_unit").alias("group")
-    return files.filter(IS_USED).select("path", "split", "label", group, "fold", *_optional_columns(files))
-
-
-def _files_table(files: pl.DataFrame) -> pl.DataFrame:
-    """Return the rows of `files.csv`: every file, with any reason for excluding it and the first file it duplicates."""
-    reason, original = pl.when(~IS_USED).then("reason"), pl.col("path").first().over("duplicate_id")
-    is_duplicate = pl.col("duplicate_id").is_not_null() & (original != pl.col("path"))
-    duplicate_of = pl.when(is_duplicate).then(original).alias("duplicate_of")
-    return files.select("path", "status", reason, "label", "split", duplicate_of, *_optional_columns(files))
-
-
-def _optional_columns(files: pl.DataFrame) -> list[pl.Expr]:
-    return [*label_source_columns_to_write(files), *object_box_columns(files)]
+    write_file_lists(run.dataset.files, folder)
 
 
 def _metrics_json(run: RunEvaluation) -> dict[str, Any]:
@@ -58,7 +34,7 @@ def _metrics_json(run: RunEvaluation) -> dict[str, Any]:
         "removed_by_triage": count_removed_by_triage(run.dataset),
         "folds": _scores_json(run.folds, classes) if run.folds else None,
         "curve": [asdict(point) for point in run.trained.curve] if run.trained else None,
-        "files": dict(run.dataset.files.collect()["status"].value_counts().sort("status").iter_rows()),
+        "files": dict(sorted(count_values(run.dataset.files, "status").items())),
         "slices": [asdict(row) for row in run.slices],
         "thresholds": [asdict(row) for row in run.thresholds],
         "by_members": [asdict(score) for score in run.ensemble_curve],

@@ -3,7 +3,7 @@
 Each public function takes the `RunEvaluation` and returns a `Section`, or None if the section doesn't apply.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +14,17 @@ from curbside.evaluation.exclusions import count_removed_by_triage
 from curbside.evaluation.findings import find_conflicting_duplicates
 from curbside.evaluation.run_evaluation import RunEvaluation
 from curbside.metrics import top_k_classes
+from curbside.out_of_core import count_distinct, count_rows, count_values, iter_batches
 from curbside.report import plots
 from curbside.report.balancing_sections import added_samples_section, cell_sizes_section
 from curbside.report.components import Section, findings_section, thumbnail_urls
 from curbside.report.templating import render_template
-from curbside.sources.objects import is_object, sample_noun
+from curbside.sources.objects import has_objects, is_object
 from curbside.sources.photo_table import IS_USED
 from curbside.storage import relative_to
 
 _MAX_FILES_LISTED, _MAX_CONFUSIONS_LISTED = 200, 10
+_SPREADSHEET_ROWS = 2**20
 _CARDS, _CARDS_PER_CONFUSION, _CLASSES_PER_CARD = 12, 2, 5
 _CARD_LEGEND = "Each bar is the model's confidence in a class: green for the labelled class, and red for any other."
 
@@ -34,20 +36,15 @@ def findings(run: RunEvaluation) -> Section:
 
 def files(run: RunEvaluation) -> Section:
     """Count the used files, and list the excluded files by reason and the duplicates whose labels conflict."""
-    short_path = relative_to(Path.cwd(), pl.col("path"))
-    reason, detail = (pl.col("reason").str.splitn(": ", 2).struct[index] for index in (0, 1))
-    entry = pl.concat_str(short_path, "(" + detail + ")", separator=" ", ignore_nulls=True).alias("entry")
-    used, excluded = run.dataset.photos().collect(), run.dataset.files.collect().filter(~IS_USED)
-    is_repeat = is_object(excluded) & ~pl.struct("path", "reason").is_first_distinct()
-    excluded = excluded.filter(~is_repeat).select("status", reason.alias("reason"), entry)
-    by_reason = excluded.group_by("status", "reason").agg(pl.len(), pl.col("entry").head(_MAX_FILES_LISTED))
+    short_path, used = relative_to(Path.cwd(), pl.col("path")), run.dataset.photos()
     conflicts = find_conflicting_duplicates(run.dataset, run.settings).head(_MAX_FILES_LISTED)
     html = render_template(
         "run_files.html",
         notes=run.dataset.notes,
-        used=used["path"].n_unique(),
-        object_count=len(used.filter(is_object(used))),
-        excluded=by_reason.sort("status", "len", "reason", descending=[False, True, False]).rows(),
+        used=count_distinct(used, "path"),
+        object_count=count_rows(used.filter(is_object(used))),
+        excluded=_list_excluded_files(run.dataset.files),
+        exceeds_spreadsheet=count_rows(run.dataset.files) >= _SPREADSHEET_ROWS,
         conflicts=[
             duplicates.select(short_path, "label").rows() for duplicates in conflicts.partition_by("duplicate_id")
         ],
@@ -58,8 +55,8 @@ def files(run: RunEvaluation) -> Section:
 def split(run: RunEvaluation) -> Section:
     """Show how many photos and groups each split has."""
     sizes = [
-        (name, len(photos), sample_noun(photos), photos["split_unit"].n_unique())
-        for name, photos in _photos_by_split(run).items()
+        (name, size.samples, "object" if size.has_objects else "photo", size.groups)
+        for name, size in run.dataset.split_sizes.items()
     ]
     text = (
         "The model learns from training photos, validation photos guide its settings, and test photos are only scored. "
@@ -102,7 +99,7 @@ def balancing(run: RunEvaluation) -> Section | None:
 
 def added_samples(run: RunEvaluation) -> Section | None:
     """Show examples of the samples that balancing adds."""
-    return added_samples_section(run.dataset.plan, run.dataset.photos("train").collect()) if run.dataset.plan else None
+    return added_samples_section(run.dataset.plan, run.dataset.photos("train")) if run.dataset.plan else None
 
 
 def ensemble(run: RunEvaluation) -> Section | None:
@@ -116,12 +113,13 @@ def ensemble(run: RunEvaluation) -> Section | None:
 
 def classes(run: RunEvaluation) -> Section:
     """Give each class's photos in each split, and its precision, recall and F1."""
+    sizes = {split: Counter(count_values(run.dataset.photos(split), "label")) for split in run.dataset.split_sizes}
     html = render_template(
         "run_classes.html",
         noun=run.noun,
         classes=list(zip(run.dataset.classes, run.model.display_names, run.headline.scores.per_class, strict=True)),
-        sizes={name: Counter(photos["label"]) for name, photos in _photos_by_split(run).items()},
-        largest_class=run.dataset.photos().collect()["label"].value_counts()["count"].max(),
+        sizes=sizes,
+        largest_class=max(sum(sizes.values(), Counter()).values()),
         removed=count_removed_by_triage(run.dataset),
     )
     return Section("Class by class", html=html, anchor="classes")
@@ -223,11 +221,22 @@ def _count_heading(run: RunEvaluation) -> str:
     return f"{run.noun.capitalize()}s"
 
 
-def _photos_by_split(run: RunEvaluation) -> dict[str, pl.DataFrame]:
-    """Return the photos of each split that has any, in the order train, validation, test."""
-    return {
-        name: photos for name in ("train", "validation", "test") if len(photos := run.dataset.photos(name).collect())
-    }
+def _list_excluded_files(files: pl.LazyFrame) -> list[tuple[str, str, int, list[str]]]:
+    """Return each status and reason for excluding files, with the number of those files and the first few of them."""
+    reason, detail = (pl.col("reason").str.splitn(": ", 2).struct[index] for index in (0, 1))
+    entry = pl.concat_str(relative_to(Path.cwd(), pl.col("path")), "(" + detail + ")", separator=" ", ignore_nulls=True)
+    excluded = files.filter(~IS_USED)
+    if has_objects(excluded):
+        excluded = excluded.filter(~is_object(excluded) | pl.struct("path", "reason").hash().is_first_distinct())
+    counts: Counter[tuple[str, str]] = Counter()
+    examples: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for batch in iter_batches(excluded.select("status", reason=reason, entry=entry)):
+        by_reason = batch.group_by("status", "reason").agg(pl.len(), pl.col("entry").head(_MAX_FILES_LISTED))
+        for status, cause, count, entries in by_reason.iter_rows():
+            counts[status, cause] += count
+            examples[status, cause] += entries[: _MAX_FILES_LISTED - len(examples[status, cause])]
+    ordered = sorted(counts, key=lambda key: (key[0], -counts[key], key[1]))
+    return [(*key, counts[key], examples[key]) for key in ordered]
 
 
 def _render_prediction_cards(run: RunEvaluation, indices: list[int]) -> str:
@@ -235,14 +244,17 @@ def _render_prediction_cards(run: RunEvaluation, indices: list[int]) -> str:
     test = run.headline
     photos = test.photos[indices]
     paths = photos.select(relative_to(Path.cwd(), pl.col("path"))).to_series()
-    top_classes = top_k_classes(test.probabilities[indices], _CLASSES_PER_CARD)
+    probabilities = test.probabilities[np.array(indices, int)]
+    top_classes = top_k_classes(probabilities, _CLASSES_PER_CARD)
     cards = [
         {
             "path": path,
             "thumbnail": thumbnail,
             "target": test.targets[index],
-            "probabilities": dict(zip(top, test.probabilities[index, top], strict=True)),
+            "probabilities": dict(zip(top, row[top], strict=True)),
         }
-        for index, path, thumbnail, top in zip(indices, paths, thumbnail_urls(photos), top_classes, strict=True)
+        for index, path, thumbnail, row, top in zip(
+            indices, paths, thumbnail_urls(photos), probabilities, top_classes, strict=True
+        )
     ]
     return render_template("run_predictions.html", cards=cards, names=run.model.display_names)

@@ -33,7 +33,9 @@ _IDENTITY_WARP = (1, 0, 0, 0, 1, 0)
 def render_samples_page(dataset: Dataset, settings: Settings) -> str:
     """Return the HTML of the preview page, which shows the balancing plan, the augmentation, or both."""
     train = dataset.photos("train").collect()
-    sections = [cell_sizes_section(dataset.plan), added_samples_section(dataset.plan, train)] if dataset.plan else []
+    sections = (
+        [cell_sizes_section(dataset.plan), added_samples_section(dataset.plan, train.lazy())] if dataset.plan else []
+    )
     from_scratch = choose_method(train, len(train), settings) == "scratch"
     if from_scratch or settings.unfreeze or not sections:
         sections.append(_augmentation_section(dataset, settings, from_scratch))

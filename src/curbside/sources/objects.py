@@ -8,36 +8,36 @@ import polars as pl
 
 from curbside.images.decode import FULL_BOX, Box
 from curbside.images.framing import add_box_margin
-from curbside.out_of_core import Table
+from curbside.out_of_core import AnyTable, Table, count_distinct, count_rows
 from curbside.sources.photo_table import BOX_COLUMNS, IS_USED, agreed_value, exclude
 
 UNUSABLE_BOX = "its box is incomplete, empty or outside the photo"  # This is a value of `reason`.
 
 
-def is_object(photos: Table) -> pl.Expr:
+def is_object(photos: AnyTable) -> pl.Expr:
     """Return an expression for whether each row's sample is its box."""
     return pl.col("is_object").fill_null(False) if "is_object" in photos.collect_schema() else pl.lit(False)
 
 
-def has_objects(photos: Table) -> bool:
+def has_objects(photos: AnyTable) -> bool:
     """Return whether the sample of any row is its box."""
     return "is_object" in photos.collect_schema() and bool(
         photos.lazy().select(is_object(photos).any()).collect().item()
     )
 
 
-def has_box(photos: Table) -> pl.Expr:
+def has_box(photos: AnyTable) -> pl.Expr:
     """Return an expression for whether the user gave each row a box, even one that the scan has discarded."""
     has_edge = pl.any_horizontal(pl.col(BOX_COLUMNS).is_not_null())
     return has_edge | pl.col("bad_box").fill_null(False) if "bad_box" in photos.collect_schema() else has_edge
 
 
-def sample_noun(photos: Table) -> str:
+def sample_noun(photos: AnyTable) -> str:
     """Return what a message calls one of these rows: "object" or "photo"."""
     return "object" if has_objects(photos) else "photo"
 
 
-def sample_key(photos: Table) -> list[str]:
+def sample_key(photos: AnyTable) -> list[str]:
     """Return the columns that identify a sample. A box may be null, so a join on them needs `nulls_equal`."""
     return ["content", *BOX_COLUMNS] if has_objects(photos) else ["content"]
 
@@ -60,7 +60,7 @@ def sample_sizes(photos: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def object_box_columns(files: Table) -> list[pl.Expr]:
+def object_box_columns(files: AnyTable) -> list[pl.Expr]:
     """Return each object's box in pixels, as columns for a table that is to be written, or none if it has no object."""
     if not has_objects(files):
         return []
@@ -75,12 +75,17 @@ def exclude_unusable_boxes(scanned: Table) -> Table:
     return exclude(scanned, is_object(scanned) & pl.col("bad_box"), UNUSABLE_BOX)
 
 
-def merge_rows_of_each_photo(files: pl.DataFrame) -> pl.DataFrame:
+def has_repeated_paths(files: AnyTable) -> bool:
+    """Return whether any path has several rows. This takes little memory, and spares most tables a costlier step."""
+    return count_distinct(files, "path") < count_rows(files)
+
+
+def merge_rows_of_each_photo(table: Table) -> Table:
     """Merge the used rows of each photo into its first. A value on which they disagree becomes null."""
+    if not has_repeated_paths(table.filter(IS_USED)):
+        return table
     is_repeated = IS_USED & pl.struct("path", "status").is_duplicated()
-    if not files.select(is_repeated.any()).item():
-        return files
-    files = files.with_row_index("_row")
+    files = table.lazy().with_row_index("_row").collect()
     values = pl.exclude("path", "rows", "_row")
     agreed = agreed_value(values)
     merged = files.filter(is_repeated).group_by("path").agg(agreed, pl.col("rows", "_row").first())
@@ -88,4 +93,5 @@ def merge_rows_of_each_photo(files: pl.DataFrame) -> pl.DataFrame:
     merged = merged.with_columns(
         pl.when(pl.all_horizontal(pl.col(BOX_COLUMNS).is_not_null())).then(pl.col(BOX_COLUMNS))
     )
-    return pl.concat([files.filter(~is_repeated), merged], how="diagonal").sort("_row").drop("_row")
+    files = pl.concat([files.filter(~is_repeated), merged], how="diagonal").sort("_row").drop("_row")
+    return files if isinstance(table, pl.DataFrame) else files.lazy()

@@ -17,7 +17,7 @@ import polars as pl
 from curbside.errors import DatasetError
 from curbside.formatting import abbreviate_list
 from curbside.names import match_field
-from curbside.out_of_core import Table, has_rows
+from curbside.out_of_core import AnyTable, Table, has_rows
 from curbside.storage import REMOTE_SCHEMES
 
 
@@ -115,7 +115,7 @@ IS_URL = pl.col("path").str.contains(URL_PATTERN)
 IS_USED = pl.col("status") == "used"
 
 
-def check_columns(table: Table, required: Collection[str]) -> None:
+def check_columns(table: AnyTable, required: Collection[str]) -> None:
     """Raise `SchemaError` if the table lacks a required column, or has a declared column of the wrong type.
 
     Only the schema is read, so the cost doesn't depend on the number of rows and a LazyFrame isn't collected.
@@ -183,12 +183,12 @@ def agreed_value(columns: pl.Expr) -> pl.Expr:
     return pl.when(values.n_unique() == 1).then(values.first()).name.keep()
 
 
-def field_names(files: Table) -> list[str]:
+def field_names(files: AnyTable) -> list[str]:
     """Return the names of the user's columns, without their prefix."""
     return [name.removeprefix(FIELD_PREFIX) for name in files.collect_schema() if name.startswith(FIELD_PREFIX)]
 
 
-def field_column(files: Table, name: str, option: str) -> str:
+def field_column(files: AnyTable, name: str, option: str) -> str:
     """Return the column that holds the field `name`, however it is spelled. `option` is named in the error."""
     fields = field_names(files)
     if (match := match_field(name, fields)) is None:
@@ -197,21 +197,21 @@ def field_column(files: Table, name: str, option: str) -> str:
     return FIELD_PREFIX + match
 
 
-def align_field_names(files: Table, reference: Table) -> Table:
+def align_field_names(files: Table, reference: AnyTable) -> Table:
     """Rename each field of `files` to the spelling that `reference` has for it, such as `Brand` to `brand`."""
     known = field_names(reference)
     matches = {name: match_field(name, known) for name in field_names(files)}
     return files.rename({FIELD_PREFIX + name: FIELD_PREFIX + match for name, match in matches.items() if match})
 
 
-def label_source_column_name(files: Table) -> str:
+def label_source_column_name(files: AnyTable) -> str:
     """Return the name of the column that says who gave each label, whether or not the table has it yet."""
     return FIELD_PREFIX + (match_field(LABEL_SOURCE_FIELD, field_names(files)) or LABEL_SOURCE_FIELD)
 
 
 def set_label_source(files: Table, condition: pl.Expr, source: str) -> Table:
     """Record `source` as the giver of the labels that meet a condition. If none does, no column is added."""
-    if not files.lazy().select(condition.any()).collect().item():
+    if not has_rows(files.lazy().filter(condition)):
         return files
     column = label_source_column_name(files)
     previous = pl.col(column) if column in files.collect_schema() else None
@@ -227,7 +227,7 @@ class NoPhotosError(DatasetError):
         super().__init__(f"None of the photos can be used. The first, {first['path']}: {first['reason']}.")
 
 
-def require_photos(files: Table) -> None:
+def require_photos(files: AnyTable) -> None:
     """Raise `NoPhotosError` unless at least one row is used."""
-    if not has_rows(files.filter(IS_USED)):
+    if not has_rows(files.lazy().filter(IS_USED)):
         raise NoPhotosError(files.lazy().collect())
