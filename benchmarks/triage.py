@@ -1,12 +1,9 @@
-"""Score triage, and measure its memory and its downloader.
+"""Score triage, and measure its memory.
 
-Usage: triage.py DATA [--img2dataset PROGRAM] [--only accuracy examples memory urls]
+Usage: triage.py DATA [--only accuracy examples memory]
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -97,47 +94,10 @@ def memory(data, scratch, arguments):
         print(f"{number:,} small photos: {run.gigabytes:.2f} GB, {number / run.seconds:.0f} images/s", flush=True)
 
 
-def urls(data, scratch, arguments):
-    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
-    with subprocess.Popen(
-        [sys.executable, HERE / "slow_server.py", data / "listings"], stdout=subprocess.PIPE
-    ) as server:
-        try:
-            port, table = int(server.stdout.readline()), scratch / "urls.txt"
-            table.write_text("".join(f"http://127.0.0.1:{port}/{number}.jpg\n" for number in range(10_000)))
-            for limit in (64, 256):
-                own = timed(
-                    CURBSIDE, "add", table, "--allow-private", "--connections", limit, "-w", scratch / f"urls{limit}"
-                )
-                print(
-                    f"{limit} connections: add, {10_000 / own.seconds:.0f} URLs/s ({own.output.splitlines()[0]})",
-                    flush=True,
-                )
-                if arguments.img2dataset:
-                    folder = scratch / f"peer{limit}"
-                    limits = ["--processes_count=2", f"--thread_count={limit // 2}", "--number_sample_per_shard=5000"]
-                    peer = timed(
-                        arguments.img2dataset,
-                        table,
-                        f"--output_folder={folder}",
-                        "--resize_mode=no",
-                        "--skip_reencode=True",
-                        *limits,
-                    )
-                    saved = len(list(folder.rglob("*.jpg")))
-                    print(
-                        f"img2dataset: {10_000 / peer.seconds:.0f} URLs/s ({saved:,} saved); ratio "
-                        f"{peer.seconds / own.seconds:.2f}"
-                    )
-        finally:
-            server.kill()
-
-
 def main():
-    jobs = {job.__name__: job for job in (memory, urls, accuracy, examples)}
+    jobs = {job.__name__: job for job in (memory, accuracy, examples)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds listings/, dealer/ and boxes/")
-    parser.add_argument("--img2dataset", metavar="PROGRAM")
     parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

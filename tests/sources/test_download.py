@@ -1,6 +1,8 @@
 """Every request goes to a server that the test starts on loopback; other addresses meet only mocks."""
 
 import asyncio
+import errno
+import hashlib
 import socket
 import threading
 import time
@@ -13,9 +15,12 @@ import polars as pl
 import pytest
 from yarl import URL
 
-from curbside import Workspace
+from curbside import Settings, Workspace, out_of_core
 from curbside.errors import PhotoError
-from curbside.sources import addresses, download
+from curbside.progress import SILENT
+from curbside.sources import addresses, http_downloader
+from curbside.sources.download import with_downloads
+from curbside.sources.photo_table import concat_photo_tables
 
 from pictures import encoded, listed, picture
 
@@ -69,7 +74,7 @@ class Site(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def site(monkeypatch):
-    monkeypatch.setattr(download, "FIRST_RETRY_SECONDS", 0.01)
+    monkeypatch.setattr(http_downloader, "FIRST_RETRY_SECONDS", 0.01)
     with ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
         server.requests, server.lock, server.open, server.max_open = [], threading.Lock(), 0, 0
         server.url, server.by_name = (f"http://{host}:{server.server_port}" for host in ("127.0.0.1", "localhost"))
@@ -83,8 +88,8 @@ def add_urls(folder, *urls, **settings):
 
 
 def test_each_url_gets_a_status_and_a_second_run_asks_only_for_the_failed(site, tmp_path, monkeypatch):
-    monkeypatch.setattr(download, "MAX_BYTES", 10**5)
-    monkeypatch.setattr(download, "TIMEOUT", aiohttp.ClientTimeout(total=0.5))
+    monkeypatch.setattr(http_downloader, "MAX_BYTES", 10**5)
+    monkeypatch.setattr(http_downloader, "TIMEOUT", aiohttp.ClientTimeout(total=0.5))
     expected = {
         "photo/../../a.jpg": None,
         "moved": None,
@@ -214,3 +219,41 @@ def test_photo_urls_are_told_from_page_urls_and_from_each_other(tmp_path):
 def test_a_dry_run_downloads_nothing(site, tmp_path):
     table = pl.DataFrame({"url": [f"{site.url}/{n}.jpg" for n in range(20)], "label": list("ab" * 10)})
     assert Workspace(tmp_path).plan(table, allow_private=True).class_sizes == {"a": 10, "b": 10} and not site.requests
+
+
+def test_each_row_gets_its_own_result_among_repeats_hosts_and_batches(site, tmp_path, monkeypatch):
+    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 2)
+    names = ["photo/1", "404", "photo/22", "page", "photo/1", "photo/333", "404", "photo/4444"]
+    urls = [f"{site.by_name if len(name) % 2 else site.url}/{name}" for name in names]
+    settings, folder = Settings(allow_private=True), tmp_path / "downloads"
+    with_downloads(concat_photo_tables(pl.DataFrame({"path": urls[2:3]})), folder, settings, SILENT)
+    files = with_downloads(concat_photo_tables(pl.DataFrame({"path": [*urls, "/local.jpg"]})), folder, settings, SILENT)
+    assert sorted(path for path, _ in site.requests) == sorted(f"/{name}" for name in set(names))
+    assert files["url"].to_list() == [*urls, None] and files["path"][-1] == "/local.jpg"
+    for name, (url, path, reason) in zip(names, files[:-1]["url", "path", "reason"].iter_rows(), strict=True):
+        if name.startswith("photo"):
+            assert Path(path).read_bytes() == encoded(picture(len(name) + 1)) and reason is None
+        else:
+            assert (path, reason) == (url, "HTTP 404" if name == "404" else "a web page, not a picture")
+
+
+def test_a_download_in_the_folders_of_the_first_release_is_found(site, tmp_path):
+    urls = [f"{site.url}/photo/old", f"{site.url}/photo/new"]
+    digest = hashlib.sha256(urls[0].encode()).hexdigest()[:24]
+    earlier = tmp_path / "downloads" / digest[:2] / f"{digest}.jpg"
+    earlier.parent.mkdir(parents=True)
+    earlier.write_bytes(encoded(picture(0)))
+    old, new = map(Path, add_urls(tmp_path, *urls)["path"])
+    assert old == earlier and new.parent.name == new.name[:3]
+    assert [path for path, _ in site.requests] == ["/photo/new"]
+
+
+def test_a_file_that_cannot_be_written_stops_the_download_and_leaves_no_draft(site, tmp_path, monkeypatch):
+    def replace(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(http_downloader.os, "replace", replace)
+    files = concat_photo_tables(pl.DataFrame({"path": [f"{site.url}/photo"]}))
+    with pytest.raises(OSError, match=r"No space left.*\.jpg'"):
+        with_downloads(files, tmp_path / "downloads", Settings(allow_private=True), SILENT)
+    assert not list(tmp_path.glob("downloads/*/*"))

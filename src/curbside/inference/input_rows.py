@@ -22,7 +22,7 @@ from curbside.sources.photo_table import (
     concat_photo_tables,
     field_names,
 )
-from curbside.sources.row_indices import first_equal_rows, gather_lazily, iter_whole_runs
+from curbside.sources.row_indices import first_equal_rows, gather_lazily, indices_at, iter_whole_runs
 
 NO_PHOTO = "no photo was found for this row"  # This is a value of `error`.
 _INPUT_PREFIX = "input_"
@@ -120,8 +120,7 @@ def one_row_per_photo(files: Table) -> Table:
     first = first_equal_rows(files.select("path", "status"))
     is_repeated = np.bincount(first)[first] > 1
     _, photo_numbers = np.unique(first[is_repeated], return_inverse=True)
-    merged_row = pl.repeat(None, len(first), dtype=pl.UInt32, eager=True)
-    merged_row.scatter(np.flatnonzero(is_repeated), photo_numbers)
+    merged_row = indices_at(np.flatnonzero(is_repeated), photo_numbers, len(first))
     rows = attach_columns(files, pl.DataFrame({"_merged_row": merged_row, "_is_first": first == np.arange(len(first))}))
     has_several_rows, agreed = pl.col("_merged_row").is_not_null(), {}
     for column in (FIELD_PREFIX + name for name in field_names(files)):  # Only one field is in memory at a time.

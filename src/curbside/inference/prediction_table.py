@@ -18,6 +18,7 @@ from curbside.models.model import Model
 from curbside.out_of_core import count_rows, iter_batches
 from curbside.progress import Progress
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, IS_USED, column_types, field_names
+from curbside.sources.row_indices import indices_at
 
 _ROW_TYPES = column_types(["path", "cropped", *BOX_COLUMNS]) | {"error": pl.String, "image": pl.UInt32}
 
@@ -126,8 +127,7 @@ def _group_rows(run: PredictionRun, rows: pl.LazyFrame, answers: Answers) -> Ite
     groups = number_groups(rows, pl.col("group"))
     described = describe_groups(rows, groups)
     with_photos, pooled = predict_groups(run, rows, groups)
-    answer_of_group = pl.repeat(None, len(described), dtype=pl.UInt32, eager=True)
-    answer_of_group.scatter(with_photos, np.arange(len(with_photos)))
+    answer_of_group = indices_at(with_photos, np.arange(len(with_photos)), len(described))
     answered = (
         _output_rows(run.model, photos.with_columns(group=pl.lit(None, pl.String)), probabilities, answers)
         for photos, probabilities in pooled

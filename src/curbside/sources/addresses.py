@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import socket
+from functools import lru_cache
 from urllib.parse import quote, urlsplit
 
 from aiohttp import ThreadedResolver
@@ -24,10 +25,15 @@ def parse_url(address: str) -> URL:
     `URL(address)` would also rewrite existing escapes (`%2F` to `/`), which breaks the signature of a signed URL.
     """
     parts = urlsplit(address.strip())
-    # This normalises the host, so that the host which is checked is the one that is reached.
-    origin = URL(f"{parts.scheme}://{parts.netloc}")
+    origin = _parse_origin(parts.scheme, parts.netloc)
     path, query = _escape(parts.path, _UNSAFE_IN_PATH), _escape(parts.query, _UNSAFE_IN_QUERY)
     return origin.join(URL.build(path=path, query_string=query, encoded=True)) if origin.raw_host else origin
+
+
+@lru_cache(256)
+def _parse_origin(scheme: str, authority: str) -> URL:
+    """Normalise the host, so that the host which is checked is the one that is reached."""
+    return URL(f"{scheme}://{authority}")
 
 
 def _escape(text: str, unsafe_pattern: str) -> str:

@@ -53,3 +53,8 @@ def rebatch_into_whole_runs(
             rows = pl.concat(waiting)
             yield slice(start, cut), rows[: cut - start]
             waiting, start = [rows[cut - start :]], cut
+
+
+def indices_at(rows: np.ndarray, indices: np.ndarray, length: int) -> pl.Series:
+    """Return a column of this length that has `indices` at the ascending `rows`, and is null elsewhere."""
+    return pl.repeat(None, length, dtype=pl.UInt32, eager=True).scatter(rows, indices)
