@@ -42,3 +42,12 @@ def test_with_few_groups_balanced_accuracy_is_as_unsure_as_accuracy():
     targets, groups = np.arange(300) % 2, np.arange(300) // 100
     scores = compute_scores(np.eye(2)[np.where(np.arange(300) % 25, targets, 1 - targets)], targets, groups)
     assert scores.balanced_accuracy.low == pytest.approx(scores.accuracy.low, abs=0.02) and scores.accuracy.low < 0.5
+
+
+def test_pooling_many_groups_keeps_the_interval_and_the_counts():
+    group_count, random = 40_000, np.random.default_rng(0)
+    groups, correct = np.arange(group_count).repeat(3), np.sort(random.random(group_count) < 0.8).repeat(3)
+    scores = compute_scores(np.eye(2)[1 - correct], np.zeros(len(groups), int), groups)
+    expected_width = 2 * 1.96 * np.sqrt(0.8 * 0.2 / group_count)
+    assert scores.accuracy.high - scores.accuracy.low == pytest.approx(expected_width, rel=0.1)
+    assert (scores.accuracy.value, scores.accuracy.n, scores.groups) == (correct.mean(), len(groups), group_count)

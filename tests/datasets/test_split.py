@@ -1,11 +1,13 @@
 import shutil
 
+import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from curbside.datasets import split
+from curbside.datasets.allocation import UNASSIGNED, allocate
 from curbside.errors import DatasetError
 from curbside.evaluation.findings import data_findings
 from curbside.settings import Settings
@@ -161,3 +163,12 @@ def test_gtsrbs_own_leak_is_found(real_data):
         .max()
         == 1
     )
+
+
+def test_very_many_units_are_still_divided_exactly_and_rare_classes_reach_every_split():
+    classes = np.repeat([0, 1, 2], [120_000, 2000, 3])
+    units, fixed = np.arange(len(classes)), np.where(np.arange(len(classes)) < 50, 1, UNASSIGNED)
+    splits = allocate(units, classes, fixed, [70, 20, 10], 0, classes)
+    counts = np.array([np.bincount(splits[classes == index]) for index in range(3)])
+    assert np.abs(counts[:2] - np.outer([120_000, 2000], [0.7, 0.2, 0.1])).max() <= 1
+    assert counts[2].tolist() == [1, 1, 1] and (splits[:50] == 1).all()

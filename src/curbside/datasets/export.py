@@ -32,17 +32,10 @@ _MAX_SHARD_BYTES = 500_000_000
 
 def export_dataset(dataset: Dataset, folder: Path, format: str, progress: Progress) -> pl.DataFrame:
     """Write the used samples to a folder, which appears only when it is complete. Return the table of what it holds."""
-    samples = (
-        dataset.photos()
-        .collect()
-        .with_columns(
-            pl.when(is_unscorable(dataset.files.collect()) | IS_TRAINING_ONLY)
-            .then(pl.lit("model"))
-            .alias(LABEL_SOURCE_FIELD)
-        )
-    )
+    label_source = pl.when(is_unscorable(dataset.files) | IS_TRAINING_ONLY).then(pl.lit("model"))
+    samples = dataset.photos().drop("signature").with_columns(label_source.alias(LABEL_SOURCE_FIELD)).collect()
     if format in BOX_FORMATS:
-        samples = _with_boxes(samples, dataset.files.collect(), progress)
+        samples = _with_boxes(samples, dataset.files, progress)
     samples = samples.sort("split", "split_unit", "path", maintain_order=True)
     with atomic_write(folder) as draft:
         draft.mkdir()
@@ -57,7 +50,7 @@ def export_dataset(dataset: Dataset, folder: Path, format: str, progress: Progre
     return index
 
 
-def _with_boxes(samples: pl.DataFrame, files: pl.DataFrame, progress: Progress) -> pl.DataFrame:
+def _with_boxes(samples: pl.DataFrame, files: pl.LazyFrame, progress: Progress) -> pl.DataFrame:
     """Return the samples that have a box of their own or, failing that, one from triage, with a `box_source`."""
     samples = samples.with_columns(box_source=pl.when(pl.col("x1").is_null()).then(pl.lit("triage")))
     if "box" in samples.columns:
@@ -73,7 +66,8 @@ def _with_boxes(samples: pl.DataFrame, files: pl.DataFrame, progress: Progress) 
         progress.note(f"Triage's network drew {pluralise(from_triage, 'box')}.")
     if len(boxed) < len(samples):  # A trainer would take such a photo for one that shows no object.
         progress.note(f"Left out for having no box: {pluralise(len(samples) - len(boxed), 'photo')}.")
-    if len(left_out := files.filter(~IS_USED, is_object(files), pl.col("path").is_in(boxed["path"].implode()))):
+    excluded_objects = files.filter(~IS_USED, is_object(files)).select("path", "reason").collect()
+    if len(left_out := excluded_objects.filter(pl.col("path").is_in(boxed["path"].implode()))):
         progress.note(
             f"The exported photos also show {pluralise(len(left_out), 'excluded object')}, which a detector will learn "
             f"as background: {abbreviate_list(left_out['reason'].unique().sort().to_list(), 3)}."

@@ -33,7 +33,7 @@ def label_field(files: AnyTable, requested: str | None) -> str:
     """Return where the labels come from: a field's name, a formula or `FROM_FOLDERS`. `requested` is `--label`."""
     fields = field_names(files)
     if requested is None:
-        return default_label_field(files.lazy().drop("signature", strict=False).collect()) or FROM_FOLDERS
+        return default_label_field(files) or FROM_FOLDERS
     if requested == FROM_FOLDERS or (is_formula(requested) and requested not in fields):
         return requested
     return field_column(files, requested, "--label").removeprefix(FIELD_PREFIX)

@@ -63,7 +63,7 @@ def prepare_dataset(
     draft = label_sources(store, source, test, settings)
     photos = draft.files.filter(IS_USED)
     is_large = count_rows(photos) > _MAX_PHOTOS_SCANNED_BEFORE_DOWNLOAD
-    if download_backbone and is_large and surely_needs_backbone(photos.collect(), settings):
+    if download_backbone and is_large and surely_needs_backbone(photos, settings):
         download_model(settings.backbone_name, "--backbone", store.progress)
 
     if draft.learns_from_boxes and settings.triage:

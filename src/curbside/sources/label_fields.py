@@ -5,6 +5,7 @@ import re
 import polars as pl
 
 from curbside.names import match_field, normalise_name
+from curbside.out_of_core import AnyTable, count_distinct, count_rows, has_rows
 from curbside.sources.compact import select_where
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, field_names
 
@@ -23,7 +24,7 @@ _PLACEHOLDER = r"(?i)\s*(-1|-9+|0|unknown|unlabell?ed|none|test|tbd|\?|-)(\.0+)?
 _MIN_PLACEHOLDER_ROWS = 5  # Fewer test photos than this may all be of the class 0 by chance.
 
 
-def default_label_field(files: pl.DataFrame) -> str | None:
+def default_label_field(files: AnyTable) -> str | None:
     """Return the field that is named `label` or `class`, or else one like `category` if nothing else could be meant."""
     names = {name: normalise_name(name) for name in field_names(files)}
     if certain := [name for name, key in names.items() if key in LABEL_NAMES]:
@@ -32,12 +33,13 @@ def default_label_field(files: pl.DataFrame) -> str | None:
     possible = [name for name in possible if not names[name].endswith("id")] or possible
     if len(possible) != 1:
         return None
-    photo_count = files.select(IS_USED.sum()).item()
+    photos = files.lazy().filter(IS_USED)
     others = [FIELD_PREFIX + name for name, key in names.items() if not re.fullmatch(_BOOKKEEPING_NAME, key)]
     others = [column for column in others if column != FIELD_PREFIX + possible[0]]
-    is_ambiguous = any(1 < select_where(files, column).drop_nulls().n_unique() <= photo_count / 2 for column in others)
-    has_class_folders = select_where(files, "class_folder").drop_nulls().n_unique() > 1
-    holds_lists = select_where(files, FIELD_PREFIX + possible[0]).str.contains(r"^[\[{]|\|").any()
+    value_counts = (count_distinct(photos.drop_nulls(column), column) for column in others)
+    is_ambiguous = any(1 < count <= count_rows(photos) / 2 for count in value_counts)
+    has_class_folders = count_distinct(photos.drop_nulls("class_folder"), "class_folder") > 1
+    holds_lists = has_rows(photos.filter(pl.col(FIELD_PREFIX + possible[0]).str.contains(r"^[\[{]|\|")))
     return None if is_ambiguous or has_class_folders or holds_lists else possible[0]
 
 

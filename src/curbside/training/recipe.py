@@ -87,11 +87,13 @@ def choose_method(
     return "scratch" if suits_scratch and settings.backbone is None else "backbone"
 
 
-def surely_needs_backbone(photos: pl.DataFrame, settings: Settings) -> bool:
+def surely_needs_backbone(photos: pl.LazyFrame, settings: Settings) -> bool:
     """Return whether a few sampled photos already show that training will use a backbone, before all are scanned."""
-    sizes = sample_sizes(measure_sampled_rows(photos, sample_photos(photos["path"], 9, max_seconds=1)[0]))
+    count = count_rows(photos)
+    rows = photos.gather_every(max(1, count // 1000)).collect()
+    sizes = sample_sizes(measure_sampled_rows(rows, sample_photos(rows["path"], 9, max_seconds=1)[0]))
     # Halving the sizes allows for a sample that happens to have the larger photos.
-    return choose_method(sizes.fill_null(strategy="mean").fill_null(0) / 2, len(photos), settings) == "backbone"
+    return choose_method(sizes.fill_null(strategy="mean").fill_null(0) / 2, count, settings) == "backbone"
 
 
 def measure_sampled_rows(photos: pl.DataFrame, sample: pl.DataFrame) -> pl.DataFrame:
