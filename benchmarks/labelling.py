@@ -1,9 +1,14 @@
 """Measure how well active learning and Review work on simulated answers, and time the labelling app.
 
-Usage: labelling.py DATA [--only curve review keys million] [--keep DIR] [--tuning]
+Usage: labelling.py DATA [--only curve review keys million large] [--keep DIR] [--tuning]
+                         [--workspace DIR [--backbone NAME]]
+
+`large` runs only on a --workspace, such as one that large_workspace.py has built, and adds the task `benchmark` to it.
 """
 
 import argparse
+import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -120,26 +125,31 @@ def review(data, scratch, arguments):
 
 
 @contextmanager
-def running_app(task, workspace):
-    """Run `curbside label` in another process, and yield its address."""
-    with subprocess.Popen([CURBSIDE, "label", task, "--port", "0", "-w", workspace], stdout=subprocess.PIPE) as app:
+def running_app(task, workspace, *options):
+    """Run `curbside label` in another process, and yield its address and its process id."""
+    command = [CURBSIDE, "label", task, "--port", "0", "-w", workspace, *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as app:
         try:
-            yield app.stdout.readline().decode().strip()
+            yield app.stdout.readline().decode().strip(), app.pid
         finally:
             app.kill()
 
 
-TIMED_KEY = """(code) => new Promise((done) => {
+TIMED_KEY = """([code, key]) => new Promise((done) => {
   const shown = () => document.querySelector('.photo-editor')?.dataset.photo;
   const [before, started] = [shown(), performance.now()];
-  document.body.dispatchEvent(new KeyboardEvent('keydown', { code, bubbles: true }));
+  document.body.dispatchEvent(new KeyboardEvent('keydown', { code, key, bubbles: true }));
   const finish = () => done(performance.now() - started);
   const check = () => (shown() && shown() !== before ? setTimeout(finish) : requestAnimationFrame(check));
   requestAnimationFrame(check);
 })"""
 
 
-def measure_key_latency(url, presses):
+VIEW_KEYS = [(f"Key{letter}", letter.lower()) for letter in "QWEASDZXC"]
+CLASS_KEYS = [(f"Digit{digit}", digit) for digit in "123"]
+
+
+def measure_key_latency(url, presses, keys=VIEW_KEYS):
     """Describe the time from a key press to the end of the frame with the next photo, at three keys a second."""
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
     with sync_playwright() as playwright:
@@ -149,7 +159,7 @@ def measure_key_latency(url, presses):
         times = []
         for press in range(presses):
             time.sleep(0.33)
-            times.append(page.evaluate(TIMED_KEY, f"Key{'QWEASDZXC'[press % 9]}"))
+            times.append(page.evaluate(TIMED_KEY, keys[press % len(keys)]))
     return "median {:.0f} ms, 95th percentile {:.0f} ms".format(*np.percentile(times, [50, 95]))
 
 
@@ -159,54 +169,93 @@ def keys(data, scratch, arguments):
     for name, source in (("listings", listings(data).select("path", "listing")), ("phone photos", phone)):
         with tempfile.TemporaryDirectory() as folder:
             Workspace(folder).add(source)
-            with running_app("view", folder) as url:
+            with running_app("view", folder) as (url, _):
                 print(
                     f"key to next photo on {name}, from a cold start with the networks at work:",
                     measure_key_latency(url, 150),
                 )
 
 
+def print_route_latencies(client, photo, label, *more_pages):
+    """Print the median and the worst of nine requests to each route. The answers, which give `label`, are undone."""
+    pages = [
+        "state", "review", "apply?above=0.9", "values?field=listing", "browse", "browse?page=20000",
+        "browse?field=brand&value=Brand 7", "browse?verdict=yes&view=rear&source=model&lowest=0.5&highest=0.9",
+        "browse?split=test", f"browse?like={photo}", *more_pages,
+    ]  # fmt: skip
+    requests = [("GET", page, None) for page in pages] + [
+        ("POST", "next", {"tab": "b", "held": [], "number": 4}),
+        ("POST", "grid", {"tab": "b"}),
+        ("POST", "hold", {"tab": "b", "held": [photo]}),
+    ]
+    times = {
+        page: [client.request(method, f"/api/{page}", json=body).raise_for_status().elapsed for _ in range(9)]
+        for method, page, body in requests
+    }
+    for unlabelled in client.post("/api/next", json={"tab": "b", "held": [], "number": 9}).json()["photos"]:
+        answer = {"photos": [unlabelled["id"]], "label": label, "screen": "queue", "tab": "b"}
+        times.setdefault("answer", []).append(client.post("/api/answer", json=answer).raise_for_status().elapsed)
+        action = client.get("/api/undo?tab=b").json()
+        times.setdefault("undo", []).append(client.post("/api/undo", json=action).raise_for_status().elapsed)
+    for page, elapsed in times.items():
+        median, worst = (1000 * span.total_seconds() for span in (np.median(elapsed), max(elapsed)))
+        print(f"{page[:70]}: median {median:.0f} ms, worst {worst:.0f}")
+
+
 def million(data, scratch, arguments):
     """Print the latency of each route, and of a key press, on a workspace of a million photos."""
     folder = synthetic_workspace(scratch / "million", 1_000_000, listings(data)["path"].to_list(), features=True)
-    with running_app("view", folder) as url, httpx.Client(base_url=url, trust_env=False, timeout=600) as client:
+    with running_app("view", folder) as (url, _), httpx.Client(base_url=url, trust_env=False, timeout=600) as client:
         while (state := client.get("/api/state").json())["seen"] < state["wanted"] or not state["accuracy"]:
             time.sleep(2)
         photo = client.get("/api/browse?words=car").json()["photos"][0]["id"]
-        pages = [
-            "state", "review", "apply?above=0.9", "values?field=listing", "browse", "browse?page=20000",
-            "browse?field=brand&value=Brand 7", "browse?verdict=yes&view=rear&source=model&lowest=0.5&highest=0.9",
-            "browse?split=test", f"browse?like={photo}", "browse?words=a red car in snow",
-        ]  # fmt: skip
-        requests = [("GET", page, None) for page in pages] + [
-            ("POST", "next", {"tab": "b", "held": [], "number": 4}),
-            ("POST", "grid", {"tab": "b"}),
-            ("POST", "hold", {"tab": "b", "held": [photo]}),
-        ]
-        times = {
-            page: [client.request(method, f"/api/{page}", json=body).raise_for_status().elapsed for _ in range(9)]
-            for method, page, body in requests
-        }
-        for photo in client.get("/api/browse?source=model").json()["photos"][:9]:
-            answer = {"photos": [photo["id"]], "label": "rear", "screen": "queue", "tab": "b"}
-            times.setdefault("answer", []).append(client.post("/api/answer", json=answer).raise_for_status().elapsed)
-            action = client.get("/api/undo?tab=b").json()
-            times.setdefault("undo", []).append(client.post("/api/undo", json=action).raise_for_status().elapsed)
-        for page, elapsed in times.items():
-            print(
-                f"{page[:70]}: median {np.median(elapsed).total_seconds() * 1000:.0f} ms, worst "
-                f"{max(elapsed).total_seconds() * 1000:.0f}"
-            )
+        print_route_latencies(client, photo, "rear", "browse?words=a red car in snow")
         print("key to next photo:", measure_key_latency(url, 60))
 
 
+def large(data, scratch, arguments):
+    """Time the first opening of a large workspace, its listing, its routes and a search of every photo. Needs Linux."""
+    shutil.rmtree(arguments.workspace / "cache/inventory", ignore_errors=True)
+    options = ["--classes", "a,b,c", *(["--backbone", arguments.backbone] if arguments.backbone else [])]
+    started = time.perf_counter()
+    with (
+        running_app("benchmark", arguments.workspace, *options) as (url, pid),
+        httpx.Client(base_url=url, trust_env=False, timeout=600) as client,
+    ):
+
+        def report(event):
+            ticks = sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]))
+            kilobytes = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+            seconds, cpu_seconds = time.perf_counter() - started, ticks / os.sysconf("SC_CLK_TCK")
+            print(f"{event}: at {seconds:.1f} s, {cpu_seconds:.1f} s of CPU, peak {kilobytes / 1e6:.2f} GB", flush=True)
+
+        def wait_for(condition):
+            while not condition(state := client.get("/api/state").json()):
+                time.sleep(1)
+            return state
+
+        photo = client.post("/api/next", json={"tab": "b", "held": [], "number": 4}).json()["photos"][0]["id"]
+        client.get(f"/photos/{photo}").raise_for_status()
+        report("first photo")
+        print("key to next photo while the photos are listed:", measure_key_latency(url, 30, CLASS_KEYS))
+        state = wait_for(lambda state: not state["working_set"]["is_loading"] and state["seen"])
+        report(f"working set of {state['photos']:,} out of {state['working_set']['total']:,}")
+        print_route_latencies(client, photo, "a")
+        print("key to next photo:", measure_key_latency(url, 30, CLASS_KEYS))
+        report("search started")
+        client.post("/api/search-workspace", json={"filters": {"file_name": "30000007/"}}).raise_for_status()
+        report(wait_for(lambda state: state["job"]["outcome"])["job"]["outcome"])
+
+
 def main():
-    jobs = {job.__name__: job for job in (curve, review, keys, million)}
+    jobs = {job.__name__: job for job in (curve, review, keys, million, large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds listings/")
-    parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
+    parser.add_argument("--only", nargs="+", choices=jobs, default=["curve", "review", "keys", "million"])
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the workspaces and the plot in this folder")
     parser.add_argument("--tuning", action="store_true", help="score on tuning listings instead of the held-out ones")
+    parser.add_argument("--workspace", type=Path, metavar="DIR", help="a workspace of over a million photos")
+    parser.add_argument("--backbone", metavar="NAME", help="the backbone for that workspace")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.only:

@@ -25,7 +25,7 @@ _FIRST_SAMPLE_SIZE, _SAMPLE_SIZE = 5_000, 50_000
 _MAX_PERSON_LABELS = 200_000
 _MAX_IMPORTED_LABELS = 10_000  # The head is fitted to no more labels than this.
 _MAX_GROUP_SIZE, _MAX_GROUP_ROWS = 200, 300_000  # These bound the rows that are added to make groups whole.
-_MAX_ROWS_PER_CONTENT = 1000  # A placeholder picture may occur in any number of listings.
+_MAX_ROWS_PER_CONTENT = 200  # A placeholder picture may occur in any number of listings.
 
 
 @dataclass(frozen=True)
