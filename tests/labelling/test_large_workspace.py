@@ -1,6 +1,7 @@
 """A workspace that is too large for one pool must give the results that one pool gives."""
 
 import shutil
+import threading
 
 import numpy as np
 import polars as pl
@@ -209,3 +210,20 @@ def test_another_draw_gives_other_photos(workspace, monkeypatch):
     session.draw_new_sample()
     session.reload_corpus()
     assert not np.isin(content_keys(session.corpus.pool.photos), before).all()
+
+
+def test_the_classes_stay_as_they_are_while_a_job_changes_labels(workspace, monkeypatch):
+    treat_as_large(monkeypatch)
+    session, finish = session_of(workspace), threading.Event()
+    task = session.edit("colour", lambda task: task.with_renamed("red", "rouge"), "tab")
+    session.start_job(task, "Apply", lambda _: str(finish.wait(60)), changes_labels=True)
+    for refused in (
+        lambda: session.edit("colour", lambda task: task.with_renamed("blue", "bleu")),
+        lambda: undo(session, "colour", next_to_undo(session, task, "tab").id),
+        lambda: session.start_job(task, "Search", str),
+    ):
+        with pytest.raises(TaskError, match="must wait"):
+            refused()
+    finish.set()
+    session.job.stop()
+    assert undo(session, "colour", next_to_undo(session, task, "tab").id).description.startswith("renamed")

@@ -1,10 +1,18 @@
 """Work on a whole workspace that takes too long for one request. The page shows its progress, and can stop it."""
 
+import os
+import sys
 import threading
 from collections.abc import Callable
 
 from curbside.errors import TaskError
 from curbside.progress import Progress
+
+
+def lower_thread_priority() -> None:
+    """Let requests run before the calling thread. On Linux each thread has a priority, which new threads inherit."""
+    if sys.platform == "linux":
+        os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
 
 
 class StoppableProgress(Progress):
@@ -30,8 +38,9 @@ class Job:
     `number` tells the page one job from the next. Work must report no progress once it has begun to write.
     """
 
-    def __init__(self, number: int, title: str, work: Callable[[Progress], str]) -> None:
+    def __init__(self, number: int, title: str, work: Callable[[Progress], str], changes_labels: bool) -> None:
         self.number, self.title, self.progress = number, title, StoppableProgress()
+        self.changes_labels = changes_labels
         self.outcome: str | None = None
         self._thread = threading.Thread(target=self._run, args=[work], daemon=True)
         self._thread.start()
@@ -43,6 +52,7 @@ class Job:
 
     def _run(self, work: Callable[[Progress], str]) -> None:
         try:
+            lower_thread_priority()
             self.outcome = work(self.progress)
         except Exception as error:
             self.outcome = f"This did not finish. {error}"

@@ -98,6 +98,8 @@ class LabellingSession:
         with self.writing(task_name) as before:
             after = change(before)
             check_edit(before, after)
+            if list(after.classes) != list(before.classes):
+                self.require_no_job(that_changes_labels=True)
             if after == before:
                 self.save_task(before)
             else:
@@ -167,13 +169,17 @@ class LabellingSession:
             self._wanted = replace(self._wanted, found=(*self._wanted.found, *keys)[-_MAX_FOUND_PHOTOS:])
         self.reload_corpus()
 
-    def start_job(self, task: Task, title: str, work: Callable[[Progress], str]) -> None:
+    def start_job(self, task: Task, title: str, work: Callable[[Progress], str], changes_labels: bool = False) -> None:
         """Start work on the whole workspace in the background, unless other work is running."""
         self.require_whole_workspace(task)
         with self._lock:
-            if self.job and self.job.outcome is None:
-                raise TaskError(f"“{self.job.title}” is still running. Wait for it, or stop it.")
-            self.job = Job(self.job.number + 1 if self.job else 1, title, work)
+            self.require_no_job()
+            self.job = Job(self.job.number + 1 if self.job else 1, title, work, changes_labels)
+
+    def require_no_job(self, that_changes_labels: bool = False) -> None:
+        """Raise a `TaskError` while a job is running, or only while one that changes labels is."""
+        if (job := self.job) and job.outcome is None and (job.changes_labels or not that_changes_labels):
+            raise TaskError(f"This must wait for the work in the side panel: {job.title}. You can stop that there.")
 
     def _wanted_selection(self) -> Selection:
         return replace(self._wanted, revision=self.catalog.revision(), tasks=frozenset(self._open_tasks.copy()))

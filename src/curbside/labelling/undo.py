@@ -32,6 +32,8 @@ def undo(session: LabellingSession, task_name: str, action_id: int) -> Action:
         log = session.catalog.actions
         if (action := log.latest(task.storage_names, id=action_id)) is None:
             raise TaskError("That action has been undone already.")
+        if action.details["screen"] in ("apply", "classes"):  # A job may be writing that action, or using the classes.
+            session.require_no_job(that_changes_labels=True)
         written = spill(log.labels_written_by(action), session.catalog.root)
         restored = written.select(*LABEL_KEY, value="previous_value", confidence="previous_confidence")
         if conflict := _label_conflict(session, action, restored) or _class_conflict(session, action, restored):

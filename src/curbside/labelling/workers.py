@@ -1,12 +1,11 @@
 """The labelling app's background threads: one loads new photos, one embeds them, and one refits the linear heads."""
 
-import os
-import sys
 import threading
 import time
 from collections.abc import Callable
 
 from curbside.errors import CurbsideError
+from curbside.labelling.jobs import lower_thread_priority
 from curbside.labelling.session import LabellingSession
 
 _POLL_SECONDS = 1
@@ -44,8 +43,7 @@ class BackgroundWorkers:
 
     def _loop(self, step: Callable[[], None]) -> None:
         """Call `step` until the workers are stopped. Any error is shown on the page, and labelling continues."""
-        if sys.platform == "linux":  # On Linux each thread has a priority, which the threads that it starts inherit.
-            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
+        lower_thread_priority()
         while not self._stopped.is_set():
             try:
                 step()

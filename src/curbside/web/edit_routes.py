@@ -119,7 +119,9 @@ def create_edit_router(session: LabellingSession, requested_task: Callable[..., 
         In a large workspace it is started as a job, which ends with `outcome` followed by that count.
         """
         if session.corpus.is_working_set:
-            session.start_job(task, title, lambda progress: f"{outcome} {pluralise(change(progress), 'photo')}.")
+            session.start_job(
+                task, title, lambda progress: f"{outcome} {pluralise(change(progress), 'photo')}.", changes_labels=True
+            )
             return {"started": True}
         latest_action = partial(session.catalog.actions.latest, task.storage_names, tab=tab)
         previous_action = latest_action()

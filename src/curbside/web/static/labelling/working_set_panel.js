@@ -11,8 +11,7 @@ function progressMeter(progress) {
 
 function describeContents({ is_first_sample: isFirstSample }) {
   if (isFirstSample) return "They are a random sample. Photos that were labelled earlier join them once all photos are listed.";
-  return "They are a random sample, with the photos that a person has labelled, up to 10,000 that have imported labels, "
-    + "and the results of “Search all” in Browse. Apply and the exports cover every photo.";
+  return "They are a random sample, with labelled photos and search results. Apply and the exports cover every photo.";
 }
 
 /** Renders the panel into `root`, and returns a function that updates it. The buttons are kept, so no click is lost. */
