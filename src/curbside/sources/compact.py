@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from curbside import out_of_core
 from curbside.formatting import abbreviate_list
 from curbside.out_of_core import iter_batches
 from curbside.sources.photo_table import IS_USED, concat_photo_tables
@@ -81,6 +82,8 @@ def share_repeated_text(cells: pl.Series) -> pl.Series:
 def compact_photo_tables(*tables: pl.DataFrame) -> pl.DataFrame:
     """Do as `concat_photo_tables` does, with a literal for each empty column, and for `status` if all rows are used."""
     files = concat_photo_tables(*tables)
+    if len(files) <= out_of_core.ROWS_PER_BATCH:  # The saving wouldn't be worth the time.
+        return files
     empty = [name for name, nulls in files.null_count().row(0, named=True).items() if nulls == len(files)]
     literals = {name: pl.lit(None, files.schema[name]) for name in empty}
     return files.with_columns(**literals | ({"status": pl.lit("used")} if files.select(IS_USED.all()).item() else {}))
