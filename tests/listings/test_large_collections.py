@@ -83,6 +83,23 @@ def test_only_new_photos_are_written_in_batches_and_the_table_waits_until_it_is_
     assert workspace.triage(folder, only_new=True).table.is_empty()
 
 
+def test_unchanged_verdicts_are_compared_with_the_catalog_only_if_it_has_newer_labels(tmp_path):
+    folder, workspace = (
+        put(tmp_path / "photos", "a.png", "b.png"),
+        Workspace(tmp_path / "w", progress=(stages := Stages())),
+    )
+    workspace.triage(folder)
+    assert stages.latest.pop("Recording verdicts") == (4, 4)
+    workspace.triage(folder)
+    assert "Recording verdicts" not in stages.latest
+    catalog = workspace._store.catalog
+    catalog.record_labels("model", catalog.labels("model").filter(task="usable").with_columns(value=pl.lit("yes")))
+    workspace.triage(folder)
+    assert catalog.labels("model").filter(task="usable")["value"].to_list() == ["no", "no", "yes", "yes", "no", "no"]
+    workspace.triage(put(folder, "c.png", first_seed=5))
+    assert catalog.labels("model")["content"].n_unique() == 3
+
+
 def test_a_rule_that_is_fitted_to_a_sample_finds_the_matches_among_the_other_photos(monkeypatch):
     embeddings = np.random.default_rng(0).normal(size=(2010, 16)).astype(np.float32)
     is_match = (np.arange(2010) % 20 == 0) | (np.arange(2010) >= 2000)

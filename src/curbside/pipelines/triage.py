@@ -49,7 +49,7 @@ from curbside.sources.photo_table import (
     field_names,
 )
 from curbside.sources.read import SourceLike, merge_file_arguments
-from curbside.storage import absolute_path
+from curbside.storage import absolute_path, atomic_write, fingerprint
 
 # Above this many photos the gallery shows under a tenth. Decoding those again costs less than a thumbnail of each.
 _MAX_PHOTOS_WITH_THUMBNAILS = 10 * MAX_SHOWN
@@ -233,13 +233,22 @@ def _record_corrections(store: Store, source: Source) -> None:
 
 
 def _record_verdicts(store: Store, verdicts: pl.LazyFrame) -> None:
+    """Store the verdicts as model labels, unless the last run stored the same ones and no label is newer."""
     from curbside.catalog.content_order import content_ranges
 
-    labels, done = verdicts_as_labels(verdicts), 0
-    total = count_rows(labels)
+    catalog, labels, done = store.catalog, verdicts_as_labels(verdicts), 0
+    total, checksum = (
+        labels.with_row_index().select(pl.len(), pl.struct(pl.all()).hash().bitwise_xor()).collect().row(0)
+    )
+    # Comparing with the catalog's labels would also find no change, but takes ten seconds for a million photos.
+    marker = store.cache / "recorded-verdicts"
+    if marker.is_file() and marker.read_text() == fingerprint(total, checksum, catalog.partial_reads.last_label_id()):
+        return
     for batch in content_ranges(labels, store.root):
-        store.catalog.record_labels("model", batch)
+        catalog.record_labels("model", batch)
         store.progress.advance("Recording verdicts", done := done + len(batch), total)
+    with atomic_write(marker) as draft:
+        draft.write_text(fingerprint(total, checksum, catalog.partial_reads.last_label_id()))
 
 
 def _split_usable(store: Store, draft: DatasetDraft, verdicts: pl.LazyFrame, settings: Settings) -> pl.LazyFrame:

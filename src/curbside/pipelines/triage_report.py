@@ -3,6 +3,7 @@
 import shutil
 from collections import deque
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 from filelock import FileLock
@@ -14,7 +15,7 @@ from curbside.listings.verdicts import verdicts_as_table
 from curbside.out_of_core import attach_columns, iter_with_progress
 from curbside.pipelines.store import Store
 from curbside.pipelines.table_output import TableOutput, write_csv
-from curbside.report.gallery import INDEX_FILE_NAME, gallery_sections, summarise_photos, write_gallery
+from curbside.report.gallery import INDEX_FILE_NAME, GallerySection, gallery_sections, summarise_photos, write_gallery
 from curbside.results import Triaged
 from curbside.sources.row_indices import gather_lazily
 from curbside.storage import atomic_write
@@ -38,8 +39,9 @@ def write_triage_report(
     failed = files.filter(status="failed").select("path", "url", error="reason")
     if is_wanted is not None:
         rows, verdicts, failed = (table.filter(is_wanted) for table in (rows, verdicts, failed))
+    sections, summary = gallery_sections(verdicts), summarise_photos(verdicts, failed)
     table, counts = _join_to_rows(rows, pl.concat([verdicts_as_table(verdicts), failed], how="diagonal"))
-    folder = _write_folder(store, table, verdicts, failed)
+    folder = _write_folder(store, table, sections, summary)
     if copy:
         batches = iter_with_progress(table, store.progress, "Writing your table")
         deque(copy.write_through(batches, _DECIMALS), maxlen=0)
@@ -76,9 +78,8 @@ def _join_to_rows(rows: pl.LazyFrame, by_photo: pl.LazyFrame) -> tuple[pl.LazyFr
     return table, verdicts.group_by("verdict").len("photos").sort("verdict", descending=True).collect()
 
 
-def _write_folder(store: Store, table: pl.LazyFrame, verdicts: pl.LazyFrame, failed: pl.LazyFrame) -> Path:
+def _write_folder(store: Store, table: pl.LazyFrame, sections: list[GallerySection], summary: dict[str, Any]) -> Path:
     """Write the table and the gallery to a new folder of `reports`, which appears only once it is complete."""
-    sections, summary = gallery_sections(verdicts), summarise_photos(verdicts, failed)
     shown = [section.shown for section in sections]
     thumbnails = load_thumbnails(pl.concat(shown), store.cache, store.progress) if shown else {}
     # The draft always has the same name, so the gigabytes that a killed run leaves are removed by the next.
