@@ -10,7 +10,7 @@ from curbside.datasets.export_formats import write_coco, write_yolo_labels
 from curbside.errors import SourceError
 from curbside.listings.geometry import VEHICLES, box_prominence
 from curbside.listings.row_selection import find_paths, take_rows
-from curbside.out_of_core import iter_with_progress
+from curbside.out_of_core import collect_column, iter_with_progress
 from curbside.progress import Progress
 from curbside.settings import Settings
 from curbside.sources.photo_table import BOX_COLUMNS, IS_USED
@@ -29,7 +29,7 @@ def read_boxes(path: Path, photos: pl.LazyFrame) -> pl.DataFrame:
 
     The result has a row of `BOX_COLUMNS` for each of the distinct photos, in shares of the photo, or nulls.
     """
-    paths = photos.select("path").collect().to_series()
+    paths = collect_column(photos, "path")
     export = AnnotationSource(path, _common_folder(photos), Settings(), given_photos=paths)
     no_boxes = f"{path} has no box of a car for any of these photos. Boxes are matched by file name."
     if (found := next(find_formats(export), None)) is None:

@@ -18,7 +18,7 @@ from curbside.metrics import softmax
 from curbside.models.model import LinearHead
 from curbside.models.triage_classes import BOX_TASK, LABEL_SPELLINGS, REASON_TASK, TASKS, VIEWS
 from curbside.names import match_field, normalise_name
-from curbside.out_of_core import iter_batches
+from curbside.out_of_core import collect_column, iter_batches
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, IS_USED, field_names
 from curbside.storage import fingerprint
 
@@ -122,7 +122,7 @@ def fit_correction_heads(
 
 def _sample_for_fitting(photos: pl.LazyFrame, corrected_contents: pl.Series) -> pl.DataFrame:
     """Return up to `MAX_FITTED_PHOTOS` corrected photos, and as many others from which the anchors are chosen."""
-    is_corrected = photos.select(pl.col("content").is_in(corrected_contents.implode())).collect().to_series().to_numpy()
+    is_corrected = collect_column(photos, pl.col("content").is_in(corrected_contents.implode())).to_numpy()
     is_sampled = np.zeros(len(is_corrected), bool)
     for kind in (is_corrected, ~is_corrected):
         is_sampled[kind] = sample_mask(int(kind.sum()), MAX_FITTED_PHOTOS)

@@ -1,4 +1,4 @@
-"""Selects and joins the rows of lazy tables by their position, without holding them all."""
+"""Finds and selects the rows of lazy tables by their position, without holding them all."""
 
 from collections.abc import Iterator
 
@@ -8,13 +8,6 @@ import polars as pl
 from curbside.out_of_core import Table, attach_columns, count_rows, iter_with_progress
 from curbside.progress import Progress
 from curbside.sources.row_indices import first_equal_rows
-
-
-def join_by_position(table: pl.LazyFrame, columns: pl.LazyFrame) -> pl.LazyFrame:
-    """Add or replace columns, from a lazy table that has a row for each of this table's."""
-    added = columns.collect_schema().names()
-    joined = pl.concat([table.drop(added, strict=False), columns], how="horizontal")
-    return joined.select(pl.selectors.by_name(dict.fromkeys([*table.collect_schema(), *added])))
 
 
 def iter_with_positions(table: pl.LazyFrame, progress: Progress, stage: str) -> Iterator[tuple[pl.DataFrame, slice]]:

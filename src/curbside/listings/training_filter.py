@@ -14,11 +14,11 @@ from curbside.inference.triage_network import (
     with_crops,
 )
 from curbside.listings.corrections import MAX_FITTED_PHOTOS, apply_corrections, fit_correction_heads, latest_labels
-from curbside.listings.row_selection import join_by_position, sample_rows, with_copied_text
+from curbside.listings.row_selection import sample_rows, with_copied_text
 from curbside.models.model import Locator
 from curbside.models.triage_classes import CORRECTED_TASKS, LABEL_SPELLINGS
 from curbside.names import normalise_name
-from curbside.out_of_core import iter_batches, iter_with_progress, spill
+from curbside.out_of_core import attach_columns, distinct_values, iter_batches, iter_with_progress, spill
 from curbside.sources.photo_table import BOX_COLUMNS, CORRECTION_PREFIX, IS_USED, exclude
 
 REMOVED_BY_TRIAGE = "removed by triage"
@@ -80,16 +80,16 @@ def filter_and_crop(dataset: Dataset, feature_cache: FeatureCache) -> tuple[Data
 
     scratch, progress = feature_cache.folder, feature_cache.progress
     crops = spill(crop_batches(), scratch)
-    files = join_by_position(dataset.files, crops)
+    files = attach_columns(dataset.files, crops)
 
     # A class whose training photos are all unusable keeps them, since it could not be learned otherwise.
-    learnable = files.filter("keep", split="train").select("label").unique().collect().to_series()
-    is_removable = pl.col("label").is_in(learnable.implode()) | pl.col("label").is_null()
+    learnable = distinct_values(files.filter("keep", split="train"), "label")
+    is_removable = pl.col("label").is_in(learnable) | pl.col("label").is_null()
     unusable = ~pl.col("keep") & (pl.col("split") != "test")
     excluded = exclude(files, unusable & is_removable, f"{REMOVED_BY_TRIAGE}: " + pl.col("unusable_reason"))
     # These columns are stored too, because nearly every later query filters on them.
     statuses = excluded.select("status", "reason", split=pl.when(IS_USED | pl.col("keep").is_null()).then("split"))
-    files = join_by_position(files.drop("keep"), spill(iter_batches(statuses), scratch))
+    files = attach_columns(files.drop("keep"), spill(iter_batches(statuses), scratch))
     return replace(dataset, files=files), Locator(triage_network(), refits)
 
 

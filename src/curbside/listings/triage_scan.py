@@ -40,9 +40,7 @@ def infer_scanned_photos(
     photos = photos.filter(~pl.col("newly_scanned")).unique("content", maintain_order=True)
     if photos.is_empty():
         return
-    contents = photos["content"].to_numpy().astype("S32")
-    cached = np.concatenate([contents[:0], *(keys for keys, _ in FeatureCache(cache).stored_outputs(network))])
-    uncached = photos.filter(~np.isin(contents, cached))
+    uncached = photos.filter(~FeatureCache(cache).has_outputs(photos, network))
     if not 0 < len(uncached) <= thumbnails_up_to:
         return
 

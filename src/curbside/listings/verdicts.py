@@ -18,7 +18,15 @@ from curbside.listings.row_selection import iter_with_positions, take_rows
 from curbside.models.backbone import Backbone
 from curbside.models.model import LinearHead
 from curbside.models.triage_classes import PLACEHOLDER
-from curbside.out_of_core import Table, attach_columns, count_rows, iter_batches, iter_with_progress, spill
+from curbside.out_of_core import (
+    Table,
+    attach_columns,
+    collect_column,
+    count_rows,
+    iter_batches,
+    iter_with_progress,
+    spill,
+)
 from curbside.parallel import chunked
 from curbside.sources.photo_table import BOX_COLUMNS, column_types
 from curbside.sources.row_indices import gather_lazily
@@ -125,7 +133,7 @@ def _apply_rules(
 
     The backbone is twenty times slower than triage, so it sees only the photos that are still usable.
     """
-    is_usable, progress = verdicts.select("usable").collect().to_series().to_numpy(), feature_cache.progress
+    is_usable, progress = collect_column(verdicts, "usable").to_numpy(), feature_cache.progress
     if not is_usable.any():
         return verdicts
     embeddings = feature_cache.mapped_outputs(verdicts.filter("usable"), backbone.network)
@@ -162,7 +170,7 @@ def _with_detected_boxes(verdicts: pl.LazyFrame, options: TriageOptions, feature
 
 def _with_duplicates(photos: pl.LazyFrame) -> pl.LazyFrame:
     """Add `copies`, and `duplicate_of`, which is the path of the first photo with the same id if that is another."""
-    ids = photos.select("duplicate_id").collect().to_series().to_numpy()
+    ids = collect_column(photos, "duplicate_id").to_numpy()
     repeated = np.flatnonzero(np.bincount(ids)[ids] > 1)
     _, firsts, pictures, sizes = np.unique(ids[repeated], return_index=True, return_inverse=True, return_counts=True)
     originals = take_rows(photos.select("path"), pl.Series(repeated[firsts])).to_series().rechunk()

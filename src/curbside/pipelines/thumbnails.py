@@ -68,7 +68,5 @@ def _list_photos(
     sources = [
         store.download(Source(origin, files), settings) for files in thumbnail_sources(table, origin, folder, settings)
     ]
-    candidates = spill(
-        iter_batches(list_candidates(listings, [source.files for source in sources])), store.catalog.root
-    )
+    candidates = spill(iter_batches(list_candidates(listings, [source.files for source in sources])), store.root)
     return candidates, draft_for_triage(store, merge_sources(sources[::-1]), settings)

@@ -18,7 +18,7 @@ from curbside.inference.triage_network import triage_network
 from curbside.listings.box_files import write_boxes
 from curbside.listings.corrections import read_corrections
 from curbside.listings.pack import write_pack
-from curbside.listings.row_selection import find_paths, join_by_position, select_rows
+from curbside.listings.row_selection import find_paths, select_rows
 from curbside.listings.triage_scan import infer_scanned_photos, scan_and_infer
 from curbside.listings.verdicts import (
     NO_VERDICTS,
@@ -28,7 +28,7 @@ from curbside.listings.verdicts import (
 )
 from curbside.models.backbone import Backbone
 from curbside.models.hub import download_model
-from curbside.out_of_core import count_rows, has_rows, iter_batches, spill
+from curbside.out_of_core import attach_columns, count_rows, has_rows, iter_batches, spill
 from curbside.outputs import Edits
 from curbside.pipelines.seen_photos import SeenPhotos
 from curbside.pipelines.store import PathLike, Store
@@ -210,9 +210,7 @@ def _read_inputs(
             rows = concat_photo_tables(kept, select_rows(rows, is_missing))
         else:
             rows, typed = kept, (corrected, corrections)
-    if settings.where:
-        rows = apply_where(rows.collect(), settings, skip_missing_fields=True).lazy()
-    rows = rows.filter(pl.col("status") != "skipped")
+    rows = apply_where(rows, settings, skip_missing_fields=True).filter(pl.col("status") != "skipped")
     needed = pl.selectors.by_name("path", "reason", "input_row", require_all=False)
     rows = spill(iter_batches(rows.select(needed, pl.selectors.starts_with(FIELD_PREFIX))), store.root)
     if typed:
@@ -253,7 +251,7 @@ def _record_verdicts(store: Store, verdicts: pl.LazyFrame) -> None:
 
 def _split_usable(store: Store, draft: DatasetDraft, verdicts: pl.LazyFrame, settings: Settings) -> pl.LazyFrame:
     """Return the usable photos with their verdicts and their split, which the workspace remembers."""
-    judged = join_by_position(draft.files.filter(IS_USED), verdicts.select("usable", "view", *BOX_COLUMNS))
+    judged = attach_columns(draft.files.filter(IS_USED), verdicts.select("usable", "view", *BOX_COLUMNS))
     scheme, usable = split_scheme_id(draft, settings), replace(draft, files=judged.filter("usable"))
     with store.catalog.writing:
         photos = split_without_required_labels(usable, store.catalog.placements(scheme), settings, store.cache)
