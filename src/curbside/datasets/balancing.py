@@ -14,7 +14,7 @@ from curbside.datasets.row_order import hash_sample_keys, sorted_rows
 from curbside.errors import SettingsError
 from curbside.images.warp import DRAWS_PER_WARP, affine_matrices
 from curbside.names import match_field, normalise_name
-from curbside.out_of_core import iter_batches
+from curbside.out_of_core import AnyTable, iter_batches
 from curbside.settings import Settings
 from curbside.sources.objects import is_object, sample_key
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, LABEL_SOURCE_FIELD, field_column, field_names
@@ -42,7 +42,7 @@ class BalancingPlan:
         """The columns of `samples` that say which photo or object each is made from."""
         return [name for name in ("content", *BOX_COLUMNS) if name in self.samples.columns]
 
-    def iter_sample_rows(self, train: pl.DataFrame | pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    def iter_sample_rows(self, train: AnyTable) -> Iterator[pl.DataFrame]:
         """Yield `sample_rows` for all the plan's samples, in batches. Those of each batch of photos come together."""
         hashes = hash_sample_keys(self.samples, self.key)
         by_hash = np.argsort(hashes).astype(np.uint32)
@@ -73,9 +73,7 @@ class BalancingPlan:
         return samples.with_columns(pl.when(keeps_box).then(pl.col(BOX_COLUMNS)))
 
 
-def plan_balancing(
-    train: pl.DataFrame | pl.LazyFrame, label: str, classes: Sequence[str], settings: Settings
-) -> BalancingPlan | None:
+def plan_balancing(train: AnyTable, label: str, classes: Sequence[str], settings: Settings) -> BalancingPlan | None:
     """Plan `settings.per_cell` samples in each cell of the training photos, or return None if that isn't set.
 
     `label` names the label's field. The plan doesn't depend on the seed or on the order of the photos, so that every

@@ -3,17 +3,19 @@
 import numpy as np
 import polars as pl
 
+from curbside.out_of_core import AnyTable, collect_column
 
-def dense_ranks(table: pl.DataFrame | pl.LazyFrame, column: str) -> np.ndarray:
+
+def dense_ranks(table: AnyTable, column: str) -> np.ndarray:
     """Return integers that order and tie as the column's values do. They start at 1, and a null has 0."""
-    return table.lazy().select(column).collect().to_series().rank("dense").fill_null(0).to_numpy()
+    return collect_column(table, column).rank("dense").fill_null(0).to_numpy()
 
 
-def sorted_rows(table: pl.DataFrame | pl.LazyFrame, *columns: str) -> np.ndarray:
+def sorted_rows(table: AnyTable, *columns: str) -> np.ndarray:
     """Return the indices that put the table in order of the columns, with nulls first. Equal rows keep their order."""
     return np.lexsort([dense_ranks(table, column) for column in reversed(columns)])
 
 
-def hash_sample_keys(photos: pl.DataFrame | pl.LazyFrame, key: list[str]) -> np.ndarray:
+def hash_sample_keys(photos: AnyTable, key: list[str]) -> np.ndarray:
     """Return a 64-bit hash of each row's `sample_key` columns. The hashes may differ between releases of Polars."""
-    return photos.lazy().select(pl.struct(key).hash()).collect().to_series().to_numpy()
+    return collect_column(photos, pl.struct(key).hash()).to_numpy()

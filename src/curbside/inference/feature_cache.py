@@ -16,14 +16,13 @@ from curbside.inference.key_index import hash_keys
 from curbside.inference.shard_store import MAX_SHARD_BYTES, StoredRows, open_store, write_shard
 from curbside.models.device_choice import CPU
 from curbside.models.runtime import Network
-from curbside.out_of_core import iter_batches, iter_with_progress
+from curbside.out_of_core import AnyTable, iter_batches, iter_with_progress
 from curbside.parallel import choose_shard_size, chunked, map_in_processes
 from curbside.progress import SILENT, Progress
 from curbside.sources.objects import sample_regions
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.storage import fingerprint, require_disk_space
 
-Photos = pl.DataFrame | pl.LazyFrame
 # A box for each photo, or a function such as `crop_boxes` that gives those of a batch, or None for the whole photos.
 Boxes = list[Box] | Callable[[pl.DataFrame], list[Box]] | None
 Crops = list[tuple[str, Box]]
@@ -66,7 +65,7 @@ class FeatureCache:
     progress: Progress = SILENT
     device: str = CPU  # The command's chosen device, for a caller that brings a network of its own, such as triage's.
 
-    def frames(self, photos: Photos, side: int, boxes: Boxes = None) -> StoredRows:
+    def frames(self, photos: AnyTable, side: int, boxes: Boxes = None) -> StoredRows:
         """Return the photos resized to squares, as uint8 [photo, side, side, 3], without loading them."""
 
         def resize(crops: Crops) -> Iterable[tuple[np.ndarray, list[str | None]]]:
@@ -75,15 +74,15 @@ class FeatureCache:
 
         return self._get_or_compute(photos, boxes, self.folder / f"frames-{side}", resize, "Resizing")
 
-    def mapped_outputs(self, photos: Photos, network: Network, boxes: Boxes = None) -> StoredRows:
+    def mapped_outputs(self, photos: AnyTable, network: Network, boxes: Boxes = None) -> StoredRows:
         """Return the network's output for each photo without loading the rows, which takes 8 bytes a photo."""
         return self._get_or_compute(photos, boxes, self._outputs_folder(network), network.stream, "Running the network")
 
-    def outputs(self, photos: Photos, network: Network, boxes: Boxes = None) -> np.ndarray:
+    def outputs(self, photos: AnyTable, network: Network, boxes: Boxes = None) -> np.ndarray:
         """Return the network's output for each photo as one array."""
         return self.mapped_outputs(photos, network, boxes)[:]
 
-    def has_outputs(self, photos: Photos, network: Network) -> np.ndarray:
+    def has_outputs(self, photos: AnyTable, network: Network) -> np.ndarray:
         """Return whether the network's output for each whole photo is stored. Only `content` is read."""
         store = open_store(self._outputs_folder(network))
         store.refresh()
@@ -102,7 +101,7 @@ class FeatureCache:
         return self.folder / f"outputs-{network.cache_key}"
 
     def _get_or_compute(
-        self, photos: Photos, boxes: Boxes, folder: Path, compute: ComputeRows, stage: str
+        self, photos: AnyTable, boxes: Boxes, folder: Path, compute: ComputeRows, stage: str
     ) -> StoredRows:
         photos = photos.drop("signature", strict=False) if callable(boxes) else photos.select("content", "^path$")
         store, hashes, is_stored = open_store(folder), [], []
@@ -161,7 +160,7 @@ def _boxes_of_batch(boxes: Boxes, batch: pl.DataFrame, rows: slice) -> list[Box]
     return boxes(batch) if callable(boxes) else boxes[rows] if boxes else None
 
 
-def _iter_crops(photos: Photos, boxes: Boxes, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Crops]]:
+def _iter_crops(photos: AnyTable, boxes: Boxes, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Crops]]:
     """Yield the keys and crops of the `wanted` rows, whose indices are in ascending order, a batch at a time."""
     for batch, rows in _with_row_ranges(iter_batches(photos)):
         first, end = np.searchsorted(wanted, [rows.start, rows.stop])

@@ -10,12 +10,12 @@ import polars as pl
 from curbside.errors import PhotoError
 from curbside.images.decode import Box
 from curbside.images.framing import ImageInput, crop_batch, decode_input, input_identity, sub_box
-from curbside.inference.feature_cache import CROP_COLUMNS, FeatureCache, Photos, crop_boxes
+from curbside.inference.feature_cache import CROP_COLUMNS, FeatureCache, crop_boxes
 from curbside.inference.triage_network import apply_locator
 from curbside.models.device_choice import CPU
 from curbside.models.model import Model, ModelOutput
 from curbside.models.runtime import Network
-from curbside.out_of_core import count_rows, iter_with_progress
+from curbside.out_of_core import AnyTable, count_rows, iter_with_progress
 from curbside.progress import Progress
 from curbside.sources.objects import UNUSABLE_BOX, has_box, sample_regions
 from curbside.sources.photo_table import BOX_COLUMNS, column_types
@@ -60,7 +60,7 @@ class Predictor:
     model: Model
     cache: FeatureCache | None = None
 
-    def predict(self, photos: Photos, images: Sequence[ImageInput] | None = None) -> Predictions:
+    def predict(self, photos: AnyTable, images: Sequence[ImageInput] | None = None) -> Predictions:
         """Locate and classify rows that have `path` and `cropped`. `images`, if given, replace the paths.
 
         A model that learned from boxes classifies the box of each row that has `x1`, `y1`, `x2` and `y2`, in pixels or
@@ -71,7 +71,7 @@ class Predictor:
             return batches[0]
         return Predictions(pl.concat(batch.photos for batch in batches), _stack([batch.output for batch in batches]))
 
-    def iter_predictions(self, photos: Photos) -> Iterator[Predictions]:
+    def iter_predictions(self, photos: AnyTable) -> Iterator[Predictions]:
         """Yield the result of `predict` a batch at a time, in order, so that memory doesn't grow with the table."""
         return (predictor._predict(batch, None) for predictor, batch in self._batches(photos) if len(batch))
 
@@ -79,15 +79,15 @@ class Predictor:
         """Locate and classify uncropped images: paths, arrays or the bytes of files."""
         return self.predict(pl.DataFrame({"cropped": [False] * len(images)}), images)
 
-    def locate(self, photos: Photos) -> pl.DataFrame:
+    def locate(self, photos: AnyTable) -> pl.DataFrame:
         """Return the photos with the `crop` that the model's locator chooses, or with none if it has no locator."""
         return pl.concat(self._locate(batch, each._runner(batch, None)) for each, batch in self._batches(photos))
 
-    def classify(self, photos: Photos, images: Sequence[ImageInput] | None = None) -> ModelOutput:
+    def classify(self, photos: AnyTable, images: Sequence[ImageInput] | None = None) -> ModelOutput:
         """Classify photos without running the locator, using any `crop` and `view` that the rows already have."""
         return _stack([self._classify(batch, each._runner(batch, images)) for each, batch in self._batches(photos)])
 
-    def _batches(self, photos: Photos) -> Iterator[tuple["Predictor", pl.DataFrame]]:
+    def _batches(self, photos: AnyTable) -> Iterator[tuple["Predictor", pl.DataFrame]]:
         """Yield each batch with the predictor to run it, whose cache reports progress through the whole table."""
         if self.cache is None:
             yield self, photos if isinstance(photos, pl.DataFrame) else photos.collect()

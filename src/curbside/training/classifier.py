@@ -18,7 +18,7 @@ from curbside.models.architectures import layer_summary
 from curbside.models.backbone import Backbone
 from curbside.models.model import LinearHead, Member
 from curbside.models.training_record import TrainingResult
-from curbside.out_of_core import Rows, iter_batches, spill_rows
+from curbside.out_of_core import Rows, RowSubset, iter_batches, spill_rows
 from curbside.parallel import chunked
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.storage import fingerprint
@@ -82,11 +82,9 @@ def _order_samples(job: TrainingJob, calibrated: Member | None) -> LoopSamples:
 
 def _soft_targets(job: TrainingJob, teacher: SoftTargets, samples: LoopSamples) -> Rows:
     """Return the teacher's probabilities for the samples that are trained on, in their order. Many stay on disk."""
-    mirror_map, order = job.mirror_map, samples.order[: samples.num_train]
-    by_row = spill_rows(
-        (teacher.probabilities_for(batch, mirror_map) for batch in iter_batches(samples.table)), job.scratch
-    )
-    return spill_rows((by_row[rows] for rows in chunked(order, _SOFT_TARGETS_PER_BATCH)), job.scratch)
+    mirror_map = job.mirror_map
+    batches = (teacher.probabilities_for(batch, mirror_map) for batch in iter_batches(samples.table))
+    return RowSubset(spill_rows(batches, job.scratch), samples.order[: samples.num_train])
 
 
 def _train_classifier(

@@ -17,7 +17,7 @@ from curbside.images.decode import MIRRORED_BOX, Box
 from curbside.images.framing import sub_box
 from curbside.inference.feature_cache import CROP_COLUMNS, crop_boxes
 from curbside.models.runtime import Network
-from curbside.out_of_core import Rows, spill_rows
+from curbside.out_of_core import AnyTable, Rows, spill_rows
 from curbside.parallel import chunked, map_in_threads
 from curbside.settings import Settings
 from curbside.sources.objects import has_objects
@@ -129,7 +129,7 @@ def sample_boxes(samples: pl.DataFrame) -> list[Box]:
     return boxes
 
 
-def _embed_corrupted(job: TrainingJob, photos: pl.DataFrame | pl.LazyFrame, network: Network) -> Iterator[np.ndarray]:
+def _embed_corrupted(job: TrainingJob, photos: AnyTable, network: Network) -> Iterator[np.ndarray]:
     """Yield batches of the network's outputs for one randomly corrupted copy of each photo."""
     import torch
 

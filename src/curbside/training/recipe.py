@@ -10,7 +10,7 @@ import polars as pl
 from curbside.datasets.dataset import Dataset
 from curbside.errors import DatasetError, SettingsError
 from curbside.images.signature import inspect_photo
-from curbside.out_of_core import count_rows, iter_batches
+from curbside.out_of_core import AnyTable, count_rows, iter_batches
 from curbside.settings import Settings
 from curbside.sources.objects import has_objects, sample_sizes
 from curbside.sources.photo_table import BOX_COLUMNS
@@ -68,9 +68,7 @@ def uses_compact_network(settings: Settings) -> bool:
     return settings.network in (None, "compact")
 
 
-def choose_method(
-    sizes: pl.DataFrame | pl.LazyFrame, num_photos: int, settings: Settings
-) -> Literal["scratch", "backbone"]:
+def choose_method(sizes: AnyTable, num_photos: int, settings: Settings) -> Literal["scratch", "backbone"]:
     """Choose the training method. `sizes` has the scanned rows, or some of them, and an object's box is its size."""
     if settings.network is not None and (settings.unfreeze or settings.method == "backbone"):
         raise SettingsError("--network trains from scratch, so it can't go with --unfreeze or --method backbone.")

@@ -15,11 +15,11 @@ from curbside.errors import SettingsError
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.images.framing import add_box_margin
 from curbside.images.near_duplicates import perceptual_hashes
-from curbside.images.signature import stack_signatures
+from curbside.images.selected_photos import SelectedPhotos
 from curbside.inference.predictor import Predictor
 from curbside.models.model import Locator, Member, Model
 from curbside.models.training_record import TrainingResult
-from curbside.out_of_core import attach_columns, count_rows, iter_with_progress
+from curbside.out_of_core import attach_columns, collect_column, count_rows
 from curbside.progress import Progress
 from curbside.settings import Settings
 from curbside.sources.photo_table import CORRECTION_PREFIX, IS_USED
@@ -101,7 +101,7 @@ def _apply_crop_setting(job: TrainingJob, locator: Locator | None) -> tuple[Trai
         from curbside.training.localiser import train_localiser
 
         locator = train_localiser(job)
-        is_learned = files.select(_IS_LEARNED).collect().to_series()
+        is_learned = collect_column(files, _IS_LEARNED)
         outputs = job.feature_cache.outputs(job.dataset.photos("train", "validation"), locator.network)
         crops = pl.Series("crop", add_box_margin(outputs)).arr.to_list()
         files = attach_columns(files, crops.gather(is_learned.cum_sum().set(~is_learned, None) - 1).to_frame())
@@ -163,14 +163,8 @@ def _hash_influential_photos(dataset: Dataset, progress: Progress) -> Mapping[st
     """
     is_corrected = pl.any_horizontal(False, pl.selectors.starts_with(CORRECTION_PREFIX).is_not_null())
     photos = dataset.files.filter(_IS_LEARNED | (is_corrected & ~IS_USED & pl.col("signature").is_not_null()))
-    rows, hashes, done = dense_ranks(photos, "content") - 1, {}, 0
-    for batch in iter_with_progress(photos.select("signature"), progress, "Hashing photos"):
-        for name, values in perceptual_hashes(stack_signatures(batch["signature"].to_list())).items():
-            if name not in hashes:
-                hashes[name] = np.empty((rows.max() + 1, *values.shape[1:]), values.dtype)
-            hashes[name][rows[done : done + len(batch)]] = values
-        done += len(batch)
-    return hashes
+    _, rows = np.unique(dense_ranks(photos, "content"), return_index=True)
+    return SelectedPhotos(photos, rows, progress=progress).compute("Hashing photos", perceptual_hashes)
 
 
 def _describe_model(results: list[TrainingResult], settings: Settings, use_tta: bool, locator: Locator | None) -> str:
