@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -73,8 +74,8 @@ def tinted(folder, each=30, first_seed=0):
     return pl.DataFrame({"path": paths, "truth": colours})
 
 
-def tiny_siglip(folder, width=32):
-    """Save a SigLIP of one block and random weights. Returns its folder."""
+def tiny_siglip(folder, width=32, **vision):
+    """Save a SigLIP of one block and random weights, unless `vision` gives other sizes. Returns its folder."""
     import torch
     import transformers
     from tokenizers import Tokenizer, models, pre_tokenizers
@@ -82,14 +83,13 @@ def tiny_siglip(folder, width=32):
     small = {"hidden_size": width, "intermediate_size": width, "num_hidden_layers": 1, "num_attention_heads": 2}
     text = {"vocab_size": 4, "max_position_embeddings": 12, "bos_token_id": None, "eos_token_id": None}
     torch.manual_seed(0)
-    config = transformers.SiglipConfig(
-        text_config=small | text, vision_config=small | {"image_size": 32, "patch_size": 8}
-    )
+    vision = small | {"image_size": 32, "patch_size": 8} | vision
+    config = transformers.SiglipConfig(text_config=small | text, vision_config=vision)
     transformers.SiglipModel(config).save_pretrained(folder)
     words = Tokenizer(models.WordLevel({"?": 0, "pad": 1, "red": 2, "blue": 3}, "?"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
     transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="pad").save_pretrained(folder)
-    (folder / "preprocessor_config.json").write_text(
-        '{"size": {"height": 32, "width": 32}, "image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}'
-    )
+    size = dict.fromkeys(["height", "width"], vision["image_size"])
+    preprocessing = {"size": size, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    (folder / "preprocessor_config.json").write_text(json.dumps(preprocessing))
     return str(folder)

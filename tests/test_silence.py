@@ -9,6 +9,7 @@ ATTEMPTS = ("IpOutRequests", "IpOutNoRoutes", "Ip6OutRequests", "Ip6OutNoRoutes"
 SCRIPT = """
     set -e; signs=$0 backbone=$1 python=$2
     curbside() { env -u CI -u HF_HUB_OFFLINE HOME="$PWD" "$python" -m curbside "$@" >&2; }
+    curbside doctor
     curbside triage "$signs"
     curbside run "$signs" --network linear --epochs 1 --name small
     curbside run "$signs" --backbone "$backbone" --image-size 40 --no-regions --name large

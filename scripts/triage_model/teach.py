@@ -156,8 +156,8 @@ def main(data, work):
     def detect_boxes():
         detections, exterior_rows = np.full((len(photos), 5), np.nan), np.flatnonzero(usability[:, 1] < 0.6)
         detector = Detector(download_model("facebook/detr-resnet-50", "that name", progress), "cpu", BFLOAT16)
-        for done, row in enumerate(exterior_rows.tolist(), 1):
-            detections[row] = detector.find_main_car(photos["path"][row])
+        for done, found in enumerate(detector.find_main_cars(photos["path"][exterior_rows]), 1):
+            detections[exterior_rows[done - 1]] = found
             progress.advance("DETR", done, len(exterior_rows))
         return detections
 

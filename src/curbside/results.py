@@ -15,6 +15,7 @@ from curbside.summary import ScoreSummary
 
 if TYPE_CHECKING:
     from curbside.evaluation.findings import Finding
+    from curbside.models.device_check import Check
     from curbside.training.estimate import Estimate
 
 
@@ -106,6 +107,38 @@ class Status:
 
     sources: Mapping[str, int]  # The number of photos in each source.
     models: Mapping[str, str]  # A description of how each model was trained.
+
+
+@dataclass(frozen=True)
+class DeviceReport:
+    """One device, and how each kind of network did on it."""
+
+    name: str  # The value of `--device` that chooses it.
+    hardware: str
+    runtime: str
+    checks: Sequence["Check"]
+
+    @property
+    def works(self) -> bool:
+        """Whether every kind of network gave the known answers."""
+        return not any(check.problem for check in self.checks)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """The result of `doctor`."""
+
+    devices: Sequence[DeviceReport]
+    advice: str | None  # What to do about a GPU that the machine seems to have, and that torch doesn't find.
+    versions: Mapping[str, str | None]  # A package that isn't installed has None.
+    cached_models: Mapping[str, int]  # The bytes of each pretrained model that is on disk.
+    workspace: Path
+    free_bytes: int  # The free space on the workspace's disk.
+
+    @property
+    def works(self) -> bool:
+        """Whether every device passed."""
+        return all(device.works for device in self.devices)
 
 
 @dataclass(frozen=True)

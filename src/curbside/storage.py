@@ -35,9 +35,14 @@ def is_occupied(path: Path) -> bool:
     return path.exists() and (not path.is_dir() or any(path.iterdir()))
 
 
+def free_bytes(folder: Path) -> int:
+    """Return the free space on the disk that holds a folder, or that will hold it."""
+    return shutil.disk_usage(next(ancestor for ancestor in (folder, *folder.parents) if ancestor.exists())).free
+
+
 def require_disk_space(folder: Path, size: float, purpose: str) -> None:
     """Raise `WorkspaceError` unless `size` bytes fit in the folder, so that a long job fails before it starts."""
-    free = shutil.disk_usage(next(ancestor for ancestor in (folder, *folder.parents) if ancestor.exists())).free
+    free = free_bytes(folder)
     if size > max(free - _SPARE_BYTES, 0):
         raise WorkspaceError(
             f"{purpose} needs about {size / 1e6:,.0f} MB in {folder}, which has {free / 1e6:,.0f} MB free. Make room."

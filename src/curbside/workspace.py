@@ -218,6 +218,14 @@ class Workspace:
 
         return Status(self._store.source_sizes(), self._store.model_descriptions())
 
+    def doctor(
+        self, *, device: Annotated[str | None, Option("NAME", "Check only this device.", "all of them")] = None
+    ) -> "results.Diagnosis":
+        """Check and time each device against known answers, and list the versions, cached models and free disk."""
+        from curbside.pipelines.doctor import doctor
+
+        return doctor(self.root, device, self.progress)
+
     def triage(
         self,
         *sources: Annotated["SourceLike", Option("SOURCE", _SOURCE, "all added sources")],

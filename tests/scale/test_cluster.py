@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from curbside import Workspace
+from curbside.inference.triage_network import triage_network
 
 from isolated import can_isolate, isolated
 
@@ -27,6 +28,16 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_rows_each_once(signs, trai
     wanted = local.run(signs, backbone=backbone, regions=False).model / "tensors.safetensors"
     assert (tmp_path / "w/models/m/tensors.safetensors").read_bytes() == wanted.read_bytes()
     assert dict(pl.read_parquet(tmp_path / "urls.parquet")["status"].value_counts().rows()) == {"used": 30, "failed": 1}
+
+
+def test_a_mixed_cluster_decodes_on_every_node_and_runs_networks_on_its_gpu(signs, trained, tmp_path):
+    script, photos = Path(__file__).with_name("on_a_mixed_cluster.py"), signs / "Stop"
+    subprocess.run(isolated(sys.executable, script, photos, trained[1].model, tmp_path), check=True, timeout=400)
+    local = Workspace(tmp_path / "local")
+    assert pl.read_parquet(tmp_path / "triage.parquet").equals(local.triage(photos, device="torch-cpu").table)
+    assert pl.read_parquet(tmp_path / "predict.parquet").equals(local.predict(trained[1], photos, device="torch-cpu"))
+    cache_keys = [folder.name for folder in tmp_path.glob("w/cache/outputs-*")]
+    assert cache_keys == [f"outputs-{triage_network('torch-cpu').cache_key}"]
 
 
 def test_two_processes_train_one_model(signs, tmp_path):

@@ -53,6 +53,7 @@ COMMANDS = (
         handlers.distil, "brand --name small", _all_settings_except(*DATASET_SETTINGS, *_SOURCE_SETTINGS), "Experiments"
     ),
     Command(handlers.fetch, "gtsrb data/gtsrb", panel="Experiments"),
+    Command(handlers.doctor, "", panel="Diagnostics"),
     Command(handlers.robustness, "sign --json robustness.json", [*_SCORING_SETTINGS, "seed"], "Diagnostics"),
     Command(
         handlers.bias,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from curbside.cli import output
-from curbside.errors import NOTHING_READ, SourceError
+from curbside.errors import NOTHING_READ, DeviceError, SourceError
 from curbside.formatting import pluralise
 from curbside.options import Option
 from curbside.workspace import OverwriteFile, Workspace
@@ -104,6 +104,13 @@ def remove(workspace: Workspace, source: str) -> None:
 
 def status(workspace: Workspace) -> None:
     output.show_status(workspace.status())
+
+
+def doctor(workspace: Workspace, **options: Any) -> None:
+    diagnosis = workspace.doctor(**options)
+    output.show_diagnosis(diagnosis)
+    if failed := [device.name for device in diagnosis.devices if not device.works]:
+        raise DeviceError(f"{' and '.join(failed)} failed the check.")
 
 
 def triage(workspace: Workspace, *sources: str, csv: CsvFile = None, **options: Any) -> None:

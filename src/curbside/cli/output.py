@@ -65,6 +65,24 @@ def show_status(status: results.Status) -> None:
         echo(f"  {name}: {description}")
 
 
+def show_diagnosis(diagnosis: results.Diagnosis) -> None:
+    """Print each device with its checks and speeds, and then the versions, the cached models and the free disk."""
+    for device in diagnosis.devices:
+        echo(f"{device.name}: {device.hardware} ({device.runtime})")
+        for check in device.checks:
+            speed = f"{check.photos_per_second or 0:>9,.0f} photos a second"
+            echo(f"  {check.network:<20}{f'FAILED: {check.problem}' if check.problem else f'ok {speed}'}")
+    if diagnosis.advice:
+        echo(diagnosis.advice)
+    echo(f"Versions: {', '.join(f'{name} {number}' for name, number in diagnosis.versions.items() if number)}")
+    if missing := [name for name, number in diagnosis.versions.items() if not number]:
+        echo(f"Not installed: {', '.join(missing)}")
+    echo("Cached models:" if diagnosis.cached_models else "No pretrained model is cached.")
+    for name, size in diagnosis.cached_models.items():
+        echo(f"  {name}: {size / 1e6:,.0f} MB")
+    echo(f"Free disk: {diagnosis.free_bytes / 1e9:,.1f} GB for {_shorten(diagnosis.workspace)}")
+
+
 def show_triage(triaged: results.Triaged, file: Path | None) -> None:
     """Print the number of photos with each verdict, and where the table and the gallery are."""
     counts = triaged.counts()

@@ -51,7 +51,7 @@ def infer_scanned_photos(
         progress.advance("Running the network", done, len(uncached))
 
 
-class _DecodedBatch(NamedTuple):
+class DecodedBatch(NamedTuple):
     """Every photo's inspection, and the content hash, frame and any thumbnail of those that could be read."""
 
     inspections: list[Inspection]
@@ -66,7 +66,7 @@ def _scan_shard(network: Network, cache: Path, with_thumbnails: bool, paths: lis
     outputs: dict[str, np.ndarray] = {}
     thumbnails: dict[str, bytes] = {}
     for batch_paths in chunked(paths, network.shard_size):
-        batch = network.decode(_decode_batch, batch_paths, network.side, network.min_decoded_side, with_thumbnails)
+        batch = network.decode(decode_batch, batch_paths, network.side, network.min_decoded_side, with_thumbnails)
         inspections += batch.inspections
         thumbnails |= batch.thumbnails
         if batch.contents:
@@ -77,8 +77,9 @@ def _scan_shard(network: Network, cache: Path, with_thumbnails: bool, paths: lis
     return inspections
 
 
-def _decode_batch(paths: list[str], side: int, min_decoded_side: int, with_thumbnails: bool) -> _DecodedBatch:
-    batch = _DecodedBatch([], [], np.empty((len(paths), side, side, 3), np.uint8), {})
+def decode_batch(paths: list[str], side: int, min_decoded_side: int, with_thumbnails: bool) -> DecodedBatch:
+    """Decode each photo once, for its inspection, its frame and, if wanted, its thumbnail."""
+    batch = DecodedBatch([], [], np.empty((len(paths), side, side, 3), np.uint8), {})
     for path in paths:
         inspection, decoded = inspect_photo(path, min_decoded_side)
         batch.inspections.append(inspection)

@@ -160,8 +160,9 @@ def _with_detected_boxes(verdicts: pl.LazyFrame, options: TriageOptions, feature
 
     def detect(batch: pl.DataFrame) -> pl.DataFrame:
         boxes = batch[_USER_BOX_COLUMNS].to_numpy(writable=True) if options.boxes else np.full((len(batch), 4), np.nan)
-        for row in batch.select(needs_box).to_series().arg_true():
-            boxes[row] = detector.find_main_car(batch["path"][row])[:4]
+        rows = batch.select(needs_box).to_series().arg_true()
+        for row, found in zip(rows, detector.find_main_cars(batch["path"][rows]), strict=True):
+            boxes[row] = found[:4]
             progress.advance("Detecting", next(counter), total)
         return batch.with_columns(pl.DataFrame(boxes, _USER_BOX_COLUMNS, orient="row").fill_nan(None))
 

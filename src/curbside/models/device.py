@@ -11,7 +11,14 @@ from curbside.models.device_choice import TORCH_CPU
 _CPU_MEMORY = 2**30  # A CPU gains nothing from large batches, so it is taken to have only this much.
 # Only the CUDA, ROCm and Intel allocators raise `torch.OutOfMemoryError`. Apple's and the CPU's allocators, the CUDA
 # and HIP runtimes, cuBLAS, cuDNN and MIOpen raise a `RuntimeError` whose message has one of these.
-_OUT_OF_MEMORY_SIGNS = ("out of memory", "can't allocate memory", "not enough memory", "_ALLOC", "AllocFailed")
+_OUT_OF_MEMORY_SIGNS = (
+    "out of memory",
+    "can't allocate memory",
+    "not enough memory",
+    "_ALLOC",
+    "AllocFailed",
+    "unable to find an engine",  # Torch says this when there was no room for the workspace of any of cuDNN's kernels.
+)
 
 
 def torch_device(device: str) -> torch.device:

@@ -28,8 +28,6 @@ def choose_device(name: str) -> str:
 
     `auto` is the first GPU, or the CPU if there is none or it fails its check. Any other name raises in those cases.
     """
-    if name == CPU:
-        return CPU
     with _CHOICE_LOCK:
         # Under `torchrun`, each process on a machine takes the GPU of its local rank.
         return _choose_and_check(name, int(os.environ.get("LOCAL_RANK", 0)))
@@ -37,8 +35,10 @@ def choose_device(name: str) -> str:
 
 def choose_inference_device(name: str) -> str:
     """Return the device for networks that run over many photos: a cluster's if there is one, or else this machine's."""
-    if name == CPU or name.startswith(CLUSTER_PREFIX) or not (address := cluster_address()):
-        return name if name.startswith(CLUSTER_PREFIX) else choose_device(name)
+    if name.startswith(CLUSTER_PREFIX):
+        return name
+    if name == CPU or not (address := cluster_address()):
+        return choose_device(name)
     from curbside.models.cluster_runner import choose_cluster_device
 
     return choose_cluster_device(address, name)
@@ -56,7 +56,7 @@ def find_gpus() -> list[str]:
 
 def find_device(name: str, rank: int = 0) -> str:
     """Return the device that a `--device` value names, without checking that it works. Raise if there is none."""
-    if name in (CPU, TORCH_CPU):
+    if name == CPU or (name == TORCH_CPU and installed_version("torch")):
         return name
     gpus = find_gpus()
     kind = gpus[0].partition(":")[0] if gpus else None

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 from curbside.errors import ModelError
@@ -48,6 +49,24 @@ def download_model(name: str, option: str, progress: Progress) -> Path:
     if missing := Checkpoint(name, folder).missing_files():
         raise ModelError(f"{name} has no {' and no '.join(missing)}. Choose another model with {option}.")
     return folder
+
+
+def cached_models() -> dict[str, int]:
+    """Return the size in bytes of each image model that is complete in the hub's cache, and so works offline."""
+    with warnings.catch_warnings(action="ignore"):
+        from huggingface_hub import CacheNotFound, scan_cache_dir
+
+    try:
+        repositories = scan_cache_dir().repos
+    except CacheNotFound:
+        return {}
+    sizes = {}
+    for repository in sorted(repositories, key=lambda repository: repository.repo_id):
+        with suppress(ModelError):  # The cache also holds data sets and other programs' models.
+            snapshots = [Checkpoint(repository.repo_id, revision.snapshot_path) for revision in repository.revisions]
+            if not all(snapshot.missing_files() for snapshot in snapshots):
+                sizes[repository.repo_id] = repository.size_on_disk
+    return sizes
 
 
 def _complete_snapshot(repository: str, revision: str) -> Path | None:

@@ -24,7 +24,7 @@ from curbside.storage import cache_key
 Decoded = TypeVar("Decoded")
 
 _MIN_PHOTOS_FOR_A_PROCESS = 32  # Fewer, as from a server's requests, are decoded sooner than they are handed over.
-# On the sample frames, rounding puts the two runtimes 0.03 apart for SigLIP in int8, and less for smaller networks.
+# On the sample frames, rounding puts the two runtimes 0.03 apart for SigLIP, and 0.06 for MobileNetV3.
 _MAX_RUNTIME_DIFFERENCE = 0.15
 
 _IMPORT_LOCK, _WARM_UP_LOCK = threading.Lock(), threading.Lock()
@@ -56,11 +56,11 @@ class _InferenceSession:
             self._loaded = self._loaded or [load()]
         return self._loaded[0]
 
-    def compile_once(self, read_graph: Callable[[], Any]) -> None:
+    def compile_once(self, read_graph: Callable[[], Any], precision: str | None) -> None:
         """Read and compile the graph, unless that has been done. Other threads wait for the first one to finish."""
         with self._lock:
             if self._compiled_model is None:
-                self._compiled_model = compile_graph(read_graph())
+                self._compiled_model = compile_graph(read_graph(), precision)
 
     @contextmanager
     def borrow_request(self) -> Iterator[Any]:
@@ -87,11 +87,15 @@ class Network:
     close_calls: Callable[[np.ndarray], np.ndarray] | None = field(default=None, repr=False)
     device: str = CPU  # A name from `device_choice`. Change it with `on`.
     gpu_batch_limit: int | None = None  # A GPU's batches are as large as its memory allows, up to this.
+    # OpenVINO's precision, if it isn't this CPU's own. A cluster's workers take that of the machine that sent the work,
+    # because the outputs are cached under its key.
+    precision: str | None = field(default=None, compare=False)
     _session: _InferenceSession = field(default_factory=_InferenceSession, init=False, repr=False, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Unpickle to one shared object in each process, so that a cluster's worker compiles a network only once."""
-        return _shared_network, tuple(getattr(self, item.name) for item in fields(self) if item.init)
+        sent = replace(self, precision=self.precision or cpu_precision())
+        return _shared_network, tuple(getattr(sent, item.name) for item in fields(sent) if item.init)
 
     @property
     def runner(self) -> Runner | None:
@@ -103,7 +107,7 @@ class Network:
         """A key that covers everything that affects the outputs for a photo."""
         if runner := self.runner:
             return cache_key(self.id, self.side, self.detail, runner.arithmetic, bool(self.close_calls))
-        return cache_key(self.id, self.side, self.detail, _cpu_precision())
+        return cache_key(self.id, self.side, self.detail, self.precision or cpu_precision())
 
     @property
     def shard_size(self) -> int:
@@ -175,7 +179,7 @@ class Network:
                 self.on(CPU).compile()
             return
         try:
-            self._session.compile_once(self.graph)
+            self._session.compile_once(self.graph, self.precision)
         except RuntimeError as error:
             cause = str(error).strip().splitlines()[-1]  # The lines before it name OpenVINO's source files.
             raise ModelError(f"OpenVINO read {self.file}, but can't run it on this machine: {cause}") from error
@@ -227,10 +231,11 @@ def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
     return float(np.linalg.norm(actual - expected) / (np.linalg.norm(expected) + 1e-12))
 
 
-def compile_graph(graph: Any) -> Any:
+def compile_graph(graph: Any, precision: str | None = None) -> Any:
     """Compile an OpenVINO model for the CPU, with one inference stream for each core, and run it once."""
     options = {"NUM_STREAMS": usable_cpus(), "INFERENCE_NUM_THREADS": usable_cpus(), "ENABLE_CPU_PINNING": False}
-    model = openvino_core().compile_model(graph, "CPU", options | {"INFERENCE_PRECISION_HINT": _cpu_precision()})
+    hint = {"INFERENCE_PRECISION_HINT": precision or cpu_precision()}
+    model = openvino_core().compile_model(graph, "CPU", options | hint)
     # OpenVINO sets up its NumPy bindings on first use, and two threads that get there together deadlock on the
     # interpreter's lock. So the first use is here, in one thread at a time.
     with _WARM_UP_LOCK:
@@ -260,7 +265,7 @@ def _import_core() -> Any:
 
 
 @cache
-def _cpu_precision() -> str:
+def cpu_precision() -> str:
     """Return `bf16` where that is OpenVINO's default for this CPU, and otherwise `f32`.
 
     On ARM the default is float16, whose range is too small for a transformer's activations.

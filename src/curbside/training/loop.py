@@ -129,7 +129,8 @@ class Trainer:
 
         def accumulate_gradients() -> list[BatchLoss]:
             self.network.zero_grad()
-            return [self._backward(part, len(part) / len(rows)) for part in rows.tensor_split(self.passes_per_step)]
+            parts = rows.tensor_split(min(self.passes_per_step, len(rows) // _MIN_PHOTOS_PER_PASS))
+            return [self._backward(part, len(part) / len(rows)) for part in parts]
 
         _, *figures = zip(*self._fitting_memory(accumulate_gradients, len(rows)), strict=True)
         photo_losses, errors, is_correct = map(torch.cat, figures)
