@@ -16,7 +16,7 @@ from curbside.images.altered_copies import AlteredCopySearch
 from curbside.images.components import first_members, merge_sets, merge_small_sets, pair_equal_keys, singletons
 from curbside.images.selected_photos import SelectedPhotos
 from curbside.images.video_frames import find_scenes
-from curbside.out_of_core import Table, attach_columns, has_rows
+from curbside.out_of_core import AnyTable, Table, attach_columns, collect_column, distinct_values, has_rows
 from curbside.progress import SILENT, Progress
 from curbside.sources.objects import is_object
 from curbside.sources.photo_table import IS_USED, SEVERAL_OBJECTS
@@ -29,7 +29,7 @@ _MAX_UNIT_SHARE, _ALWAYS_ALLOWED_UNIT_SIZE = 0.2, 20
 _MAX_VERSIONS_BY_CONTENT = 128  # No more photos than this are taken for versions of one original by their pixels.
 
 
-def find_placeholders(files: pl.DataFrame | pl.LazyFrame, grouping: Grouping) -> pl.Series:
+def find_placeholders(files: AnyTable, grouping: Grouping) -> pl.Series:
     """Return whether each row is a placeholder, such as a "coming soon" image, which recurs in unrelated listings.
 
     One placeholder would otherwise connect all of those listings into one unit. An object is never a placeholder:
@@ -82,13 +82,13 @@ def _find_ids(
     photos: pl.LazyFrame, grouping: Grouping, cache: Path | None, progress: Progress
 ) -> dict[str, np.ndarray]:
     """Return the columns of `with_split_units` for a table of used rows, as set ids (see `images.components`)."""
-    paths = _collect(photos, pl.struct("path", "from_test_source").hash()).to_numpy()
+    paths = collect_column(photos, pl.struct("path", "from_test_source").hash()).to_numpy()
     groups = merge_sets(singletons(len(paths)), pair_equal_keys(paths))
     del paths
     is_first_row = np.zeros(len(groups), bool)
     is_first_row[first_members(groups)] = True
     for key in grouping.keys:
-        groups = merge_sets(groups, _pair_rows(_collect(photos, pl.when(key.is_not_null()).then(key.hash()))))
+        groups = merge_sets(groups, _pair_rows(collect_column(photos, pl.when(key.is_not_null()).then(key.hash()))))
     has_pixels = has_rows(photos.select("signature").drop_nulls())  # A dry run has none.
     selection = SelectedPhotos(photos, singletons(len(groups)), cache, progress)
     if grouping.frames and has_pixels:
@@ -97,9 +97,9 @@ def _find_ids(
                 pl.col("from_test_source") == is_test, *(key.is_null() for key in grouping.keys)
             )
             groups = merge_sets(
-                groups, _pair_video_frames(selection, _collect(photos, has_no_key).to_numpy() & is_first_row)
+                groups, _pair_video_frames(selection, collect_column(photos, has_no_key).to_numpy() & is_first_row)
             )
-    duplicates = _pair_rows(_collect(photos, pl.col("duplicate_id")))
+    duplicates = _pair_rows(collect_column(photos, "duplicate_id"))
     same_name = _pair_rows(find_version_keys(photos, grouping.keys))
 
     max_size = max(_ALWAYS_ALLOWED_UNIT_SIZE, int(_MAX_UNIT_SHARE * is_first_row.sum()))
@@ -110,10 +110,6 @@ def _find_ids(
     accepted = altered[originals[altered[:, 0]] == originals[altered[:, 1]]]
     units = merge_small_sets(units, accepted, is_first_row, max_size)
     return {"group": groups, "original_id": originals, "split_unit": units}
-
-
-def _collect(photos: pl.LazyFrame, column: pl.Expr) -> pl.Series:
-    return photos.select(column).collect().to_series()
 
 
 def _filter_rows(table: pl.LazyFrame, mask: pl.Series) -> pl.LazyFrame:
@@ -158,7 +154,7 @@ def _choose_searched_photos(photos: SelectedPhotos, units: np.ndarray) -> tuple[
     Photos with the same key will be in the same split anyway, so they aren't compared, and one of a key's duplicates
     stands for the others. A key is a unit's photos in one given split, or all of `--test`.
     """
-    given_splits = sorted(_collect(photos.table, pl.col("given_split").cast(pl.String).unique()).drop_nulls())
+    given_splits = distinct_values(photos.table, "given_split")
     split_index = pl.col("given_split").cast(pl.Enum(given_splits)).to_physical().cast(pl.Int16)
     side = pl.when("from_test_source").then(0).otherwise((split_index + 2).fill_null(1))
     columns = photos.table.select(CONTENT_NUMBER, "duplicate_id", side=side).collect()

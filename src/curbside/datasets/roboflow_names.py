@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from curbside.formatting import pluralise
-from curbside.out_of_core import attach_columns, has_rows
+from curbside.out_of_core import AnyTable, attach_columns, distinct_values, has_rows
 from curbside.sources.folders import file_stem
 
 _MAX_VERSIONS = 64
@@ -23,7 +23,7 @@ def stem_before_export() -> pl.Expr:
     return pl.coalesce(_remove_image_suffix(_SOURCE_NAME), file_stem(pl.col("path")))
 
 
-def find_version_keys(photos: pl.DataFrame | pl.LazyFrame, group_keys: Sequence[pl.Expr]) -> pl.Series:
+def find_version_keys(photos: AnyTable, group_keys: Sequence[pl.Expr]) -> pl.Series:
     """Return an integer key for each row, which the versions of one photo share. It may be null, or have no rows.
 
     The key is normally a hash of the source name. A generic name that occurs in several classes is narrowed to one
@@ -36,7 +36,7 @@ def _hash_names(photos: pl.LazyFrame, group_keys: Sequence[pl.Expr]) -> pl.DataF
     """Return the `key` of `find_version_keys`, and a hash of each row's source `name`."""
     if not has_rows(photos.filter(pl.col("path").str.contains(".rf.", literal=True))):
         return pl.DataFrame(schema=dict.fromkeys(["name", "key"], pl.UInt64))
-    classes = photos.select(pl.col("label").replace("", None).unique().drop_nulls()).collect()["label"].sort()
+    classes = distinct_values(photos, pl.col("label").replace("", None))
     names = photos.select(
         path=pl.col("path").hash(),
         name=pl.when(_SOURCE_NAME.is_not_null()).then(_SOURCE_NAME.hash()),
@@ -57,7 +57,7 @@ def _hash_names(photos: pl.LazyFrame, group_keys: Sequence[pl.Expr]) -> pl.DataF
     return names.select("name", key=pl.when(~is_too_common).then("key"))
 
 
-def describe_source_names(photos: pl.DataFrame | pl.LazyFrame, group_keys: Sequence[pl.Expr]) -> str:
+def describe_source_names(photos: AnyTable, group_keys: Sequence[pl.Expr]) -> str:
     """Return a clause for a grouping's description that says how source names are used, or "" if there are none."""
     names = _hash_names(photos.lazy(), group_keys)
     if names["name"].count() == 0:

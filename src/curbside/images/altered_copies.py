@@ -30,6 +30,9 @@ _CANDIDATES_PER_PHOTO, _PASSES = 3, 3
 # that the search gives up after the same share of the work. Fixed sizes would miss ever more copies.
 _MIN_BLOCK, _PHOTOS_PER_BLOCK_PAIR, _ROUNDS_PER_BLOCK = 16_384, 64, 32
 _MIN_CONFIRMED_SHARE = 0.02  # The search stops after a round in which a smaller share of the pairs is confirmed.
+# But it first tries this many pairs for each query. Among a million photos, a tenth of the copies rank behind tens of
+# thousands of chance resemblances, where a block has too few of them to keep the search going.
+_MIN_PAIRS_PER_QUERY = 1 / 12
 _PAIRS_PER_READ = 512
 
 
@@ -84,13 +87,15 @@ class AlteredCopySearch:
 
         block_size = max(_MIN_BLOCK, len(keys) // _PHOTOS_PER_BLOCK_PAIR)
         confirmed, scores = [np.empty((0, 2), np.int32)], [np.empty(0)]
+        untried = _MIN_PAIRS_PER_QUERY * len(queries)
         for pairs, pair_ratios in _iter_best_pairs(queries, neighbours, ratios, block_size):
             block_scores = self._score_block(
                 pairs, pair_ratios, spacings[pairs].max(1), block_size // _ROUNDS_PER_BLOCK
             )
             confirmed.append(pairs[block_scores < 1])
             scores.append(block_scores[block_scores < 1])
-            if (block_scores < 1).mean() < _MIN_CONFIRMED_SHARE / 2:
+            untried -= len(pairs)
+            if untried <= 0 and (block_scores < 1).mean() < _MIN_CONFIRMED_SHARE / 2:
                 break
         return np.concatenate(confirmed)[np.argsort(np.concatenate(scores), kind="stable")]
 

@@ -85,6 +85,7 @@ def nearest_neighbours(
     tells `advance` how many queries it has finished.
     """
     all_points = _Vectors(points, np.arange(len(points), dtype=np.int32), keys[1])
+    # No query's index is ever needed, so they take no memory.
     all_queries = _Vectors(queries, np.broadcast_to(np.int32(-1), len(queries)), keys[0])
     if _is_leaf(all_queries, all_points, options, depth=0):
         matches = _compare_all(all_queries, all_points, options)

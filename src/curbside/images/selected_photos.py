@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from curbside import out_of_core
 from curbside.images.signature import SIGNATURE_BYTES, stack_signatures
-from curbside.out_of_core import DiskRows, Rows, iter_with_progress
+from curbside.out_of_core import DiskRows, Rows, RowSubset, iter_with_progress
 from curbside.parallel import chunked, map_in_threads
 from curbside.progress import SILENT, Progress
 
@@ -63,9 +63,7 @@ class SelectedPhotos:
                 yield result
 
         is_small = len(self) <= out_of_core.ROWS_PER_BATCH
-        return _ReorderedRows(
-            np.concatenate(list(results())) if is_small else DiskRows(results(), self.scratch), places
-        )
+        return RowSubset(np.concatenate(list(results())) if is_small else DiskRows(results(), self.scratch), places)
 
     def read(self, stage: str) -> tuple[np.ndarray, np.ndarray]:
         """Return the stacked signatures and the paths of the photos, which must be few enough to hold in memory."""
@@ -103,17 +101,3 @@ class SelectedPhotos:
             indices = index_of_row[start : (start := start + len(batch))]
             if len(selected := np.flatnonzero(indices >= 0)):
                 yield indices[selected], batch[selected]
-
-
-@dataclass(frozen=True)
-class _ReorderedRows:
-    """Rows that are stored in another order. `places` says where each one is."""
-
-    stored: Rows
-    places: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.places)
-
-    def __getitem__(self, selection: np.ndarray | slice) -> np.ndarray:
-        return self.stored[self.places[selection]]

@@ -9,7 +9,7 @@ from curbside.images.components import singletons
 from curbside.images.near_duplicates import PerceptualHashes, find_duplicates, perceptual_hashes
 from curbside.images.selected_photos import SelectedPhotos
 from curbside.images.signature import stack_signatures
-from curbside.out_of_core import Table, attach_columns, count_rows
+from curbside.out_of_core import AnyTable, Table, attach_columns, count_rows
 from curbside.progress import SILENT, Progress
 from curbside.sources.photo_table import IS_USED
 from curbside.sources.search_cache import CONTENT_NUMBER, SearchCache
@@ -44,7 +44,7 @@ def _choose_distinct_photos(files: pl.LazyFrame, cache: Path | None) -> tuple[np
     return used_rows[is_searched], indices, SearchCache(cache, "duplicates", contents[is_searched])
 
 
-def hash_photos(photos: pl.DataFrame | pl.LazyFrame, progress: Progress = SILENT) -> PerceptualHashes:
+def hash_photos(photos: AnyTable, progress: Progress = SILENT) -> PerceptualHashes:
     """Return the `perceptual_hashes` of a table's rows, reading their signatures a batch at a time."""
     selected = SelectedPhotos(photos.lazy(), singletons(count_rows(photos)), progress=progress)
     return (

@@ -17,10 +17,8 @@ class SearchCache:
     """The entry for one search. Its key covers the search's name and its `inputs`. With no `cache`, nothing is kept."""
 
     def __init__(self, cache: Path | None, search: str, *inputs: np.ndarray) -> None:
-        self._file = None
-        if cache:
-            self._file = cache / "copies" / f"{search}-{cache_key(*(array.tobytes() for array in inputs))}.npy"
-            self._file.parent.mkdir(parents=True, exist_ok=True)  # The search may need the cache for temporary files.
+        parts = (array.tobytes() for array in inputs)
+        self._file = cache / "copies" / f"{search}-{cache_key(*parts)}.npy" if cache else None
 
     def load(self) -> np.ndarray | None:
         """Return the stored result, or None if there is none."""
