@@ -82,16 +82,6 @@ def test_an_index_follows_the_writes_and_merges_of_another_process(tmp_path, mon
     assert len(list(tmp_path.glob("*.npy"))) == len(list(tmp_path.glob("*.hashes"))) < 15
 
 
-def test_a_listing_of_shards_misses_no_row_that_is_merged_meanwhile(tmp_path, monkeypatch):
-    for number in range(3):
-        write_numbers(tmp_path, [number])
-    shards = ShardStore(tmp_path).iter_shards()
-    first = next(shards)
-    monkeypatch.setattr(shard_store, "_MAX_SMALL_SHARDS", 1)
-    ShardStore(tmp_path).refresh()
-    assert set(np.concatenate([first, *shards])["row"][:, 0]) == {0, 1, 2}
-
-
 def test_a_shard_without_hashes_is_indexed_and_then_opened_without_reading_its_rows(tmp_path, monkeypatch):
     write_numbers(tmp_path, [4, 7]).with_suffix(".hashes").unlink()
     ShardStore(tmp_path).refresh()
@@ -113,7 +103,8 @@ def test_a_shard_that_windows_will_not_delete_is_merged_again_without_repeating_
     monkeypatch.setattr(Path, "unlink", unlink_unless_in_use)
     ShardStore(tmp_path).refresh()
     in_use.clear()
-    (shard,) = ShardStore(tmp_path).iter_shards()
+    ShardStore(tmp_path).refresh()
+    (shard,) = map(np.load, tmp_path.glob("*.npy"))
     assert sorted(shard["row"][:, 0]) == [0, 1, 2]
 
 

@@ -2,6 +2,7 @@ import shutil
 from types import SimpleNamespace
 
 import numpy as np
+import polars as pl
 import pytest
 
 from curbside import CurbsideError, Workspace
@@ -24,11 +25,12 @@ def test_a_head_streams_features_that_it_cannot_hold(backbone, tmp_path, monkeyp
 
 
 def test_many_small_shards_are_merged_without_loss(tmp_path):
-    network = SimpleNamespace(cache_key="n")
+    network = SimpleNamespace(cache_key="n", stream=None)
     for number in range(150):
         FeatureCache(tmp_path).store_outputs([str(number)], np.full((1, 4), number, np.float32), network)
-    ((keys, rows),) = FeatureCache(tmp_path).stored_outputs(network)
-    assert sorted(keys.astype(int)) == list(range(150)) and (keys.astype(int) == rows[:, 0]).all()
+    photos = pl.DataFrame({"content": map(str, range(150))})
+    assert FeatureCache(tmp_path).outputs(photos, network)[:, 0].tolist() == list(range(150))
+    assert len(list(tmp_path.glob("outputs-n/*.npy"))) == 1
 
 
 def test_a_job_that_will_not_fit_on_the_disk_is_refused_at_its_start(backbone, tmp_path, monkeypatch):

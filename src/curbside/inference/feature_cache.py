@@ -93,10 +93,6 @@ class FeatureCache:
         """Store outputs for whole photos that the caller has computed, under the photos' content hashes."""
         write_shard(self._outputs_folder(network), np.array(contents, "S32"), rows)
 
-    def stored_outputs(self, network: Network) -> Iterable[tuple[np.ndarray, np.ndarray]]:
-        """Read every stored shard in turn, and yield its keys and rows. A whole photo's key is its content hash."""
-        return ((shard["key"], shard["row"]) for shard in open_store(self._outputs_folder(network)).iter_shards())
-
     def _outputs_folder(self, network: Network) -> Path:
         return self.folder / f"outputs-{network.cache_key}"
 

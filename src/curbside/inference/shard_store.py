@@ -96,23 +96,6 @@ class ShardStore:
             except FileNotFoundError:
                 self.refresh()  # Another process or thread has merged a shard into a larger one.
 
-    def iter_shards(self) -> Iterator[np.ndarray]:
-        """Yield the records of one shard at a time. If shards are merged meanwhile, some records are yielded twice."""
-        seen: set[Path] = set()
-        is_complete = False
-        while not is_complete:
-            with self._lock:
-                self.refresh()
-                shards, is_complete = [self._shards[number] for number in self._numbers.values()], True
-            for shard in (shard for shard in shards if shard.file not in seen):
-                try:
-                    records = shard.read_all()
-                except FileNotFoundError:
-                    is_complete = False
-                else:
-                    seen.add(shard.file)
-                    yield records
-
     def _register(self, versions: list[_FileVersion]) -> Iterator[np.ndarray]:
         """Give each of these shards that is whole the next number, and yield its hashes."""
         for version in versions:
