@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 from threadpoolctl import threadpool_limits
 
 from curbside.catalog.catalog import Catalog
+from curbside.cpus import usable_cpus
 from curbside.datasets.dataset import latest_split
 from curbside.errors import TaskError
 from curbside.inference.feature_cache import FeatureCache
@@ -158,8 +159,9 @@ class Corpus:
         if labelled_only:
             needed &= labelled
         embedded, made_progress = self.embedded, False
-        # The first batches are small, so that suggestions appear soon.
-        batch_size = int(np.clip(embedded.sum() // 4, _MIN_BATCH, _MAX_BATCH))
+        # The first batches are small, so that suggestions appear soon. Later ones give every core a shard to decode.
+        largest = max([_MAX_BATCH, *(usable_cpus() * backbone.network.shard_size for backbone, _ in self.embeddings)])
+        batch_size = int(np.clip(embedded.sum() // 4, _MIN_BATCH, largest))
         passes = [(index, needed & ~embedded, batch_size) for _, index in self.embeddings]
         if any(task.is_triage for task in tasks):
             passes.insert(0, (self.triage.load_stored(), needed & ~self.triage.computed, 8 * batch_size))
