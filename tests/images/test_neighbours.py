@@ -52,3 +52,11 @@ def test_the_comparisons_for_each_query_do_not_grow_with_the_points(monkeypatch,
         per_query.append(sum(comparisons) / size)
         comparisons.clear()
     assert per_query[1] < 1.2 * per_query[0]
+
+
+def test_neighbours_are_found_among_thousands_of_identical_vectors():
+    distinct = unit_vectors(40)
+    vectors = np.concatenate([distinct, np.zeros((20_000, 48), np.int8), distinct])
+    keys = np.arange(len(vectors))
+    indices, _ = nearest_neighbours(vectors, vectors, replace(OPTIONS, probes=(2, 2), copies=(1, 1)), (keys, keys))
+    assert indices[:40, 0].tolist() == keys[-40:].tolist() and (indices[40:-40] >= 40).all()

@@ -140,9 +140,8 @@ def _split(
     """Cluster a node, and return the rows of the queries and of the points in each cluster that has both."""
     leaves = len(points) * math.prod(options.copies[depth:]) / options.leaf_size
     clusters: Iterable[tuple[np.ndarray, np.ndarray]]
-    if depth == _MAX_DEPTH:  # K-means has failed to separate these vectors, so one part is as good as another.
-        parts = (np.array_split(np.arange(len(vectors)), round(leaves)) for vectors in (queries, points))
-        clusters = zip(*parts, strict=True)
+    if depth == _MAX_DEPTH:
+        clusters = _split_along_line(queries.values, points.values, round(leaves))
     else:
         centres = _fit_centres(points.values, min(round(leaves if depth else leaves**0.5), _MAX_CLUSTERS), depth)
         probes, copies = (
@@ -153,12 +152,27 @@ def _split(
     return [(rows, members) for rows, members in clusters if len(rows) and len(members)]
 
 
+def _split_along_line(queries: np.ndarray, points: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Cut the points into `count` equal parts by a random projection, and yield the queries and points of each.
+
+    This ends the recursion where k-means can't, as among thousands of identical vectors. The few other vectors that
+    lie among those still stay with their neighbours.
+    """
+    direction = np.random.default_rng(0).integers(-99, 100, points.shape[1])
+    query_places, places = (np.einsum("ij,j->i", vectors, direction) for vectors in (queries, points))
+    parts, query_order = np.array_split(np.argsort(places, kind="stable"), count), np.argsort(query_places)
+    cuts = np.searchsorted(query_places[query_order], [places[part[0]] for part in parts[1:]])
+    return zip(np.split(query_order, cuts), map(np.sort, parts), strict=True)
+
+
 def _fit_centres(vectors: np.ndarray, count: int, depth: int) -> np.ndarray:
     """Return up to `count` centres, from a few iterations of k-means on evenly spaced samples."""
     # The top level has few centres for its vectors, so fitting them well costs little.
     samples_per_cluster, iterations = (12, 2) if depth else (100, 8)
-    samples = vectors[:: max(len(vectors) // (count * samples_per_cluster), 1)].astype(np.float32)
-    centres, norms = samples[:: len(samples) // count][:count], np.linalg.norm(samples, axis=1)
+    samples = vectors[:: max(len(vectors) // (count * samples_per_cluster), 1)].astype(np.float32, order="C")
+    # Each distinct sample counts once, or the many copies of a placeholder would take all of the centres.
+    samples = samples[np.sort(np.unique(samples.view(f"V{samples[0].nbytes}"), return_index=True)[1])]
+    centres, norms = samples[:: max(len(samples) // count, 1)][:count], np.linalg.norm(samples, axis=1)
     for _ in range(iterations):
         nearest = _nearest_centres(centres, 1, samples)[:, 0]
         order = np.argsort(nearest, kind="stable")
