@@ -189,8 +189,10 @@ def test_an_import_adds_its_source_only_if_it_has_new_photos(workspace, table, t
     treat_as_large(monkeypatch)
     assert workspace.import_labels("colour", table[100:110].select("path", colour="truth")) == 10
     assert len(workspace.status().sources) == 2
+    (workspace.root / "cache/inventory/.killed.part").touch()
     workspace.import_labels("colour", tinted(tmp_path / "new", each=1, first_seed=500).rename({"truth": "colour"}))
     assert len(workspace.status().sources) == 3 and len(workspace.export_labels("colour")) == 43
+    assert len(list((workspace.root / "cache/inventory").iterdir())) == 1
 
 
 def test_a_run_reads_a_tasks_labels_in_batches(workspace, monkeypatch):

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from filelock import FileLock
 
 from curbside.catalog.catalog import Catalog
 from curbside.catalog.content_order import content_ranges
@@ -77,20 +79,23 @@ class Inventory:
 
 def load_inventory(catalog: Catalog, cache: Path, revision: int, progress: Progress) -> Inventory:
     """Return the inventory at the catalog's current revision. Writing it looks up every file, so it is cached."""
+    file = cache / "inventory" / f"{cache_key(str(cache), revision, pl.__version__, _CACHE_FORMAT)}.parquet"
+    with FileLock(cache / "inventory.lock"):
+        if not file.is_file():
+            for outdated_file in file.parent.glob("*"):  # This includes the draft of a process that was killed.
+                with suppress(OSError):  # Windows refuses to delete a file that is open.
+                    outdated_file.unlink()
+            _write_batches(_iter_scanned_rows(catalog, progress), file)
+        return Inventory(file)
+
+
+def _write_batches(batches: Iterator[pl.DataFrame], file: Path) -> None:
     from pyarrow.parquet import ParquetWriter
 
-    file = cache / "inventory" / f"{cache_key(str(cache), revision, pl.__version__, _CACHE_FORMAT)}.parquet"
-    if not file.is_file():
-        for outdated_file in file.parent.glob("[!.]*.parquet"):
-            with suppress(OSError):  # Windows refuses to delete a file that is open.
-                outdated_file.unlink()
-        batches = (rows.to_arrow() for rows in _iter_scanned_rows(catalog, progress))
-        first = next(batches)
-        with atomic_write(file) as draft, ParquetWriter(draft, first.schema, compression="zstd") as writer:
-            writer.write_table(first)
-            for batch in batches:
-                writer.write_table(batch)
-    return Inventory(file)
+    first = next(batches)
+    with atomic_write(file) as draft, ParquetWriter(draft, first.to_arrow().schema, compression="zstd") as writer:
+        for batch in chain([first], batches):
+            writer.write_table(batch.to_arrow())
 
 
 def _iter_scanned_rows(catalog: Catalog, progress: Progress) -> Iterator[pl.DataFrame]:
