@@ -23,7 +23,7 @@ from pyarrow.parquet import ParquetWriter
 from curbside.datasets.grouping import Grouping
 from curbside.datasets.groups import with_split_units
 from curbside.images.signature import inspect_shard, stack_signatures
-from curbside.out_of_core import ROWS_PER_BATCH
+from curbside.out_of_core.batches import ROWS_PER_BATCH
 from curbside.sources.duplicates import with_duplicate_ids
 
 from synthetic import PHOTOS_PER_LISTING, signatures

@@ -20,7 +20,7 @@ from pathlib import Path
 import polars as pl
 
 from curbside.catalog.catalog import Catalog
-from curbside.out_of_core import iter_batches
+from curbside.out_of_core.batches import iter_batches
 from curbside.parallel import chunked
 from curbside.sources.photo_table import concat_photo_tables
 

@@ -18,7 +18,7 @@ import polars as pl
 
 from curbside import Settings
 from curbside.images.decode import FULL_BOX
-from curbside.inference.feature_cache import _keys, crop_boxes
+from curbside.inference.feature_cache import crop_boxes, crop_keys
 from curbside.inference.triage_network import OUTPUT_SLICES, TriageOutput, triage_network, with_crops
 from curbside.models.backbone import Backbone
 from curbside.pipelines.store import Store
@@ -139,7 +139,7 @@ class Builder:
         noise = np.where(verdicts["usable"], 0.23, 0.6)[:, None] * np.sqrt(centres.shape[1])
         features = (centres + noise * random.standard_normal(centres.shape, np.float32)).astype(np.float32)
         features /= np.linalg.norm(features, axis=1, keepdims=True)
-        cache.store_outputs(_keys(rows["content"], crop_boxes(with_crops(rows, verdicts))), features, self.backbone)
+        cache.store_outputs(crop_keys(rows["content"], crop_boxes(with_crops(rows, verdicts))), features, self.backbone)
 
 
 def build(data, folder, photos, width=64):

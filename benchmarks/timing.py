@@ -4,9 +4,13 @@ import os
 import statistics
 import subprocess
 import sys
+import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 PEERS = Path(__file__).parent / "peers"
 CURBSIDE = Path(sys.executable).parent / "curbside"
@@ -17,6 +21,7 @@ class Timed:
     seconds: float
     gigabytes: float
     output: str
+    total_gigabytes: float  # This is the peak of the sum over the process and its children, sampled twice a second.
 
 
 def timed(*command, repeats=1):
@@ -25,9 +30,20 @@ def timed(*command, repeats=1):
     for _ in range(repeats):
         started = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
+        totals, finished = [0], threading.Event()
+        threading.Thread(target=_sample_memory, args=(process.pid, totals, finished), daemon=True).start()
         output = process.stdout.read()
+        finished.set()
         _, status, usage = os.wait4(process.pid, 0)
         times.append(time.perf_counter() - started)
         if status:
             sys.exit(f"{command} failed")
-    return Timed(statistics.median(times), usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6), output)
+    gigabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return Timed(statistics.median(times), gigabytes, output, max(gigabytes, max(totals) / 1e9))
+
+
+def _sample_memory(pid, totals, finished):
+    while not finished.wait(0.5):
+        with suppress(psutil.Error):
+            parent = psutil.Process(pid)
+            totals.append(sum(process.memory_info().rss for process in [parent, *parent.children(recursive=True)]))

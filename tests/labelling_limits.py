@@ -1,6 +1,5 @@
 """Shrinks the limits of labelling, so that a workspace of a hundred photos counts as a large one."""
 
-from curbside import out_of_core
 from curbside.catalog import content_order, database
 from curbside.labelling import working_set
 
@@ -13,6 +12,6 @@ def treat_as_large(monkeypatch):
         "_SAMPLE_SIZE": 8,
     }.items():
         monkeypatch.setattr(working_set, name, value)
-    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 50)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 50)
     monkeypatch.setattr(database, "_ROWS_PER_PAGE", 50)
     monkeypatch.setattr(content_order, "_ROWS_PER_RANGE", 100)

@@ -2,15 +2,17 @@ import numpy as np
 import polars as pl
 import pytest
 
-from curbside import out_of_core
-from curbside.out_of_core import DiskRows, RowSubset, attach_columns, count_distinct, count_values, iter_batches, spill
+from curbside.out_of_core.batches import iter_batches, spill
+from curbside.out_of_core.disk_rows import DiskRows, RowSubset
+from curbside.out_of_core.positions import attach_columns
+from curbside.out_of_core.queries import count_distinct, count_values
 
 TABLE = pl.DataFrame({"number": range(25), "text": [None, "a long value that isn't stored inline", "b", "b", "c"] * 5})
 
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 10)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 10)
 
 
 def test_a_spilled_table_reads_back_whole_and_leaves_no_file(tmp_path):

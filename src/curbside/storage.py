@@ -50,22 +50,31 @@ def require_disk_space(folder: Path, size: float, purpose: str) -> None:
 
 
 @contextmanager
+def reporting_full_disk(folder: Path, target: Path) -> Iterator[None]:
+    """Raise one `OSError` that names `target` if the block fails on a full disk, for which each library has its own."""
+    try:
+        yield
+    except Exception as error:
+        if shutil.disk_usage(folder).free < _MIN_FREE_BYTES:
+            raise OSError(errno.ENOSPC, "The disk is full. Make room and run again", str(target)) from error
+        raise
+
+
+@contextmanager
 def atomic_write(target: Path) -> Iterator[Path]:
     """Yield a hidden path at which to make a file or folder, which replaces `target` if the block succeeds."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
     previous = draft.with_suffix(".old")
     try:
-        yield draft
-        if draft.is_dir() and target.is_dir():
-            target.rename(previous)
-        draft.replace(target)
+        with reporting_full_disk(target.parent, target):
+            yield draft
+            if draft.is_dir() and target.is_dir():
+                target.rename(previous)
+            draft.replace(target)
         shutil.rmtree(previous, ignore_errors=True)
-    except Exception as error:
-        # Each library has an error of its own for a full disk.
-        if shutil.disk_usage(target.parent).free < _MIN_FREE_BYTES:
-            raise OSError(errno.ENOSPC, "The disk is full. Make room and run again", str(target)) from error
-        if isinstance(error, OSError) and error.filename in (draft, str(draft)):
+    except OSError as error:
+        if error.filename in (draft, str(draft)):
             error.filename = str(target)
         raise
     finally:

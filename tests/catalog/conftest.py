@@ -1,8 +1,9 @@
 """An empty database of each kind."""
 
-import database_servers
 import pytest
 import sqlalchemy as sa
+
+import database_servers
 
 
 @pytest.fixture(scope="session")

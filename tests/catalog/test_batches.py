@@ -18,7 +18,7 @@ AWKWARD_TEXT = ["", None, "NULL", "\\N", "\\.", 'a"b,c', "line\nbreak\r\n", "\\"
 @pytest.fixture
 def catalog(root, monkeypatch):
     for name, size in {
-        "out_of_core.ROWS_PER_BATCH": 17,
+        "out_of_core.batches.ROWS_PER_BATCH": 17,
         "catalog.bulk._KEYS_PER_QUERY": 7,
         "catalog.bulk._MYSQL_KEYS_PER_QUERY": 7,
         "catalog.bulk._MYSQL_STATEMENT_BYTES": 500,
@@ -145,7 +145,6 @@ def test_sqlite_reads_labels_through_the_index_that_fits(catalog):
         (lambda: catalog.labels("person"), "ix_labels_source (source=? AND id>? AND id<?)"),
         (lambda: catalog.history(task="a"), "ix_labels_task (task=? AND source=? AND id>? AND id<?)"),
         (lambda: catalog.history(task="a", source="model"), "ix_labels_task (task=? AND source=? AND id>? AND id<?)"),
-        (lambda: catalog.history_with_actions(["a", "b"], source="model"), "ix_labels_task (task=? AND source=? AND"),
         (lambda: catalog.record_labels("model", labels), "ix_labels_content (content=?)"),
     ]:
         read()

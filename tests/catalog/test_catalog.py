@@ -40,7 +40,7 @@ def test_a_catalog_of_the_first_version_is_migrated_to_the_schema_and_keeps_its_
     catalog = Catalog(root)
     catalog.forget_source("nowhere")
     assert (catalog.revision(), catalog.tasks()) == (8, {"colour": "{}"})
-    assert catalog.history_with_actions(["colour"]).select("value", "action").rows() == [("red", None)]
+    assert catalog.history(task="colour")["value"].to_list() == ["red"]
     with engine.begin() as connection:
         context, inspector = MigrationContext.configure(connection), sa.inspect(connection)
         assert compare_metadata(context, schema.metadata) == [] and context.get_current_revision() == schema.VERSION

@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from curbside import CurbsideError, Settings, Workspace, out_of_core
+from curbside import CurbsideError, Settings, Workspace
 from curbside.datasets.balancing import plan_balancing
 from curbside.datasets.labels import with_labels
 from curbside.sources.photo_table import BOX_COLUMNS, concat_photo_tables
@@ -84,7 +84,7 @@ def test_a_plans_rows_are_the_same_in_batches_even_if_a_photo_is_repeated(monkey
     plan = plan_balancing(train.lazy(), "brand", ["Audi", "Kia"], Settings.load("cars", per_cell=7))
     expected = plan.sample_rows(train, plan.samples)
     assert pl.concat(plan.iter_sample_rows(train)).equals(expected)
-    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 2)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 2)
     batches = list(plan.iter_sample_rows(pl.concat([train, train[-1]]).lazy()))
     key = ["content", "mirrored", "seed"]
     assert max(map(len, batches)) == 2 and pl.concat(batches).sort(key).equals(expected.sort(key))

@@ -4,9 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import polars as pl
 import pytest
-from recorded_progress import RecordedProgress
 
-from curbside import out_of_core
 from curbside.errors import DatasetError
 from curbside.images.framing import crop_to_square
 from curbside.inference import key_index, shard_store
@@ -17,6 +15,7 @@ from curbside.progress import SILENT
 from curbside.sources.scan import scan_photos
 
 from pictures import class_folders, listed
+from recorded_progress import RecordedProgress
 
 
 def test_rows_are_computed_once_and_returned_in_the_order_asked(tmp_path):
@@ -43,7 +42,7 @@ def test_batches_give_the_same_rows_with_one_total_and_no_photo_computed_twice(t
     photos = scan_photos(listed(class_folders(tmp_path / "photos", each=5)).files, None, SILENT).collect()
     photos = photos.with_columns(crop=pl.Series([[0, 0, 1 - row % 3 / 10, 1.0] for row in range(10)], strict=False))
     expected = FeatureCache(tmp_path / "one").frames(photos, 8, crop_boxes(photos))[:]
-    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 3)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 3)
     FeatureCache(tmp_path).frames(photos[3:7], 8, crop_boxes(photos[3:7]))
     order, progress = [*range(10), 9, 0], RecordedProgress()
     frames = FeatureCache(tmp_path, progress).frames(photos[order].lazy(), 8, crop_boxes)

@@ -1,14 +1,13 @@
 import polars as pl
 import pytest
 
-from curbside import out_of_core
 from curbside.inference.input_rows import NO_PHOTO, input_rows, one_row_per_photo
 from curbside.sources.photo_table import Source, concat_photo_tables
 
 
 @pytest.fixture(autouse=True, params=[2, 1000])
 def rows_per_batch(request, monkeypatch):
-    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", request.param)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", request.param)
 
 
 def test_a_tables_rows_are_repeated_in_order_of_row_position_and_path():

@@ -1,7 +1,5 @@
 import numpy as np
-from recorded_progress import RecordedProgress
 
-from curbside import out_of_core
 from curbside.inference.feature_cache import FeatureCache
 from curbside.inference.predictor import Predictor
 from curbside.inference.triage_network import triage_network
@@ -10,6 +8,7 @@ from curbside.progress import SILENT
 from curbside.sources.scan import scan_photos
 
 from pictures import class_folders, listed
+from recorded_progress import RecordedProgress
 
 
 def test_batches_give_the_predictions_of_the_whole_table_under_one_progress_total(tmp_path, monkeypatch):
@@ -17,7 +16,7 @@ def test_batches_give_the_predictions_of_the_whole_table_under_one_progress_tota
     network, progress = triage_network(), RecordedProgress()
     model = Model(["a", "b"], ["a", "b"], "folder", [Member(network, 1)], locator=Locator(network), ood_threshold=0)
     whole = Predictor(model, FeatureCache(tmp_path / "whole")).predict(photos.collect())
-    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 3)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 3)
     predictor = Predictor(model, FeatureCache(tmp_path / "batched", progress))
     batches = list(predictor.iter_predictions(photos))
     assert [len(batch.photos) for batch in batches] == [3, 3, 2]

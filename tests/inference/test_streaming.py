@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from curbside import Answers, Progress, Workspace, out_of_core
+from curbside import Answers, Progress, Workspace
 from curbside.inference import checkpoint, group_predictions
 from curbside.inference.predictor import Predictor
 from curbside.models import saved_model
@@ -44,7 +44,7 @@ def model(trained, tmp_path, monkeypatch):
 
 
 def use_small_batches(monkeypatch):
-    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 7)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 7)
     monkeypatch.setattr(Model, "shard_size", 2)
     monkeypatch.setattr(group_predictions, "PHOTOS_PER_UNIT", 2)
     monkeypatch.setattr(group_predictions, "_MIN_VOTERS_PER_TALLY", 1)

@@ -15,7 +15,8 @@ from polars.testing import assert_frame_equal
 from curbside import Workspace
 from curbside.images import decode
 from curbside.listings import rules
-from curbside.listings.row_selection import find_paths, take_rows
+from curbside.out_of_core.keys import find_paths
+from curbside.out_of_core.positions import take_rows
 from curbside.progress import Progress
 
 from pictures import put
@@ -61,7 +62,7 @@ def test_every_output_is_the_same_in_batches(photos, tmp_path, monkeypatch):
 
     *whole, whole_files = outputs("whole")
     label_count = len(workspace._store.catalog.history())
-    monkeypatch.setattr("curbside.out_of_core.ROWS_PER_BATCH", 7)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 7)
     *batched, batched_files = outputs("batched")
     for left, right in zip(whole, batched, strict=True):
         assert_frame_equal(left, right, abs_tol=1e-5)
@@ -73,7 +74,7 @@ def test_every_output_is_the_same_in_batches(photos, tmp_path, monkeypatch):
 
 
 def test_only_new_photos_are_written_in_batches_and_the_table_waits_until_it_is_read(tmp_path, monkeypatch):
-    monkeypatch.setattr("curbside.out_of_core.ROWS_PER_BATCH", 3)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 3)
     folder, workspace = put(tmp_path / "photos", *(f"{number}.png" for number in range(8))), Workspace(tmp_path / "w")
     workspace.triage(folder, only_new=True)
     shutil.copy(folder / "1.png", folder / "9.png")
@@ -116,7 +117,8 @@ def test_rows_are_found_by_path_and_taken_in_any_order():
 
 INTERRUPTED_TRIAGE = """
 import os, sys
-from curbside import Workspace, out_of_core
+from curbside import Workspace
+from curbside.out_of_core import batches as batching
 from curbside.progress import Progress
 
 class Interrupting(Progress):
@@ -124,7 +126,7 @@ class Interrupting(Progress):
         if stage == sys.argv[1] and 2 * done >= total:
             os.kill(os.getpid(), int(sys.argv[2]))
 
-out_of_core.ROWS_PER_BATCH = 5
+batching.ROWS_PER_BATCH = 5
 Workspace("w", progress=Interrupting()).triage("photos")
 """
 

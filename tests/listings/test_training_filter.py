@@ -59,7 +59,7 @@ def test_batches_give_the_same_crops_and_exclusions_in_the_same_order(listings, 
     by_person = pl.DataFrame({"task": ["usable", "car:box"], "content": corrected, "value": ["no", "0.1 0.2 0.8 0.9"]})
     dataset = store_corrections(replace(dataset, files=files.lazy()), by_person)
     whole = filter_and_crop(dataset, feature_cache)[0].files.collect()
-    monkeypatch.setattr("curbside.out_of_core.ROWS_PER_BATCH", 20)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 20)
     assert_frame_equal(filter_and_crop(dataset, feature_cache)[0].files.collect(), whole, check_exact=True)
     assert whole["path"].equals(files["path"]) and whole["crop"].is_null().equals(files["status"] != "used")
     assert whole.filter(content=corrected[0])["reason"][0].startswith("removed by triage")

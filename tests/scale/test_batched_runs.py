@@ -6,7 +6,7 @@ import shutil
 import polars as pl
 import pytest
 
-from curbside import Workspace, out_of_core
+from curbside import Workspace
 
 from pictures import tinted
 
@@ -42,7 +42,7 @@ def test_reports_do_not_depend_on_the_batch_size(table, backbone, tmp_path, monk
         return outputs(result.report.parent), outputs(workspace.evaluate(result, unseen).report.parent)
 
     in_memory = run_and_evaluate("memory")
-    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 16)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 16)
     assert run_and_evaluate("disk") == in_memory
     files = pl.read_csv(in_memory[0][1].encode())
     assert files["path"].is_sorted() and len(files) == len(table) and files["duplicate_of"].count() == 1

@@ -7,11 +7,11 @@ import polars as pl
 import pytest
 from PIL import ImageOps
 
-from curbside import out_of_core
 from curbside.datasets import groups
 from curbside.datasets.grouping import Grouping
 from curbside.images import altered_copies, near_duplicates
 from curbside.images.signature import stack_signatures
+from curbside.out_of_core.batches import iter_batches, spill
 from curbside.progress import SILENT, Progress
 from curbside.sources import duplicates
 from curbside.sources.duplicates import hash_photos, with_duplicate_ids
@@ -60,8 +60,8 @@ def test_a_lazy_table_in_small_batches_gets_the_same_ids_and_hashes(files, tmp_p
     expected, used = with_ids(files), files.filter(status="used")
     assert expected.drop(IDS).equals(files) and expected.filter(status="failed").select(IDS).rows() == [(None,) * 4]
     assert expected.select(pl.col("group", "split_unit").drop_nulls().n_unique()).row(0) == (13, 10)
-    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 5)
-    assert with_ids(out_of_core.spill(out_of_core.iter_batches(files), tmp_path)).equals(expected)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 5)
+    assert with_ids(spill(iter_batches(files), tmp_path)).equals(expected)
     hashes = near_duplicates.perceptual_hashes(stack_signatures(used["signature"].to_list()))
     assert all(np.allclose(array, hashes[name], atol=1e-3) for name, array in hash_photos(used.lazy()).items())
 
@@ -120,7 +120,7 @@ def test_thousands_of_copies_of_a_placeholder_are_one_set(monkeypatch):
 
 
 def test_a_clustered_search_finds_planted_duplicates_and_reports_its_progress(monkeypatch):
-    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 1000)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 1000)
     random, last_reports, progress = np.random.default_rng(0), {}, Progress()
     progress.advance = lambda stage, done, total: last_reports.update({stage: (done, total)})
     signatures = random.integers(10, 246, (5000, 288)) // 2 + random.integers(0, 100, (5000, 1))

@@ -15,7 +15,7 @@ import polars as pl
 import pytest
 from yarl import URL
 
-from curbside import Settings, Workspace, out_of_core
+from curbside import Settings, Workspace
 from curbside.errors import PhotoError
 from curbside.progress import SILENT
 from curbside.sources import addresses, http_downloader
@@ -222,7 +222,7 @@ def test_a_dry_run_downloads_nothing(site, tmp_path):
 
 
 def test_each_row_gets_its_own_result_among_repeats_hosts_and_batches(site, tmp_path, monkeypatch):
-    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 2)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 2)
     names = ["photo/1", "404", "photo/22", "page", "photo/1", "photo/333", "404", "photo/4444"]
     urls = [f"{site.by_name if len(name) % 2 else site.url}/{name}" for name in names]
     settings, folder = Settings(allow_private=True), tmp_path / "downloads"

@@ -7,7 +7,7 @@ import random
 import polars as pl
 import pytest
 
-from curbside import Workspace, out_of_core
+from curbside import Workspace
 from curbside.errors import SourceError
 from curbside.progress import Progress
 from curbside.settings import Settings
@@ -65,7 +65,7 @@ SOURCES = {
 def test_small_batches_give_the_same_source_as_one(root, monkeypatch, kind):
     source = SOURCES[kind](root)
     whole = read(source, label="make", pattern=None if "ids" in kind else "{make_folder}/*/*")
-    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 5)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 5)
     monkeypatch.setattr(text, "BLOCK_SIZE", 200)
     batched = read(source, label="make", pattern=None if "ids" in kind else "{make_folder}/*/*")
     assert batched.files.equals(whole.files) and batched.notes == whole.notes
@@ -137,7 +137,7 @@ def test_values_with_the_same_hash_are_not_taken_for_repeats(monkeypatch):
 
 
 def test_positions_are_those_of_first_occurrences(monkeypatch):
-    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 64)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 64)
     generator = random.Random(0)
     values, among = ([f"/photos/{generator.randrange(300)}.jpg" for _ in range(500)] for _ in range(2))
     expected = [among.index(value) if value in among else None for value in values]
@@ -161,7 +161,7 @@ def test_add_counts_across_batches_and_collects_its_files_on_request(tmp_path, m
     for number in range(8):
         picture(number % 6).save(folder / f"{number}.jpg")
     (folder / "broken.jpg").write_bytes(b"not a photo")
-    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 3)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 3)
     added, again = (Workspace(tmp_path / "workspace").add(folder) for _ in range(2))
     assert (added.read, added.copies, again.copies) == (9, 2, 2) and "files" not in vars(added)
     assert added.files["status"].to_list() == ["used"] * 8 + ["failed"] and added.files.equals(again.files)

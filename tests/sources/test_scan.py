@@ -1,7 +1,6 @@
 import polars as pl
 import pytest
 
-from curbside import out_of_core
 from curbside.catalog.catalog import Catalog
 from curbside.images.signature import inspect_shard
 from curbside.progress import SILENT
@@ -22,7 +21,7 @@ def files(tmp_path):
 
 def test_a_scan_in_batches_gives_the_same_table(files, tmp_path, monkeypatch):
     whole = scan_photos(files, None, SILENT).collect()
-    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 7)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 7)
     catalog = Catalog(tmp_path / "w")
     scan_photos(files[::3], catalog, SILENT)
     batched = scan_photos(files.lazy(), catalog, SILENT).collect()
@@ -31,7 +30,7 @@ def test_a_scan_in_batches_gives_the_same_table(files, tmp_path, monkeypatch):
 
 
 def test_an_interrupted_scan_decodes_only_the_rest(files, tmp_path, monkeypatch):
-    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 7)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 7)
     files, catalog, decoded = files.unique("path", maintain_order=True), Catalog(tmp_path / "w"), []
 
     def inspect_until(limit):

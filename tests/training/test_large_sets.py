@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from curbside import Settings, out_of_core
-from curbside.datasets.row_order import sorted_rows
+from curbside import Settings
 from curbside.inference import shard_store
 from curbside.metrics import log_loss
 from curbside.models.backbone import Backbone
+from curbside.out_of_core.keys import sorted_rows
 from curbside.progress import SILENT
 from curbside.training import large_probe, probe, streamed_head
 from curbside.training.head_samples import embed_samples, embed_to_disk
@@ -64,7 +64,7 @@ def test_a_streamed_probe_learns_from_the_samples_that_one_in_memory_does(
     settings = Settings(backbone=str(backbone), mirror_swaps={"left": "right"}, penalty=1, **options)
     job = TrainingJob(dataset, settings, tmp_path, SILENT)
     whole = train_model(job, None)
-    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 7)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 7)
     monkeypatch.setattr(probe, "_MAX_PHOTOS_IN_MEMORY", 10)
     monkeypatch.setattr(streamed_head, "_MIN_STEPS", 150)
     streamed = train_model(job, None)
@@ -93,6 +93,6 @@ def test_a_student_is_the_same_from_batches_of_a_reversed_table_on_disk(dataset,
         return train_model(job, None).model.members[0].network.id  # The id is a hash of the data and the weights.
 
     expected = train_student(dataset, "whole")
-    monkeypatch.setattr(out_of_core, "ROWS_PER_BATCH", 7)
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 7)
     monkeypatch.setattr(shard_store, "_MAX_PRELOADED_BYTES", 0)
     assert train_student(replace(dataset, files=dataset.files.collect().reverse().lazy()), "batched") == expected

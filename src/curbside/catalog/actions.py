@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from curbside.catalog import schema
 from curbside.catalog.bulk import insert_rows
 from curbside.catalog.database import ROWS_PER_WRITE, Database
-from curbside.out_of_core import iter_batches
+from curbside.out_of_core.batches import AnyTable, iter_batches
 from curbside.parallel import chunked
 
 # These are the statuses of an action.
@@ -42,12 +42,12 @@ class ActionLog:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def record(self, action: Action, labels: pl.DataFrame | pl.LazyFrame | None = None) -> None:
+    def record(self, action: Action, labels: AnyTable | None = None) -> None:
         """Commit an action, its labels and its change to the task in one transaction."""
         with self._database.transaction() as connection:
             _write_changes(connection, _insert_action(connection, action), labels, action.definition_after)
 
-    def record_in_batches(self, action: Action, labels: pl.DataFrame | pl.LazyFrame) -> None:
+    def record_in_batches(self, action: Action, labels: AnyTable) -> None:
         """Commit an action and its labels in transactions that are short enough not to hold up a person's labelling."""
         with self._database.transaction() as connection:
             action = _insert_action(connection, action)
@@ -56,7 +56,7 @@ class ActionLog:
                 with self._database.transaction() as connection:
                     _write_changes(connection, action, rows, None)
 
-    def record_undo(self, action: Action, restored_labels: pl.DataFrame | pl.LazyFrame) -> None:
+    def record_undo(self, action: Action, restored_labels: AnyTable) -> None:
         """Mark an action as undone, append the labels that it had replaced, and restore the task's definition."""
         with self._database.transaction() as connection:
             _write_changes(connection, action, restored_labels, action.definition_before)
@@ -103,9 +103,7 @@ def _insert_action(connection: sa.Connection, action: Action) -> Action:
     return replace(action, id=action_id)
 
 
-def _write_changes(
-    connection: sa.Connection, action: Action, labels: pl.DataFrame | pl.LazyFrame | None, definition: str | None
-) -> None:
+def _write_changes(connection: sa.Connection, action: Action, labels: AnyTable | None, definition: str | None) -> None:
     """Store the task's definition and append labels under the action's id, if either is given."""
     if definition is not None:
         write_definition(connection, action.task, definition)

@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 import sqlalchemy as sa
 
-from curbside.out_of_core import iter_batches
+from curbside.out_of_core.batches import iter_batches
 
 # MySQL scans the whole table once a list outgrows its range optimiser's 8 MB, and each path takes over 3 KB of that.
 # MariaDB turns a list of 1,000 or more into a subquery.

@@ -19,7 +19,7 @@ from curbside.catalog.partial_reads import PartialReads
 from curbside.catalog.photo_blocks import count_photos, decode_blocks, encode_block, split_into_blocks
 from curbside.catalog.servers import catalog_url, record_catalog_url
 from curbside.errors import WorkspaceError
-from curbside.out_of_core import iter_batches, spill
+from curbside.out_of_core.batches import AnyTable, iter_batches, spill
 from curbside.parallel import chunked
 from curbside.progress import SILENT, Progress
 from curbside.storage import relative_to
@@ -136,7 +136,7 @@ class Catalog:
         query = sa.select(table.content, table.split).filter_by(scheme=scheme)
         return spill(self._database.pages_by_key(query, table.content), self.root)
 
-    def record_placements(self, scheme: str, placements: pl.DataFrame | pl.LazyFrame) -> None:
+    def record_placements(self, scheme: str, placements: AnyTable) -> None:
         """Store the `split` of each `content` that has none yet under a split scheme's id.
 
         An interruption leaves some photos placed. That is safe, because the rest of a split unit follows any of them.
@@ -172,11 +172,6 @@ class Catalog:
         query = sa.select(*schema.labels.c[_HISTORY_COLUMNS])
         return self._database.look_up(query, schema.labels.c.content, contents).sort("id")
 
-    def history_with_actions(self, tasks: Collection[str], **filters: str) -> pl.DataFrame:
-        """Return the labels of these tasks, with the `action` that wrote each. `filters` may give a `source`."""
-        query = _select_labels((*_HISTORY_COLUMNS, "action"), filters)
-        return self._database.read_in_pages(query.where(schema.labels.c.task.in_(tasks)))
-
     def labels(self, source: str) -> pl.DataFrame:
         """Return the `task`, `content` and `value` of every label from a source such as `person`, oldest first."""
         return self.history(source=source).select("task", "content", "value")
@@ -186,7 +181,7 @@ class Catalog:
         with self._database.transaction() as connection:
             insert_rows(connection, schema.labels, labels)
 
-    def record_labels(self, source: str, labels: pl.DataFrame | pl.LazyFrame) -> None:
+    def record_labels(self, source: str, labels: AnyTable) -> None:
         """Append the labels whose value, or confidence if they have that column, differs from the source's latest.
 
         They are written in batches that are short enough not to hold up a person's labelling.

@@ -12,13 +12,14 @@ from pathlib import Path
 import polars as pl
 
 from curbside.catalog.database import ROWS_PER_WRITE
-from curbside.out_of_core import count_rows, iter_batches, spill
+from curbside.out_of_core.batches import AnyTable, iter_batches, spill
+from curbside.out_of_core.queries import count_rows
 from curbside.parallel import chunked
 
 _ROWS_PER_RANGE = 500_000
 
 
-def content_ranges(table: pl.DataFrame | pl.LazyFrame, scratch: Path) -> Iterator[pl.DataFrame]:
+def content_ranges(table: AnyTable, scratch: Path) -> Iterator[pl.DataFrame]:
     """Yield a table's rows for one range of contents at a time, from the lowest. A range's rows keep their order."""
     # A query is run only once, because it may be slow.
     rows = table.lazy() if isinstance(table, pl.DataFrame) else spill(iter_batches(table), scratch)
@@ -26,7 +27,7 @@ def content_ranges(table: pl.DataFrame | pl.LazyFrame, scratch: Path) -> Iterato
     bounds = [f"{index * 16**4 // ranges:04x}" for index in range(1, ranges)]
     for lower, upper in pairwise(["", *bounds, None]):
         in_range = (pl.col("content") >= lower) & (pl.col("content") < upper if upper else True)
-        yield rows.filter(in_range).collect(engine="streaming")
+        yield rows.filter(in_range).collect()
 
 
 def write_batches(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:

@@ -85,10 +85,6 @@ class Database:
             if len(page):
                 yield page.sort("id")
 
-    def read_in_pages(self, query: sa.Select[Any], after_id: int = 0) -> pl.DataFrame:
-        """Return the pages of `pages_by_id` as one table."""
-        return pl.concat(self.pages_by_id(query, after_id))
-
     def _read_page(self, query: sa.Select[Any], conditions: Iterable[sa.ColumnElement[bool]]) -> pl.DataFrame:
         with self.connection() as connection:
             return fetch_short_rows(connection, query, conditions)

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from curbside.out_of_core import iter_batches
+from curbside.out_of_core.batches import iter_batches
 from curbside.parallel import chunked
 from curbside.progress import Progress
 from curbside.storage import fingerprint, relative_to, with_absolute_paths

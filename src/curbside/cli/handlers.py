@@ -123,7 +123,7 @@ def triage(workspace: Workspace, *sources: str, csv: CsvFile = None, **options: 
 
 def thumbnails(workspace: Workspace, table: str, *, csv: CsvFile = None, **options: Any) -> None:
     from curbside.listings.thumbnails import SHOWS_CAR_COLUMN
-    from curbside.out_of_core import iter_batches
+    from curbside.out_of_core.batches import iter_batches
     from curbside.pipelines.table_output import write_csv
 
     target = _output_file(csv, options)

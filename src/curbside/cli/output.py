@@ -46,7 +46,7 @@ def show_plan(plan: results.Plan) -> None:
 
 def show_added(added: results.Added) -> None:
     """Print the counts of an added source, and each file that failed."""
-    from curbside.out_of_core import iter_batches
+    from curbside.out_of_core.batches import iter_batches
 
     _show_file_counts(added.lazy_files)
     echo(f"New or changed: {added.read:,}\nCopies: {added.copies:,}\nFields: {', '.join(added.fields) or 'none'}")

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from curbside.datasets.row_order import hash_sample_keys, sorted_rows
 from curbside.errors import SettingsError
 from curbside.images.warp import DRAWS_PER_WARP, affine_matrices
 from curbside.names import match_field, normalise_name
-from curbside.out_of_core import AnyTable, iter_batches
+from curbside.out_of_core.batches import AnyTable, iter_batches
+from curbside.out_of_core.keys import hash_rows, sorted_rows
 from curbside.settings import Settings
 from curbside.sources.objects import is_object, sample_key
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, LABEL_SOURCE_FIELD, field_column, field_names
@@ -44,11 +44,11 @@ class BalancingPlan:
 
     def iter_sample_rows(self, train: AnyTable) -> Iterator[pl.DataFrame]:
         """Yield `sample_rows` for all the plan's samples, in batches. Those of each batch of photos come together."""
-        hashes = hash_sample_keys(self.samples, self.key)
+        hashes = hash_rows(self.samples, self.key)
         by_hash = np.argsort(hashes).astype(np.uint32)
         hashes, is_done = hashes[by_hash], np.zeros(len(hashes), bool)
         for photos in iter_batches(train):
-            wanted = np.unique(hash_sample_keys(photos, self.key))
+            wanted = np.unique(hash_rows(photos, self.key))
             ranges = {side: np.searchsorted(hashes, wanted, side) for side in ("left", "right")}
             positions = pl.DataFrame(ranges).filter(pl.col("left") < pl.col("right")).select(pl.int_ranges(*ranges))
             indices = np.sort(by_hash[positions.to_series().explode().to_numpy()])

@@ -24,7 +24,8 @@ from curbside.datasets.split import MIN_GROUPS_PER_CLASS, NEEDS_SPLIT, split_pho
 from curbside.datasets.split_table import apply_split_table, collect_split_table
 from curbside.errors import DatasetError
 from curbside.formatting import abbreviate_list, pluralise
-from curbside.out_of_core import attach_columns, collect_column, distinct_values, has_rows
+from curbside.out_of_core.positions import attach_columns
+from curbside.out_of_core.queries import collect_column, distinct_values, has_rows
 from curbside.progress import SILENT, Progress
 from curbside.settings import Settings
 from curbside.sources.duplicates import with_duplicate_ids

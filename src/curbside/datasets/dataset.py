@@ -15,11 +15,15 @@ import polars as pl
 from curbside.datasets.balancing import BalancingPlan, plan_balancing
 from curbside.errors import DatasetError
 from curbside.formatting import pluralise
-from curbside.out_of_core import attach_columns, collect_column, count_rows, iter_batches, spill
+from curbside.out_of_core.batches import iter_batches, spill
+from curbside.out_of_core.parquet_writer import ROWS_PER_GROUP
+from curbside.out_of_core.positions import attach_columns, select_rows
+from curbside.out_of_core.queries import collect_column, count_rows
 from curbside.settings import Settings
 from curbside.sources.objects import has_objects, is_object, sample_key
 from curbside.sources.photo_table import (
     BOX_COLUMNS,
+    CONTENT_NUMBER,
     DATASET_COLUMNS,
     IS_USED,
     check_columns,
@@ -109,11 +113,11 @@ class Dataset:
     def validation(self) -> pl.DataFrame:
         """Return the validation photos for which a saved model stores its outputs, in the stored order."""
         photos = self.photos("validation")
-        return photos.sort(*sample_key(photos), "label").head(_MAX_STORED_VALIDATION_PHOTOS).collect()
+        return first_by_content(photos, _MAX_STORED_VALIDATION_PHOTOS, *sample_key(photos), "label")
 
     def signature_sample(self, size: int = 6000) -> pl.DataFrame:
         """Return a repeatable random sample of the used photos that have a signature."""
-        return self.photos().drop_nulls("signature").sort("content").head(size).collect()
+        return first_by_content(self.photos().drop_nulls("signature"), size, "content")
 
     def targets(self, photos: pl.DataFrame) -> np.ndarray:
         """Return the index in `classes` of each row's label."""
@@ -179,6 +183,17 @@ class Dataset:
             ) from error
 
 
+def first_by_content(photos: pl.LazyFrame, size: int, *order: str) -> pl.DataFrame:
+    """Return the first `size` rows in the `order` of some columns, which start with `content`.
+
+    Contents are hashes, so this is a repeatable random sample. Only those rows are ever in memory whole.
+    """
+    numbers = collect_column(photos, CONTENT_NUMBER)
+    if len(numbers) > size:
+        photos = select_rows(photos, numbers <= numbers.bottom_k(size).max())
+    return photos.collect().sort(order, maintain_order=True).head(size)
+
+
 def dataset_file(workspace: Path, dataset_id: str) -> Path:
     """Return the path of the Parquet file that stores a dataset."""
     return workspace / "datasets" / f"{dataset_id}.parquet"
@@ -204,7 +219,7 @@ def latest_split(workspace: Path) -> pl.DataFrame:
         with suppress(*_READ_ERRORS):
             splits = scan_dataset(workspace, file.stem).select("content", "split").drop_nulls()
             splits = splits.select(key=pl.col("content").hash(), split="split").cast(schema)
-            return splits.collect(engine="streaming").unique("key")
+            return splits.collect().unique("key")
     return pl.DataFrame(schema=schema)
 
 
@@ -215,4 +230,4 @@ def _hash_table(table: pl.LazyFrame) -> str:
 
 def _write_parquet(table: pl.LazyFrame, metadata: Mapping[str, object], file: Path) -> None:
     with atomic_write(file) as draft:
-        table.sink_parquet(draft, metadata={"curbside": json.dumps(metadata)})
+        table.sink_parquet(draft, row_group_size=ROWS_PER_GROUP, metadata={"curbside": json.dumps(metadata)})

@@ -10,7 +10,8 @@ from curbside.datasets.objects import choose_samples, choose_test_samples
 from curbside.errors import DatasetError
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.names import natural_sort_key
-from curbside.out_of_core import attach_columns, collect_column, count_values, distinct_values
+from curbside.out_of_core.positions import attach_columns
+from curbside.out_of_core.queries import collect_column, count_values, distinct_values
 from curbside.settings import Settings
 from curbside.sources.objects import has_objects
 from curbside.sources.photo_table import (

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from curbside.out_of_core import attach_columns, iter_with_progress
+from curbside.out_of_core.batches import AnyTable, iter_with_progress
+from curbside.out_of_core.keys import first_equal_rows
+from curbside.out_of_core.positions import attach_columns
 from curbside.progress import SILENT, Progress
 from curbside.sources.photo_table import BOX_COLUMNS
-from curbside.sources.row_indices import first_equal_rows
 
 
 def write_yolo_labels(folder: Path, boxes: pl.DataFrame, classes: Sequence[str]) -> None:
@@ -30,9 +31,7 @@ def write_yolo_labels(folder: Path, boxes: pl.DataFrame, classes: Sequence[str])
         (folder / file).with_suffix(".txt").write_text(text)
 
 
-def write_coco(
-    file: Path, boxes: pl.DataFrame | pl.LazyFrame, classes: Sequence[str], progress: Progress = SILENT
-) -> None:
+def write_coco(file: Path, boxes: AnyTable, classes: Sequence[str], progress: Progress = SILENT) -> None:
     """Write one COCO file of object instances, a batch at a time. All its ids count from 1."""
     first_rows = first_equal_rows(boxes.select("file"))
     is_first = first_rows == np.arange(len(first_rows))

@@ -7,7 +7,8 @@ import polars as pl
 
 from curbside.datasets.roboflow_names import describe_source_names, stem_before_export
 from curbside.names import match_names, normalise_name
-from curbside.out_of_core import AnyTable, collect_column, count_distinct, count_rows, distinct_values, has_rows
+from curbside.out_of_core.batches import AnyTable
+from curbside.out_of_core.queries import collect_column, count_distinct, count_rows, distinct_values, has_rows
 from curbside.sources.folder_names import LISTING_ID
 from curbside.sources.folders import parent_folder
 from curbside.sources.objects import has_repeated_paths

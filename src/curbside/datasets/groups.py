@@ -16,11 +16,13 @@ from curbside.images.altered_copies import AlteredCopySearch
 from curbside.images.components import first_members, merge_sets, merge_small_sets, pair_equal_keys, singletons
 from curbside.images.selected_photos import SelectedPhotos
 from curbside.images.video_frames import find_scenes
-from curbside.out_of_core import AnyTable, Table, attach_columns, collect_column, distinct_values, has_rows
+from curbside.out_of_core.batches import AnyTable, Table
+from curbside.out_of_core.positions import attach_columns
+from curbside.out_of_core.queries import collect_column, distinct_values, has_rows
 from curbside.progress import SILENT, Progress
 from curbside.sources.objects import is_object
-from curbside.sources.photo_table import IS_USED, SEVERAL_OBJECTS
-from curbside.sources.search_cache import CONTENT_NUMBER, SearchCache
+from curbside.sources.photo_table import CONTENT_NUMBER, IS_USED, SEVERAL_OBJECTS
+from curbside.sources.search_cache import SearchCache
 
 PLACEHOLDER = "a placeholder: the same picture in unrelated places"  # This is a value of `reason`.
 

@@ -11,7 +11,8 @@ import polars as pl
 
 from curbside.datasets.numbers import parse_numbers
 from curbside.errors import SettingsError
-from curbside.out_of_core import AnyTable, collect_column
+from curbside.out_of_core.batches import AnyTable
+from curbside.out_of_core.queries import collect_column
 from curbside.sources.photo_table import IS_USED, field_column
 
 _SEPARATORS = {"+": " ", ":": ": "}

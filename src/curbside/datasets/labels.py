@@ -12,7 +12,8 @@ from curbside.datasets.split import NEEDS_SPLIT
 from curbside.errors import DatasetError, SettingsError
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.names import match_field, match_names, natural_sort_key, normalise_value
-from curbside.out_of_core import AnyTable, Table, collect_column, count_values, distinct_values, has_rows
+from curbside.out_of_core.batches import AnyTable, Table
+from curbside.out_of_core.queries import collect_column, count_values, distinct_values, has_rows
 from curbside.settings import Settings
 from curbside.sources.diagnosis import explain_missing_classes
 from curbside.sources.folders import IS_NO_PHOTO, UNCERTAIN_CLASS

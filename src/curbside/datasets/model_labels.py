@@ -8,7 +8,8 @@ labels them again.
 import polars as pl
 
 from curbside.names import normalise_name
-from curbside.out_of_core import AnyTable, Table, collect_column, has_rows
+from curbside.out_of_core.batches import AnyTable, Table
+from curbside.out_of_core.queries import collect_column, has_rows
 from curbside.sources.label_fields import formula_fields
 from curbside.sources.photo_table import (
     FIELD_PREFIX,

@@ -10,7 +10,8 @@ from curbside.datasets.labels import FROM_FOLDERS, NO_VALUE, label_field
 from curbside.errors import PhotoError
 from curbside.formatting import pluralise
 from curbside.images.decode import check_image_header, read_file
-from curbside.out_of_core import AnyTable, collect_column, count_distinct, count_rows, has_rows
+from curbside.out_of_core.batches import AnyTable
+from curbside.out_of_core.queries import collect_column, count_distinct, count_rows, has_rows
 from curbside.sources.objects import has_box, merge_rows_of_each_photo
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, IS_USED, SEVERAL_OBJECTS, exclude, field_names
 from curbside.sources.scan import IS_BOX_IN_PIXELS

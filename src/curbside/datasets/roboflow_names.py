@@ -8,7 +8,9 @@ from collections.abc import Sequence
 import polars as pl
 
 from curbside.formatting import pluralise
-from curbside.out_of_core import AnyTable, attach_columns, distinct_values, has_rows
+from curbside.out_of_core.batches import AnyTable
+from curbside.out_of_core.positions import attach_columns
+from curbside.out_of_core.queries import distinct_values, has_rows
 from curbside.sources.folders import file_stem
 
 _MAX_VERSIONS = 64

@@ -11,7 +11,7 @@ import polars as pl
 from curbside.datasets.allocation import UNASSIGNED, allocate
 from curbside.errors import DatasetError
 from curbside.formatting import pluralise
-from curbside.out_of_core import count_distinct, distinct_values, has_rows
+from curbside.out_of_core.queries import count_distinct, distinct_values, has_rows
 from curbside.settings import SPLITS, Settings
 from curbside.sources.photo_table import IS_USED, exclude, field_column
 

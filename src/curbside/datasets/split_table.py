@@ -9,13 +9,12 @@ from collections.abc import Iterable
 import polars as pl
 
 from curbside.datasets.model_labels import is_model_labelled, is_unscorable
-from curbside.out_of_core import attach_columns, count_rows
+from curbside.out_of_core.positions import attach_columns, mark_rows, select_rows
+from curbside.out_of_core.queries import count_rows
 from curbside.settings import Settings
-from curbside.sources.photo_table import field_column
+from curbside.sources.photo_table import CONTENT_NUMBER, field_column
 
 _RESULT_COLUMNS = ("status", "reason", "label", "split", "fold", "teacher")
-# These are the first 64 bits of the content hash, which sort as the whole hash does.
-_CONTENT_NUMBER = pl.col("content").str.head(16).str.to_integer(base=16, dtype=pl.UInt64)
 
 
 def collect_split_table(
@@ -34,7 +33,7 @@ def collect_split_table(
     table = (
         files.with_columns(**absent)
         .select(
-            _CONTENT_NUMBER,
+            CONTENT_NUMBER,
             *(pl.col(name).cast(pl.String).cast(pl.Categorical) for name in text),
             pl.col("duplicate_id", "original_id", "split_unit").cast(pl.UInt32),
             "from_test_source",
@@ -46,7 +45,7 @@ def collect_split_table(
     )
     if placements is None:
         return table
-    placed = placements.select(_CONTENT_NUMBER, placed=pl.col("split").cast(pl.Categorical)).collect().unique("content")
+    placed = placements.select(CONTENT_NUMBER, placed=pl.col("split").cast(pl.Categorical)).collect().unique("content")
     return table.with_columns(table.select("content").join(placed, "content", "left", maintain_order="left")["placed"])
 
 
@@ -55,6 +54,5 @@ def apply_split_table(files: pl.LazyFrame, *tables: pl.DataFrame) -> pl.LazyFram
     outcome = pl.concat(table.select("row", pl.col(_RESULT_COLUMNS).cast(pl.Categorical)) for table in tables)
     outcome = outcome.sort("row")
     if len(outcome) < (row_count := count_rows(files)):
-        is_kept = pl.repeat(False, row_count, eager=True).scatter(outcome["row"], True)
-        files = attach_columns(files, is_kept.to_frame("is_kept")).filter("is_kept").drop("is_kept")
+        files = select_rows(files, mark_rows(row_count, outcome["row"]))
     return attach_columns(files, outcome.drop("row"))

@@ -10,7 +10,8 @@ from curbside.datasets.grouping import choose_grouping
 from curbside.datasets.groups import with_split_units
 from curbside.datasets.model_labels import TEACHER_RUN, assign_to_training
 from curbside.datasets.objects import NO_OBJECT
-from curbside.out_of_core import attach_columns, count_rows, has_rows
+from curbside.out_of_core.positions import attach_columns
+from curbside.out_of_core.queries import count_rows, has_rows
 from curbside.settings import Settings
 from curbside.sources.duplicates import with_duplicate_ids
 from curbside.sources.objects import exclude_unusable_boxes, has_box, merge_rows_of_each_photo

@@ -13,7 +13,8 @@ from curbside.errors import DatasetError
 from curbside.evaluation.scoring import Evaluation
 from curbside.inference.prediction_table import Answers, stream_predictions
 from curbside.models.model import Model
-from curbside.out_of_core import ROWS_PER_BATCH, Rows
+from curbside.out_of_core.batches import ROWS_PER_BATCH
+from curbside.out_of_core.disk_rows import Rows
 from curbside.parallel import chunked
 from curbside.progress import SILENT
 from curbside.significance import holm_correction, paired_difference

@@ -11,7 +11,7 @@ from curbside.datasets.model_labels import IS_TRAINING_ONLY, NOT_SCORED
 from curbside.datasets.objects import NO_OBJECT
 from curbside.datasets.split import DUPLICATE_OF_HELD_OUT, GROUPED_WITH_HELD_OUT
 from curbside.listings.training_filter import REMOVED_BY_TRIAGE
-from curbside.out_of_core import count_values, has_rows
+from curbside.out_of_core.queries import count_values, has_rows
 from curbside.sources.folders import NO_PHOTO_REASONS
 from curbside.sources.join import ROW_WITHOUT_PHOTO
 from curbside.sources.photo_table import IS_USED

@@ -14,7 +14,7 @@ _MASKS_FOR_SMALL_NETWORKS, _MASKS_FOR_BACKBONES = 1200, 140
 _VISIBLE_SHARE = 0.7
 _RIDGE_PENALTY = 3
 _NEIGHBOURS = 5
-_MAX_SEARCHED_PHOTOS = 50_000
+MAX_SEARCHED_PHOTOS = 50_000
 
 
 def compute_heat_map(model: Model, crop: np.ndarray, view: str | None, target: int) -> np.ndarray:
@@ -52,14 +52,14 @@ def find_similar_training_photos(
     network.
     """
     network = model.members[0].network
-    train = Predictor(model, feature_cache).locate(train.sort("content").head(_MAX_SEARCHED_PHOTOS))
-    train_outputs = feature_cache.mapped_outputs(train, network, crop_boxes(train))
+    train = Predictor(model, feature_cache).locate(train)
+    train_outputs = feature_cache.lazy_outputs(train, network, crop_boxes(train))
     centre = train_outputs[:1000].mean(0)
 
     def normalise(outputs: np.ndarray) -> np.ndarray:
         return np.asarray((outputs - centre) / np.linalg.norm(outputs - centre, axis=1, keepdims=True))
 
-    queries = normalise(feature_cache.mapped_outputs(photos, network, crop_boxes(photos))[:])
+    queries = normalise(feature_cache.lazy_outputs(photos, network, crop_boxes(photos))[:])
     batches = chunked(np.arange(len(train_outputs)), 2048)
     similarities = np.concatenate([normalise(train_outputs[batch]) @ queries.T for batch in batches])
     rankings = (train.with_columns(similarity=column).sort("similarity", descending=True) for column in similarities.T)

@@ -20,7 +20,8 @@ from curbside.formatting import abbreviate_list, pluralise
 from curbside.metrics import Measure, Scores, proportion_score
 from curbside.models.model import Model
 from curbside.models.training_record import CurvePoint
-from curbside.out_of_core import attach_columns, collect_column, count_distinct, count_rows, count_values
+from curbside.out_of_core.positions import select_rows
+from curbside.out_of_core.queries import collect_column, count_distinct, count_rows, count_values
 from curbside.settings import Settings
 from curbside.sources.objects import has_objects, is_object, sample_key, sample_noun
 from curbside.sources.photo_table import BOX_COLUMNS, IS_USED
@@ -50,9 +51,7 @@ def find_conflicting_duplicates(dataset: Dataset, settings: Settings) -> pl.Data
     A mirror image that has the mirrored label, as the mirror map gives it, is not a conflict. Objects conflict only if
     their boxes agree too, and the `duplicate_id` that is returned for them identifies the box.
     """
-    is_repeated_image = collect_column(dataset.files, "duplicate_id").is_duplicated().to_frame("is_repeated_image")
-    candidates = attach_columns(dataset.files, is_repeated_image).filter(
-        "is_repeated_image",
+    candidates = select_rows(dataset.files, collect_column(dataset.files, "duplicate_id").is_duplicated()).filter(
         pl.col("duplicate_id").is_not_null(),
         pl.col("label").is_in(dataset.classes),
         pl.col("reason").ne_missing(groups.PLACEHOLDER),

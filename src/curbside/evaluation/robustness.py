@@ -15,6 +15,8 @@ from curbside.inference.predictor import Predictor
 from curbside.metrics import Measure, Score, proportion_score
 from curbside.models.device import seeded
 from curbside.models.model import Model
+from curbside.out_of_core.keys import sorted_rows
+from curbside.out_of_core.positions import take_rows
 from curbside.parallel import chunked, map_in_threads
 from curbside.progress import Progress
 from curbside.sources.objects import sample_key, sample_noun, sample_regions, sample_sizes
@@ -85,10 +87,10 @@ def sample_test_photos(dataset: Dataset, model: Model, size: int | None, seed: i
 
     Each photo will be classified 96 times, so the default size is what the model can do in a few minutes.
     """
-    photos = dataset.photos("test").collect()
-    photos = photos.sort(sample_key(photos))
+    photos = dataset.photos("test")
+    order = sorted_rows(photos, *sample_key(photos))
     size = size or (_SAMPLE_FOR_SMALL_NETWORKS if model.is_small else _SAMPLE_FOR_BACKBONES)
-    return photos[np.sort(np.random.default_rng(seed).permutation(len(photos))[:size])]
+    return take_rows(photos, pl.Series(order[np.sort(np.random.default_rng(seed).permutation(len(order))[:size])]))
 
 
 def score_under_corruption(

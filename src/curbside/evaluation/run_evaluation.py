@@ -29,7 +29,7 @@ from curbside.inference.group_pooling import pool_by_group
 from curbside.metrics import BackgroundScore, Score, proportion_score
 from curbside.models.model import Model
 from curbside.models.training_record import TrainingResult
-from curbside.out_of_core import RowSubset
+from curbside.out_of_core.disk_rows import RowSubset
 from curbside.settings import Settings
 from curbside.sources.objects import has_objects, sample_noun
 from curbside.summary import ScoreSummary

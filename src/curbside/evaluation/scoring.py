@@ -14,7 +14,10 @@ from curbside.inference.feature_cache import FeatureCache
 from curbside.inference.predictor import Predictor
 from curbside.metrics import Measure, Scores, score_top_classes, top_k_classes
 from curbside.models.model import Model
-from curbside.out_of_core import AnyTable, Rows, has_rows, spill_rows
+from curbside.out_of_core.batches import AnyTable
+from curbside.out_of_core.disk_rows import Rows, spill_rows
+from curbside.out_of_core.positions import with_copied_text
+from curbside.out_of_core.queries import has_rows
 from curbside.parallel import chunked
 
 _PHOTOS_RANKED_AT_ONCE = 10_000
@@ -67,7 +70,8 @@ def score_batches(batches: Iterable[tuple[pl.DataFrame, np.ndarray]], dataset: D
 
     def take_probabilities() -> Iterator[np.ndarray]:
         for photos, probabilities in batches:
-            tables.append(replace_signatures_with_brightness(photos).drop(_UNSCORED_COLUMNS, strict=False))
+            kept = replace_signatures_with_brightness(photos).drop(_UNSCORED_COLUMNS, strict=False)
+            tables.append(with_copied_text(kept))
             yield probabilities
 
     probabilities = spill_rows(take_probabilities(), scratch)

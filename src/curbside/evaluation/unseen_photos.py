@@ -12,7 +12,8 @@ from curbside.formatting import abbreviate_list, pluralise
 from curbside.images.near_duplicates import matches_known_hashes
 from curbside.inference.feature_cache import FeatureCache
 from curbside.models.model import Model
-from curbside.out_of_core import attach_columns, collect_column, distinct_values, has_rows
+from curbside.out_of_core.positions import attach_columns
+from curbside.out_of_core.queries import collect_column, distinct_values, has_rows
 from curbside.settings import Settings
 from curbside.sources.duplicates import hash_photos, with_duplicate_ids
 from curbside.sources.objects import exclude_unusable_boxes, has_objects

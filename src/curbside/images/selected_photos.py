@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from curbside import out_of_core
 from curbside.images.signature import SIGNATURE_BYTES, stack_signatures
-from curbside.out_of_core import DiskRows, Rows, RowSubset, iter_with_progress
+from curbside.out_of_core.batches import fits_in_one_batch, iter_with_progress
+from curbside.out_of_core.disk_rows import DiskRows, Rows, RowSubset
 from curbside.parallel import chunked, map_in_threads
 from curbside.progress import SILENT, Progress
 
@@ -62,7 +62,7 @@ class SelectedPhotos:
                 places[indices] = np.arange(done, done := done + len(indices))
                 yield result
 
-        is_small = len(self) <= out_of_core.ROWS_PER_BATCH
+        is_small = fits_in_one_batch(len(self))
         return RowSubset(np.concatenate(list(results())) if is_small else DiskRows(results(), self.scratch), places)
 
     def read(self, stage: str) -> tuple[np.ndarray, np.ndarray]:

@@ -16,7 +16,7 @@ from curbside.inference.key_index import hash_keys
 from curbside.inference.shard_store import MAX_SHARD_BYTES, StoredRows, open_store, write_shard
 from curbside.models.device_choice import CPU
 from curbside.models.runtime import Network
-from curbside.out_of_core import AnyTable, iter_batches, iter_with_progress
+from curbside.out_of_core.batches import AnyTable, iter_batches, iter_with_progress, with_row_ranges
 from curbside.parallel import choose_shard_size, chunked, map_in_processes
 from curbside.progress import SILENT, Progress
 from curbside.sources.objects import sample_regions
@@ -74,20 +74,20 @@ class FeatureCache:
 
         return self._get_or_compute(photos, boxes, self.folder / f"frames-{side}", resize, "Resizing")
 
-    def mapped_outputs(self, photos: AnyTable, network: Network, boxes: Boxes = None) -> StoredRows:
+    def lazy_outputs(self, photos: AnyTable, network: Network, boxes: Boxes = None) -> StoredRows:
         """Return the network's output for each photo without loading the rows, which takes 8 bytes a photo."""
         return self._get_or_compute(photos, boxes, self._outputs_folder(network), network.stream, "Running the network")
 
     def outputs(self, photos: AnyTable, network: Network, boxes: Boxes = None) -> np.ndarray:
         """Return the network's output for each photo as one array."""
-        return self.mapped_outputs(photos, network, boxes)[:]
+        return self.lazy_outputs(photos, network, boxes)[:]
 
     def has_outputs(self, photos: AnyTable, network: Network) -> np.ndarray:
         """Return whether the network's output for each whole photo is stored. Only `content` is read."""
         store = open_store(self._outputs_folder(network))
         store.refresh()
         batches = iter_batches(photos.select("content"))
-        return np.concatenate([store.contains(hash_keys(_keys(batch["content"], None))) for batch in batches])
+        return np.concatenate([store.contains(hash_keys(crop_keys(batch["content"], None))) for batch in batches])
 
     def store_outputs(self, contents: list[str], rows: np.ndarray, network: Network) -> None:
         """Store outputs for whole photos that the caller has computed, under the photos' content hashes."""
@@ -103,8 +103,8 @@ class FeatureCache:
         store, hashes, is_stored = open_store(folder), [], []
         store.refresh()
         without_paths = photos.drop("path", strict=False)
-        for batch, rows in _with_row_ranges(iter_with_progress(without_paths, self.progress, "Reading the cache")):
-            hashes.append(hash_keys(_keys(batch["content"], _boxes_of_batch(boxes, batch, rows))))
+        for batch, rows in with_row_ranges(iter_with_progress(without_paths, self.progress, "Reading the cache")):
+            hashes.append(hash_keys(crop_keys(batch["content"], _boxes_of_batch(boxes, batch, rows))))
             is_stored.append(store.contains(hashes[-1]))
         stored = StoredRows(store, np.concatenate(hashes))
         if len(missing := np.flatnonzero(~np.concatenate(is_stored))):
@@ -136,20 +136,12 @@ class FeatureCache:
             done_before += done
 
 
-def _keys(contents: pl.Series, boxes: list[Box] | None) -> np.ndarray:
+def crop_keys(contents: pl.Series, boxes: list[Box] | None) -> np.ndarray:
     """Return the key of each crop: its photo's content hash, combined with its box unless that is the whole photo."""
     keys = contents.to_list()
     if boxes is not None:
         keys = [key if box == FULL_BOX else fingerprint(key, box) for key, box in zip(keys, boxes, strict=True)]
     return np.array(keys, "S32")
-
-
-def _with_row_ranges(batches: Iterable[pl.DataFrame]) -> Iterator[tuple[pl.DataFrame, slice]]:
-    """Yield each batch with the rows of the whole table that it holds."""
-    start = 0
-    for batch in batches:
-        yield batch, slice(start, start + len(batch))
-        start += len(batch)
 
 
 def _boxes_of_batch(boxes: Boxes, batch: pl.DataFrame, rows: slice) -> list[Box] | None:
@@ -158,13 +150,13 @@ def _boxes_of_batch(boxes: Boxes, batch: pl.DataFrame, rows: slice) -> list[Box]
 
 def _iter_crops(photos: AnyTable, boxes: Boxes, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Crops]]:
     """Yield the keys and crops of the `wanted` rows, whose indices are in ascending order, a batch at a time."""
-    for batch, rows in _with_row_ranges(iter_batches(photos)):
+    for batch, rows in with_row_ranges(iter_batches(photos)):
         first, end = np.searchsorted(wanted, [rows.start, rows.stop])
         if len(in_batch := wanted[first:end] - rows.start):
             batch_boxes = _boxes_of_batch(boxes, batch, rows) or [FULL_BOX] * len(batch)
             wanted_boxes = [batch_boxes[row] for row in in_batch]
             crops = list(zip(batch["path"][in_batch], wanted_boxes, strict=True))
-            yield _keys(batch["content"][in_batch], wanted_boxes), crops
+            yield crop_keys(batch["content"][in_batch], wanted_boxes), crops
 
 
 def _raise_if_unreadable(crops: Crops, errors: list[str | None]) -> None:

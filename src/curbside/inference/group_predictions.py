@@ -8,17 +8,18 @@ import polars as pl
 
 from curbside.inference.group_pooling import pool_tallies, tally_votes
 from curbside.inference.prediction_run import PredictionRun, answers_by_row
-from curbside.out_of_core import attach_columns
+from curbside.out_of_core.batches import AnyTable, iter_whole_runs, rebatch_into_whole_runs
+from curbside.out_of_core.keys import first_equal_rows
+from curbside.out_of_core.positions import attach_columns
 from curbside.sources.folders import parent_folder
 from curbside.sources.photo_table import FIELD_PREFIX, field_column, field_names
-from curbside.sources.row_indices import first_equal_rows, iter_whole_runs, rebatch_into_whole_runs
 
 PHOTOS_PER_UNIT = 1024  # A larger group is tallied, and saved for resuming, in parts of this size.
 _MIN_VOTERS_PER_TALLY = 256  # Each tally costs several queries, so small groups wait for each other.
 _TALLIED_COLUMNS = ["path", "error", "out_of_distribution", "unknown_make"]
 
 
-def group_key(rows: pl.DataFrame | pl.LazyFrame, group: str) -> pl.Expr:
+def group_key(rows: AnyTable, group: str) -> pl.Expr:
     """Return an expression for each row's value of `--group`, as text."""
     if group == "folder":
         return parent_folder(pl.col("path"))

@@ -11,7 +11,10 @@ import polars as pl
 
 from curbside.datasets.grouping import GROUP_FIELD_NAMES
 from curbside.names import match_field, normalise_case, normalise_name
-from curbside.out_of_core import Table, attach_columns, has_rows, iter_batches
+from curbside.out_of_core.batches import AnyTable, Table, iter_batches, iter_whole_runs
+from curbside.out_of_core.keys import first_equal_rows
+from curbside.out_of_core.positions import attach_columns, gather_lazily, indices_at
+from curbside.out_of_core.queries import has_rows
 from curbside.sources.archives import ARCHIVE_SUFFIXES
 from curbside.sources.photo_table import (
     BOX_COLUMNS,
@@ -22,7 +25,6 @@ from curbside.sources.photo_table import (
     concat_photo_tables,
     field_names,
 )
-from curbside.sources.row_indices import first_equal_rows, gather_lazily, indices_at, iter_whole_runs
 
 NO_PHOTO = "no photo was found for this row"  # This is a value of `error`.
 _INPUT_PREFIX = "input_"
@@ -131,7 +133,7 @@ def one_row_per_photo(files: Table) -> Table:
     return rows.filter(pl.col("_is_first") | ~_IS_LISTED).with_columns(**agreed).drop("_merged_row", "_is_first")
 
 
-def _may_repeat_paths(files: pl.DataFrame | pl.LazyFrame) -> bool:
+def _may_repeat_paths(files: AnyTable) -> bool:
     """Return whether two paths have the same hash, which is a quick way to rule out that any path is repeated."""
     paths = files["path"].hash() if isinstance(files, pl.DataFrame) else files.select(pl.col("path").hash()).collect()
     hashes = np.sort(paths.to_numpy(), axis=None)

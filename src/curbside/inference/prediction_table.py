@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from curbside import out_of_core
 from curbside.errors import SettingsError
 from curbside.inference.checkpoint import PredictionCheckpoint
 from curbside.inference.group_predictions import describe_groups, group_key, number_groups, predict_groups
@@ -15,10 +14,12 @@ from curbside.inference.prediction_run import PredictionRun, answers_by_row
 from curbside.inference.thresholds import threshold_for_precision, unsure_reasons
 from curbside.metrics import top_k_classes
 from curbside.models.model import Model
-from curbside.out_of_core import count_rows, iter_batches
+from curbside.out_of_core import batches as batching
+from curbside.out_of_core.batches import AnyTable, fits_in_one_batch, iter_batches
+from curbside.out_of_core.positions import indices_at
+from curbside.out_of_core.queries import count_rows
 from curbside.progress import Progress
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, IS_USED, column_types, field_names
-from curbside.sources.row_indices import indices_at
 
 _ROW_TYPES = column_types(["path", "cropped", *BOX_COLUMNS]) | {"error": pl.String, "image": pl.UInt32}
 
@@ -53,7 +54,7 @@ class Answers:
 
 def stream_predictions(
     model: Model,
-    sources: Sequence[pl.DataFrame | pl.LazyFrame | list[np.ndarray]],
+    sources: Sequence[AnyTable | list[np.ndarray]],
     answers: Answers,
     group: str | None,
     progress: Progress,
@@ -71,11 +72,9 @@ def stream_predictions(
     yield from _group_rows(run, rows.lazy(), answers) if group else _photo_rows(run, rows, answers)
 
 
-def _rows_to_answer(
-    source: pl.DataFrame | pl.LazyFrame | list[np.ndarray], group: str | None, images: list[np.ndarray]
-) -> pl.DataFrame | pl.LazyFrame:
+def _rows_to_answer(source: AnyTable | list[np.ndarray], group: str | None, images: list[np.ndarray]) -> AnyTable:
     """Return a source's rows with `error` and any `group`. Images are appended to `images`, at the index `image`."""
-    rows: pl.DataFrame | pl.LazyFrame
+    rows: AnyTable
     if isinstance(source, list):
         # The table is built from columns, because each Polars query would add about a tenth to a call on one photo.
         count = len(source)
@@ -89,16 +88,16 @@ def _rows_to_answer(
     return rows.with_columns(group=group_key(rows, group)) if group else rows
 
 
-def _stack(tables: Sequence[pl.DataFrame | pl.LazyFrame]) -> pl.DataFrame | pl.LazyFrame:
+def _stack(tables: Sequence[AnyTable]) -> AnyTable:
     """Stack the tables. Rows that fit in one batch are collected, so that a small job runs no further query on them."""
     if len(tables) == 1 and isinstance(tables[0], pl.DataFrame):
         return tables[0]
     rows = pl.concat([table.lazy() for table in tables], how="diagonal_relaxed")
-    first_rows = rows.head(out_of_core.ROWS_PER_BATCH + 1).collect()
-    return first_rows if len(first_rows) <= out_of_core.ROWS_PER_BATCH else rows
+    first_rows = rows.head(batching.ROWS_PER_BATCH + 1).collect()
+    return first_rows if fits_in_one_batch(len(first_rows)) else rows
 
 
-def _photo_rows(run: PredictionRun, rows: pl.DataFrame | pl.LazyFrame, answers: Answers) -> Iterator[pl.DataFrame]:
+def _photo_rows(run: PredictionRun, rows: AnyTable, answers: Answers) -> Iterator[pl.DataFrame]:
     """Yield each row's answer, followed by its fields. The rows of one batch that have the same sample share a run."""
 
     def answer(samples: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:

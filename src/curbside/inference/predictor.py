@@ -15,7 +15,8 @@ from curbside.inference.triage_network import apply_locator
 from curbside.models.device_choice import CPU
 from curbside.models.model import Model, ModelOutput
 from curbside.models.runtime import Network
-from curbside.out_of_core import AnyTable, count_rows, iter_with_progress
+from curbside.out_of_core.batches import AnyTable, iter_with_progress
+from curbside.out_of_core.queries import count_rows
 from curbside.progress import Progress
 from curbside.sources.objects import UNUSABLE_BOX, has_box, sample_regions
 from curbside.sources.photo_table import BOX_COLUMNS, column_types

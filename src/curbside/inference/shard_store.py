@@ -18,7 +18,7 @@ import numpy as np
 from filelock import FileLock
 
 from curbside.inference.key_index import KeyIndex, hash_keys
-from curbside.out_of_core import Rows, read_rows
+from curbside.out_of_core.disk_rows import Rows, read_rows
 from curbside.storage import atomic_write, fingerprint
 
 MAX_SHARD_BYTES = 2**25

@@ -16,7 +16,7 @@ from curbside.labelling.corpus import Corpus
 from curbside.labelling.label_store import CLEARED, MODEL
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import UNUSABLE, Task
-from curbside.out_of_core import has_rows
+from curbside.out_of_core.queries import has_rows
 from curbside.progress import SILENT, Progress
 
 

@@ -6,7 +6,6 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from curbside import out_of_core
 from curbside.catalog.catalog import Catalog
 from curbside.catalog.content_order import content_ranges
 from curbside.catalog.history import label_changes
@@ -15,7 +14,9 @@ from curbside.labelling.corpus import Corpus
 from curbside.labelling.inventory import PhotoFilter
 from curbside.labelling.label_store import table_column
 from curbside.labelling.tasks import Task
-from curbside.out_of_core import count_rows, spill
+from curbside.out_of_core import batches as batching
+from curbside.out_of_core.batches import spill
+from curbside.out_of_core.queries import count_rows
 from curbside.progress import SILENT, Progress
 
 LABEL_SCHEMA = pl.Schema(dict.fromkeys(["task", "content", "source", "value"], pl.String) | {"confidence": pl.Float64})
@@ -79,12 +80,12 @@ def find_label_changes(
         done, total = 0, count_rows(table)
         for rows in content_ranges(table, catalog.root):
             rows = rows.sort("content", maintain_order=True)
-            rows = rows.with_columns(batch=pl.col("content").rle_id() // out_of_core.ROWS_PER_BATCH)
+            rows = rows.with_columns(batch=pl.col("content").rle_id() // batching.ROWS_PER_BATCH)
             for batch in rows.partition_by("batch", include_key=False) or [rows.drop("batch")]:
                 history = catalog.partial_reads.history_of(batch["content"])
                 history = history.filter(pl.col("task").is_in(task.storage_names))
                 yield label_changes(_as_labels(decide(batch, history)), history)
-                if total > out_of_core.ROWS_PER_BATCH:
+                if total > batching.ROWS_PER_BATCH:
                     progress.advance("Comparing labels", done := done + len(batch), total)
 
     tables = map(_as_labels, chain([pl.DataFrame(schema=LABEL_SCHEMA)], candidates))

@@ -7,14 +7,16 @@ Polars, so they must not be stored anywhere but in a cache that depends on the v
 import numpy as np
 import polars as pl
 
+from curbside.out_of_core.batches import AnyTable
+
 CONTENT_KEY = pl.col("content").hash().alias("key")
 
 
-def content_keys(photos: pl.DataFrame | pl.LazyFrame) -> np.ndarray:
+def content_keys(photos: AnyTable) -> np.ndarray:
     """Return the key of each row's `content`."""
     if isinstance(photos, pl.DataFrame):
         return photos["content"].hash().to_numpy()
-    return photos.select(CONTENT_KEY).collect(engine="streaming").to_series().to_numpy()
+    return photos.select(CONTENT_KEY).collect().to_series().to_numpy()
 
 
 def find_keys(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:

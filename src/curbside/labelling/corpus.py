@@ -28,7 +28,7 @@ from curbside.labelling.tasks import Task
 from curbside.labelling.working_set import Selection, load_first_sample, load_working_set
 from curbside.models.backbone import Backbone
 from curbside.models.runtime import Network
-from curbside.out_of_core import ROWS_PER_BATCH
+from curbside.out_of_core.batches import ROWS_PER_BATCH
 from curbside.parallel import chunked
 from curbside.training.probe import zero_shot_head_weights
 

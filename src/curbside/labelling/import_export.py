@@ -18,7 +18,7 @@ from curbside.labelling.corpus import Corpus
 from curbside.labelling.label_store import IMPORTED, MODEL, SOURCES, has_conflicting_rows
 from curbside.labelling.tasks import UNUSABLE, Task
 from curbside.names import match_field
-from curbside.out_of_core import iter_batches
+from curbside.out_of_core.batches import iter_batches
 from curbside.progress import SILENT, Progress
 from curbside.sources.class_folders import GROUP_FIELD, folder_names, write_manifest
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, LABEL_SOURCE_FIELD, field_names

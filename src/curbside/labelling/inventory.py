@@ -13,7 +13,8 @@ from curbside.catalog.catalog import Catalog
 from curbside.catalog.content_order import content_ranges
 from curbside.labelling.content_keys import CONTENT_KEY, find_keys
 from curbside.labelling.pool import Pool, latest_row_of_each_path, one_row_for_each_content
-from curbside.out_of_core import iter_batches
+from curbside.out_of_core.batches import iter_batches
+from curbside.out_of_core.parquet_writer import parquet_writer
 from curbside.progress import Progress
 from curbside.sources.photo_table import IS_USED
 from curbside.sources.scan import with_relative_boxes
@@ -62,9 +63,9 @@ class Inventory:
         """Return `path` and a column for the photos that have several rows in one source, as those with boxes do."""
         photo = pl.struct("source", "path").hash()
         repeated = self.rows.filter(pl.col("key").is_in(self._repeated_keys.implode()))
-        photos = repeated.select(photo).collect(engine="streaming").to_series()
+        photos = repeated.select(photo).collect().to_series()
         shared = repeated.filter(photo.is_in(photos.filter(photos.is_duplicated()).implode()))
-        return shared.select("path", column).collect(engine="streaming")
+        return shared.select("path", column).collect()
 
     def _iter_photos(self) -> Iterator[pl.DataFrame]:
         is_repeated = pl.col("key").is_in(self._repeated_keys.implode())
@@ -74,7 +75,7 @@ class Inventory:
                 yield from iter_batches(one_row_for_each_content(latest_row_of_each_path(rows.partition_by("source"))))
 
     def _collect(self, column: pl.Expr) -> pl.Series:
-        return self.rows.select(column).collect(engine="streaming").to_series()
+        return self.rows.select(column).collect().to_series()
 
 
 def load_inventory(catalog: Catalog, cache: Path, revision: int, progress: Progress) -> Inventory:
@@ -90,12 +91,10 @@ def load_inventory(catalog: Catalog, cache: Path, revision: int, progress: Progr
 
 
 def _write_batches(batches: Iterator[pl.DataFrame], file: Path) -> None:
-    from pyarrow.parquet import ParquetWriter
-
     first = next(batches)
-    with atomic_write(file) as draft, ParquetWriter(draft, first.to_arrow().schema, compression="zstd") as writer:
+    with atomic_write(file) as draft, draft.open("wb") as stream, parquet_writer(stream, first.schema) as append:
         for batch in chain([first], batches):
-            writer.write_table(batch.to_arrow())
+            append(batch)
 
 
 def _iter_scanned_rows(catalog: Catalog, progress: Progress) -> Iterator[pl.DataFrame]:

@@ -11,7 +11,7 @@ from curbside.datasets.model_labels import is_model_labelled
 from curbside.labelling.content_keys import content_keys, find_keys
 from curbside.labelling.tasks import UNUSABLE, Task
 from curbside.names import match_field
-from curbside.out_of_core import Table
+from curbside.out_of_core.batches import Table
 from curbside.sources.photo_table import FIELD_PREFIX, Source, field_names, label_source_column_name
 
 SOURCES = ("none", "model", "imported", "person")
@@ -21,7 +21,7 @@ CLEARED = ""
 LABEL_SCREEN = "queue"  # Stored labels and actions have this `screen` if they were made on the app's Label screen.
 REVIEW_UNDONE = "undo"  # The stored labels that undo an answer in Review have this `screen`.
 
-Rows = np.ndarray | slice
+RowSelection = np.ndarray | slice
 _ALL_ROWS = slice(None)
 _CLEARED_TARGET = -2
 _MAX_VALUES_TO_LOOP = 100  # For this few values, as after a key press, a loop is quicker than calls into Polars.
@@ -119,11 +119,11 @@ class LabelStore:
         if task.is_triage or not (column := table_column(self._photos, task.name)):
             return task
         if column not in self._table_values_cache:
-            values = self._all_photos.select(pl.col(column).unique()).collect(engine="streaming")[column]
+            values = self._all_photos.select(pl.col(column).unique()).collect()[column]
             self._table_values_cache[column] = list(filter(None, values))
         return task.with_classes_for(task.drop_deleted(self._table_values_cache[column]))
 
-    def labels(self, task: Task, rows: Rows = _ALL_ROWS) -> Labels:
+    def labels(self, task: Task, rows: RowSelection = _ALL_ROWS) -> Labels:
         """Return the labels as the app shows them. Triage's two tasks are combined into the views and `unusable`."""
         if not task.is_triage:
             return self.stored_labels(task, rows)
@@ -132,7 +132,7 @@ class LabelStore:
         targets = np.where(is_unusable, np.int16(len(view.classes)), view.targets)
         return Labels([*view.classes, UNUSABLE], targets, np.where(is_unusable, usable.sources, view.sources))
 
-    def stored_labels(self, task: Task, rows: Rows = _ALL_ROWS) -> Labels:
+    def stored_labels(self, task: Task, rows: RowSelection = _ALL_ROWS) -> Labels:
         """Return each photo's label from the highest source in `SOURCES`, keeping `usable` and `view` separate."""
         size = len(self._slots[rows])
         targets, sources = np.full(size, -1, np.int16), np.zeros(size, np.int8)
@@ -141,7 +141,7 @@ class LabelStore:
             np.copyto(sources, source, where=source_targets >= 0)
         return Labels(task.stored_classes, targets, sources)
 
-    def targets_by_source(self, task: Task, rows: Rows = _ALL_ROWS) -> dict[int, np.ndarray]:
+    def targets_by_source(self, task: Task, rows: RowSelection = _ALL_ROWS) -> dict[int, np.ndarray]:
         """Map each source, weakest first, to the index in `task.stored_classes` of each photo's label from it.
 
         The index is negative where the source gives no label. A stored label overrides the value in the user's table.

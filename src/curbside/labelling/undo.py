@@ -14,7 +14,7 @@ from curbside.labelling.content_keys import CONTENT_KEY, find_keys
 from curbside.labelling.label_store import CLEARED, REVIEW_UNDONE, SOURCES
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import Task
-from curbside.out_of_core import iter_batches, spill
+from curbside.out_of_core.batches import iter_batches, spill
 
 # An action may have written millions of labels, so they are compared by this hash.
 _LABEL_HASH = pl.struct(LABEL_KEY).hash().alias("label")
@@ -46,10 +46,10 @@ def undo(session: LabellingSession, task_name: str, action_id: int) -> Action:
 
 def _label_conflict(session: LabellingSession, action: Action, restored: pl.LazyFrame) -> str | None:
     """Return a reason to refuse the undo if later work has changed any of the labels that it would restore."""
-    kinds = restored.select("task", "source").unique().collect(engine="streaming")
+    kinds = restored.select("task", "source").unique().collect()
     if kinds.is_empty():
         return None
-    hashes, changed = np.sort(restored.select(_LABEL_HASH).collect(engine="streaming")["label"].to_numpy()), []
+    hashes, changed = np.sort(restored.select(_LABEL_HASH).collect()["label"].to_numpy()), []
     for later in session.catalog.actions.labels_since(action, set(kinds["task"]), set(kinds["source"])):
         later = later.filter(pl.col("action").ne_missing(action.id), pl.col("status").ne_missing(UNDONE))
         later = later.select(CONTENT_KEY, _LABEL_HASH)

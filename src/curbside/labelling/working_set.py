@@ -15,7 +15,7 @@ from curbside.labelling.inventory import Inventory
 from curbside.labelling.label_store import table_column
 from curbside.labelling.pool import Pool, build_pool, draft_pool, latest_row_of_each_path, with_stable_hold_out
 from curbside.labelling.tasks import Task
-from curbside.out_of_core import iter_batches
+from curbside.out_of_core.batches import iter_batches
 
 MAX_PHOTOS_IN_ONE_POOL = 1_000_000
 _MAX_ROWS_PER_FILE_IN_ONE_POOL = 4
@@ -71,7 +71,7 @@ def load_working_set(catalog: Catalog, inventory: Inventory, selection: Selectio
     runs = _draw_runs(catalog, _SAMPLE_SIZE, selection.draw)
     is_drawn = (pl.col("position") // _RUN_LENGTH).cast(pl.Int64).is_in(runs.implode())
     chosen = inventory.rows.filter(is_drawn | pl.col("key").is_in(pl.concat(keys).implode()))
-    rows = _last_rows_of_each_content(inventory, chosen.select("key").collect(engine="streaming")["key"])
+    rows = _last_rows_of_each_content(inventory, chosen.select("key").collect()["key"])
     if len(rows):
         rows = _last_rows_of_each_content(inventory, pl.concat([rows["key"], _keys_of_groups(inventory, rows)]))
     return _build_pool(catalog, rows.drop("content", "key", "width", "height"))
@@ -123,7 +123,7 @@ def _keys_of_groups(inventory: Inventory, rows: pl.DataFrame) -> pl.Series:
     for group_key in _infer_group_keys(rows) or _infer_group_keys(_with_similar_names(inventory, rows)):
         groups = rows.select(group_key.drop_nulls().hash().unique()).to_series()
         members = inventory.rows.select("key", group=group_key.hash()).filter(pl.col("group").is_in(groups.implode()))
-        small = members.collect(engine="streaming").filter(pl.len().over("group") <= _MAX_GROUP_SIZE)
+        small = members.collect().filter(pl.len().over("group") <= _MAX_GROUP_SIZE)
         keys.append(small.sort("group")["key"])
     return pl.concat(keys).head(_MAX_GROUP_ROWS)
 
@@ -139,12 +139,12 @@ def _with_similar_names(inventory: Inventory, rows: pl.DataFrame) -> pl.DataFram
     """
     stem = pl.col("path").str.replace(r"\d+\)?\.\w+$", "").hash()
     stems = rows.sample(min(len(rows), _FIRST_SAMPLE_SIZE), seed=0).select(stem).to_series()
-    return inventory.rows.filter(stem.is_in(stems.implode())).head(_MAX_GROUP_ROWS).collect(engine="streaming")
+    return inventory.rows.filter(stem.is_in(stems.implode())).head(_MAX_GROUP_ROWS).collect()
 
 
 def _last_rows_of_each_content(inventory: Inventory, keys: pl.Series) -> pl.DataFrame:
     """Return the rows of these contents in the catalog's order. A content's rows link the groups that share it."""
     matches = inventory.rows.select("key", "position").filter(pl.col("key").is_in(keys.unique().implode()))
     is_recent = pl.col("position").rank("ordinal", descending=True).over("key") <= _MAX_ROWS_PER_CONTENT
-    positions = matches.collect(engine="streaming").filter(is_recent)["position"]
-    return inventory.rows.filter(pl.col("position").is_in(positions.implode())).collect(engine="streaming")
+    positions = matches.collect().filter(is_recent)["position"]
+    return inventory.rows.filter(pl.col("position").is_in(positions.implode())).collect()

@@ -9,8 +9,10 @@ import polars as pl
 from curbside.datasets.export_formats import write_coco, write_yolo_labels
 from curbside.errors import SourceError
 from curbside.listings.geometry import VEHICLES, box_prominence
-from curbside.listings.row_selection import find_paths, take_rows
-from curbside.out_of_core import collect_column, iter_with_progress
+from curbside.out_of_core.batches import iter_with_progress
+from curbside.out_of_core.keys import find_paths
+from curbside.out_of_core.positions import take_rows
+from curbside.out_of_core.queries import collect_column
 from curbside.progress import Progress
 from curbside.settings import Settings
 from curbside.sources.photo_table import BOX_COLUMNS, IS_USED

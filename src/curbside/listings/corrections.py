@@ -13,12 +13,13 @@ from curbside.errors import SourceError
 from curbside.formatting import pluralise
 from curbside.inference.feature_cache import FeatureCache
 from curbside.inference.triage_network import TriageOutput, run_triage_network
-from curbside.listings.row_selection import sample_mask, select_rows, with_copied_text
 from curbside.metrics import softmax
 from curbside.models.model import LinearHead
 from curbside.models.triage_classes import BOX_TASK, LABEL_SPELLINGS, REASON_TASK, TASKS, VIEWS
 from curbside.names import match_field, normalise_name
-from curbside.out_of_core import collect_column, iter_batches
+from curbside.out_of_core.batches import iter_batches
+from curbside.out_of_core.positions import sample_mask, select_rows, with_copied_text
+from curbside.out_of_core.queries import collect_column
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, IS_USED, field_names
 from curbside.storage import fingerprint
 

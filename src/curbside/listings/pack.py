@@ -10,7 +10,8 @@ from curbside.errors import DatasetError, PhotoError
 from curbside.images.framing import crop_keeping_aspect
 from curbside.images.preview import encode_jpeg
 from curbside.inference.triage_network import crop_expression
-from curbside.out_of_core import count_rows, iter_batches
+from curbside.out_of_core.batches import iter_batches
+from curbside.out_of_core.queries import count_rows
 from curbside.parallel import chunked, map_in_threads
 from curbside.progress import Progress
 from curbside.sources.photo_table import FIELD_PREFIX, PACK_TABLE, field_names

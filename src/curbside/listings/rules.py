@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from curbside.errors import ModelError
-from curbside.listings.row_selection import sample_mask
 from curbside.metrics import softmax
 from curbside.models.backbone import Backbone
-from curbside.out_of_core import Rows
+from curbside.out_of_core.disk_rows import Rows
+from curbside.out_of_core.positions import sample_mask
 from curbside.progress import SILENT, Progress
 
 # A matcher takes [photo, dimension] embeddings, and gives the probability that each photo matches a rule.

@@ -8,13 +8,13 @@ import polars as pl
 
 from curbside.datasets.grouping import GROUP_FIELD_NAMES
 from curbside.inference.input_rows import pair_rows_with_photos
-from curbside.listings.row_selection import find_paths, take_rows
 from curbside.names import normalise_name
+from curbside.out_of_core.keys import find_paths, first_equal_rows
+from curbside.out_of_core.positions import gather_lazily, take_rows
 from curbside.settings import Settings
 from curbside.sources.columns import path_columns
 from curbside.sources.id_match import NoPhotosInTableError
 from curbside.sources.join import join_table_to_photos
-from curbside.sources.row_indices import first_equal_rows, gather_lazily
 
 SHOWS_CAR_COLUMN, BEST_THUMBNAIL_COLUMN = "thumbnail_shows_car", "best_thumbnail"
 _PAGE_COLUMNS = ("url", "link", "listingurl", "adurl", "pageurl")

@@ -14,11 +14,12 @@ from curbside.inference.triage_network import (
     with_crops,
 )
 from curbside.listings.corrections import MAX_FITTED_PHOTOS, apply_corrections, fit_correction_heads, latest_labels
-from curbside.listings.row_selection import sample_rows, with_copied_text
 from curbside.models.model import Locator
 from curbside.models.triage_classes import CORRECTED_TASKS, LABEL_SPELLINGS
 from curbside.names import normalise_name
-from curbside.out_of_core import attach_columns, distinct_values, iter_batches, iter_with_progress, spill
+from curbside.out_of_core.batches import AnyTable, iter_batches, iter_with_progress, spill
+from curbside.out_of_core.positions import attach_columns, sample_rows, with_copied_text
+from curbside.out_of_core.queries import distinct_values
 from curbside.sources.photo_table import BOX_COLUMNS, CORRECTION_PREFIX, IS_USED, exclude
 
 REMOVED_BY_TRIAGE = "removed by triage"
@@ -70,7 +71,7 @@ def filter_and_crop(dataset: Dataset, feature_cache: FeatureCache) -> tuple[Data
     refits = fit_correction_heads(training, _stored_corrections(training), feature_cache)
     # A person's verdicts and boxes are used for learning only. A test photo is cropped as `predict` would crop it.
     corrections = _stored_corrections(dataset.photos("train", "validation"))
-    outputs = feature_cache.mapped_outputs(dataset.photos(), triage_network(feature_cache.device))
+    outputs = feature_cache.lazy_outputs(dataset.photos(), triage_network(feature_cache.device))
 
     def crop_batches() -> Iterator[pl.DataFrame]:
         end = 0
@@ -108,7 +109,7 @@ def _crop_batch(files: pl.DataFrame, verdicts: pl.DataFrame, corrections: pl.Dat
     return crops.select(pl.all().gather(photo_of_row))
 
 
-def triage_labels(dataset: Dataset, photos: pl.DataFrame | pl.LazyFrame, feature_cache: FeatureCache) -> pl.Series:
+def triage_labels(dataset: Dataset, photos: AnyTable, feature_cache: FeatureCache) -> pl.Series:
     """Return triage's answer for each photo as one of the dataset's classes, or null if no class matches it.
 
     Triage is first refitted to the labels of the training split. The dataset must pass `is_triage_task`.

@@ -14,22 +14,14 @@ from curbside.images.signature import sketch_luma, stack_signatures
 from curbside.inference.feature_cache import FeatureCache
 from curbside.inference.triage_network import TriageOutput, triage_network
 from curbside.listings import corrections, rules
-from curbside.listings.row_selection import iter_with_positions, take_rows
 from curbside.models.backbone import Backbone
 from curbside.models.model import LinearHead
 from curbside.models.triage_classes import PLACEHOLDER
-from curbside.out_of_core import (
-    Table,
-    attach_columns,
-    collect_column,
-    count_rows,
-    iter_batches,
-    iter_with_progress,
-    spill,
-)
+from curbside.out_of_core.batches import Table, iter_batches, iter_with_progress, spill, with_row_ranges
+from curbside.out_of_core.positions import attach_columns, gather_lazily, take_rows
+from curbside.out_of_core.queries import collect_column, count_rows
 from curbside.parallel import chunked
 from curbside.sources.photo_table import BOX_COLUMNS, column_types
-from curbside.sources.row_indices import gather_lazily
 
 _MIN_HIGHLIGHT = 60  # A photo is flagged as dark if the 95th percentile of its brightness is below this, out of 255.
 _MIN_SIDE = 120  # A photo is flagged as tiny if a side has fewer pixels.
@@ -92,9 +84,9 @@ def _network_verdicts(
 ) -> Iterator[pl.DataFrame]:
     """Yield batches of the photos with the network's verdicts and their flags. Placeholders are rejected."""
     is_placeholder = find_placeholders(photos, grouping)
-    outputs = feature_cache.mapped_outputs(photos, triage_network(feature_cache.device))
+    outputs = feature_cache.lazy_outputs(photos, triage_network(feature_cache.device))
     inputs = photos.select(*_PHOTO_COLUMNS, "signature")
-    for batch, rows in iter_with_positions(inputs, feature_cache.progress, "Judging photos"):
+    for batch, rows in with_row_ranges(iter_with_progress(inputs, feature_cache.progress, "Judging photos")):
         verdicts = TriageOutput.from_outputs(outputs[rows], refits).verdicts()
         verdicts = _reject(verdicts, pl.lit(is_placeholder[rows].cast(pl.Float32)), PLACEHOLDER)
         flags = _flags(batch["signature"], is_placeholder[rows])
@@ -136,7 +128,7 @@ def _apply_rules(
     is_usable, progress = collect_column(verdicts, "usable").to_numpy(), feature_cache.progress
     if not is_usable.any():
         return verdicts
-    embeddings = feature_cache.mapped_outputs(verdicts.filter("usable"), backbone.network)
+    embeddings = feature_cache.lazy_outputs(verdicts.filter("usable"), backbone.network)
     matches = {rule: rules.matches_words(embeddings, rule, backbone, progress) for rule in options.reject}
     for name, examples in options.reject_like.items():
         matches[name] = rules.matches_examples(embeddings, feature_cache.outputs(examples, backbone.network), progress)

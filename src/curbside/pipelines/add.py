@@ -9,7 +9,7 @@ import polars as pl
 from curbside.errors import SourceError, WorkspaceError
 from curbside.formatting import abbreviate_list
 from curbside.inference.input_rows import one_row_per_photo
-from curbside.out_of_core import iter_batches, spill
+from curbside.out_of_core.batches import iter_batches, spill
 from curbside.pipelines.store import PathLike, Store
 from curbside.results import Added
 from curbside.settings import Settings

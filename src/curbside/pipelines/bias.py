@@ -11,7 +11,7 @@ from curbside.datasets.split import assign_splits
 from curbside.errors import DatasetError, SettingsError
 from curbside.evaluation.exclusions import count_unscored_photos
 from curbside.evaluation.scoring import evaluate_test
-from curbside.out_of_core import collect_column, count_distinct, distinct_values, has_rows
+from curbside.out_of_core.queries import collect_column, count_distinct, distinct_values, has_rows
 from curbside.pipelines.compare import train_variants
 from curbside.pipelines.fit import PreparedJob, fit_to_training_split, resplit
 from curbside.pipelines.robustness import measure_robustness

@@ -12,6 +12,7 @@ from curbside.evaluation.exclusions import count_unscored_photos
 from curbside.evaluation.scoring import Evaluation, evaluate_test
 from curbside.formatting import pluralise
 from curbside.names import match_field
+from curbside.out_of_core.queries import has_rows
 from curbside.pipelines.fit import PreparedJob, train_and_score
 from curbside.pipelines.publish import publish
 from curbside.pipelines.saved_datasets import load_dataset, load_test_set
@@ -74,7 +75,7 @@ def report_comparison(store: Store, models: Sequence[ComparedModel], study: str 
     if study and len(models) == 2:
         cases = _score_crop_cases(store, models) if study == "crop" else {model.name: model.test for model in models}
     table, first = comparison_table(models), models[0]
-    unscored = count_unscored_photos(first.dataset, first.dataset.photos("test").collect().is_empty())
+    unscored = count_unscored_photos(first.dataset, not has_rows(first.dataset.photos("test")))
     basis = describe_score_basis(first.test.scores.measure, unscored, sample_noun(first.test.photos))
     if first.model.triages and (unusable := len(first.test.photos.filter(~pl.col("usable")))):
         basis += f" It includes {pluralise(unusable, 'unusable photo')}, "
@@ -115,7 +116,7 @@ def _expand_variants(sweep: Mapping[str, Sequence[Any]], study: str | None) -> V
 
 def _score_crop_cases(store: Store, models: Sequence[ComparedModel]) -> dict[str, Evaluation]:
     """Score the cropped and the uncropped model on both cropped and uncropped photos."""
-    if models[0].dataset.photos("test").collect().is_empty():
+    if not has_rows(models[0].dataset.photos("test")):
         raise DatasetError("The crop study needs a test set. Leave out --folds.")
     locators = {"cropped": models[0].model.locator, "uncropped": None}
     return {

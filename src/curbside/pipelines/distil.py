@@ -7,7 +7,7 @@ from typing import Any
 from curbside.datasets.unlabelled import with_unlabelled
 from curbside.errors import SettingsError
 from curbside.listings.training_filter import triage_labels
-from curbside.out_of_core import count_rows
+from curbside.out_of_core.queries import count_rows
 from curbside.pipelines.fit import train_and_score
 from curbside.pipelines.prepare import reopen_dataset
 from curbside.pipelines.publish import publish

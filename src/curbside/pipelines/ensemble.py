@@ -7,7 +7,7 @@ from curbside.errors import DatasetError, ModelError, SettingsError
 from curbside.evaluation.run_evaluation import RunEvaluation, ensemble_size_curve
 from curbside.evaluation.scoring import evaluate_test
 from curbside.inference.predictor import Predictor
-from curbside.out_of_core import has_rows
+from curbside.out_of_core.queries import has_rows
 from curbside.pipelines.prepare import reopen_dataset
 from curbside.pipelines.publish import publish
 from curbside.pipelines.saved_datasets import load_dataset

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from curbside.datasets.dataset import first_by_content
 from curbside.errors import DatasetError, SourceError
-from curbside.evaluation.explanation import compute_heat_map, find_similar_training_photos
+from curbside.evaluation.explanation import MAX_SEARCHED_PHOTOS, compute_heat_map, find_similar_training_photos
 from curbside.images.framing import crop_keeping_aspect, crop_to_square
 from curbside.images.kernels import parse_kernel
 from curbside.inference.feature_cache import crop_boxes
@@ -40,7 +41,7 @@ def explain(
     neighbours: Sequence[pl.DataFrame | None]
     try:
         dataset = load_dataset(store, saved)
-        training = store.relocate_moved_files(dataset.photos("train").collect())
+        training = store.relocate_moved_files(first_by_content(dataset.photos("train"), MAX_SEARCHED_PHOTOS, "content"))
         neighbours = find_similar_training_photos(model, photos, training, store.feature_cache)
     except DatasetError:  # The model's workspace or its training photos are on another machine.
         neighbours = [None] * len(photos)

@@ -17,6 +17,7 @@ from curbside.inference.onnx_runtime import quantise, run_exported_model
 from curbside.inference.predictor import Predictor
 from curbside.models.model import Model
 from curbside.models.saved_model import MANIFEST
+from curbside.out_of_core.positions import sample_rows
 from curbside.parallel import chunked, map_in_threads
 from curbside.pipelines.saved_datasets import load_dataset
 from curbside.pipelines.store import PathLike, SavedModel, Store
@@ -58,8 +59,8 @@ def export(
     if sum(graph.stat().st_size for graph in saved.folder.glob("*.onnx")) > _MAX_FILE_BYTES * (3 if int8 else 1):
         raise ModelError(f"{saved.folder} is over ONNX's limit of 2 GB for one file. Try --int8, or `distil` it.")
     with tempfile.TemporaryDirectory() as scratch, atomic_write(file) as draft:
-        photos, calibration_photos, description = _find_photos(store, saved, check, Path(scratch))
         size = max(sample or 0, 0) or (_CHECKED_FOR_SMALL_NETWORKS if model.is_small else _CHECKED_FOR_BACKBONES)
+        photos, calibration_photos, description = _find_photos(store, saved, check, size, Path(scratch))
         photos, expected = _predict_readable(model, _sample_files(photos, size, 0, Path(scratch)))
         quantised = _quantise_networks(model, calibration_photos, Path(scratch)) if int8 else {}
         draft.write_bytes(build_export_graph(model, quantised).SerializeToString())
@@ -94,7 +95,7 @@ def _check_agreement(paths: pl.Series, expected: np.ndarray, actual: np.ndarray,
 
 
 def _find_photos(
-    store: Store, saved: SavedModel, check: "SourceLike | None", scratch: Path
+    store: Store, saved: SavedModel, check: "SourceLike | None", size: int, scratch: Path
 ) -> tuple[pl.DataFrame, pl.DataFrame, str]:
     """Return photos to check the export on, photos to calibrate int8 on, and a description of the first."""
     if check is not None:
@@ -104,8 +105,10 @@ def _find_photos(
             photos = photos.with_columns(is_object=True)
         return photos, photos, f"{sample_noun(photos)}s"
     with suppress(DatasetError):
-        photos = store.relocate_moved_files(load_dataset(store, saved).photos().collect())
-        test, train = photos.filter(split="test"), photos.filter(split="train")
+        dataset, limit = load_dataset(store, saved), max(size, _CALIBRATED_FOR_SMALL_NETWORKS)
+        test, train = (
+            store.relocate_moved_files(sample_rows(dataset.photos(split), limit)) for split in ("test", "train")
+        )
         if Path((test if len(test) else train)["path"][0]).is_file():
             if len(test) and measure_name(test) == "agreement":
                 test = test.drop("label")  # A model's labels can't give an accuracy.

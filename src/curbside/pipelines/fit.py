@@ -20,7 +20,7 @@ from curbside.evaluation.run_evaluation import RunEvaluation, ensemble_size_curv
 from curbside.evaluation.scoring import Evaluation, evaluate_test, predict_test_split, score_batches
 from curbside.listings.training_filter import REMOVED_BY_TRIAGE, filter_and_crop, triage_labels
 from curbside.models.model import Locator
-from curbside.out_of_core import distinct_values, has_rows
+from curbside.out_of_core.queries import distinct_values, has_rows
 from curbside.settings import Settings
 from curbside.sources.photo_table import IS_USED
 from curbside.training.background_probe import score_background

@@ -127,7 +127,7 @@ def import_labels(store: Store, name: str, source: SourceLike, settings: Setting
     Labels are stored by content hash, so they also reach the same photos under other paths.
     """
     listed = store.read(source, settings)
-    contents = store.scan(listed.files).select("status", "content").collect(engine="streaming")
+    contents = store.scan(listed.files).select("status", "content").collect()
     scanned, session = listed.files.with_columns(contents), open_session(store, settings)
     task = _load_task(session, name, store.progress)
     covering, labels = read_labels(scanned, task, settings.label, listed.location, store.progress)

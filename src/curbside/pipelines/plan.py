@@ -13,7 +13,8 @@ from curbside.datasets.build import preview_split
 from curbside.errors import DatasetError, SourceError
 from curbside.formatting import pluralise
 from curbside.images.signature import inspect_photo
-from curbside.out_of_core import Table, count_rows, has_rows, iter_batches, iter_with_progress, spill
+from curbside.out_of_core.batches import AnyTable, Table, iter_batches, iter_with_progress, spill
+from curbside.out_of_core.queries import count_rows, has_rows
 from curbside.pipelines.draft import label_sources, read_sources
 from curbside.pipelines.store import Store
 from curbside.progress import Progress
@@ -44,9 +45,7 @@ class _DryRunStore(Store):
         errors = {path: error for path in paths if (error := _check_file(path))}
         return replace(source, files=_mark_failed(source.files, errors))
 
-    def scan(
-        self, files: pl.DataFrame | pl.LazyFrame, inspector: Inspector | None = None, *, quiet: bool = False
-    ) -> pl.LazyFrame:
+    def scan(self, files: AnyTable, inspector: Inspector | None = None, *, quiet: bool = False) -> pl.LazyFrame:
         """Add `content` for the photos that the catalog knows, which are those that can have a task's labels."""
 
         def with_content(batch: pl.DataFrame) -> pl.DataFrame:

@@ -13,7 +13,7 @@ from curbside.inference.group_predictions import group_key, number_groups
 from curbside.inference.input_rows import input_rows, with_original_types
 from curbside.inference.prediction_table import Answers, stream_predictions
 from curbside.models.checksums import checksum
-from curbside.out_of_core import attach_columns
+from curbside.out_of_core.positions import attach_columns
 from curbside.pipelines.seen_photos import SeenPhotos
 from curbside.pipelines.store import PathLike, SavedModel, Store
 from curbside.pipelines.table_output import TableOutput

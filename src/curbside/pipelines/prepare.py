@@ -19,7 +19,7 @@ from curbside.listings.triage_scan import scan_and_infer
 from curbside.mirroring import describe_mirror_map
 from curbside.models.hub import download_model
 from curbside.names import match_field
-from curbside.out_of_core import collect_column, count_rows, has_rows
+from curbside.out_of_core.queries import collect_column, count_rows, has_rows
 from curbside.pipelines.draft import label_sources, read_sources
 from curbside.pipelines.fit import PreparedJob, fit_to_training_split
 from curbside.pipelines.saved_datasets import load_dataset, rescan_dataset

@@ -6,7 +6,7 @@ from functools import partial
 from curbside.datasets.dataset import CHANGED, Dataset
 from curbside.errors import DatasetError
 from curbside.evaluation.unseen_photos import build_test_dataset
-from curbside.out_of_core import has_rows
+from curbside.out_of_core.queries import has_rows
 from curbside.pipelines.store import SavedModel, Store
 from curbside.settings import Settings
 from curbside.sources.combine import apply_renames, check_renamed_fields
@@ -28,9 +28,7 @@ def rescan_dataset(store: Store, dataset: Dataset, *splits: str) -> Dataset:
     rescanned = dataset.rescan(partial(store.scan, quiet=True), *splits)
     if not has_rows(rescanned.files.filter(reason=CHANGED)):
         return rescanned
-    return replace(dataset, files=store.relocate_moved_files(dataset.files.collect()).lazy()).rescan(
-        store.scan, *splits
-    )
+    return replace(dataset, files=store.relocate_moved_files(dataset.files)).rescan(store.scan, *splits)
 
 
 def load_test_set(store: Store, saved: SavedModel, source: "SourceLike | None", settings: Settings) -> Dataset:

@@ -8,7 +8,7 @@ import polars as pl
 
 from curbside.errors import NOTHING_READ, SourceError
 from curbside.formatting import pluralise
-from curbside.out_of_core import iter_batches, iter_with_progress
+from curbside.out_of_core.batches import AnyTable, iter_batches, iter_with_progress
 from curbside.pipelines.store import Store
 from curbside.storage import atomic_write, fingerprint, relative_to, resolve_against
 
@@ -20,7 +20,7 @@ class SeenPhotos:
     its own to the record, so runs that overlap can't lose each other's entries.
     """
 
-    def __init__(self, store: Store, rows: pl.DataFrame | pl.LazyFrame, *job: object) -> None:
+    def __init__(self, store: Store, rows: AnyTable, *job: object) -> None:
         self._root, self._folder = store.root, store.root / "seen" / fingerprint(job)
         self._paths = rows.select("path").drop_nulls()
         # A photo's number is its position in `_hashes`, and indexes the other arrays.
@@ -55,7 +55,7 @@ class SeenPhotos:
         numbers, is_found = self._find(paths)
         self._is_answered[numbers[is_found]] = True
 
-    def record(self, answered: pl.DataFrame | pl.LazyFrame | None = None) -> None:
+    def record(self, answered: AnyTable | None = None) -> None:
         """Remember the photos that were marked, and the paths of `answered`. Call this once the output is in place.
 
         Raises `SourceError` if no photo of the sources has ever been read, as when their disk isn't mounted.

@@ -18,13 +18,14 @@ from curbside.inference.feature_cache import FeatureCache
 from curbside.models.device_choice import CPU, choose_inference_device
 from curbside.models.model import Model
 from curbside.models.saved_model import MANIFEST, load_model, read_description
-from curbside.out_of_core import count_rows
+from curbside.out_of_core.batches import AnyTable, Table, iter_batches
+from curbside.out_of_core.queries import count_rows
 from curbside.outputs import OutputLog
 from curbside.progress import Progress
 from curbside.settings import Settings
 from curbside.sources.photo_table import IS_URL, IS_USED, Source, exclude
 from curbside.sources.read import SourceLike, read_source
-from curbside.sources.scan import MOVED, Inspector, find_moved_files, scan_photos
+from curbside.sources.scan import MOVED, Inspector, find_missing_files, find_moved_files, scan_photos
 from curbside.sources.second_source import read_second_source
 from curbside.storage import CLOUD_SCHEMES, absolute_path, atomic_write, is_workspace
 
@@ -136,17 +137,17 @@ class Store:
                 sources[index] = replace(source, files=exclude(source.files, pl.col("path").is_in(list(moved)), MOVED))
         return sources
 
-    def relocate_moved_files(self, files: pl.DataFrame) -> pl.DataFrame:
+    def relocate_moved_files(self, files: Table) -> Table:
         """Replace the path of each missing photo with another path at which this workspace has read the same bytes."""
-        if not is_workspace(self.root) or all(map(os.path.exists, files.filter(IS_USED)["path"])):
+        if not is_workspace(self.root):
             return files
-        used = files.filter(IS_USED)
-        moved = find_moved_files(used, self.catalog.paths_by_content(used["content"]))
+        missing = pl.concat(map(find_missing_files, iter_batches(files.filter(IS_USED).select("path", "content"))))
+        if missing.is_empty():
+            return files
+        moved = find_moved_files(missing, self.catalog.paths_by_content(missing["content"]))
         return files.with_columns(pl.col("path").replace(moved))
 
-    def scan(
-        self, files: pl.DataFrame | pl.LazyFrame, inspector: Inspector | None = None, *, quiet: bool = False
-    ) -> pl.LazyFrame:
+    def scan(self, files: AnyTable, inspector: Inspector | None = None, *, quiet: bool = False) -> pl.LazyFrame:
         """Read each new or changed photo with `scan_photos`. Unless `quiet`, print the first few that fail."""
         scanned = scan_photos(files, self.catalog, self.progress, inspector)
         if quiet:

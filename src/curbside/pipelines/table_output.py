@@ -3,14 +3,16 @@
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
 import polars as pl
 
 from curbside.errors import SettingsError
-from curbside.out_of_core import iter_batches
+from curbside.out_of_core.batches import AnyTable, iter_batches
+from curbside.out_of_core.parquet_writer import parquet_writer
 from curbside.outputs import JSON_LINES_SUFFIXES, PARQUET_SUFFIX, Edits
 from curbside.pipelines.store import PathLike, Store
 from curbside.sources.table_formats.cells import as_text
@@ -25,7 +27,6 @@ _HEADERS = {
 _UNSUPPORTED_SUFFIXES = (".json", ".tsv", ".xlsx", ".xls", ".ods")
 _PATH_COLUMNS = ("path", "duplicate_of", "best_thumbnail")
 _PROBABILITY_COLUMN = r"((usable|reason|view|parent)_)?confidence(_\d+)?|usable_probability|p_.+"
-_ROWS_PER_GROUP = 20_000
 
 
 class TableOutput:
@@ -41,7 +42,7 @@ class TableOutput:
             raise SettingsError(f"{self._file.name} can't be written. Give a .csv, .parquet or .jsonl file.")
         self._opened = store.outputs.open(self._file, _HEADERS[command], edits, keep_rows and self._has_rows())
 
-    def write(self, table: pl.DataFrame | pl.LazyFrame, decimals: int = 6) -> None:
+    def write(self, table: AnyTable, decimals: int = 6) -> None:
         """Write the whole file. In a CSV, probabilities have this number of `decimals`."""
         deque(self.write_through(iter_batches(table), decimals), maxlen=0)
 
@@ -100,22 +101,10 @@ def _with_relative_groups(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def _write_parquet(batches: Iterable[pl.DataFrame], stream: BinaryIO) -> Iterator[pl.DataFrame]:
-    """Write the batches as one Parquet file, with many of them in each row group, and yield each."""
-    with ExitStack() as stack:
-        writer, pending, pending_rows = None, list[pl.DataFrame](), 0
-        for batch in batches:
-            if pending_rows >= _ROWS_PER_GROUP:
-                from pyarrow.parquet import ParquetWriter  # Polars can't append to a file, and this import is slow.
-
-                rows = _with_relative_paths(pl.concat(pending, rechunk=True)).to_arrow()
-                writer = writer or stack.enter_context(ParquetWriter(stream, rows.schema, compression="zstd"))
-                writer.write_table(rows)
-                pending, pending_rows = [], 0
-            pending.append(batch)
-            pending_rows += len(batch)
+    """Write one or more batches as one Parquet file, and yield each."""
+    batches = iter(batches)
+    first = next(batches)
+    with parquet_writer(stream, first.schema) as append:
+        for batch in chain([first], batches):
+            append(_with_relative_paths(batch))
             yield batch
-        last_rows = _with_relative_paths(pl.concat(pending, rechunk=True))
-        if writer:
-            writer.write_table(last_rows.to_arrow())
-        else:
-            last_rows.write_parquet(stream)

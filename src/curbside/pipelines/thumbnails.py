@@ -16,7 +16,7 @@ from curbside.listings.thumbnails import (
     thumbnail_columns,
     thumbnail_sources,
 )
-from curbside.out_of_core import iter_batches, spill
+from curbside.out_of_core.batches import iter_batches, spill
 from curbside.pipelines.store import PathLike, Store
 from curbside.pipelines.table_output import TableOutput
 from curbside.pipelines.triage import draft_for_triage, judge_photos, read_triage_options, scan_for_triage

@@ -18,7 +18,6 @@ from curbside.inference.triage_network import triage_network
 from curbside.listings.box_files import write_boxes
 from curbside.listings.corrections import read_corrections
 from curbside.listings.pack import write_pack
-from curbside.listings.row_selection import find_paths, select_rows
 from curbside.listings.triage_scan import infer_scanned_photos, scan_and_infer
 from curbside.listings.verdicts import (
     NO_VERDICTS,
@@ -28,7 +27,10 @@ from curbside.listings.verdicts import (
 )
 from curbside.models.backbone import Backbone
 from curbside.models.hub import download_model
-from curbside.out_of_core import attach_columns, count_rows, has_rows, iter_batches, spill
+from curbside.out_of_core.batches import iter_batches, spill
+from curbside.out_of_core.keys import find_paths
+from curbside.out_of_core.positions import attach_columns, select_rows
+from curbside.out_of_core.queries import count_rows, has_rows
 from curbside.outputs import Edits
 from curbside.pipelines.seen_photos import SeenPhotos
 from curbside.pipelines.store import PathLike, Store

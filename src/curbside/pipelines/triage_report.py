@@ -9,15 +9,15 @@ import polars as pl
 from filelock import FileLock
 
 from curbside.inference.input_rows import input_columns
-from curbside.listings.row_selection import find_paths
 from curbside.listings.thumbnail_cache import load_thumbnails
 from curbside.listings.verdicts import verdicts_as_table
-from curbside.out_of_core import attach_columns, iter_with_progress
+from curbside.out_of_core.batches import iter_with_progress
+from curbside.out_of_core.keys import find_paths
+from curbside.out_of_core.positions import attach_columns, gather_lazily
 from curbside.pipelines.store import Store
 from curbside.pipelines.table_output import TableOutput, write_csv
 from curbside.report.gallery import INDEX_FILE_NAME, GallerySection, gallery_sections, summarise_photos, write_gallery
 from curbside.results import Triaged
-from curbside.sources.row_indices import gather_lazily
 from curbside.storage import atomic_write
 
 _CSV_NAME, _DECIMALS = "triage.csv", 4

@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from curbside.datasets.model_labels import label_source_columns_to_write
-from curbside.out_of_core import iter_batches
+from curbside.out_of_core.batches import iter_batches
 from curbside.sources.objects import object_box_columns
 from curbside.sources.photo_table import IS_USED
 from curbside.storage import escape_for_spreadsheets

@@ -16,9 +16,9 @@ from urllib.parse import quote
 
 import polars as pl
 
-from curbside.listings.row_selection import sample_mask, take_rows
 from curbside.models.triage_classes import VIEWS
-from curbside.out_of_core import count_rows
+from curbside.out_of_core.positions import sample_mask, take_rows
+from curbside.out_of_core.queries import count_rows
 from curbside.parallel import chunked
 from curbside.report.templating import data_url, render_template
 from curbside.sources.photo_table import BOX_COLUMNS

@@ -8,7 +8,7 @@ from typing import Any
 from curbside.evaluation.exclusions import count_removed_by_triage
 from curbside.evaluation.run_evaluation import RunEvaluation
 from curbside.evaluation.scoring import Evaluation
-from curbside.out_of_core import count_values
+from curbside.out_of_core.queries import count_values
 from curbside.report.file_lists import write_file_lists
 from curbside.report.run_page import render_run_page
 

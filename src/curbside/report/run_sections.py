@@ -14,7 +14,8 @@ from curbside.evaluation.exclusions import count_removed_by_triage
 from curbside.evaluation.findings import find_conflicting_duplicates
 from curbside.evaluation.run_evaluation import RunEvaluation
 from curbside.metrics import top_k_classes
-from curbside.out_of_core import count_distinct, count_rows, count_values, iter_batches
+from curbside.out_of_core.batches import iter_batches
+from curbside.out_of_core.queries import count_distinct, count_rows, count_values
 from curbside.report import plots
 from curbside.report.balancing_sections import added_samples_section, cell_sizes_section
 from curbside.report.components import Section, findings_section, thumbnail_urls

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import polars as pl
 
 from curbside.errors import SourceError
-from curbside.sources.compact import encode, look_up, select_where, take_rows
+from curbside.sources.compact import encode, gather_rows, look_up, select_where
 from curbside.sources.folder_names import may_be_misread
 from curbside.sources.folders import UNCERTAIN_CLASS, parent_folder
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, set_label_source
@@ -72,7 +72,7 @@ def apply_manifests(files: pl.DataFrame) -> pl.DataFrame:
     if not manifests:
         return files
     parents, codes = encode(files, pl.when(IS_USED).then(parent_folder(pl.col("path"))))
-    rows = take_rows(look_up(parents, _find_covered_folders(parents, manifests)), codes)
+    rows = gather_rows(look_up(parents, _find_covered_folders(parents, manifests)), codes)
     is_covered = pl.lit(rows["root"].is_not_null())
     # `RoleReader` may have mistaken a class folder for a listing's folder or for a split.
     files = files.with_columns(

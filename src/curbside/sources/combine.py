@@ -10,8 +10,9 @@ import polars as pl
 from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list
 from curbside.names import match_field, match_names, normalise_case, normalise_name
+from curbside.out_of_core.positions import mark_rows
 from curbside.settings import Settings
-from curbside.sources.compact import compact_photo_tables, evaluate, find_repeats, mark_rows, select_where
+from curbside.sources.compact import compact_photo_tables, evaluate, find_repeats, select_where
 from curbside.sources.folder_names import find_split_word, may_be_misread
 from curbside.sources.photo_table import (
     BOX_COLUMNS,

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from curbside import out_of_core
 from curbside.formatting import abbreviate_list
-from curbside.out_of_core import iter_batches
+from curbside.out_of_core.batches import fits_in_one_batch, iter_batches
+from curbside.out_of_core.positions import mark_rows
 from curbside.sources.photo_table import IS_USED, concat_photo_tables
 
 
@@ -82,7 +82,7 @@ def share_repeated_text(cells: pl.Series) -> pl.Series:
 def compact_photo_tables(*tables: pl.DataFrame) -> pl.DataFrame:
     """Do as `concat_photo_tables` does, with a literal for each empty column, and for `status` if all rows are used."""
     files = concat_photo_tables(*tables)
-    if len(files) <= out_of_core.ROWS_PER_BATCH:  # The saving wouldn't be worth the time.
+    if fits_in_one_batch(len(files)):  # The saving wouldn't be worth the time.
         return files
     empty = [name for name, nulls in files.null_count().row(0, named=True).items() if nulls == len(files)]
     literals = {name: pl.lit(None, files.schema[name]) for name in empty}
@@ -94,7 +94,7 @@ def select_where(table: pl.DataFrame, name: str, condition: pl.Expr = IS_USED) -
     return table.select(pl.col(name).filter(condition)).to_series()
 
 
-def take_rows(table: pl.DataFrame, indices: pl.Series) -> pl.DataFrame:
+def gather_rows(table: pl.DataFrame, indices: pl.Series) -> pl.DataFrame:
     """Return the rows at `indices`, which share the table's text. A null index gives a row of nulls."""
     is_empty = table.null_count().row(0, named=True) if table.width else {}
     columns = [
@@ -106,7 +106,7 @@ def take_rows(table: pl.DataFrame, indices: pl.Series) -> pl.DataFrame:
 
 def sort_by_path(files: pl.DataFrame) -> pl.DataFrame:
     """Sort a table by `path`. Rows with the same path keep their order."""
-    return files if files["path"].is_sorted() else take_rows(files, sorting_order(files["path"]))
+    return files if files["path"].is_sorted() else gather_rows(files, sorting_order(files["path"]))
 
 
 def find_positions(values: pl.Series, among: pl.Series) -> pl.Series:
@@ -127,7 +127,7 @@ def find_positions(values: pl.Series, among: pl.Series) -> pl.Series:
 
 def look_up(paths: pl.Series, table: pl.DataFrame) -> pl.DataFrame:
     """Return the other columns of the first row that has each `path` in a table, or nulls if none has it."""
-    return take_rows(table.drop("path"), find_positions(paths, table["path"]))
+    return gather_rows(table.drop("path"), find_positions(paths, table["path"]))
 
 
 def find_repeats(values: pl.Series) -> pl.DataFrame:
@@ -152,13 +152,6 @@ def first_positions(values: pl.Series) -> pl.Series:
 def is_first_occurrence(values: pl.Series) -> pl.Series:
     """Return whether each value differs from all the values before it."""
     return ~mark_rows(len(values), find_repeats(values).filter(pl.col("row") != pl.col("first"))["row"])
-
-
-def mark_rows(row_count: int, indices: pl.Series) -> pl.Series:
-    """Return a mask that is true at the `indices` that aren't null."""
-    mask = np.zeros(row_count, bool)
-    mask[indices.drop_nulls().to_numpy()] = True
-    return pl.Series(mask)
 
 
 def fingerprint_column(values: pl.Series) -> str:

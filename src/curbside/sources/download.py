@@ -11,7 +11,9 @@ import numpy as np
 import polars as pl
 
 from curbside.images.decode import IMAGE_SUFFIXES
-from curbside.out_of_core import iter_batches, iter_with_progress
+from curbside.out_of_core.batches import iter_batches, iter_with_progress
+from curbside.out_of_core.keys import first_equal_rows
+from curbside.out_of_core.positions import indices_at
 from curbside.parallel import cluster_address, map_on_workers
 from curbside.progress import SILENT, Progress
 from curbside.settings import Settings
@@ -19,7 +21,6 @@ from curbside.sources.cloud import CLOUD_URL, fetch_cloud_photos
 from curbside.sources.http_downloader import MAX_BYTES, download_all, split_by_host
 from curbside.sources.photo_table import IS_URL, IS_USED, exclude
 from curbside.sources.readers.containers.unpacking import PACKED, with_unpacked_photos
-from curbside.sources.row_indices import first_equal_rows, indices_at
 
 # A file's folder is named by the first digits of its name. Three make 4,096 folders, with 3,900 files in each at 16
 # million photos. Release 0.1.0 used two.

@@ -9,10 +9,12 @@ from curbside.images.components import singletons
 from curbside.images.near_duplicates import PerceptualHashes, find_duplicates, perceptual_hashes
 from curbside.images.selected_photos import SelectedPhotos
 from curbside.images.signature import stack_signatures
-from curbside.out_of_core import AnyTable, Table, attach_columns, count_rows
+from curbside.out_of_core.batches import AnyTable, Table
+from curbside.out_of_core.positions import attach_columns
+from curbside.out_of_core.queries import count_rows
 from curbside.progress import SILENT, Progress
-from curbside.sources.photo_table import IS_USED
-from curbside.sources.search_cache import CONTENT_NUMBER, SearchCache
+from curbside.sources.photo_table import CONTENT_NUMBER, IS_USED
+from curbside.sources.search_cache import SearchCache
 
 
 def with_duplicate_ids(files: Table, cache: Path | None = None, progress: Progress = SILENT) -> Table:

@@ -12,19 +12,13 @@ import polars as pl
 from curbside.errors import SourceError
 from curbside.formatting import pluralise
 from curbside.names import match_field, normalise_name
-from curbside.out_of_core import iter_batches
+from curbside.out_of_core.batches import iter_batches
+from curbside.out_of_core.positions import mark_rows
 from curbside.progress import Progress
 from curbside.settings import Settings
 from curbside.sources.class_folders import IS_MANIFEST
 from curbside.sources.columns import has_gtsrb_columns
-from curbside.sources.compact import (
-    compact_photo_tables,
-    evaluate,
-    find_positions,
-    mark_rows,
-    select_where,
-    sort_by_path,
-)
+from curbside.sources.compact import compact_photo_tables, evaluate, find_positions, select_where, sort_by_path
 from curbside.sources.folder_names import parse_split_name
 from curbside.sources.folders import NOT_A_PHOTO, file_stem
 from curbside.sources.id_match import NoPhotosInTableError

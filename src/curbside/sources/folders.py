@@ -10,17 +10,17 @@ from pathlib import Path
 
 import polars as pl
 
-from curbside import out_of_core
 from curbside.errors import SettingsError
 from curbside.images.decode import IMAGE_SUFFIXES
-from curbside.out_of_core import iter_batches
+from curbside.out_of_core import batches as batching
+from curbside.out_of_core.batches import iter_batches
+from curbside.out_of_core.positions import mark_rows
 from curbside.progress import SILENT, Progress
 from curbside.sources.compact import (
     compact_photo_tables,
     decode,
     encode,
     look_up,
-    mark_rows,
     share_repeated_text,
     sort_by_path,
     stack,
@@ -56,13 +56,13 @@ def list_folder(root: Path, progress: Progress = SILENT) -> pl.DataFrame:
         count = 0
         while True:
             paths, codes = [], []
-            for path, verdict in islice(entries, out_of_core.ROWS_PER_BATCH):
+            for path, verdict in islice(entries, batching.ROWS_PER_BATCH):
                 paths.append(path)
                 codes.append(reasons.setdefault(verdict, len(reasons)))
                 if (count := count + 1) % _FILES_PER_REPORT == 0:
                     progress.count("Listing files", count)
             yield pl.DataFrame({"path": paths, "code": codes}, {"path": pl.String, "code": pl.UInt16})
-            if len(paths) < out_of_core.ROWS_PER_BATCH:
+            if len(paths) < batching.ROWS_PER_BATCH:
                 return
 
     files = sort_by_path(stack(read_batches()))

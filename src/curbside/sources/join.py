@@ -7,10 +7,11 @@ from pathlib import Path
 
 import polars as pl
 
-from curbside import out_of_core
 from curbside.errors import SourceError
 from curbside.formatting import pluralise
 from curbside.names import match_field
+from curbside.out_of_core import batches as batching
+from curbside.out_of_core.positions import mark_rows
 from curbside.parallel import chunked
 from curbside.progress import SILENT, Progress
 from curbside.settings import Settings
@@ -22,12 +23,11 @@ from curbside.sources.compact import (
     find_positions,
     find_repeats,
     first_positions,
+    gather_rows,
     map_text,
-    mark_rows,
     select_where,
     sorting_order,
     stack,
-    take_rows,
 )
 from curbside.sources.folder_names import find_split_word
 from curbside.sources.folders import file_stem
@@ -120,7 +120,7 @@ def merge_repeated_rows(rows: pl.DataFrame, key: str) -> pl.DataFrame:
         return rows
     # Few rows repeat as a rule, so they are merged by themselves, and put back in place of the first of each set.
     sample_key = [key, *(name for name in BOX_COLUMNS if name in rows.columns)]
-    repeated = take_rows(rows, repeats["row"]).with_columns(repeats.select(pl.all().name.prefix("_")))
+    repeated = gather_rows(rows, repeats["row"]).with_columns(repeats.select(pl.all().name.prefix("_")))
     if "given_split" in rows.columns:
         repeated = repeated.with_columns(columns.PREVAILING_SPLIT.over("_first"))
     if repeated.select("_first", *sample_key[1:]).is_duplicated().any():
@@ -137,7 +137,7 @@ def merge_repeated_rows(rows: pl.DataFrame, key: str) -> pl.DataFrame:
     indices = pl.int_range(len(rows), dtype=pl.UInt32, eager=True)
     indices.scatter(repeated["_row"], pl.int_range(len(rows), len(rows) + len(repeated), dtype=pl.UInt32, eager=True))
     is_kept = ~mark_rows(len(rows), repeats["row"]) | mark_rows(len(rows), repeated["_row"])
-    return take_rows(
+    return gather_rows(
         pl.concat([rows, repeated.drop("_row", "_first")], how="diagonal_relaxed"), indices.filter(is_kept)
     )
 
@@ -173,7 +173,7 @@ def _join_by_path(
     has_listings = photos["row"].eq(photos["row"].shift()).any()
 
     def for_each_photo(rows: pl.DataFrame) -> pl.DataFrame:
-        return take_rows(rows, photos["row"]) if has_listings or len(photos) < len(table) else rows
+        return gather_rows(rows, photos["row"]) if has_listings or len(photos) < len(table) else rows
 
     located, path_notes = locate_table_photos(photos["path"], folder, lambda: for_each_photo(table), origin)
     photos = photos.with_columns(path=located)
@@ -198,7 +198,7 @@ def _iter_named_photos(table: pl.DataFrame, path_columns: list[str]) -> Iterator
     cells = table.select(path_columns)
     # A cell may list dozens of photos, so a batch has as many rows as hold the text of one batch of paths.
     row_bytes = cells.select(pl.sum_horizontal(pl.all().str.len_bytes()).mean()).item()
-    size = max(1, int(out_of_core.ROWS_PER_BATCH * _USUAL_PATH_BYTES / max(row_bytes, _USUAL_PATH_BYTES)))
+    size = max(1, int(batching.ROWS_PER_BATCH * _USUAL_PATH_BYTES / max(row_bytes, _USUAL_PATH_BYTES)))
     for number, batch in enumerate(chunked(cells, size)):
         lists = batch.select(path=columns.parse_path_cells(path_columns)).with_row_index("row", number * size)
         lists = lists.filter(pl.col("path").list.len() > 0)
@@ -240,7 +240,7 @@ def _join_by_id(
     unmatched_ids = table[match.column].filter(~has_photo).fill_null("(empty)")
     unmatched, notes = _report_unmatched_rows(origin, f"{match.column} " + unmatched_ids)
     files, row_indices = _list_with_rows(folder.listing, origin, unmatched, match, rows["key"])
-    fields = take_rows(rows.drop("key"), row_indices)
+    fields = gather_rows(rows.drop("key"), row_indices)
     if "reason" in fields:
         fields = fields.with_columns(pl.coalesce("reason", files["reason"]))
     files = files.with_columns(fields)
@@ -270,7 +270,7 @@ def _list_with_rows(
     entry, _, row = pl.DataFrame({"entry": order, "set": sets.gather(order)}).join(
         pairs.select("set", "row"), on="set", how="left", maintain_order="left_right"
     )
-    files = compact_photo_tables(take_rows(entries, entry))
+    files = compact_photo_tables(gather_rows(entries, entry))
     if len(without_row := (files.select(IS_USED).to_series() & row.is_null()).arg_true()):
         files = files.with_columns(files["reason"].clone().scatter(without_row, NO_ROW))
     return files, row

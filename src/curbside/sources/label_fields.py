@@ -5,7 +5,8 @@ import re
 import polars as pl
 
 from curbside.names import match_field, normalise_name
-from curbside.out_of_core import AnyTable, count_distinct, count_rows, has_rows
+from curbside.out_of_core.batches import AnyTable
+from curbside.out_of_core.queries import count_distinct, count_rows, has_rows
 from curbside.sources.compact import select_where
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, field_names
 

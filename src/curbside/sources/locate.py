@@ -14,7 +14,8 @@ import polars as pl
 from curbside.errors import SourceError
 from curbside.images.decode import IMAGE_SUFFIXES
 from curbside.names import normalise_case
-from curbside.out_of_core import iter_batches, iter_with_progress
+from curbside.out_of_core.batches import iter_batches, iter_with_progress
+from curbside.out_of_core.positions import mark_rows
 from curbside.progress import SILENT, Progress
 from curbside.sources.compact import (
     evaluate,
@@ -22,7 +23,6 @@ from curbside.sources.compact import (
     find_repeats,
     is_first_occurrence,
     map_text,
-    mark_rows,
     select_where,
     stack,
 )

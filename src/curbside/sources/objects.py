@@ -8,7 +8,8 @@ import polars as pl
 
 from curbside.images.decode import FULL_BOX, Box
 from curbside.images.framing import add_box_margin
-from curbside.out_of_core import AnyTable, Table, count_distinct, count_rows
+from curbside.out_of_core.batches import AnyTable, Table
+from curbside.out_of_core.queries import count_distinct, count_rows, has_rows
 from curbside.sources.photo_table import BOX_COLUMNS, IS_USED, agreed_value, exclude
 
 UNUSABLE_BOX = "its box is incomplete, empty or outside the photo"  # This is a value of `reason`.
@@ -21,9 +22,7 @@ def is_object(photos: AnyTable) -> pl.Expr:
 
 def has_objects(photos: AnyTable) -> bool:
     """Return whether the sample of any row is its box."""
-    return "is_object" in photos.collect_schema() and bool(
-        photos.lazy().select(is_object(photos).any()).collect().item()
-    )
+    return "is_object" in photos.collect_schema() and has_rows(photos.lazy().filter(is_object(photos)))
 
 
 def has_box(photos: AnyTable) -> pl.Expr:

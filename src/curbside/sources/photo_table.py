@@ -17,7 +17,8 @@ import polars as pl
 from curbside.errors import DatasetError
 from curbside.formatting import abbreviate_list
 from curbside.names import match_field
-from curbside.out_of_core import AnyTable, Table, has_rows
+from curbside.out_of_core.batches import AnyTable, Table
+from curbside.out_of_core.queries import has_rows
 from curbside.storage import REMOTE_SCHEMES
 
 
@@ -113,6 +114,9 @@ MODEL_OUTPUT_COLUMNS = {
 URL_PATTERN = f"(?i)^(?:{REMOTE_SCHEMES}|packed)://"  # The download step turns such a path into a local file.
 IS_URL = pl.col("path").str.contains(URL_PATTERN)
 IS_USED = pl.col("status") == "used"
+# Steps that hold every photo identify it by the first 64 bits of its content hash, which sort as the whole hash does.
+# The chance that any two of 16 million photos share those bits, and are taken for duplicates, is 1 in 140,000.
+CONTENT_NUMBER = pl.col("content").str.head(16).str.to_integer(base=16, dtype=pl.UInt64)
 
 
 def check_columns(table: AnyTable, required: Collection[str]) -> None:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from curbside.images.signature import Inspection, inspect_shard
-from curbside.out_of_core import Table, iter_batches, iter_with_progress, spill
+from curbside.out_of_core.batches import AnyTable, Table, fits_in_one_batch, iter_batches, iter_with_progress, spill
+from curbside.out_of_core.queries import count_rows
 from curbside.parallel import choose_shard_size, chunked, map_in_processes
 from curbside.progress import Progress
 from curbside.sources.photo_table import (
@@ -32,13 +33,14 @@ _STAT_SCHEMA = {"path": pl.String, "bytes": pl.Int64, "modified": pl.Int64}
 _INSPECTION_SCHEMA = column_types(["content", "width", "height", "signature", "sharpness"]) | {"error": pl.String}
 IS_BOX_IN_PIXELS = pl.max_horizontal(BOX_COLUMNS) > 1.5  # A box in fractions may reach a little outside its photo.
 _MIN_BOX_PIXELS = 2
+_SPILLED_BYTES_PER_ROW = 400
 
 # An inspector takes shards of paths and the total number of paths, and gives a list of inspections for each shard.
 Inspector = Callable[[Iterable[list[str]], int], Iterable[list[Inspection]]]
 
 
 def scan_photos(
-    files: pl.DataFrame | pl.LazyFrame,
+    files: AnyTable,
     catalog: "Catalog | None",
     progress: Progress,
     inspector: Inspector | None = None,
@@ -50,6 +52,8 @@ def scan_photos(
     photo while it is decoded.
     """
     scratch = catalog.root if catalog else None
+    if catalog and not fits_in_one_batch(row_count := count_rows(files)):
+        require_disk_space(catalog.root, row_count * _SPILLED_BYTES_PER_ROW, "The table of photos")
     checked = iter_with_progress(files, progress, "Checking files")
     looked_up = spill((_with_known_inspections(batch, catalog) for batch in checked), scratch)
     unread = looked_up.select(*_STAT_SCHEMA, "newly_scanned")
@@ -144,12 +148,17 @@ def with_relative_boxes(files: Table) -> Table:
     )
 
 
+def find_missing_files(photos: pl.DataFrame) -> pl.DataFrame:
+    """Return the rows whose `path` doesn't exist."""
+    return photos.filter(pl.Series([not os.path.exists(path) for path in photos["path"]], dtype=pl.Boolean))
+
+
 def find_moved_files(photos: pl.DataFrame, known: pl.DataFrame) -> dict[str, str]:
     """Map the path of each photo that no longer exists to an existing file in `known` that has the same content.
 
     Both tables have `path` and `content`.
     """
-    missing = photos.filter(pl.Series([not os.path.exists(path) for path in photos["path"]], dtype=pl.Boolean))
+    missing = find_missing_files(photos)
     candidates = known.join(missing, on="content", how="semi", maintain_order="left").select("content", "path")
     existing = {content: path for content, path in candidates.iter_rows() if os.path.exists(path)}
     return {path: existing[content] for path, content in missing["path", "content"].iter_rows() if content in existing}

@@ -3,14 +3,8 @@
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
 from curbside.storage import atomic_write, cache_key
-
-# The searches identify and order photos by the first 64 bits of their content hashes, which keeps their results
-# independent of the files' names and order. The chance that two of 16 million photos share those bits is 1 in 140,000.
-# They would then be taken for duplicates.
-CONTENT_NUMBER = pl.col("content").str.head(16).str.to_integer(base=16, dtype=pl.UInt64)
 
 
 class SearchCache:

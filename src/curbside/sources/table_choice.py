@@ -10,8 +10,8 @@ import polars as pl
 
 from curbside.formatting import abbreviate_list
 from curbside.names import match_names, normalise_name, normalise_value
-from curbside.out_of_core import iter_batches
-from curbside.sources.compact import find_positions, first_positions, look_up, take_rows
+from curbside.out_of_core.batches import iter_batches
+from curbside.sources.compact import find_positions, first_positions, gather_rows, look_up
 from curbside.sources.folder_tables import FolderTable
 from curbside.sources.folders import UNCERTAIN_CLASS
 from curbside.sources.id_match import ID_NAME
@@ -184,7 +184,7 @@ def _pair_by_photo(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
     positions = find_positions(first["path"], second["path"])
     is_paired = positions.is_not_null() & positions.is_first_distinct()
     return (
-        first.drop("path").filter(is_paired).with_columns(take_rows(second.drop("path"), positions.filter(is_paired)))
+        first.drop("path").filter(is_paired).with_columns(gather_rows(second.drop("path"), positions.filter(is_paired)))
     )
 
 

@@ -18,7 +18,8 @@ from curbside.models.architectures import layer_summary
 from curbside.models.backbone import Backbone
 from curbside.models.model import LinearHead, Member
 from curbside.models.training_record import TrainingResult
-from curbside.out_of_core import Rows, RowSubset, iter_batches, spill_rows
+from curbside.out_of_core.batches import iter_batches
+from curbside.out_of_core.disk_rows import Rows, RowSubset, spill_rows
 from curbside.parallel import chunked
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.storage import fingerprint

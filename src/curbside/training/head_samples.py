@@ -17,7 +17,8 @@ from curbside.images.decode import MIRRORED_BOX, Box
 from curbside.images.framing import sub_box
 from curbside.inference.feature_cache import CROP_COLUMNS, crop_boxes
 from curbside.models.runtime import Network
-from curbside.out_of_core import AnyTable, Rows, spill_rows
+from curbside.out_of_core.batches import AnyTable
+from curbside.out_of_core.disk_rows import Rows, spill_rows
 from curbside.parallel import chunked, map_in_threads
 from curbside.settings import Settings
 from curbside.sources.objects import has_objects
@@ -85,7 +86,7 @@ def embed_to_disk(job: TrainingJob, photos: pl.LazyFrame, network: Network) -> S
     """Run a backbone on every sample of any number of photos, without keeping the outputs in memory."""
     samples = list_samples(photos, job.dataset, job.settings)
     columns = [name for name in samples.collect_schema() if name in (*CROP_COLUMNS, "uses_box", "flipped")]
-    uncorrupted = job.feature_cache.mapped_outputs(samples.select(columns), network, sample_boxes)
+    uncorrupted = job.feature_cache.lazy_outputs(samples.select(columns), network, sample_boxes)
     labels = samples.select("target", is_validation=pl.col("split") == "validation").collect()
     corrupted: Rows = np.empty(0)
     if job.settings.robust:

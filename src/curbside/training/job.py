@@ -7,10 +7,11 @@ import numpy as np
 import polars as pl
 
 from curbside.datasets.dataset import Dataset
-from curbside.datasets.row_order import hash_sample_keys
 from curbside.inference.feature_cache import CROP_COLUMNS, FeatureCache
 from curbside.models.device_choice import choose_inference_device
-from curbside.out_of_core import Rows, iter_with_progress, spill
+from curbside.out_of_core.batches import iter_with_progress, spill
+from curbside.out_of_core.disk_rows import Rows
+from curbside.out_of_core.keys import hash_rows
 from curbside.progress import Progress
 from curbside.settings import Settings
 
@@ -19,7 +20,7 @@ from curbside.settings import Settings
 class SoftTargets:
     """A teacher model's [photo, class] probabilities, for distillation.
 
-    `hashes` are the `hash_sample_keys` of the columns `key`, in ascending order. `rows` gives each one's row in
+    `hashes` are the `hash_rows` of the columns `key`, in ascending order. `rows` gives each one's row in
     `probabilities`.
     """
 
@@ -33,7 +34,7 @@ class SoftTargets:
 
         The temperature brings out the teacher's runner-up classes, which a hard label can't convey.
         """
-        positions = np.searchsorted(self.hashes, hash_sample_keys(photos, self.key))
+        positions = np.searchsorted(self.hashes, hash_rows(photos, self.key))
         soft = np.sqrt(self.probabilities[self.rows[positions]])
         if "mirrored" in photos.columns:
             swapped = soft[:, [index if partner < 0 else partner for index, partner in enumerate(mirror_map)]]

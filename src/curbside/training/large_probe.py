@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from curbside.models.model import LinearHead
-from curbside.out_of_core import attach_columns
+from curbside.out_of_core.positions import select_rows
 from curbside.parallel import chunked
 from curbside.training.head_samples import StoredSamples
 from curbside.training.job import TrainingJob
@@ -42,9 +42,7 @@ def choose_subset(photos: pl.LazyFrame) -> pl.DataFrame:
     for rows, num_chosen in by_class.agg("index", pl.col("is_chosen").sum()).select("index", "is_chosen").to_numpy():
         if num_chosen < _MIN_SUBSET_PHOTOS_PER_CLASS:
             is_chosen[rows[:: math.ceil(len(rows) / _MIN_SUBSET_PHOTOS_PER_CLASS)]] = True
-    subset = attach_columns(photos, pl.DataFrame({"is_chosen": is_chosen})).filter("is_chosen").drop("is_chosen")
-    # The copy keeps the text of all the other rows from staying in memory.
-    return subset.with_columns(pl.selectors.string() + "").collect()
+    return select_rows(photos, is_chosen).collect()
 
 
 def _thin_by_group(groups: np.ndarray, size: int) -> np.ndarray:

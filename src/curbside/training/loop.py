@@ -22,7 +22,7 @@ from curbside.images.preprocess import PreprocessedNetwork, Preprocessor
 from curbside.models.device import autocast, fastest_precision, is_out_of_memory, seeded, torch_device
 from curbside.models.device_choice import choose_device
 from curbside.models.training_record import CurvePoint
-from curbside.out_of_core import Rows
+from curbside.out_of_core.disk_rows import Rows
 from curbside.parallel import chunked
 from curbside.progress import Progress
 from curbside.settings import Settings

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from curbside.datasets.row_order import sorted_rows
-from curbside.out_of_core import count_rows, iter_batches
+from curbside.out_of_core.batches import iter_batches
+from curbside.out_of_core.keys import sorted_rows
+from curbside.out_of_core.queries import count_rows
 
 # The loop holds its outputs for the validation samples. These many fix an accuracy to within half a point.
 _MAX_VALIDATION_SAMPLES = 50_000

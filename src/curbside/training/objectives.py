@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from curbside.out_of_core import Rows
+from curbside.out_of_core.disk_rows import Rows
 from curbside.training.calibration import accuracy_and_loss, sample_weights
 
 _SOFT_TARGET_WEIGHT = 0.7  # In distillation, the true label has the rest of the weight.

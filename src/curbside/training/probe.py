@@ -15,7 +15,7 @@ from curbside.models.backbone import Backbone
 from curbside.models.makes import MAKES
 from curbside.models.model import LinearHead, MakeCheck, Member
 from curbside.models.training_record import CurvePoint, TrainingResult
-from curbside.out_of_core import count_rows
+from curbside.out_of_core.queries import count_rows
 from curbside.sources.objects import sample_key
 from curbside.sources.photo_table import label_source_column_name
 from curbside.training.calibration import accuracy_and_loss, fit_temperature, sample_weights

@@ -8,13 +8,16 @@ import polars as pl
 
 from curbside.datasets.dataset import Dataset
 from curbside.datasets.model_labels import TEACHER_TRIAGE, TEACHER_UNSURE
-from curbside.datasets.row_order import hash_sample_keys
 from curbside.formatting import pluralise
 from curbside.inference.feature_cache import FeatureCache
 from curbside.inference.predictor import PREDICTOR_COLUMNS, Predictions, Predictor
 from curbside.inference.thresholds import is_unsure
 from curbside.models.model import Locator, Model
-from curbside.out_of_core import attach_columns, count_rows, iter_with_progress, spill, spill_rows
+from curbside.out_of_core.batches import iter_with_progress, spill
+from curbside.out_of_core.disk_rows import spill_rows
+from curbside.out_of_core.keys import hash_rows
+from curbside.out_of_core.positions import attach_columns
+from curbside.out_of_core.queries import count_rows
 from curbside.sources.objects import sample_key, sample_noun
 from curbside.sources.photo_table import IS_USED, concat_photo_tables, exclude
 from curbside.training.job import SoftTargets, TrainingJob
@@ -63,7 +66,7 @@ def with_soft_targets(job: TrainingJob, model: Model) -> TrainingJob:
     """Return the job with a teacher model's probabilities for its training and validation photos."""
     photos = job.dataset.photos("train", "validation")
     key = sample_key(photos)
-    hashes, rows = np.unique(hash_sample_keys(photos, key), return_index=True)
+    hashes, rows = np.unique(hash_rows(photos, key), return_index=True)
     batches = (batch.probabilities for batch in _iter_predictions(model, photos, job))
     return replace(job, teacher=SoftTargets(key, hashes, rows, spill_rows(batches, job.scratch)))
 

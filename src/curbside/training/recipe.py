@@ -10,7 +10,8 @@ import polars as pl
 from curbside.datasets.dataset import Dataset
 from curbside.errors import DatasetError, SettingsError
 from curbside.images.signature import inspect_photo
-from curbside.out_of_core import AnyTable, count_rows, iter_batches
+from curbside.out_of_core.batches import AnyTable, iter_batches
+from curbside.out_of_core.queries import count_rows
 from curbside.settings import Settings
 from curbside.sources.objects import has_objects, sample_sizes
 from curbside.sources.photo_table import BOX_COLUMNS

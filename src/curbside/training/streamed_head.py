@@ -11,7 +11,7 @@ import numpy as np
 
 from curbside.metrics import softmax
 from curbside.models.model import LinearHead
-from curbside.out_of_core import Rows
+from curbside.out_of_core.disk_rows import Rows
 from curbside.training.calibration import sample_weights
 from curbside.training.linear_head import HeadRecipe, Standardisation
 

@@ -10,7 +10,6 @@ import polars as pl
 
 from curbside.datasets.balancing import BalancingPlan
 from curbside.datasets.dataset import Dataset
-from curbside.datasets.row_order import dense_ranks
 from curbside.errors import SettingsError
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.images.framing import add_box_margin
@@ -19,7 +18,9 @@ from curbside.images.selected_photos import SelectedPhotos
 from curbside.inference.predictor import Predictor
 from curbside.models.model import Locator, Member, Model
 from curbside.models.training_record import TrainingResult
-from curbside.out_of_core import attach_columns, collect_column, count_rows
+from curbside.out_of_core.keys import dense_ranks
+from curbside.out_of_core.positions import attach_columns
+from curbside.out_of_core.queries import collect_column, count_rows
 from curbside.progress import Progress
 from curbside.settings import Settings
 from curbside.sources.photo_table import CORRECTION_PREFIX, IS_USED

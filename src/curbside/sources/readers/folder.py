@@ -5,6 +5,7 @@ import polars as pl
 from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list
 from curbside.names import match_field
+from curbside.out_of_core.positions import mark_rows
 from curbside.sources.class_folders import IS_MANIFEST, apply_manifests
 from curbside.sources.columns import PREVAILING_SPLIT
 from curbside.sources.compact import (
@@ -12,9 +13,8 @@ from curbside.sources.compact import (
     evaluate,
     find_positions,
     first_positions,
-    mark_rows,
+    gather_rows,
     sort_by_path,
-    take_rows,
 )
 from curbside.sources.diagnosis import explain_no_photos
 from curbside.sources.folder_tables import FolderTable, read_folder_tables
@@ -147,7 +147,7 @@ def _merge_with_listing(tables: list[FolderTable], listing: pl.DataFrame) -> pl.
     if len(tables) > 1:
         described = merge_repeated_rows(described, "path")
     positions = find_positions(described["path"], listing["path"])
-    described = described.with_columns(take_rows(listing.select("class_folder"), positions))
+    described = described.with_columns(gather_rows(listing.select("class_folder"), positions))
     if listing["given_split"].count():
         described = described.with_columns(
             pl.coalesce("given_split", listing["given_split"].rechunk().gather(positions))
