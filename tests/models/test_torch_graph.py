@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn import functional
 
 from curbside.images.preprocess import PreprocessedNetwork, Preprocessor
@@ -37,7 +38,22 @@ def no_loops_over_photos():
 
 def translation_error(module, file):
     export_onnx(module, 32, 1, file)
-    return relative_error(TorchGraph(file, 32, CPU, torch.float32)(FRAMES).numpy(), module(FRAMES).detach().numpy())
+    graph = TorchGraph(file, 32, CPU, torch.float32)
+    error = relative_error(graph(FRAMES).numpy(), module(FRAMES).detach().numpy())
+    if torch.backends.cuda.is_built():
+        run_on_fake_cuda(graph)
+    return error
+
+
+def run_on_fake_cuda(graph):
+    """Run a graph on tensors that have no data, for which torch chooses its kernels as on a CUDA GPU."""
+    with FakeTensorMode():
+        for step in graph._steps:
+            step.arguments[:] = [
+                torch.empty(value.shape, dtype=value.dtype, device="cuda") if isinstance(value, torch.Tensor) else value
+                for value in step.arguments
+            ]
+        assert graph(torch.zeros(FRAMES.shape, dtype=torch.uint8, device="cuda")).is_cuda
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
@@ -50,12 +66,17 @@ def test_every_architecture_with_every_kind_of_preprocessing(name, tmp_path):
     assert translation_error(PreprocessedNetwork(network, preprocessor, 32), tmp_path / "graph.onnx") < 1e-3
 
 
+def batch_norm(x):
+    mean, variance, gain, bias = torch.linspace(0.2, 2, 12).view(4, 3)
+    return functional.batch_norm(x, mean, variance, gain, bias)
+
+
 FUNCTIONS = {
     "activations": lambda x: functional.elu(x) + functional.leaky_relu(x) + functional.silu(x) + functional.relu6(x),
     "more activations": lambda x: functional.softplus(x) + functional.gelu(x) + functional.prelu(x, torch.ones(3) / 4),
     "pools": lambda x: functional.avg_pool2d(x, 3, 2, 1, count_include_pad=False) + functional.max_pool2d(x, 3, 2, 1),
     "pools that round up": lambda x: functional.max_pool2d(x, 3, 2, ceil_mode=True),
-    "norms": lambda x: functional.group_norm(x, 1) + nn.BatchNorm2d(3).eval()(x) + functional.normalize(x, dim=1),
+    "norms": lambda x: functional.group_norm(x, 1) + batch_norm(x) + functional.normalize(x, dim=1),
     "padding": lambda x: sum(functional.pad(x, (1, 2, 3, 0), mode) for mode in ("constant", "reflect", "replicate")),
     "resizing": lambda x: sum(functional.interpolate(x, 20, mode=mode) for mode in ("nearest", "bilinear", "bicubic")),
     "scaling": lambda x: functional.interpolate(x, scale_factor=2.0, mode="bilinear", align_corners=True),

@@ -77,8 +77,10 @@ def _average_pool(
 def _batch_norm(
     x: Tensor, gain: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, *, epsilon: float = 1e-5, **training: Any
 ) -> Tensor:
+    """Scale and shift each channel. Under `vmap`, torch's own `batch_norm` refuses channels-last values on CUDA."""
     _require(not training.get("training_mode"), "Batch normalisation in training mode")
-    return functional.batch_norm(x, mean, variance, gain, bias, eps=epsilon)
+    scale, per_channel = gain * torch.rsqrt(variance + epsilon), (-1, *[1] * (x.ndim - 2))
+    return x * scale.reshape(per_channel) + (bias - mean * scale).reshape(per_channel)
 
 
 def _layer_norm(x: Tensor, gain: Tensor, bias: Any = None, *, axis: int = -1, epsilon: float = 1e-5) -> Tensor:
