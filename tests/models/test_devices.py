@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -74,6 +75,23 @@ def test_a_pass_is_remembered_until_a_library_changes(monkeypatch):
     monkeypatch.setattr(device_check, "installed_version", lambda _: "99")
     device_check.require_working("torch-cpu")
     assert checked == [*NETWORKS, "training"] * 2
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_device_passes_its_check_in_a_program_that_has_turned_gradients_off(mode, monkeypatch):
+    monkeypatch.setattr(device_check, "NETWORKS", {})
+    with mode():
+        assert choose_device("torch-cpu") == "torch-cpu"
+
+
+@pytest.mark.parametrize(
+    ("architecture", "precision"),
+    [("gfx906", torch.float32), ("gfx1030", torch.float32), ("gfx90a:xnack-", torch.bfloat16)],
+)
+def test_an_amd_gpu_computes_in_bfloat16_only_if_its_hardware_has_it(architecture, precision, monkeypatch):
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(gcnArchName=architecture))
+    assert device.fastest_precision(torch.device("cuda:0")) == precision
 
 
 def test_a_network_that_a_device_gets_wrong_runs_on_the_cpu_under_the_cpus_key(faulty_kernel, caplog):

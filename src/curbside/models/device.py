@@ -9,6 +9,7 @@ import torch
 from curbside.models.device_choice import TORCH_CPU
 
 _CPU_MEMORY = 2**30  # A CPU gains nothing from large batches, so it is taken to have only this much.
+_AMD_WITHOUT_BFLOAT16 = ("gfx8", "gfx900", "gfx906", "gfx90c", "gfx10")  # These are Polaris, Vega, and RDNA 1 and 2.
 # Only the CUDA, ROCm and Intel allocators raise `torch.OutOfMemoryError`. Apple's and the CPU's allocators, the CUDA
 # and HIP runtimes, cuBLAS, cuDNN and MIOpen raise a `RuntimeError` whose message has one of these.
 _OUT_OF_MEMORY_SIGNS = (
@@ -52,6 +53,8 @@ def fastest_precision(device: torch.device) -> torch.dtype:
     """
     if device.type == "cpu":
         is_native = torch.cpu._is_avx512_bf16_supported()
+    elif device.type == "cuda" and torch.version.hip:  # Torch says that every AMD GPU supports it.
+        is_native = not torch.cuda.get_device_properties(device).gcnArchName.startswith(_AMD_WITHOUT_BFLOAT16)
     elif device.type == "cuda":
         with torch.cuda.device(device):  # Torch answers for the current GPU.
             is_native = torch.cuda.is_bf16_supported(including_emulation=False)

@@ -107,21 +107,28 @@ def _load_training_step(device: str) -> _Loaded:
     from curbside.models.architectures import NetworkConfig, build_network
     from curbside.models.device import autocast, fastest_precision, seeded, torch_device
 
-    with seeded(0, torch.device("cpu")):
+    # The calling program may have turned gradients off, and leaving inference mode turns them on.
+    with seeded(0, torch.device("cpu")), torch.inference_mode(False):
         network = build_network("compact", NetworkConfig(8, 32, 16, 1, 0)).train()
         torch.nn.init.normal_(list(network.parameters())[-2], std=0.05)
-    frames = torch.from_numpy(sample_frames(48, 32))
+        frames = torch.from_numpy(sample_frames(48, 32))
 
+    @torch.inference_mode(False)
     def step(on: torch.device, precision: torch.dtype) -> np.ndarray:
         module = PreprocessedNetwork(network.to(on), Preprocessor(32, foveated=True).to(on), 48)
         with autocast(on, precision):
             loss = module(frames.to(on)).float().square().mean()
         gradients = torch.autograd.grad(loss, list(network.parameters()))
-        return torch.cat([gradient.flatten() for gradient in gradients])[None].cpu().numpy()
+        return torch.cat([gradient.flatten() for gradient in gradients]).cpu().numpy()
 
-    expected, on = step(torch.device("cpu"), torch.float32), torch_device(device)
-    on_device = partial(step, on, fastest_precision(on))
-    return relative_error(on_device(), expected), lambda: len(frames) * len(on_device())
+    expected, target = step(torch.device("cpu"), torch.float32), torch_device(device)
+    step_on_device = partial(step, target, fastest_precision(target))
+
+    def work() -> int:
+        step_on_device()
+        return len(frames)
+
+    return relative_error(step_on_device(), expected), work
 
 
 def _remember(device: str, has_passed: bool) -> None:

@@ -227,7 +227,7 @@ def sample_frames(side: int, count: int) -> np.ndarray:
 
 
 def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
-    """Return the length of the difference between two [frame, output] arrays, as a share of the second's length."""
+    """Return the length of the difference between two arrays of one shape, as a share of the second's length."""
     return float(np.linalg.norm(actual - expected) / (np.linalg.norm(expected) + 1e-12))
 
 
