@@ -4,6 +4,7 @@ import os
 import shutil
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -123,6 +124,16 @@ def test_a_photo_that_changes_between_being_read_and_being_saved_is_not_saved(mo
         monkeypatch.setattr(checkpoint, "MIN_SECONDS_BETWEEN_SAVES", 0)
     (saved,) = [file for file in Path("w/resume").glob("*/*") if file.stat().st_size]
     assert pl.read_ipc(saved)["path"].to_list() == [os.path.abspath("photos/01.png")]
+
+
+def test_on_windows_a_photo_that_was_rewritten_during_the_run_is_not_saved(monkeypatch):
+    def status(path):
+        return SimpleNamespace(st_size=1, st_ctime_ns=1, st_mtime_ns={"old.png": 1, "rewritten.png": 9}[path])
+
+    monkeypatch.setattr(checkpoint, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(checkpoint, "os", SimpleNamespace(stat=status))
+    samples = pl.DataFrame({"unit": [0, 1], "path": ["old.png", "rewritten.png"], "error": None})
+    assert checkpoint._unit_keys(samples, changed_before_ns=5).is_null().to_list() == [False, True]
 
 
 @pytest.mark.parametrize("change", ["model", "options", "damage"])

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import sys
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ import numpy as np
 import polars as pl
 
 from curbside.formatting import pluralise
+from curbside.out_of_core.sorted_search import find_in_sorted
 from curbside.progress import Progress
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.storage import atomic_write, fingerprint
@@ -65,9 +67,8 @@ class PredictionCheckpoint:
         if not len(saved_keys):
             return None
         wanted = pl.DataFrame({"unit": samples["unit"].unique(maintain_order=True), "key": _unit_keys(samples)})
-        keys = wanted["key"].drop_nulls().to_numpy()
-        positions = np.searchsorted(saved_keys, keys).clip(max=len(saved_keys) - 1)
-        parts = (_read(files[number]) for number in np.unique(file_numbers[positions[saved_keys[positions] == keys]]))
+        positions, is_found = find_in_sorted(saved_keys, wanted["key"].drop_nulls().to_numpy())
+        parts = (_read(files[number]) for number in np.unique(file_numbers[positions[is_found]]))
         if not (found := [wanted.join(part, on="key") for part in parts if part is not None]):
             return None
         if not self._has_resumed:
@@ -158,7 +159,9 @@ def _unit_keys(samples: pl.DataFrame, changed_before_ns: float = float("inf")) -
             else:
                 # Copying tools can preserve the modification time, but not the inode's change time.
                 version = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-                is_certain = is_certain and status.st_ctime_ns < changed_before_ns
+                # On Windows, `st_ctime` is the time of creation, which rewriting a file doesn't change.
+                changed_ns = status.st_mtime_ns if sys.platform == "win32" else status.st_ctime_ns
+                is_certain = is_certain and changed_ns < changed_before_ns
             digest.update(repr((path, error, region, version)).encode())
         keys.append(int.from_bytes(digest.digest(), signed=True) if is_certain else None)
     return pl.Series(keys, dtype=pl.Int64)

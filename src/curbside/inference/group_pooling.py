@@ -58,6 +58,5 @@ def _decide(tallies: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray]:
     flags = {"out_of_distribution": 2 * pl.col("out_of_distribution") > pl.col("voters")}
     if "unknown_make" in tallies.columns:
         flags["unknown_make"] = 2 * pl.col("unknown_make") > pl.col("out_of_distribution")
-    return tallies.with_columns(**flags).drop("voters", "probabilities"), tallies["probabilities"].to_numpy(
-        writable=True
-    )
+    groups = tallies.with_columns(**flags).drop("voters", "probabilities")
+    return groups, tallies["probabilities"].to_numpy(writable=True)

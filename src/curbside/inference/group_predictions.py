@@ -10,7 +10,8 @@ from curbside.inference.group_pooling import pool_tallies, tally_votes
 from curbside.inference.prediction_run import PredictionRun, answers_by_row
 from curbside.out_of_core.batches import AnyTable, iter_whole_runs, rebatch_into_whole_runs
 from curbside.out_of_core.keys import first_equal_rows
-from curbside.out_of_core.positions import attach_columns
+from curbside.out_of_core.positions import select_rows
+from curbside.out_of_core.queries import collect_column
 from curbside.sources.folders import parent_folder
 from curbside.sources.photo_table import FIELD_PREFIX, field_column, field_names
 
@@ -36,10 +37,9 @@ def number_groups(rows: pl.LazyFrame, key: pl.Expr) -> np.ndarray:
 def describe_groups(rows: pl.LazyFrame, groups: np.ndarray) -> pl.DataFrame:
     """Return each group's `group` and `error` from its first row, and the fields that no group has two values of."""
     is_first = np.diff(np.maximum.accumulate(groups), prepend=-1) > 0
-    described = attach_columns(rows, pl.DataFrame({"_is_first": is_first})).filter("_is_first").select("group", "error")
-    columns = described.collect().get_columns()
+    columns = select_rows(rows.select("group", "error"), is_first).collect().get_columns()
     for name in field_names(rows):  # Only one field is in memory at a time.
-        values = rows.select(pl.selectors.by_name(FIELD_PREFIX + name)).collect().to_series()
+        values = collect_column(rows, pl.selectors.by_name(FIELD_PREFIX + name))
         filled = values.is_not_null().arg_true().to_numpy()
         first_filled = np.full(len(columns[0]), len(values), np.uint32)
         np.minimum.at(first_filled, groups[filled], filled)

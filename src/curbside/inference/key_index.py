@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from curbside.out_of_core.sorted_search import find_in_sorted
+
 _MAX_RUN_LENGTH = 2**22  # This bounds the time and the extra memory that one sort takes.
 
 
@@ -64,9 +66,7 @@ class KeyIndex:
         shards, rows = np.full(len(hashes), -1, np.int32), np.zeros(len(hashes), np.uint32)
         pending = np.argsort(hashes)  # A search for sorted values stays in the processor's cache.
         for run in self._runs:
-            wanted = hashes[pending]
-            positions = np.searchsorted(run.hashes, wanted).clip(max=len(run.hashes) - 1)
-            is_found = run.hashes[positions] == wanted
+            positions, is_found = find_in_sorted(run.hashes, hashes[pending])
             is_found[is_found] = self._is_live[run.shards[positions[is_found]]]
             found, positions, pending = pending[is_found], positions[is_found], pending[~is_found]
             shards[found], rows[found] = run.shards[positions], run.rows[positions]

@@ -49,9 +49,8 @@ class PredictionRun:
         distinct = samples.drop_nulls("path").unique(maintain_order=True)
         numbered = distinct.with_row_index("sample")
         self.total -= len(rows) - len(distinct)
-        return distinct, samples.join(numbered, samples.columns, "left", nulls_equal=True, maintain_order="left")[
-            "sample"
-        ]
+        joined = samples.join(numbered, samples.columns, "left", nulls_equal=True, maintain_order="left")
+        return distinct, joined["sample"]
 
     def predict(self, samples: pl.DataFrame) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
         """Share the samples out among threads or a cluster, and yield them with their probabilities, in order."""
@@ -79,6 +78,7 @@ class PredictionRun:
         for finished, answers in answer(samples) if saved is None or len(samples) else ():
             if self.checkpoint:
                 self.checkpoint.add(finished, answers)
+            # The saved answers of the units before the last of these go out with them, to keep the order.
             if saved is not None and (earlier := saved["unit"].search_sorted(finished["unit"][-1])):
                 numbered = answers.with_columns(finished["unit"].unique(maintain_order=True))
                 answers = pl.concat([numbered, saved[:earlier].select(numbered.columns)]).sort("unit").drop("unit")

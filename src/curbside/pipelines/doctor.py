@@ -21,7 +21,8 @@ from curbside.results import DeviceReport, Diagnosis
 from curbside.storage import free_bytes
 
 _PACKAGES = ("curbside", "openvino", "torch", "onnx", "onnxruntime", "transformers", "timm", "polars", "numpy", "ray")
-_MAX_SECONDS_PER_TIMING, _SECONDS_PER_KIND = 0.5, 2  # The second is shared among the devices, however many there are.
+_MAX_SECONDS_PER_TIMING = 0.5
+_SECONDS_PER_KIND = 2  # All the devices together, however many there are, are timed for this long on a kind of network.
 
 
 def doctor(workspace: Path, device: str | None, progress: Progress) -> Diagnosis:

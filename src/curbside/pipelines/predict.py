@@ -13,7 +13,8 @@ from curbside.inference.group_predictions import group_key, number_groups
 from curbside.inference.input_rows import input_rows, with_original_types
 from curbside.inference.prediction_table import Answers, stream_predictions
 from curbside.models.checksums import checksum
-from curbside.out_of_core.positions import attach_columns
+from curbside.out_of_core.positions import select_rows
+from curbside.out_of_core.queries import collect_column
 from curbside.pipelines.seen_photos import SeenPhotos
 from curbside.pipelines.store import PathLike, SavedModel, Store
 from curbside.pipelines.table_output import TableOutput
@@ -100,8 +101,8 @@ def _find_new(
     # The manifest names each network by a hash of it, so these two files cover the whole model.
     model_files = sorted([*saved.folder.glob("*.json"), *saved.folder.glob("*.safetensors")])
     seen = SeenPhotos(store, rows, saved.name, list(map(checksum, model_files)), group)
-    is_wanted = rows.select(seen.is_new).collect().to_series().to_numpy()
+    is_wanted = collect_column(rows, seen.is_new).to_numpy()
     if group:
         groups = number_groups(rows, group_key(rows, group))
         is_wanted = np.bincount(groups[is_wanted], minlength=len(groups))[groups] > 0
-    return seen, [attach_columns(rows, pl.DataFrame({"_is_wanted": is_wanted})).filter("_is_wanted")]
+    return seen, [select_rows(rows, is_wanted)]

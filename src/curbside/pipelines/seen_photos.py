@@ -9,6 +9,8 @@ import polars as pl
 from curbside.errors import NOTHING_READ, SourceError
 from curbside.formatting import pluralise
 from curbside.out_of_core.batches import AnyTable, iter_batches, iter_with_progress
+from curbside.out_of_core.queries import collect_column
+from curbside.out_of_core.sorted_search import find_in_sorted
 from curbside.pipelines.store import Store
 from curbside.storage import atomic_write, fingerprint, relative_to, resolve_against
 
@@ -24,7 +26,7 @@ class SeenPhotos:
         self._root, self._folder = store.root, store.root / "seen" / fingerprint(job)
         self._paths = rows.select("path").drop_nulls()
         # A photo's number is its position in `_hashes`, and indexes the other arrays.
-        self._hashes = np.unique(self._paths.lazy().select(pl.col("path").hash()).collect()["path"].to_numpy())
+        self._hashes = np.unique(collect_column(self._paths, pl.col("path").hash()).to_numpy())
         self._versions = np.empty((len(self._hashes), 2), np.int64)
         self._is_new, self._is_answered = np.ones(len(self._hashes), bool), np.zeros(len(self._hashes), bool)
         # The files are examined before they are read, so one that changes during the run is new to the next.
@@ -76,11 +78,7 @@ class SeenPhotos:
 
     def _find(self, paths: pl.Series) -> tuple[np.ndarray, np.ndarray]:
         """Return each path's number, which means nothing if it isn't a photo of this run, and whether it is one."""
-        hashes = paths.hash().to_numpy()
-        if not len(self._hashes):
-            return np.zeros(len(hashes), int), np.zeros(len(hashes), bool)
-        numbers = np.searchsorted(self._hashes, hashes).clip(max=len(self._hashes) - 1)
-        return numbers, self._hashes[numbers] == hashes
+        return find_in_sorted(self._hashes, paths.hash().to_numpy())
 
     def _version_texts(self, numbers: np.ndarray) -> pl.Series:
         """Return the photos' versions as the record has them. A null matches nothing, so that photo is tried."""
