@@ -54,11 +54,12 @@ def test_a_class_with_three_groups_is_in_every_split(classes):
         )
 
 
-def test_shares_hold_in_every_stratum():
+@pytest.mark.parametrize("stratify", [["light"], ["light", "Light"]])
+def test_shares_hold_in_every_stratum(stratify):
     table = make_photo_table(
         [(n, "ab"[n % 2]) for n in range(400)], **{"field:light": (pl.col("split_unit") < 40).cast(str)}
     )
-    photos = split.split_photos(table, Settings(stratify=["light"]))
+    photos = split.split_photos(table, Settings(stratify=stratify))
     assert photos.filter(split="test").group_by("label", "field:light").len()["len"].sort().to_list() == [4, 4, 36, 36]
     assert len(photos.filter(split="validation")) == 40
 

@@ -143,15 +143,12 @@ def _with_indices(photos: pl.DataFrame, settings: Settings) -> pl.DataFrame:
 
     They depend only on contents and labels, so that renaming or reordering files changes no split.
     """
-    stratum_columns = ["label", *(field_column(photos, name, "--stratify") for name in settings.stratify)]
+    fields = dict.fromkeys(field_column(photos, name, "--stratify") for name in settings.stratify)
+    stratum_columns = ["label", *fields]
+    # Only the distinct strata are given a name, which spares a string for each photo.
+    stratum_name = pl.concat_str(pl.col(stratum_columns).cast(pl.String), separator="\x1f", ignore_nulls=True)
     strata = photos.select(stratum_columns).unique()
-    strata = strata.with_columns(
-        stratum=pl.concat_str(pl.col(stratum_columns).cast(pl.String), separator="\x1f", ignore_nulls=True).rank(
-            "dense"
-        )
-        - 1,
-        class_index=pl.col("label").rank("dense") - 1,
-    )
+    strata = strata.with_columns(stratum=stratum_name.rank("dense") - 1, class_index=pl.col("label").rank("dense") - 1)
     indices = photos.select(stratum_columns).join(strata, stratum_columns, nulls_equal=True, maintain_order="left")
     unit_index = pl.col("content").min().over("split_unit").rank("dense") - 1
     return photos.with_columns(indices["stratum"], indices["class_index"], unit_index=unit_index)
