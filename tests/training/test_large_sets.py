@@ -76,6 +76,15 @@ def test_a_streamed_probe_learns_from_the_samples_that_one_in_memory_does(
     )
 
 
+def test_a_streamed_probe_with_no_validation_photos_keeps_its_temperature(dataset, backbone, tmp_path, monkeypatch):
+    dataset = replace(dataset, files=dataset.files.with_columns(pl.col("split").replace("validation", "train")))
+    job = TrainingJob(dataset, Settings(backbone=str(backbone), regions=False), tmp_path, SILENT)
+    cross_validated = probe.train_probe(job).member.temperature
+    monkeypatch.setattr(probe, "_MAX_PHOTOS_IN_MEMORY", 10)
+    monkeypatch.setattr(streamed_head, "_MIN_STEPS", 20)
+    assert probe.train_probe(job).member.temperature == pytest.approx(cross_validated) != 1
+
+
 def test_corrupted_samples_on_disk_line_up_with_their_classes(dataset, backbone, tmp_path):
     job = TrainingJob(dataset, Settings(robust=True, mirror_swaps={"left": "right"}), tmp_path, SILENT)
     photos, network = job.samples("split_unit"), Backbone(backbone, tmp_path, SILENT).network

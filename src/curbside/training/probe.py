@@ -89,9 +89,9 @@ def _fit_probe(job: TrainingJob, photos: pl.LazyFrame, backbone: Backbone) -> tu
         record = partial(_extend_curve, curve, features, samples)
         if stored:
             head_before_refit, head = stream_heads(job, stored, region, recipe, features, record)
-            # A head that learned from many more samples needs another temperature than those that were selected among.
-            scored = samples.is_validation & samples.is_scorable
-            temperature, _ = fit_temperature(head_before_refit(features[scored]), samples.targets[scored])
+            # The temperature so far suits heads that learned from the subset, so it is fitted again if it can be.
+            if (scored := samples.is_validation & samples.is_scorable).any():
+                temperature, _ = fit_temperature(head_before_refit(features[scored]), samples.targets[scored])
         else:
             is_train = ~samples.is_validation
             head_before_refit = fit_head(features[is_train], samples.targets[is_train], recipe, record)
