@@ -84,6 +84,15 @@ def test_unchanged_photos_are_not_searched_again(files, tmp_path, monkeypatch):
     assert with_ids(files, tmp_path / "cache").equals(expected)
 
 
+@pytest.mark.parametrize("kept_bytes", [0, 40, -1])
+def test_a_cached_search_that_was_cut_short_is_run_again(files, tmp_path, kept_bytes):
+    expected = with_duplicate_ids(files, tmp_path / "cache")
+    (entry,) = (tmp_path / "cache/copies").iterdir()
+    whole = entry.read_bytes()
+    entry.write_bytes(whole[:kept_bytes])
+    assert with_duplicate_ids(files, tmp_path / "cache").equals(expected) and entry.read_bytes() == whole
+
+
 def test_the_cache_follows_the_photos_and_their_groups(files, tmp_path):
     one_group = Grouping("", (pl.col("label"),))
     for table, grouping in (

@@ -1,5 +1,6 @@
 """Keeps the results of the searches for copies in the workspace's cache, so that unchanged photos are searched once."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,11 @@ class SearchCache:
         self._file = cache / "copies" / f"{search}-{cache_key(*parts)}.npy" if cache else None
 
     def load(self) -> np.ndarray | None:
-        """Return the stored result, or None if there is none."""
-        return np.load(self._file) if self._file and self._file.is_file() else None
+        """Return the stored result, or None if there is none or its file was cut short, as by a power failure."""
+        if self._file:
+            with suppress(FileNotFoundError, EOFError, ValueError):
+                return np.asarray(np.load(self._file))
+        return None
 
     def store(self, result: np.ndarray) -> None:
         """Store the result, replacing any other in one step."""
