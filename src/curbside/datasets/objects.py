@@ -10,7 +10,7 @@ from curbside.datasets.labels import FROM_FOLDERS, NO_VALUE, label_field
 from curbside.errors import PhotoError
 from curbside.formatting import pluralise
 from curbside.images.decode import check_image_header, read_file
-from curbside.out_of_core.batches import AnyTable
+from curbside.out_of_core.positions import select_rows, take_rows
 from curbside.out_of_core.queries import collect_column, count_distinct, count_rows, has_rows
 from curbside.sources.objects import has_box, merge_rows_of_each_photo
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, IS_USED, SEVERAL_OBJECTS, exclude, field_names
@@ -81,20 +81,20 @@ def _as_whole_photos(files: pl.LazyFrame) -> pl.LazyFrame:
 def _why_boxes_are_samples(files: pl.LazyFrame, field: str, crop: str) -> str | None:
     """Return the start of a sentence that says why each box must be a sample, or None if each photo is to be one."""
     # Excluded rows count too, so that a `--where` which leaves one box in each photo changes nothing.
-    boxed = files.filter(has_box(files)).drop("signature", strict=False).collect()
-    if crop == "off" or boxed.is_empty():
+    boxed = files.filter(has_box(files))
+    if crop == "off" or not has_rows(boxed):
         return None
-    crowded = boxed.filter(pl.col("path").is_duplicated())
-    if crop == "auto" and len(crowded) and _labels_describe_photos(crowded, field):
+    crowded = select_rows(boxed, collect_column(boxed, pl.col("path").hash()).is_duplicated())
+    if crop == "auto" and has_rows(crowded) and _labels_describe_photos(crowded, field):
         return None
-    if crowded["path"].n_unique() >= _MIN_SHARE_WITH_SEVERAL_BOXES * boxed["path"].n_unique():
+    if count_distinct(crowded, "path") >= _MIN_SHARE_WITH_SEVERAL_BOXES * count_distinct(boxed, "path"):
         return "Some photos have several boxes"
     if crop == "auto" and (area := _median_box_area(boxed)) < _MIN_SUBJECT_AREA:
         return f"A typical box covers only {area:.1%} of its photo"
     return None
 
 
-def _labels_describe_photos(crowded: pl.DataFrame, field: str) -> bool:
+def _labels_describe_photos(crowded: pl.LazyFrame, field: str) -> bool:
     """Return whether the label is a photo's own, such as the weather, given the rows of photos with several boxes.
 
     Such a label never differs within a photo, and it comes from folders or the boxes' classes are in another field.
@@ -107,22 +107,25 @@ def _labels_describe_photos(crowded: pl.DataFrame, field: str) -> bool:
         return class_field != field
     # A field that has another value in nearly every row is an id or a measurement, and not a class.
     columns = [FIELD_PREFIX + name for name in field_names(crowded)]
+    max_values = count_rows(crowded) / 2
     return any(
-        _differs_within_a_photo(crowded, name) and crowded[name].n_unique() <= len(crowded) / 2 for name in columns
+        _differs_within_a_photo(crowded, name) and count_distinct(crowded, name) <= max_values for name in columns
     )
 
 
-def _differs_within_a_photo(rows: AnyTable, column: str) -> bool:
+def _differs_within_a_photo(rows: pl.LazyFrame, column: str) -> bool:
     rows = rows.drop_nulls(column)
     return count_distinct(rows, "path") < count_distinct(rows, "path", column)
 
 
-def _median_box_area(boxed: pl.DataFrame) -> float:
+def _median_box_area(boxed: pl.LazyFrame) -> float:
     """Return the median share of its photo that a box covers, from the headers of a few photos, or 1 if none opens."""
     area = (pl.col("x2") - pl.col("x1")) * (pl.col("y2") - pl.col("y1"))
-    boxes = boxed.drop_nulls(BOX_COLUMNS).select("path", area=area, in_pixels=IS_BOX_IN_PIXELS).sort("area", "path")
-    shares = []
-    for path, box_area, in_pixels in boxes.gather_every(len(boxes) // _MEASURED_BOXES + 1).iter_rows():
+    boxes = boxed.drop_nulls(BOX_COLUMNS).select("path", area=area, in_pixels=IS_BOX_IN_PIXELS)
+    # The hash breaks ties, so that the choice of boxes doesn't depend on the order of the rows.
+    by_area = collect_column(boxes, pl.arg_sort_by("area", pl.col("path").hash()))
+    measured, shares = take_rows(boxes, by_area.gather_every(len(by_area) // _MEASURED_BOXES + 1)), []
+    for path, box_area, in_pixels in measured.iter_rows():
         with suppress(PhotoError):
             shares.append(box_area / prod(check_image_header(read_file(path))) if in_pixels else box_area)
     return float(median(shares or [1]))

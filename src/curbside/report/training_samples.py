@@ -47,7 +47,8 @@ def render_samples_page(dataset: Dataset, settings: Settings) -> str:
 
 def write_samples(dataset: Dataset, target: Path, progress: Progress) -> None:
     """Write the samples of every split: as a list if `target` is a .csv file, or else as `split/class/` folders."""
-    samples = pl.concat([dataset.samples(), dataset.photos("test")], how="diagonal").drop("signature")
+    dataset = replace(dataset, files=dataset.files.drop("signature"))
+    samples = pl.concat([dataset.samples(scratch=target.parent), dataset.photos("test")], how="diagonal")
     with atomic_write(target) as draft:
         if target.suffix.lower() == ".csv":
             _write_sample_list(samples, draft)
