@@ -4,7 +4,7 @@ import pytest
 
 from curbside.out_of_core.batches import iter_batches, spill
 from curbside.out_of_core.disk_rows import DiskRows, RowSubset
-from curbside.out_of_core.positions import attach_columns
+from curbside.out_of_core.positions import attach_columns, index_among_selected
 from curbside.out_of_core.queries import count_distinct, count_values
 
 TABLE = pl.DataFrame({"number": range(25), "text": [None, "a long value that isn't stored inline", "b", "b", "c"] * 5})
@@ -27,6 +27,11 @@ def test_attached_columns_keep_their_places_and_are_read_as_text(tmp_path):
     expected = TABLE.with_columns(number=pl.lit("x"), new=pl.int_range(25))
     assert attach_columns(TABLE, columns).equals(expected)
     assert attach_columns(spill(iter_batches(TABLE), tmp_path), columns).collect().equals(expected)
+
+
+def test_a_result_for_selected_rows_is_spread_over_the_whole_table():
+    indices = index_among_selected(pl.Series([False, True, False, True, True]))
+    assert pl.Series(["a", "b", "c"]).gather(indices).to_list() == [None, "a", None, "b", "c"]
 
 
 def test_counts_treat_nulls_as_documented():

@@ -61,9 +61,9 @@ def _count_samples(units: np.ndarray, categories: np.ndarray) -> "csr_array":
 
 
 def _assignment_order(counts: "csr_array", seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the units in order, and whether each is much of a stratum.
+    """Return the units in order, and a mask of the large ones, which hold a tenth or more of some stratum.
 
-    Those that are go first, while smaller ones can still compensate.
+    Large units go first, while smaller ones can still compensate.
     """
     largest_share = (counts / counts.sum(0).clip(min=1)).max(axis=1).toarray().ravel()
     # Shares count only in powers of two above a twentieth, and the order is otherwise random, so that no split gets

@@ -63,9 +63,11 @@ def find_related_photos(draft: DatasetDraft, cache: Path | None, progress: Progr
 
 
 def _with_units(draft: DatasetDraft, cache: Path | None, progress: Progress) -> DatasetDraft:
+    """Return the draft with its placeholders excluded, and with the columns of `groups.with_split_units`."""
     is_placeholder = groups.find_placeholders(draft.files, draft.grouping).to_frame("is_placeholder")
     files = exclude(attach_columns(draft.files, is_placeholder), pl.col("is_placeholder"), groups.PLACEHOLDER)
-    require_photos(files := files.drop("is_placeholder"))
+    files = files.drop("is_placeholder")
+    require_photos(files)
     return replace(draft, files=groups.with_split_units(files, draft.grouping, cache, progress))
 
 

@@ -17,7 +17,7 @@ from curbside.images.components import first_members, merge_sets, merge_small_se
 from curbside.images.selected_photos import SelectedPhotos
 from curbside.images.video_frames import find_scenes
 from curbside.out_of_core.batches import AnyTable, Table
-from curbside.out_of_core.positions import attach_columns
+from curbside.out_of_core.positions import attach_columns, index_among_selected, select_rows
 from curbside.out_of_core.queries import collect_column, distinct_values, has_rows
 from curbside.progress import SILENT, Progress
 from curbside.sources.objects import is_object
@@ -45,7 +45,7 @@ def find_placeholders(files: AnyTable, grouping: Grouping) -> pl.Series:
     mask = ids.select(is_suspect.alias("is_placeholder")).to_series()
     if not mask.any():
         return mask
-    suspects = _filter_rows(files.lazy(), mask).select(
+    suspects = select_rows(files.lazy(), mask).select(
         "duplicate_id",
         "label",
         path=pl.col("path").hash(),
@@ -75,8 +75,8 @@ def with_split_units(
     results of the searches and any temporary files.
     """
     ids = _find_ids(photos.lazy().filter(IS_USED), grouping, cache, progress)
-    indices = photos.lazy().select(IS_USED).collect().select(pl.when("status").then(pl.col("status").cum_sum() - 1))
-    columns = {name: pl.Series(ids.pop(name), dtype=pl.Int64).gather(indices.to_series()) for name in list(ids)}
+    indices = index_among_selected(collect_column(photos, IS_USED))
+    columns = {name: pl.Series(ids.pop(name), dtype=pl.Int64).gather(indices) for name in list(ids)}
     return attach_columns(photos, pl.DataFrame(columns))
 
 
@@ -94,13 +94,10 @@ def _find_ids(
     has_pixels = has_rows(photos.select("signature").drop_nulls())  # A dry run has none.
     selection = SelectedPhotos(photos, singletons(len(groups)), cache, progress)
     if grouping.frames and has_pixels:
+        has_no_key = [key.is_null() for key in grouping.keys]
         for is_test in (False, True):
-            has_no_key = pl.all_horizontal(
-                pl.col("from_test_source") == is_test, *(key.is_null() for key in grouping.keys)
-            )
-            groups = merge_sets(
-                groups, _pair_video_frames(selection, collect_column(photos, has_no_key).to_numpy() & is_first_row)
-            )
+            may_be_frame = collect_column(photos, pl.all_horizontal(pl.col("from_test_source") == is_test, *has_no_key))
+            groups = merge_sets(groups, _pair_video_frames(selection, may_be_frame.to_numpy() & is_first_row))
     duplicates = _pair_rows(collect_column(photos, "duplicate_id"))
     same_name = _pair_rows(find_version_keys(photos, grouping.keys))
 
@@ -114,10 +111,6 @@ def _find_ids(
     return {"group": groups, "original_id": originals, "split_unit": units}
 
 
-def _filter_rows(table: pl.LazyFrame, mask: pl.Series) -> pl.LazyFrame:
-    return attach_columns(table, mask.to_frame("is_selected")).filter("is_selected")
-
-
 def _pair_rows(keys: pl.Series) -> np.ndarray:
     """Return [pair, 2] row numbers that link each row which has an integer key to the first row with the same key."""
     rows = keys.is_not_null().arg_true().cast(pl.Int32).to_numpy()
@@ -128,7 +121,7 @@ def _pair_video_frames(photos: SelectedPhotos, mask: np.ndarray) -> np.ndarray:
     """Return [pair, 2] row numbers of the photos, among those that `mask` selects, that look like frames of a video."""
     if mask.sum() < 2:
         return np.empty((0, 2), np.int32)
-    photos, table = photos.take(mask), _filter_rows(photos.table, pl.Series(mask))
+    photos, table = photos.take(mask), select_rows(photos.table, mask)
     inputs = table.select(CONTENT_NUMBER, pl.col("path", "label").hash()).collect()
     entry = SearchCache(photos.scratch, "frames", *(column.to_numpy() for column in inputs))
     if (pairs := entry.load()) is None:

@@ -26,10 +26,10 @@ def stem_before_export() -> pl.Expr:
 
 
 def find_version_keys(photos: AnyTable, group_keys: Sequence[pl.Expr]) -> pl.Series:
-    """Return an integer key for each row, which the versions of one photo share. It may be null, or have no rows.
+    """Return an integer key for each row, which the versions of one photo share, or null if the row has none.
 
     The key is normally a hash of the source name. A generic name that occurs in several classes is narrowed to one
-    class and group, and a name that too many files have gives no key. If no file has a source name, there are no rows.
+    class and group, and a name that too many files have gives no key. With no source names, the result is empty.
     """
     return _hash_names(photos.lazy(), group_keys)["key"]
 

@@ -12,7 +12,7 @@ from curbside.formatting import abbreviate_list, pluralise
 from curbside.images.near_duplicates import matches_known_hashes
 from curbside.inference.feature_cache import FeatureCache
 from curbside.models.model import Model
-from curbside.out_of_core.positions import attach_columns
+from curbside.out_of_core.positions import attach_columns, index_among_selected
 from curbside.out_of_core.queries import collect_column, distinct_values, has_rows
 from curbside.settings import Settings
 from curbside.sources.duplicates import hash_photos, with_duplicate_ids
@@ -48,8 +48,7 @@ def build_test_dataset(
     grouping = choose_grouping(files.filter(IS_USED), settings.group)
     files = groups.with_split_units(files, grouping, cache.folder, cache.progress)
     learned = matches_known_hashes(hash_photos(files.filter(IS_USED)), model.learned)
-    is_used = collect_column(files, IS_USED)
-    is_learned = is_used.clone().scatter(is_used.arg_true(), learned).to_frame("is_learned")
+    is_learned = pl.Series(learned).gather(index_among_selected(collect_column(files, IS_USED))).to_frame("is_learned")
     files = exclude(attach_columns(files, is_learned), pl.col("is_learned"), LEARNED).drop("is_learned")
     learned_units = collect_column(files.filter(reason=LEARNED), "split_unit").unique()
     files = exclude(files, pl.col("split_unit").is_in(learned_units.implode()), _GROUPED_WITH_LEARNED)

@@ -25,9 +25,16 @@ def select_rows(table: pl.LazyFrame, mask: np.ndarray | pl.Series) -> pl.LazyFra
 
 def take_rows(table: pl.LazyFrame, positions: pl.Series) -> pl.DataFrame:
     """Return the row at each position, or a row of nulls for a null. The table is read once, in order."""
-    is_taken = np.zeros(count_rows(table), bool)
-    is_taken[positions.drop_nulls().to_numpy()] = True
-    return select_rows(table, is_taken).collect().select(pl.all().gather(positions.rank("dense") - 1))
+    taken = select_rows(table, mark_rows(count_rows(table), positions)).collect()
+    return taken.select(pl.all().gather(positions.rank("dense") - 1))
+
+
+def index_among_selected(mask: pl.Series) -> pl.Series:
+    """Return each row's index among the rows that the mask selects, or null if it isn't one of them.
+
+    Gathering these indices from a result for the selected rows gives a result for the whole table.
+    """
+    return pl.select(pl.when(mask).then(mask.cum_sum() - 1)).to_series()
 
 
 def sample_mask(length: int, size: int) -> np.ndarray:

@@ -96,7 +96,7 @@ def embed_to_disk(job: TrainingJob, photos: pl.LazyFrame, network: Network) -> S
 
 
 def list_samples(photos: pl.LazyFrame, dataset: Dataset, settings: Settings) -> pl.LazyFrame:
-    """Return its photo's row for each uncorrupted sample that the effort allows.
+    """Return a row for each uncorrupted sample that the effort allows, which is a copy of its photo's row.
 
     The added columns are that row's index `photo_row`, the class index `target`, and two flags for `sample_boxes`.
     """

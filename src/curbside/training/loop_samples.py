@@ -10,7 +10,7 @@ from curbside.out_of_core.batches import iter_batches
 from curbside.out_of_core.keys import sorted_rows
 from curbside.out_of_core.queries import count_rows
 
-# The loop holds its outputs for the validation samples. These many fix an accuracy to within half a point.
+# The loop holds its outputs for the validation samples. This many give an accuracy to within half a point.
 _MAX_VALIDATION_SAMPLES = 50_000
 
 

@@ -18,12 +18,11 @@ from curbside.images.selected_photos import SelectedPhotos
 from curbside.inference.predictor import Predictor
 from curbside.models.model import Locator, Member, Model
 from curbside.models.training_record import TrainingResult
-from curbside.out_of_core.keys import dense_ranks
-from curbside.out_of_core.positions import attach_columns
+from curbside.out_of_core.positions import attach_columns, index_among_selected
 from curbside.out_of_core.queries import collect_column, count_rows
 from curbside.progress import Progress
 from curbside.settings import Settings
-from curbside.sources.photo_table import CORRECTION_PREFIX, IS_USED
+from curbside.sources.photo_table import CONTENT_NUMBER, CORRECTION_PREFIX, IS_USED
 from curbside.training.ensembles import with_ood_thresholds, with_test_time_augmentation
 from curbside.training.job import TrainingJob
 from curbside.training.probe import train_probe
@@ -102,10 +101,9 @@ def _apply_crop_setting(job: TrainingJob, locator: Locator | None) -> tuple[Trai
         from curbside.training.localiser import train_localiser
 
         locator = train_localiser(job)
-        is_learned = collect_column(files, _IS_LEARNED)
         outputs = job.feature_cache.outputs(job.dataset.photos("train", "validation"), locator.network)
         crops = pl.Series("crop", add_box_margin(outputs)).arr.to_list()
-        files = attach_columns(files, crops.gather(is_learned.cum_sum().set(~is_learned, None) - 1).to_frame())
+        files = attach_columns(files, crops.gather(index_among_selected(collect_column(files, _IS_LEARNED))).to_frame())
     return replace(job, dataset=replace(job.dataset, files=files)), locator
 
 
@@ -164,7 +162,7 @@ def _hash_influential_photos(dataset: Dataset, progress: Progress) -> Mapping[st
     """
     is_corrected = pl.any_horizontal(False, pl.selectors.starts_with(CORRECTION_PREFIX).is_not_null())
     photos = dataset.files.filter(_IS_LEARNED | (is_corrected & ~IS_USED & pl.col("signature").is_not_null()))
-    _, rows = np.unique(dense_ranks(photos, "content"), return_index=True)
+    _, rows = np.unique(collect_column(photos, CONTENT_NUMBER).to_numpy(), return_index=True)
     return SelectedPhotos(photos, rows, progress=progress).compute("Hashing photos", perceptual_hashes)
 
 
