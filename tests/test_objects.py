@@ -12,6 +12,7 @@ from curbside.catalog.catalog import Catalog
 from curbside.datasets.objects import NO_OBJECT
 from curbside.errors import SettingsError, TaskError
 from curbside.evaluation.findings import data_findings, find_conflicting_duplicates
+from curbside.evaluation.scoring import replace_signatures_with_brightness
 from curbside.evaluation.slices import bin_by_quality
 from curbside.images import framing
 from curbside.inference.feature_cache import crop_boxes
@@ -107,7 +108,7 @@ def test_boxes_are_the_samples_if_they_are_several_or_tiny(scenes, change, optio
 
 
 def test_without_cropping_a_photo_of_several_classes_is_excluded(scenes):
-    files = dataset_of(pl.concat([one_box_each(scenes[3:]), scenes[:3]]), crop="off").files
+    files = dataset_of(pl.concat([one_box_each(scenes[3:]), scenes[:3]]), crop="off").files.collect()
     assert len(files) == 40 and files["reason"].drop_nulls().to_list() == [SEVERAL_OBJECTS]
 
 
@@ -129,7 +130,7 @@ def test_sizes_are_those_of_the_boxes(scenes):
     photos = dataset_of(scenes).photos().collect()
     assert choose_method(photos, 200, Settings()) == "scratch"
     sides = ((photos["x2"] - photos["x1"]) * 320).round()
-    assert sides.filter(bin_by_quality(photos)["size"] == "smallest").max() < 17
+    assert sides.filter(bin_by_quality(replace_signatures_with_brightness(photos))["size"] == "smallest").max() < 17
 
 
 def test_only_the_same_box_of_a_duplicate_can_conflict(scenes, tmp_path):
