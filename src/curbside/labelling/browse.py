@@ -1,6 +1,6 @@
 """The queries behind the Browse and Review screens: filters, similarity search, text search and suspect labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -78,12 +78,16 @@ def search_workspace(
         matches = _match_table(photos, filters)
         return matches & corpus.has_stored_embeddings(photos) if ranking else matches
 
-    found, match_count = pl.DataFrame(schema={"key": pl.UInt64, "score": pl.Float32}), 0
+    found, match_count, unscored_count = pl.DataFrame(schema={"key": pl.UInt64, "score": pl.Float32}), 0, 0
     for part in iter_corpora(catalog, corpus, progress, "Searching", keep):
         if ranking or filters.bounds_confidence:
             part.load_embeddings([backbone for backbone, _ in corpus.embeddings])
         if learner and filters.bounds_confidence:
             part.adopt(task, learner)
+        if filters.bounds_confidence:
+            confidences = model_confidences(part, task, part.label_store.labels(task))
+            meets_other_conditions = _match_photos(part, task, replace(filters, lowest=0, highest=1))
+            unscored_count += int(np.isnan(confidences[meets_other_conditions]).sum())
         rows = np.flatnonzero(_match_photos(part, task, filters))
         match_count += len(rows)
         scores = part.embeddings[ranking[0]][1][rows] @ ranking[1] if ranking else np.zeros(len(rows))
@@ -98,7 +102,10 @@ def search_workspace(
     if ranking:
         summary = f"Of {total}, the search ranked the {match_count:,} that match and that the model has processed."
         return found["key"].to_list(), summary
-    return found["key"].to_list(), f"The search went through all {total}, and found {match_count:,}."
+    summary = f"The search went through all {total}, and found {match_count:,}."
+    if unscored_count:
+        summary += f" It left out {pluralise(unscored_count, 'photo')} that the model has given no confidence yet."
+    return found["key"].to_list(), summary
 
 
 def _match_table(photos: pl.DataFrame, filters: Filters) -> np.ndarray:
