@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -22,7 +23,7 @@ from curbside.pipelines.store import Store
 from curbside.progress import SILENT
 
 from labelling_limits import treat_as_large
-from pictures import tinted
+from pictures import dataset_of, tinted
 
 
 @pytest.fixture(scope="module")
@@ -146,6 +147,36 @@ def test_a_search_finds_what_it_finds_in_one_pool_and_says_where_it_stopped(work
     assert found["content"].equals(photos[find_photos(whole.corpus, task, filters)]["content"])
     keys, summary = search_workspace(session.catalog, session.corpus, task, Filters(), 50, SILENT)
     assert len(keys) == 50 and "stopped" in summary
+
+
+def test_a_search_by_confidence_counts_the_photos_that_have_none_yet(workspace, backbone, monkeypatch):
+    treat_as_large(monkeypatch)
+    session = session_of(workspace, backbone=backbone)
+    session.embed_all(SILENT)
+    session.corpus.refit(task := session.task("colour"))
+    keys, summary = search_workspace(session.catalog, session.corpus, task, Filters(lowest=0.01), 200, SILENT)
+    assert len(keys) == 30 and "left out 90 photos" in summary
+
+
+def test_a_search_by_split_covers_the_latest_run(workspace, table, monkeypatch):
+    (dataset := dataset_of(table[:100], label="truth")).save(workspace.root)
+    treat_as_large(monkeypatch)
+    session = session_of(workspace)
+    keys, _ = search_workspace(
+        session.catalog, session.corpus, session.task("colour"), Filters(split="test"), 99, SILENT
+    )
+    assert keys and sorted(keys) == sorted(content_keys(dataset.photos("test").collect()))
+
+
+def test_a_run_gives_no_label_to_an_unreadable_or_replaced_file(tmp_path):
+    photos = tinted(tmp_path / "photos", each=3)
+    (workspace := Workspace(tmp_path / "w")).add(photos.select("path"))
+    workspace.import_labels("colour", photos.select("path", colour="truth"))
+    Path(photos["path"][0]).write_bytes(b"")
+    shutil.copy(tinted(tmp_path / "new", each=1, first_seed=500)["path"][0], photos["path"][1])
+    store, settings = Store(workspace.root, SILENT), Settings(label="colour")
+    files = label_sources(store, read_sources(store, [], settings), None, settings).files.collect()
+    assert dict(files.drop_nulls("label")["path", "label"].rows()) == dict(photos[2:]["path", "truth"].rows())
 
 
 def test_the_first_sample_refuses_work_on_every_photo_and_a_stopped_apply_changes_nothing(

@@ -75,7 +75,7 @@ def test_a_stored_dataset_can_be_scanned_and_a_damaged_one_is_passed_over(tmp_pa
     assert Dataset.load(workspace, dataset_id).files.collect().equals(dataset.files.collect().drop("signature"))
     dataset_file(workspace, "cut").write_bytes(dataset_file(workspace, dataset_id).read_bytes()[:-20])
     assert sorted(latest_split(workspace).rows()) == sorted(
-        dataset.photos().collect().select(pl.col("content").hash(), "split").rows()
+        dataset.photos().collect().select(photo_table.CONTENT_NUMBER, "split").rows()
     )
     with pytest.raises(DatasetError, match="damaged"):
         Dataset.load(workspace, "cut")

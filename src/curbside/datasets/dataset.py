@@ -210,16 +210,16 @@ def scan_dataset(workspace: Path, dataset_id: str) -> pl.LazyFrame:
 
 
 def latest_split(workspace: Path) -> pl.DataFrame:
-    """Return the `split` of each photo in the workspace's newest readable dataset, by the `key` of its content.
+    """Return the `split` of each photo in the workspace's newest readable dataset, sorted by `key`.
 
-    The key is the Polars hash of `content`, which keeps a table of millions of photos small.
+    The key is the photo's `CONTENT_NUMBER`.
     """
     schema = pl.Schema({"key": pl.UInt64(), "split": pl.Categorical()})
     for file in sorted(workspace.glob("datasets/*.parquet"), key=lambda file: -file.stat().st_mtime):
         with suppress(*_READ_ERRORS):
             splits = scan_dataset(workspace, file.stem).select("content", "split").drop_nulls()
-            splits = splits.select(key=pl.col("content").hash(), split="split").cast(schema)
-            return splits.collect().unique("key")
+            splits = splits.select(key=CONTENT_NUMBER, split="split").cast(schema)
+            return splits.collect().unique("key").sort("key").rechunk()
     return pl.DataFrame(schema=schema)
 
 

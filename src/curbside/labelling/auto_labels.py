@@ -10,13 +10,12 @@ from curbside.catalog.history import LABEL_KEY, latest_labels
 from curbside.errors import TaskError
 from curbside.formatting import pluralise
 from curbside.labelling.active_learner import ActiveLearner
-from curbside.labelling.batches import find_label_changes, iter_corpora, iter_history, iter_labelled_corpora
-from curbside.labelling.content_keys import content_keys
+from curbside.labelling.batches import find_label_changes, iter_corpora, iter_labelled_corpora
 from curbside.labelling.corpus import Corpus
-from curbside.labelling.label_store import CLEARED, MODEL
+from curbside.labelling.label_store import CLEARED, MODEL, iter_history
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import UNUSABLE, Task
-from curbside.out_of_core.queries import has_rows
+from curbside.out_of_core.queries import count_distinct, has_rows
 from curbside.progress import SILENT, Progress
 
 
@@ -88,7 +87,7 @@ def apply_model_labels(
         raise TaskError("The classes were changed while the model was being fitted. Apply again.")
     # Undoing a later Apply brings earlier model labels back, so its description must not promise to remove them.
     verb = "updated the model labels of" if has_rows(changes.drop_nulls("previous_value")) else "model-labelled"
-    changed_count = pl.Series(content_keys(changes)).n_unique()
+    changed_count = count_distinct(changes, "content")
     _record_changes(session, task, f"{verb} {pluralise(changed_count, 'photo')}", tab, changes)
     return labelled_count
 

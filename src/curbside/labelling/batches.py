@@ -9,13 +9,12 @@ import polars as pl
 from curbside.catalog.catalog import Catalog
 from curbside.catalog.content_order import content_ranges
 from curbside.catalog.history import label_changes
-from curbside.labelling.content_keys import content_keys, find_keys
+from curbside.labelling.content_keys import CONTENT_KEY, content_keys, find_keys
 from curbside.labelling.corpus import Corpus
 from curbside.labelling.inventory import PhotoFilter
-from curbside.labelling.label_store import table_column
+from curbside.labelling.label_store import iter_history, table_column
 from curbside.labelling.tasks import Task
-from curbside.out_of_core import batches as batching
-from curbside.out_of_core.batches import spill
+from curbside.out_of_core.batches import fits_in_one_batch, iter_whole_runs, spill
 from curbside.out_of_core.queries import count_rows
 from curbside.progress import SILENT, Progress
 
@@ -56,13 +55,6 @@ def iter_labelled_corpora(
     return iter_corpora(catalog, corpus, progress, stage, may_be_labelled)
 
 
-def iter_history(catalog: Catalog, task: Task, sources: Sequence[str]) -> Iterator[pl.DataFrame]:
-    """Yield a task's labels from these sources in one or more batches. Those of each source come oldest first."""
-    for name in task.storage_names:
-        for source in sources:
-            yield from catalog.history_batches(task=name, source=source)
-
-
 def find_label_changes(
     catalog: Catalog,
     task: Task,
@@ -79,13 +71,11 @@ def find_label_changes(
     def iter_changes(table: pl.LazyFrame) -> Iterator[pl.DataFrame]:
         done, total = 0, count_rows(table)
         for rows in content_ranges(table, catalog.root):
-            rows = rows.sort("content", maintain_order=True)
-            rows = rows.with_columns(batch=pl.col("content").rle_id() // batching.ROWS_PER_BATCH)
-            for batch in rows.partition_by("batch", include_key=False) or [rows.drop("batch")]:
+            for batch in iter_whole_runs(rows.with_columns(CONTENT_KEY).sort("key", maintain_order=True), "key"):
                 history = catalog.partial_reads.history_of(batch["content"])
                 history = history.filter(pl.col("task").is_in(task.storage_names))
                 yield label_changes(_as_labels(decide(batch, history)), history)
-                if total > batching.ROWS_PER_BATCH:
+                if not fits_in_one_batch(total):
                     progress.advance("Comparing labels", done := done + len(batch), total)
 
     tables = map(_as_labels, chain([pl.DataFrame(schema=LABEL_SCHEMA)], candidates))

@@ -8,9 +8,9 @@ from curbside.catalog.catalog import Catalog
 from curbside.catalog.history import latest_labels
 from curbside.errors import TaskError
 from curbside.formatting import abbreviate_list
-from curbside.labelling.batches import find_label_changes, iter_history, iter_labelled_corpora
+from curbside.labelling.batches import find_label_changes, iter_labelled_corpora
 from curbside.labelling.corpus import Corpus
-from curbside.labelling.label_store import CLEARED, MODEL, SOURCES
+from curbside.labelling.label_store import CLEARED, MODEL, SOURCES, iter_history
 from curbside.labelling.tasks import Task
 
 

@@ -1,22 +1,17 @@
-"""Integer keys for content hashes, which take a sixth of the memory and are much faster to sort and to search.
-
-Among 16 million photos, the chance that any two share a key is 1 in 140,000. Keys may differ between versions of
-Polars, so they must not be stored anywhere but in a cache that depends on the version.
-"""
+"""Integer keys for content hashes, which take a sixth of the memory and are much faster to sort and to search."""
 
 import numpy as np
 import polars as pl
 
-from curbside.out_of_core.batches import AnyTable
+from curbside.sources.photo_table import CONTENT_NUMBER
 
-CONTENT_KEY = pl.col("content").hash().alias("key")
+# An unreadable file has no content. Its key is 0, because a null would make NumPy round every key to a float.
+CONTENT_KEY = CONTENT_NUMBER.fill_null(0).alias("key")
 
 
-def content_keys(photos: AnyTable) -> np.ndarray:
+def content_keys(photos: pl.DataFrame) -> np.ndarray:
     """Return the key of each row's `content`."""
-    if isinstance(photos, pl.DataFrame):
-        return photos["content"].hash().to_numpy()
-    return photos.select(CONTENT_KEY).collect().to_series().to_numpy()
+    return photos.select(CONTENT_KEY).to_series().to_numpy()
 
 
 def find_keys(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:

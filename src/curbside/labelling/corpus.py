@@ -18,7 +18,7 @@ from curbside.errors import TaskError
 from curbside.inference.feature_cache import FeatureCache
 from curbside.inference.triage_network import TriageOutput, triage_network
 from curbside.labelling.active_learner import ActiveLearner, FeatureSource, fit_active_learner, suggest_labels
-from curbside.labelling.content_keys import CONTENT_KEY
+from curbside.labelling.content_keys import content_keys, find_keys
 from curbside.labelling.embedding_index import EmbeddingIndex
 from curbside.labelling.inventory import Inventory
 from curbside.labelling.label_store import LABEL_SCREEN, LabelStore
@@ -28,8 +28,7 @@ from curbside.labelling.tasks import Task
 from curbside.labelling.working_set import Selection, load_first_sample, load_working_set
 from curbside.models.backbone import Backbone
 from curbside.models.runtime import Network
-from curbside.out_of_core.batches import ROWS_PER_BATCH
-from curbside.parallel import chunked
+from curbside.out_of_core.batches import iter_batches
 from curbside.training.probe import zero_shot_head_weights
 
 STILL_LISTING = "This needs every photo, and the app is still going through the workspace. Try again when it has."
@@ -89,7 +88,7 @@ class Corpus:
         """Load a selection's working set or, without an inventory, the first sample."""
         last_label_id = catalog.partial_reads.last_label_id()
         pool = load_working_set(catalog, inventory, selection) if inventory else load_first_sample(catalog)
-        history = map(catalog.partial_reads.history_of, chunked(pool.photos["content"], ROWS_PER_BATCH))
+        history = (catalog.partial_reads.history_of(batch["content"]) for batch in iter_batches(pool.photos))
         corpus = cls(pool, history, options, selection, is_working_set=True, inventory=inventory)
         # The labels that were given during the loading are replayed again, which shows any that the pool is missing.
         corpus.label_store.last_id = last_label_id
@@ -118,9 +117,10 @@ class Corpus:
     @cached_property
     def splits(self) -> pl.Series:
         """Each photo's split in the latest run, or else the split that its source gave it."""
-        splits = self.pool.photos.select(CONTENT_KEY, "given_split")
-        splits = splits.join((self._parent or self)._latest_split, on="key", how="left", maintain_order="left")
-        return splits.select(pl.coalesce(pl.col("split").cast(pl.String), "given_split")).to_series()
+        latest, photos = (self._parent or self)._latest_split, self.pool.photos
+        # A join would index the whole run again for each batch of a search.
+        rows = pl.Series(find_keys(latest["key"].to_numpy(), content_keys(photos))).replace(-1, None)
+        return latest["split"].gather(rows).cast(pl.String).fill_null(photos["given_split"])
 
     @cached_property
     def _latest_split(self) -> pl.DataFrame:

@@ -15,12 +15,13 @@ from curbside.labelling.content_keys import CONTENT_KEY, find_keys
 from curbside.labelling.pool import Pool, latest_row_of_each_path, one_row_for_each_content
 from curbside.out_of_core.batches import iter_batches
 from curbside.out_of_core.parquet_writer import parquet_writer
+from curbside.out_of_core.queries import collect_column
 from curbside.progress import Progress
 from curbside.sources.photo_table import IS_USED
 from curbside.sources.scan import with_relative_boxes
 from curbside.storage import atomic_write, cache_key
 
-_CACHE_FORMAT = 1
+_CACHE_FORMAT = 2
 
 PhotoFilter = Callable[[pl.DataFrame], np.ndarray]  # It returns the mask of the rows to keep.
 
@@ -37,13 +38,13 @@ class Inventory:
         # Polars keeps its own handle to an open file, so a long pass goes on if another process replaces the inventory.
         with file.open("rb") as stream:
             self.rows = pl.scan_parquet(stream).with_columns(from_test_source=False)
-        keys = self._collect(pl.col("key")).sort()
+        keys = collect_column(self.rows, "key").sort()
         self._repeated_keys = keys.filter(keys == keys.shift()).unique()
         self.photo_count = keys.n_unique()
 
     def contains(self, keys: np.ndarray) -> np.ndarray:
         """Return whether each of these content keys is that of a photo in the workspace."""
-        return find_keys(self._collect(pl.col("key")).sort().to_numpy(), keys) >= 0
+        return find_keys(collect_column(self.rows, "key").sort().to_numpy(), keys) >= 0
 
     def iter_pools(
         self, group_key: pl.Expr, progress: Progress, stage: str, keep: PhotoFilter | None = None
@@ -63,7 +64,7 @@ class Inventory:
         """Return `path` and a column for the photos that have several rows in one source, as those with boxes do."""
         photo = pl.struct("source", "path").hash()
         repeated = self.rows.filter(pl.col("key").is_in(self._repeated_keys.implode()))
-        photos = repeated.select(photo).collect().to_series()
+        photos = collect_column(repeated, photo)
         shared = repeated.filter(photo.is_in(photos.filter(photos.is_duplicated()).implode()))
         return shared.select("path", column).collect()
 
@@ -74,13 +75,10 @@ class Inventory:
             if len(rows):
                 yield from iter_batches(one_row_for_each_content(latest_row_of_each_path(rows.partition_by("source"))))
 
-    def _collect(self, column: pl.Expr) -> pl.Series:
-        return self.rows.select(column).collect().to_series()
-
 
 def load_inventory(catalog: Catalog, cache: Path, revision: int, progress: Progress) -> Inventory:
     """Return the inventory at the catalog's current revision. Writing it looks up every file, so it is cached."""
-    file = cache / "inventory" / f"{cache_key(str(cache), revision, pl.__version__, _CACHE_FORMAT)}.parquet"
+    file = cache / "inventory" / f"{cache_key(str(cache), revision, _CACHE_FORMAT)}.parquet"
     with FileLock(cache / "inventory.lock"):
         if not file.is_file():
             for outdated_file in file.parent.glob("*"):  # This includes the draft of a process that was killed.

@@ -1,17 +1,19 @@
 """Working out which label counts for each photo. A person's overrides an imported one, which overrides a model's."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from curbside.catalog.catalog import Catalog
 from curbside.datasets.model_labels import is_model_labelled
 from curbside.labelling.content_keys import content_keys, find_keys
 from curbside.labelling.tasks import UNUSABLE, Task
 from curbside.names import match_field
-from curbside.out_of_core.batches import Table
+from curbside.out_of_core.batches import AnyTable
+from curbside.out_of_core.queries import distinct_values
 from curbside.sources.photo_table import FIELD_PREFIX, Source, field_names, label_source_column_name
 
 SOURCES = ("none", "model", "imported", "person")
@@ -119,8 +121,7 @@ class LabelStore:
         if task.is_triage or not (column := table_column(self._photos, task.name)):
             return task
         if column not in self._table_values_cache:
-            values = self._all_photos.select(pl.col(column).unique()).collect()[column]
-            self._table_values_cache[column] = list(filter(None, values))
+            self._table_values_cache[column] = list(filter(None, distinct_values(self._all_photos, column)))
         return task.with_classes_for(task.drop_deleted(self._table_values_cache[column]))
 
     def labels(self, task: Task, rows: RowSelection = _ALL_ROWS) -> Labels:
@@ -190,7 +191,14 @@ class LabelStore:
         return values.replace_strict(distinct, codes, default=0, return_dtype=pl.Int32).to_numpy()
 
 
-def table_column(photos: Table, task_name: str) -> str | None:
+def iter_history(catalog: Catalog, task: Task, sources: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """Yield a task's labels from these sources in one or more batches. Those of each source come oldest first."""
+    for name in task.storage_names:
+        for source in sources:
+            yield from catalog.history_batches(task=name, source=source)
+
+
+def table_column(photos: AnyTable, task_name: str) -> str | None:
     """Return the column of the user's field that is named after a task. The task `folder` reads the class folders."""
     if field := match_field(task_name, field_names(photos)):
         return FIELD_PREFIX + field

@@ -3,7 +3,7 @@
 The working set is a random sample, together with the labelled photos, the results of searches, and their groups.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ import polars as pl
 from curbside.catalog.catalog import Catalog
 from curbside.labelling.content_keys import CONTENT_KEY
 from curbside.labelling.inventory import Inventory
-from curbside.labelling.label_store import table_column
+from curbside.labelling.label_store import iter_history, table_column
 from curbside.labelling.pool import Pool, build_pool, draft_pool, latest_row_of_each_path, with_stable_hold_out
 from curbside.labelling.tasks import Task
 from curbside.out_of_core.batches import iter_batches
@@ -88,20 +88,15 @@ def _build_pool(catalog: Catalog, rows: pl.DataFrame) -> Pool:
     return with_stable_hold_out(build_pool(catalog, rows.partition_by("source") or [rows]))
 
 
-def _iter_history(catalog: Catalog, task: Task, source: str) -> Iterator[pl.DataFrame]:
-    for name in task.storage_names:
-        for labels in catalog.history_batches(task=name, source=source):
-            yield labels.select("id", CONTENT_KEY, "value")
-
-
 def _person_labelled_keys(catalog: Catalog, task: Task) -> pl.Series:
-    labels = pl.concat(labels.drop("value") for labels in _iter_history(catalog, task, "person"))
+    labels = pl.concat(labels.select("id", CONTENT_KEY) for labels in iter_history(catalog, task, ["person"]))
     return labels.sort("id", descending=True)["key"].unique(maintain_order=True).head(_MAX_PERSON_LABELS)
 
 
 def _imported_keys(catalog: Catalog, inventory: Inventory, task: Task, draw: int) -> pl.Series:
     """Draw from the photos that an import or the user's table labels, as evenly over the classes as their sizes let."""
-    sources: list[Iterable[pl.DataFrame]] = [_iter_history(catalog, task, "imported")]
+    imported = (labels.with_columns(CONTENT_KEY) for labels in iter_history(catalog, task, ["imported"]))
+    sources: list[Iterable[pl.DataFrame]] = [imported]
     for name in task.storage_names:
         if column := table_column(inventory.rows, name):
             sources.append(iter_batches(inventory.rows.select("key", value=column).drop_nulls()))

@@ -76,8 +76,8 @@ def _edited_rows(batches: Iterable[pl.DataFrame], earlier_edits: pl.Series) -> p
     """Return the rows of triage's own file whose `value` a person has set. `earlier_edits` holds content hashes."""
     # An unchanged cell is the model's `verdict`, unless it takes back an edit to that file.
     changed = pl.col("value").ne_missing(pl.col("verdict"))
-    counts = changed | pl.col("content").is_in(earlier_edits.implode())
-    rows = pl.concat(with_copied_text(batch.filter(counts)) for batch in batches)
+    is_edit = changed | pl.col("content").is_in(earlier_edits.implode())
+    rows = pl.concat(with_copied_text(batch.filter(is_edit)) for batch in batches)
     # A photo may have several rows or exact copies, of which a person edits only one.
     return rows.filter(changed == changed.any().over("content")).drop("verdict")
 

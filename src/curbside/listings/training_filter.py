@@ -7,12 +7,7 @@ import polars as pl
 
 from curbside.datasets.dataset import Dataset
 from curbside.inference.feature_cache import FeatureCache
-from curbside.inference.triage_network import (
-    TriageOutput,
-    run_triage_network,
-    triage_network,
-    with_crops,
-)
+from curbside.inference.triage_network import TriageOutput, run_triage_network, triage_network, with_crops
 from curbside.listings.corrections import MAX_FITTED_PHOTOS, apply_corrections, fit_correction_heads, latest_labels
 from curbside.models.model import Locator
 from curbside.models.triage_classes import CORRECTED_TASKS, LABEL_SPELLINGS

@@ -18,7 +18,7 @@ from curbside.models.backbone import Backbone
 from curbside.models.model import LinearHead
 from curbside.models.triage_classes import PLACEHOLDER
 from curbside.out_of_core.batches import Table, iter_batches, iter_with_progress, spill, with_row_ranges
-from curbside.out_of_core.positions import attach_columns, gather_lazily, take_rows
+from curbside.out_of_core.positions import attach_columns, gather_lazily, indices_at, take_rows
 from curbside.out_of_core.queries import collect_column, count_rows
 from curbside.parallel import chunked
 from curbside.sources.photo_table import BOX_COLUMNS, column_types
@@ -167,11 +167,10 @@ def _with_duplicates(photos: pl.LazyFrame) -> pl.LazyFrame:
     repeated = np.flatnonzero(np.bincount(ids)[ids] > 1)
     _, firsts, pictures, sizes = np.unique(ids[repeated], return_index=True, return_inverse=True, return_counts=True)
     originals = take_rows(photos.select("path"), pl.Series(repeated[firsts])).to_series().rechunk()
-    nulls = pl.repeat(None, len(ids), dtype=pl.UInt32, eager=True)
     columns = pl.DataFrame(
         {
-            "copies": nulls.clone().scatter(repeated, sizes[pictures] - 1).fill_null(0),
-            "original": nulls.scatter(np.delete(repeated, firsts), np.delete(pictures, firsts)),
+            "copies": indices_at(repeated, sizes[pictures] - 1, len(ids)).fill_null(0),
+            "original": indices_at(np.delete(repeated, firsts), np.delete(pictures, firsts), len(ids)),
         }
     )
     return attach_columns(photos, columns).with_columns(duplicate_of=gather_lazily(originals, "original"))

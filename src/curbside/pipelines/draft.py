@@ -11,6 +11,7 @@ from curbside.datasets.draft import DatasetDraft, draft_dataset
 from curbside.datasets.labels import label_field
 from curbside.datasets.model_labels import CORRECTED
 from curbside.names import match_field
+from curbside.out_of_core.queries import collect_column
 from curbside.pipelines.store import Store
 from curbside.settings import Settings
 from curbside.sources.combine import (
@@ -22,7 +23,7 @@ from curbside.sources.combine import (
     with_shared_label_field,
 )
 from curbside.sources.label_fields import formula_fields
-from curbside.sources.photo_table import Source, concat_photo_tables, set_label_source
+from curbside.sources.photo_table import LISTED_COLUMNS, Source, concat_photo_tables, set_label_source
 from curbside.sources.read import SourceLike, merge_file_arguments
 from curbside.storage import is_workspace
 
@@ -66,15 +67,16 @@ def _with_task_labels(store: Store, source: Source, settings: Settings) -> Sourc
     tasks = stored_tasks(store.catalog)
     if (name := match_field(settings.label or label_field(source.files, None), tasks)) is None:
         return source
-    from curbside.labelling.content_keys import content_keys, find_keys
-    from curbside.labelling.label_store import with_task_labels
+    from curbside.labelling.content_keys import CONTENT_KEY, content_keys, find_keys
+    from curbside.labelling.label_store import MODEL, SOURCES, iter_history, with_task_labels
     from curbside.listings.corrections import edited_in_csv
 
-    histories = (store.catalog.history_batches(task=stored_name) for stored_name in tasks[name].storage_names)
-    history = filter(len, chain.from_iterable(histories))
+    history = filter(len, iter_history(store.catalog, tasks[name], SOURCES[MODEL:]))
     if not (first_batches := list(islice(history, 1))) and not tasks[name].renamed:
         return source
-    keys = content_keys(store.scan(source.files, quiet=True))
+    # Labels belong to contents, so every file is checked first: one that was replaced must not keep the old label.
+    scanned = store.scan(source.files.select(*LISTED_COLUMNS), quiet=True)
+    keys = collect_column(scanned, CONTENT_KEY).to_numpy()
     labelled = with_task_labels(source, keys, tasks[name], chain(first_batches, history))
     corrected = content_keys(edited_in_csv(store.catalog.history(task=name, source="person")).to_frame())
     is_correction = pl.Series(find_keys(np.sort(corrected), keys) >= 0)

@@ -23,6 +23,7 @@ from curbside.labelling.label_store import table_column
 from curbside.labelling.session import LabellingSession
 from curbside.labelling.tasks import Task
 from curbside.models.backbone import Backbone
+from curbside.out_of_core.queries import count_distinct
 from curbside.pipelines.store import PathLike, Store
 from curbside.progress import Progress
 from curbside.results import Applied
@@ -141,14 +142,14 @@ def import_labels(store: Store, name: str, source: SourceLike, settings: Setting
     for (kind,), rows in labels.partition_by("source", as_dict=True).items():
         store.catalog.record_labels(str(kind), rows.drop("source"))
         if kind == "model":
-            count = rows["content"].hash().n_unique()
+            count = count_distinct(rows, "content")
             store.progress.note(
                 f"{count:,} of these are a model's answers, and are stored as model labels. "
                 "If you have checked them, give the table a column label_source that says person."
             )
     if not is_known.all():
         store.record_source(listed)
-    return labels["content"].hash().n_unique()
+    return count_distinct(labels, "content")
 
 
 def export_labels(store: Store, name: str, target: PathLike | None, with_model: bool, overwrite: bool) -> pl.DataFrame:
