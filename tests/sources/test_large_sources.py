@@ -9,9 +9,10 @@ import pytest
 
 from curbside import Workspace
 from curbside.errors import SourceError
+from curbside.out_of_core import search, text_columns
 from curbside.progress import Progress
 from curbside.settings import Settings
-from curbside.sources import compact, folders, id_match
+from curbside.sources import folders, id_match
 from curbside.sources.combine import merge_sources
 from curbside.sources.photo_table import Source, concat_photo_tables
 from curbside.sources.read import read_source
@@ -133,7 +134,7 @@ def test_a_faulty_row_in_a_later_block_is_reported(tmp_path, monkeypatch, block_
 
 def test_values_with_the_same_hash_are_not_taken_for_repeats(monkeypatch):
     monkeypatch.setattr(pl.Series, "hash", lambda values: values.str.len_bytes().cast(pl.UInt64))
-    assert compact.find_repeats(pl.Series(["b", "a", "cc", "b", "c", "b"])).rows() == [(0, 0), (3, 0), (5, 0)]
+    assert search.find_repeats(pl.Series(["b", "a", "cc", "b", "c", "b"])).rows() == [(0, 0), (3, 0), (5, 0)]
 
 
 def test_positions_are_those_of_first_occurrences(monkeypatch):
@@ -141,8 +142,16 @@ def test_positions_are_those_of_first_occurrences(monkeypatch):
     generator = random.Random(0)
     values, among = ([f"/photos/{generator.randrange(300)}.jpg" for _ in range(500)] for _ in range(2))
     expected = [among.index(value) if value in among else None for value in values]
-    assert compact.find_positions(pl.Series([*values, None]), pl.Series(among)).to_list() == [*expected, None]
-    assert compact.fingerprint_column(pl.Series(values)) == fingerprint(values)
+    assert search.find_positions(pl.Series([*values, None]), pl.Series(among)).to_list() == [*expected, None]
+    assert text_columns.fingerprint_column(pl.Series(values)) == fingerprint(values)
+
+
+@pytest.mark.parametrize("rows_per_batch", [2, 100])
+def test_text_is_encoded_alike_in_one_batch_and_in_several(monkeypatch, rows_per_batch):
+    monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", rows_per_batch)
+    table = pl.DataFrame({"folder": ["é", "b", None, "Z", "b", ""]})
+    values, codes = text_columns.dictionary_encode(table, pl.col("folder"))
+    assert (values.to_list(), codes.to_list()) == (["", "Z", "b", "é"], [3, 2, None, 1, 2, 0])
 
 
 def test_merged_sources_keep_the_last_rows_with_fields_for_each_photo_and_box():

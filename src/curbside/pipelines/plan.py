@@ -15,12 +15,12 @@ from curbside.formatting import pluralise
 from curbside.images.signature import inspect_photo
 from curbside.out_of_core.batches import AnyTable, Table, iter_batches, iter_with_progress, spill
 from curbside.out_of_core.queries import count_rows, has_rows
+from curbside.out_of_core.search import is_first_occurrence
 from curbside.pipelines.draft import label_sources, read_sources
 from curbside.pipelines.store import Store
 from curbside.progress import Progress
 from curbside.results import Plan
 from curbside.settings import Settings
-from curbside.sources.compact import is_first_occurrence
 from curbside.sources.photo_table import IS_URL, IS_USED, NoPhotosError, Source, exclude, require_photos
 from curbside.sources.read import SourceLike
 from curbside.sources.scan import Inspector

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import polars as pl
 
 from curbside.errors import SourceError
-from curbside.sources.compact import encode, gather_rows, look_up, select_where
+from curbside.out_of_core.search import gather_rows, look_up_paths
+from curbside.out_of_core.text_columns import dictionary_encode
 from curbside.sources.folder_names import may_be_misread
 from curbside.sources.folders import UNCERTAIN_CLASS, parent_folder
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, set_label_source
@@ -68,11 +69,12 @@ def write_manifest(
 
 def apply_manifests(files: pl.DataFrame) -> pl.DataFrame:
     """Give the photos below each manifest in a photo table their true classes, label sources and groups."""
-    manifests = {os.path.dirname(file): _read_manifest(Path(file)) for file in select_where(files, "path", IS_MANIFEST)}
+    manifest_files = files.select(pl.col("path").filter(IS_MANIFEST)).to_series()
+    manifests = {os.path.dirname(file): _read_manifest(Path(file)) for file in manifest_files}
     if not manifests:
         return files
-    parents, codes = encode(files, pl.when(IS_USED).then(parent_folder(pl.col("path"))))
-    rows = gather_rows(look_up(parents, _find_covered_folders(parents, manifests)), codes)
+    parents, codes = dictionary_encode(files, pl.when(IS_USED).then(parent_folder(pl.col("path"))))
+    rows = gather_rows(look_up_paths(parents, _find_covered_folders(parents, manifests)), codes)
     is_covered = pl.lit(rows["root"].is_not_null())
     # `RoleReader` may have mistaken a class folder for a listing's folder or for a split.
     files = files.with_columns(

@@ -11,12 +11,16 @@ from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list
 from curbside.names import match_field, match_names, normalise_case, normalise_name
 from curbside.out_of_core.positions import mark_rows
+from curbside.out_of_core.queries import collect_column
+from curbside.out_of_core.search import find_repeats
+from curbside.out_of_core.text_columns import select_in_batches
 from curbside.settings import Settings
-from curbside.sources.compact import compact_photo_tables, evaluate, find_repeats, select_where
+from curbside.sources.compact import compact_photo_tables
 from curbside.sources.folder_names import find_split_word, may_be_misread
 from curbside.sources.photo_table import (
     BOX_COLUMNS,
     FIELD_PREFIX,
+    IS_USED,
     MODEL_OUTPUT_COLUMNS,
     Source,
     align_field_names,
@@ -107,7 +111,7 @@ def apply_renames(source: Source, settings: Settings) -> Source:
         values = files[column].unique().drop_nulls().sort()
         renamed = {value: replacements[key] for value in values if (key := normalise_case(value)) in replacements}
         if renamed:
-            files = files.with_columns(evaluate(files.select(column), pl.col(column).replace(renamed)))
+            files = files.with_columns(select_in_batches(files.select(column), pl.col(column).replace(renamed)))
         changes += [f"{old!r} as {new!r}" for old, new in renamed.items()]
     notes = [f"{Path(source.location).name} is read with {abbreviate_list(list(dict.fromkeys(changes)))}."]
     return replace(source, files=files, notes=[*source.notes, *(notes if changes else [])])
@@ -175,7 +179,7 @@ def with_shared_label_field(sources: Sequence[Source], field: str) -> list[Sourc
 
 
 def _label_by_folders(source: Source, field: str, classes: pl.Series) -> Source:
-    folders = select_where(source.files, "class_folder").unique().drop_nulls()
+    folders = collect_column(source.files, pl.col("class_folder").filter(IS_USED)).unique().drop_nulls()
     if len(match_names(folders, classes)) <= min(len(folders), len(classes)) / 2:
         choices = [*field_names(source.files), *([_FOLDER] if len(folders) else [])]
         advice = f"Add --rename-field OLD={field}, where OLD is one of: {abbreviate_list(choices, 30)}."

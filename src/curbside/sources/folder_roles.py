@@ -59,9 +59,9 @@ def infer_roles(folder_paths: Iterable[str], ids_are_classes: bool = False) -> F
     The class is the first level that varies and isn't the split. A level of listing ids, batches or recordings is
     passed over, unless `ids_are_classes` is set, which also settles any ambiguity in favour of classes.
     """
-    shared = cache(str)  # Most names recur in many paths, and there may be a million of those.
-    paths = [[shared(name) for name in path.replace("\\", "/").split("/")] for path in folder_paths]
-    shared.cache_clear()
+    intern = cache(str)  # Most names recur in many of up to a million paths, so each name is stored once.
+    paths = [[intern(name) for name in path.replace("\\", "/").split("/")] for path in folder_paths]
+    intern.cache_clear()
     depth = len(_common_names(paths))
     is_output = [re.match(TOOL_OUTPUT, "/".join(path[depth:])) is not None for path in paths]
     root = _common_names([path for path, skipped in zip(paths, is_output, strict=True) if not skipped])

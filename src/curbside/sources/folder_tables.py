@@ -14,11 +14,14 @@ from curbside.formatting import pluralise
 from curbside.names import match_field, normalise_name
 from curbside.out_of_core.batches import iter_batches
 from curbside.out_of_core.positions import mark_rows
+from curbside.out_of_core.queries import collect_column
+from curbside.out_of_core.search import find_positions, sort_by_path
+from curbside.out_of_core.text_columns import select_in_batches
 from curbside.progress import Progress
 from curbside.settings import Settings
 from curbside.sources.class_folders import IS_MANIFEST
 from curbside.sources.columns import has_gtsrb_columns
-from curbside.sources.compact import compact_photo_tables, evaluate, find_positions, select_where, sort_by_path
+from curbside.sources.compact import USED_PATHS, compact_photo_tables
 from curbside.sources.folder_names import parse_split_name
 from curbside.sources.folders import NOT_A_PHOTO, file_stem
 from curbside.sources.id_match import NoPhotosInTableError
@@ -90,13 +93,14 @@ class _PhotoIndex:
 
     def __init__(self, files: pl.DataFrame) -> None:
         self._files = sort_by_path(files.select("path", "status", "given_split"))
-        self.paths = select_where(self._files, "path").rechunk().set_sorted()
+        self.paths = self._files.select(USED_PATHS).to_series().rechunk().set_sorted()
         self._by_split: dict[str | None, pl.Series] = {None: self.paths}
 
     def list_below(self, folder: Path, split: str | None) -> pl.Series:
         """Return the photos below `folder`. If the source has photos in `split`, only those are returned."""
         if split not in self._by_split:
-            in_split = select_where(self._files, "path", IS_USED & (pl.col("given_split") == split))
+            is_in_split = IS_USED & (pl.col("given_split") == split)
+            in_split = self._files.select(pl.col("path").filter(is_in_split)).to_series().rechunk()
             self._by_split[split] = in_split if len(in_split) else self.paths
         paths, prefix = self._by_split[split], os.path.join(folder, "")
         start, end = paths.search_sorted(pl.Series([prefix, prefix + chr(sys.maxunicode)]), side="left")
@@ -117,13 +121,13 @@ def read_folder_tables(folder: Path, files: pl.DataFrame, settings: Settings, pr
 def _find_tables(folder: Path, listing: pl.DataFrame) -> list[Path]:
     """Return the files in a folder that may be tables of labels, which excludes those named after one photo."""
     is_table = pl.col("path").str.contains(f"(?i)({'|'.join(map(re.escape, TABLE_SUFFIXES))})$")
-    tables = select_where(listing, "path", (pl.col("reason") == NOT_A_PHOTO) & is_table & ~IS_MANIFEST).to_frame()
+    tables = listing.select(pl.col("path").filter(pl.col("reason") == NOT_A_PHOTO, is_table, ~IS_MANIFEST))
     if tables.is_empty():
         return []
     stem = file_stem(pl.col("path"))
-    stems = evaluate(tables, stem)
+    stems = select_in_batches(tables, stem)
     distinct_stems = stems.unique().sort()
-    photos = select_where(listing, "path").to_frame()
+    photos = listing.select(USED_PATHS)
     named = pl.concat(find_positions(batch.select(stem).to_series(), distinct_stems) for batch in iter_batches(photos))
     paths = tables["path"].filter(~mark_rows(len(distinct_stems), named).gather(find_positions(stems, distinct_stems)))
     per_level = dict(paths.str.count_matches(os.sep, literal=True).value_counts().iter_rows())
@@ -194,7 +198,7 @@ def _join_nearest_photos(
         except NoPhotosInTableError as error:
             problem = f"it can't be joined to the photos. {error}"
             continue
-        described = select_where(joined, "path", _IS_DESCRIBED)
+        described = collect_column(joined, pl.col("path").filter(_IS_DESCRIBED))
         positions = find_positions(described, index.paths)
         absent = described.filter(positions.is_null()).unique().sort()
         matched_count = positions.drop_nulls().n_unique()

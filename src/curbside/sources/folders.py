@@ -15,16 +15,15 @@ from curbside.images.decode import IMAGE_SUFFIXES
 from curbside.out_of_core import batches as batching
 from curbside.out_of_core.batches import iter_batches
 from curbside.out_of_core.positions import mark_rows
-from curbside.progress import SILENT, Progress
-from curbside.sources.compact import (
-    compact_photo_tables,
-    decode,
-    encode,
-    look_up,
+from curbside.out_of_core.search import look_up_paths, sort_by_path
+from curbside.out_of_core.text_columns import (
+    concat_contiguous,
+    dictionary_decode,
+    dictionary_encode,
     share_repeated_text,
-    sort_by_path,
-    stack,
 )
+from curbside.progress import SILENT, Progress
+from curbside.sources.compact import compact_photo_tables
 from curbside.sources.folder_roles import infer_roles
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED
 from curbside.storage import is_workspace
@@ -50,26 +49,27 @@ def list_folder(root: Path, progress: Progress = SILENT) -> pl.DataFrame:
     Files with an image suffix are `used`. Other files have the reason `NOT_A_PHOTO`, which is how readers find them.
     """
     entries = _walk(root)
-    reasons: dict[tuple[str, str | None], int] = {}  # This numbers each pair of a status and a reason.
+    outcome_codes: dict[tuple[str, str | None], int] = {}  # This numbers each pair of a status and a reason.
 
     def read_batches() -> Iterator[pl.DataFrame]:
         count = 0
         while True:
             paths, codes = [], []
-            for path, verdict in islice(entries, batching.ROWS_PER_BATCH):
+            for path, outcome in islice(entries, batching.ROWS_PER_BATCH):
                 paths.append(path)
-                codes.append(reasons.setdefault(verdict, len(reasons)))
+                codes.append(outcome_codes.setdefault(outcome, len(outcome_codes)))
                 if (count := count + 1) % _FILES_PER_REPORT == 0:
                     progress.count("Listing files", count)
             yield pl.DataFrame({"path": paths, "code": codes}, {"path": pl.String, "code": pl.UInt16})
             if len(paths) < batching.ROWS_PER_BATCH:
                 return
 
-    files = sort_by_path(stack(read_batches()))
+    files = sort_by_path(concat_contiguous(read_batches()))
     if len(files) >= _FILES_PER_REPORT:
         progress.advance("Listing files", len(files), len(files))
-    verdicts = pl.DataFrame(list(reasons), {"status": pl.String, "reason": pl.String}, orient="row")
-    return compact_photo_tables(files.with_columns(decode(column, files["code"]) for column in verdicts).drop("code"))
+    outcomes = pl.DataFrame(list(outcome_codes), {"status": pl.String, "reason": pl.String}, orient="row")
+    files = files.with_columns(dictionary_decode(column, files["code"]) for column in outcomes)
+    return compact_photo_tables(files.drop("code"))
 
 
 def _walk(root: Path) -> Iterator[tuple[str, tuple[str, str | None]]]:
@@ -130,15 +130,18 @@ class RoleReader:
 
     def with_roles(self, files: pl.DataFrame) -> pl.DataFrame:
         """Return the photo table with the roles of its folders."""
-        parents, codes = encode(files, parent_folder(pl.col("path")))
-        holds_photos = mark_rows(len(parents), codes.filter(files.select(IS_USED).to_series()))
-        folders = parents.filter(holds_photos)
+        parents, codes = dictionary_encode(files, parent_folder(pl.col("path")))
+        is_used = files["status"] == "used"
+        folders = parents if is_used.all() else parents.filter(mark_rows(len(parents), codes.filter(is_used)))
         if self._roles is None or not self._roles["path"].equals(folders):
             self._roles = self._infer(folders)
-        split, class_name, groups = look_up(parents, self._roles)
-        files = files.with_columns(class_folder=decode(class_name, codes), subfolder=decode(groups, codes))
+        all_hold_photos = len(folders) == len(parents)
+        split, class_name, groups = self._roles.drop("path") if all_hold_photos else look_up_paths(parents, self._roles)
+        files = files.with_columns(
+            class_folder=dictionary_decode(class_name, codes), subfolder=dictionary_decode(groups, codes)
+        )
         if split.count():
-            files = files.with_columns(given_split=pl.coalesce("given_split", decode(split, codes)))
+            files = files.with_columns(given_split=pl.coalesce("given_split", dictionary_decode(split, codes)))
         return with_uncertain_classes(files, self._ambiguity) if self._ambiguity else files
 
     def _infer(self, paths: pl.Series) -> pl.DataFrame:
@@ -173,4 +176,5 @@ def with_pattern_fields(files: pl.DataFrame, pattern: str) -> pl.DataFrame:
         raise SettingsError(f"--pattern {pattern!r} matches the end of no photo's path.")
     fields = path.str.extract_groups(regex).struct.rename_fields([FIELD_PREFIX + name for name in names])
     batches = (batch.select(fields.struct.unnest()) for batch in iter_batches(files))
-    return files.with_columns(stack(pl.DataFrame(list(map(share_repeated_text, batch))) for batch in batches))
+    batches = (pl.DataFrame(list(map(share_repeated_text, batch))) for batch in batches)
+    return files.with_columns(concat_contiguous(batches))

@@ -17,8 +17,8 @@ import polars as pl
 from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list
 from curbside.names import match_field, normalise_name
+from curbside.out_of_core.text_columns import DictionaryEncoded, dictionary_encode, select_in_batches
 from curbside.sources.columns import to_photo_columns
-from curbside.sources.compact import Encoded, encode, evaluate
 from curbside.sources.folders import file_stem, with_pattern_fields
 from curbside.sources.name_collisions import (
     KeyedPhotos,
@@ -73,11 +73,11 @@ class _PathPart:
     @cached_property
     def keys(self) -> pl.Series:
         """The distinct ids, normalised."""
-        return normalise_ids(evaluate(self.paths, self.ids.unique())).unique().drop_nulls()
+        return normalise_ids(select_in_batches(self.paths, self.ids.unique())).unique().drop_nulls()
 
     @cached_property
-    def _sets(self) -> Encoded:
-        return encode(self.paths, self.parents + "/" + self.ids)
+    def _sets(self) -> DictionaryEncoded:
+        return dictionary_encode(self.paths, self.parents + "/" + self.ids)
 
     @property
     def set_of_each_photo(self) -> pl.Series:
@@ -301,9 +301,8 @@ def _numbers_fit(
     # The table is larger than the set of photos. A few folders, or folders numbered in turn, may be shards or years.
     numbers = _numbers_in(matched["id"])
     is_scattered = len(numbers) >= _MIN_SCATTERED_FOLDERS and numbers[-1] - numbers[0] >= 2 * len(numbers)
-    names_one_photo_each = "/" not in part.pattern.split("{}")[1] and matched["key"].n_unique() == _count_photos(
-        matched
-    )
+    is_in_file_name = "/" not in part.pattern.split("{}")[1]
+    names_one_photo_each = is_in_file_name and matched["key"].n_unique() == _count_photos(matched)
     return photo_share >= _MOST and _is_named(ids.name, ID_NAME) and (names_one_photo_each or is_scattered)
 
 
@@ -371,7 +370,7 @@ def _iter_path_parts(paths: pl.Series, folder: Path, pattern: str | None) -> Ite
     stem = file_stem(pl.col("path"))
     yield _PathPart("the file names", "{}", photos, stem, parents(0))
     before_counter = stem.str.extract(r"^(.+?)[ _.-]+\(?[A-Za-z]*\d+\)?$")
-    if evaluate(photos, before_counter.is_not_null()).any():
+    if select_in_batches(photos, before_counter.is_not_null()).any():
         # A listing's first photo often has no counter, as in 4711.jpg and 4711_1.jpg.
         ids = pl.coalesce(before_counter, stem)
         yield _PathPart("the file names before their counters", "{}_*", photos, ids, parents(0))

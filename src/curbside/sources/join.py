@@ -8,27 +8,19 @@ from pathlib import Path
 import polars as pl
 
 from curbside.errors import SourceError
-from curbside.formatting import pluralise
+from curbside.formatting import abbreviate_list, pluralise
 from curbside.names import match_field
 from curbside.out_of_core import batches as batching
+from curbside.out_of_core.keys import first_equal_rows
 from curbside.out_of_core.positions import mark_rows
+from curbside.out_of_core.queries import collect_column
+from curbside.out_of_core.search import find_positions, find_repeats, gather_rows, sorting_order
+from curbside.out_of_core.text_columns import concat_contiguous, map_text, select_in_batches
 from curbside.parallel import chunked
 from curbside.progress import SILENT, Progress
 from curbside.settings import Settings
 from curbside.sources import columns
-from curbside.sources.compact import (
-    abbreviate_column,
-    compact_photo_tables,
-    evaluate,
-    find_positions,
-    find_repeats,
-    first_positions,
-    gather_rows,
-    map_text,
-    select_where,
-    sorting_order,
-    stack,
-)
+from curbside.sources.compact import USED_PATHS, compact_photo_tables
 from curbside.sources.folder_names import find_split_word
 from curbside.sources.folders import file_stem
 from curbside.sources.id_match import IdMatch, NoPhotosInTableError, choose_id_match, is_counter
@@ -94,7 +86,7 @@ def join_table_to_photos(
 
 def has_existing_photo(files: pl.DataFrame) -> bool:
     """Return whether a photo table names any URL, or any file that exists."""
-    return any("://" in path or os.path.exists(path) for path in select_where(files, "path"))
+    return any("://" in path or os.path.exists(path) for path in collect_column(files, USED_PATHS))
 
 
 def _find_paths_without_suffixes(table: pl.DataFrame, origin: str, folder: PhotoFolder) -> list[str]:
@@ -144,7 +136,7 @@ def merge_repeated_rows(rows: pl.DataFrame, key: str) -> pl.DataFrame:
 
 def _lists_objects_without_boxes(repeated: pl.DataFrame, photo_count: int) -> bool:
     """Return whether a table repeats many photos without a box. A table of listings repeats only a few stock photos."""
-    photos = select_where(repeated, "_first", pl.col("x1").is_null()) if "x1" in repeated else repeated["_first"]
+    photos = repeated["_first"].filter(repeated["x1"].is_null()) if "x1" in repeated else repeated["_first"]
     repeated_count = photos.filter(photos.is_duplicated()).n_unique()
     return repeated_count >= max(_MIN_REPEATED_PHOTOS, _MIN_REPEATED_SHARE * photo_count)
 
@@ -169,7 +161,7 @@ def _join_by_path(
     table: pl.DataFrame, path_columns: list[str], origin: str, folder: PhotoFolder
 ) -> tuple[pl.DataFrame, list[str]]:
     """Give each row's fields to the photos that its cells name. A row that names several photos is one listing."""
-    photos = stack(_iter_named_photos(table, path_columns))
+    photos = concat_contiguous(_iter_named_photos(table, path_columns))
     has_listings = photos["row"].eq(photos["row"].shift()).any()
 
     def for_each_photo(rows: pl.DataFrame) -> pl.DataFrame:
@@ -179,7 +171,7 @@ def _join_by_path(
     photos = photos.with_columns(path=located)
     fields = columns.to_photo_columns(table).drop(FIELD_PREFIX + name for name in path_columns)
     photos = photos.with_columns(for_each_photo(fields))
-    if names_listings := has_listings and match_field("listing", field_names(photos)) is None:
+    if adds_listings := has_listings and match_field("listing", field_names(photos)) is None:
         photos = photos.with_columns(pl.col("row").alias(LISTING_COLUMN))
     photos = _without_rows_of_other_folders(photos, folder.path)
     unmatched_rows = (~mark_rows(len(table), photos["row"])).arg_true() + 1
@@ -187,7 +179,7 @@ def _join_by_path(
     if columns.has_gtsrb_columns(table):
         photos = columns.with_gtsrb_tracks(photos)
     photos = merge_repeated_rows(photos, "path")
-    if names_listings:
+    if adds_listings:
         photos = with_listing_names(photos, photos["path"])
     unmatched, notes = _report_unmatched_rows(origin, "row " + unmatched_rows.cast(pl.String))
     return compact_photo_tables(photos, unmatched), [*path_notes, *notes]
@@ -213,8 +205,9 @@ def _without_rows_of_other_folders(photos: pl.DataFrame, folder: Path) -> pl.Dat
     folder_split = find_split_word(folder.name)
     if folder_split is None or "given_split" not in photos.columns:
         return photos
-    distinct = photos.select("given_split", photo=first_positions(photos["path"])).drop_nulls().unique()
-    own = select_where(distinct, "photo", pl.col("given_split") == folder_split.split)
+    photo_ids = pl.Series(first_equal_rows(photos.select("path")))
+    distinct = photos.select("given_split", photo=photo_ids).drop_nulls().unique()
+    own = distinct.filter(given_split=folder_split.split)["photo"]
     counts = distinct.group_by("given_split").agg(size=pl.len(), shared=pl.col("photo").is_in(own.implode()).sum())
     # A split with other names may be a part of this folder, and a few shared names are photos that are listed twice.
     others = [
@@ -249,7 +242,7 @@ def _join_by_id(
     # Several rows may have the same id, and each of them names the photo.
     mentions = pl.col("rows").str.split(" ").list.join(":" + position + " ") + ":" + position
     note = f"{Path(origin).name} is joined to the photos by {match.describe()}."
-    return files.with_columns(evaluate(files, mentions)), [note, *match.keyed.notes, *notes]
+    return files.with_columns(select_in_batches(files, mentions)), [note, *match.keyed.notes, *notes]
 
 
 def _list_with_rows(
@@ -280,5 +273,5 @@ def _report_unmatched_rows(origin: str, row_names: pl.Series) -> tuple[pl.DataFr
     """Return a skipped row under the table's path for each of its rows that has no photo, and a note on them."""
     reasons = (f"{ROW_WITHOUT_PHOTO}: " + row_names).to_frame("reason")
     skipped = reasons.with_columns(path=pl.lit(origin), status=pl.lit("skipped"))
-    count, examples = pluralise(len(row_names), "row"), abbreviate_column(row_names, 5)
+    count, examples = pluralise(len(row_names), "row"), abbreviate_list(row_names, 5)  # type: ignore[arg-type]
     return skipped, [f"{Path(origin).name} has {count} with no photo: {examples}."] if len(row_names) else []

@@ -6,8 +6,7 @@ import polars as pl
 
 from curbside.names import match_field, normalise_name
 from curbside.out_of_core.batches import AnyTable
-from curbside.out_of_core.queries import count_distinct, count_rows, has_rows
-from curbside.sources.compact import select_where
+from curbside.out_of_core.queries import collect_column, count_distinct, count_rows, has_rows
 from curbside.sources.photo_table import FIELD_PREFIX, IS_USED, field_names
 
 LABEL_NAMES = ("label", "class", "classid", "classname", "annotationtag")
@@ -77,6 +76,6 @@ def without_placeholder_labels(files: pl.DataFrame, requested: str | None) -> tu
     """Remove the labels of the test split if they are all one placeholder. Return the table and a note on that."""
     is_test = IS_USED & pl.col("given_split").eq_missing("test")
     column = find_label_column(files, requested) if files.select(is_test.any()).item() else None
-    if column is None or (note := describe_placeholder(select_where(files, column, is_test))) is None:
+    if column is None or (note := describe_placeholder(collect_column(files, pl.col(column).filter(is_test)))) is None:
         return files, []
     return files.with_columns(pl.when(~is_test).then(column).alias(column)), [note]

@@ -16,16 +16,11 @@ from curbside.images.decode import IMAGE_SUFFIXES
 from curbside.names import normalise_case
 from curbside.out_of_core.batches import iter_batches, iter_with_progress
 from curbside.out_of_core.positions import mark_rows
+from curbside.out_of_core.queries import collect_column
+from curbside.out_of_core.search import find_positions, find_repeats, is_first_occurrence
+from curbside.out_of_core.text_columns import concat_contiguous, map_text, select_in_batches
 from curbside.progress import SILENT, Progress
-from curbside.sources.compact import (
-    evaluate,
-    find_positions,
-    find_repeats,
-    is_first_occurrence,
-    map_text,
-    select_where,
-    stack,
-)
+from curbside.sources.compact import USED_PATHS
 from curbside.sources.folder_names import find_split_word
 from curbside.sources.folders import list_folder
 from curbside.sources.name_collisions import KeyedPhotos, Sharing, describe_ambiguity, resolve_name_collisions
@@ -56,7 +51,7 @@ class PhotoFolder:
     @cached_property
     def photos(self) -> pl.Series:
         """The paths of the photos in the listing."""
-        return select_where(self.listing, "path").rechunk()
+        return self.listing.select(USED_PATHS).to_series().rechunk()
 
 
 def locate_table_photos(
@@ -165,11 +160,11 @@ def _search(
         return [normalise_case(way).removeprefix("./") for way in _spellings(path)]
 
     # Each path has a row for each of its spellings, of which the last is the most like a local path.
-    spellings = stack(
+    spellings = concat_contiguous(
         pl.DataFrame({"row": rows, "key": pl.Series(list(map(spell, batch)), dtype=pl.List(pl.String))}).explode("key")
         for rows, batch in iter_batches(paths.to_frame().with_row_index())
     )
-    plainest = select_where(spellings, "key", pl.col("row").ne_missing(pl.col("row").shift(-1)))
+    plainest = collect_column(spellings, pl.col("key").filter(pl.col("row").ne_missing(pl.col("row").shift(-1))))
     has_uploads = any(map(_UPLOAD.fullmatch, paths))
     lacks_suffixes = not all(path.endswith(IMAGE_SUFFIXES) for path in plainest)
 
@@ -180,12 +175,11 @@ def _search(
             for (batch,) in iter_batches(existing.to_frame())
         )
         schema = dict.fromkeys(["path", "key", "parent"], pl.String)
-        return stack(pl.DataFrame(batch, schema=schema, orient="row") for batch in batches)
+        return concat_contiguous(pl.DataFrame(batch, schema=schema, orient="row") for batch in batches)
 
     levels_below = relative_to(folder, pl.col("path")).str.count_matches(r"[/\\]")
-    existing_depths = set(
-        range(max(evaluate(existing.to_frame("path"), levels_below.max()).drop_nulls(), default=-1) + 1)
-    )
+    deepest = max(select_in_batches(existing.to_frame("path"), levels_below.max()).drop_nulls(), default=-1)
+    existing_depths = set(range(deepest + 1))
     for prefix in _list_foreign_prefixes(plainest):
         ways = spellings.with_columns(pl.col("key").str.strip_prefix(prefix))
         depths = existing_depths.intersection(ways["key"].str.count_matches("/").unique())
@@ -255,7 +249,7 @@ def _match_longer_paths(paths: pl.Series, endings: pl.DataFrame) -> pl.Series:
     """
     is_repeated = mark_rows(len(endings), find_repeats(endings["key"])["row"])
     positions, remainder = find_positions(paths, endings["key"]), paths
-    while (remainder := evaluate(remainder.to_frame(), pl.first().str.extract(r"(?s)/(.*)"))).count():
+    while (remainder := select_in_batches(remainder.to_frame(), pl.first().str.extract(r"(?s)/(.*)"))).count():
         positions = positions.fill_null(find_positions(remainder, endings["key"]))
     matches = endings.select(pl.when(~is_repeated).then("path")).to_series().gather(positions)
     claims = matches.filter(is_first_occurrence(paths)).drop_nulls()

@@ -16,14 +16,14 @@ import polars as pl
 from PIL import Image
 
 from curbside.errors import SourceError
-from curbside.formatting import pluralise
+from curbside.formatting import abbreviate_list, pluralise
 from curbside.images.decode import IMAGE_SUFFIXES, to_pixels
 from curbside.progress import SILENT, Progress
 from curbside.settings import Settings
 from curbside.sources.archives import ARCHIVE_SUFFIXES, unpack
 from curbside.sources.class_folders import apply_manifests
 from curbside.sources.cloud import Mirror, is_cloud_url, refuse_credentials
-from curbside.sources.compact import abbreviate_column, compact_photo_tables, select_where
+from curbside.sources.compact import with_literal_columns
 from curbside.sources.folders import RoleReader, with_pattern_fields
 from curbside.sources.join import NO_ROW
 from curbside.sources.patterns import match_files
@@ -97,19 +97,18 @@ def read_source(source: SourceLike, settings: Settings, workspace: Path, progres
 
 def _read_local_source(source: SourceLike, settings: Settings, workspace: Path, progress: Progress) -> Source:
     roles = RoleReader(ids_are_classes=settings.label == "folder")
-    listed = _read_with_first_match(
-        ReadRequest(_resolve_path(_normalise(source)), settings, workspace, roles, progress)
-    )
-    files, notes = compact_photo_tables(listed.files), list(listed.notes)
-    listed = replace(listed, files=files)
+    request = ReadRequest(_resolve_path(_normalise(source)), settings, workspace, roles, progress)
+    listed = _read_with_first_match(request)
+    files, notes = with_literal_columns(listed.files), list(listed.notes)
+    listed = replace(listed, files=files)  # This frees the columns that became literals.
     refuse_credentials(files["path"])
-    if files.select((pl.col("status") == "skipped").all()).item():
+    if (files["status"] == "skipped").all():
         raise SourceError(
             f"{listed.location} holds no photos. Their names must end in one of: {' '.join(IMAGE_SUFFIXES)}"
         )
-    if len(unmatched := select_where(files, "path", pl.col("reason") == NO_ROW)):
-        photos = pluralise(len(unmatched), "photo")
-        notes.append(f"The table has no row for {photos}: {abbreviate_column(unmatched, 3)}.")
+    if len(unmatched := files["path"].filter(files["reason"] == NO_ROW)):
+        examples = abbreviate_list(unmatched, 3)  # type: ignore[arg-type]
+        notes.append(f"The table has no row for {pluralise(len(unmatched), 'photo')}: {examples}.")
     if settings.pattern:
         # A field of the user's table takes precedence over a pattern's field of the same name.
         extracted = with_pattern_fields(files.select("path", "status"), settings.pattern)

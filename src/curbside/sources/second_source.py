@@ -9,11 +9,14 @@ from typing import NamedTuple
 import polars as pl
 
 from curbside.errors import SourceError
+from curbside.out_of_core.queries import collect_column
+from curbside.out_of_core.search import find_positions
+from curbside.out_of_core.text_columns import fingerprint_column
 from curbside.settings import Settings
-from curbside.sources.compact import find_positions, fingerprint_column, select_where
+from curbside.sources.compact import USED_PATHS
 from curbside.sources.label_fields import describe_placeholder, find_label_column
 from curbside.sources.name_collisions import find_split_in_name
-from curbside.sources.photo_table import Source
+from curbside.sources.photo_table import IS_USED, Source
 from curbside.sources.read import SourceLike, read_source
 from curbside.sources.readers.base import photo_folder
 from curbside.sources.tables import TABLE_SUFFIXES
@@ -34,7 +37,7 @@ def read_second_source(
     """Read a test set, or unlabelled photos. Raise `SourceError` if a test set has only a placeholder for labels."""
     listed = _read_from_best_folder(source, training, settings, workspace, is_test)
     column = find_label_column(listed.files, settings.label) if is_test else None
-    if column and (problem := describe_placeholder(select_where(listed.files, column))):
+    if column and (problem := describe_placeholder(collect_column(listed.files, pl.col(column).filter(IS_USED)))):
         raise SourceError(f"--test {listed.location} can't be scored. {problem} Train without it, and then predict it.")
     return listed
 
@@ -58,12 +61,12 @@ def _read_from_best_folder(
         folders += _find_held_out_folders(folders[0].parent, table_file)
     if table_file:
         folders.append(table_file.parent)
-    training_paths = select_where(training.files, "path").rechunk().sort()
+    training_paths = training.files.select(USED_PATHS).to_series().rechunk().sort()
     candidates: dict[str, _Candidate] = {}  # Folders that lead to the same photos are one candidate.
     for folder in dict.fromkeys(folders):
         with suppress(SourceError):
             listed = read_source(source, replace(settings, photos=str(folder)), workspace)
-            paths = select_where(listed.files, "path").unique().sort()
+            paths = collect_column(listed.files, USED_PATHS).unique().sort()
             if len(paths := paths.filter(pl.Series(map(os.path.exists, paths), dtype=pl.Boolean))):
                 shared = find_positions(paths, training_paths).count()
                 score = len(paths) - shared, -shared

@@ -11,7 +11,8 @@ import polars as pl
 from curbside.formatting import abbreviate_list
 from curbside.names import match_names, normalise_name, normalise_value
 from curbside.out_of_core.batches import iter_batches
-from curbside.sources.compact import find_positions, first_positions, gather_rows, look_up
+from curbside.out_of_core.keys import first_equal_rows
+from curbside.out_of_core.search import find_positions, gather_rows, look_up_paths
 from curbside.sources.folder_tables import FolderTable
 from curbside.sources.folders import UNCERTAIN_CLASS
 from curbside.sources.id_match import ID_NAME
@@ -51,7 +52,7 @@ def drop_repeated_tables(tables: list[FolderTable]) -> tuple[list[FolderTable], 
         return tables, None
     # Of equally likely tables, `train.csv` and `test.csv` come before `all.csv`, because they give the split too.
     tables = sorted(tables, key=lambda table: (rank(table), table.split is not None, -len(table.photos)), reverse=True)
-    photo_ids = first_positions(pl.concat(table.photos["path"] for table in tables)).to_numpy()
+    photo_ids = first_equal_rows(pl.concat(table.photos.select("path") for table in tables))
     ids_by_table = np.split(photo_ids, np.cumsum([len(table.photos) for table in tables])[:-1])
     kept: list[FolderTable] = []
     owners = np.full(len(photo_ids), -1, np.int32)  # This holds each photo's table, as an index into `kept`.
@@ -64,10 +65,8 @@ def drop_repeated_tables(tables: list[FolderTable]) -> tuple[list[FolderTable], 
         earlier = kept[earlier_tables[0]]
         table.problem = f"{earlier.name} describes the same photos."
         if table.label and rank(table) == rank(earlier):
-            first, second = (
-                table.photos.select("path", first=table.label),
-                earlier.photos.select("path", second=earlier.label),
-            )
+            first = table.photos.select("path", first=table.label)
+            second = earlier.photos.select("path", second=earlier.label)
             if _share_in_agreement(_pair_by_photo(first, second)) < _MIN_AGREEMENT:
                 table.problem = earlier.problem = "another table gives the same photos other labels."
                 return (
@@ -183,9 +182,8 @@ def _pair_by_photo(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
     """Return the columns, other than `path`, of the first row that each table has for each photo that both have."""
     positions = find_positions(first["path"], second["path"])
     is_paired = positions.is_not_null() & positions.is_first_distinct()
-    return (
-        first.drop("path").filter(is_paired).with_columns(gather_rows(second.drop("path"), positions.filter(is_paired)))
-    )
+    counterparts = gather_rows(second.drop("path"), positions.filter(is_paired))
+    return first.drop("path").filter(is_paired).with_columns(counterparts)
 
 
 def _has_default_label(table: FolderTable) -> bool:
@@ -195,7 +193,7 @@ def _has_default_label(table: FolderTable) -> bool:
 
 def _find_folder_field(table: FolderTable, photos: pl.DataFrame) -> str | None:
     """Return the table's column, other than its label, that holds the names of its photos' class folders, or None."""
-    rows = table.photos.with_columns(look_up(table.photos["path"], photos.select("path", folder="class_folder")))
+    rows = table.photos.with_columns(look_up_paths(table.photos["path"], photos.select("path", folder="class_folder")))
     row_count = rows["folder"].count()
 
     def count_matches(column: str) -> int:

@@ -5,17 +5,13 @@ import polars as pl
 from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list
 from curbside.names import match_field
+from curbside.out_of_core.keys import first_equal_rows
 from curbside.out_of_core.positions import mark_rows
+from curbside.out_of_core.search import find_positions, gather_rows, sort_by_path
+from curbside.out_of_core.text_columns import select_in_batches
 from curbside.sources.class_folders import IS_MANIFEST, apply_manifests
 from curbside.sources.columns import PREVAILING_SPLIT
-from curbside.sources.compact import (
-    compact_photo_tables,
-    evaluate,
-    find_positions,
-    first_positions,
-    gather_rows,
-    sort_by_path,
-)
+from curbside.sources.compact import compact_photo_tables
 from curbside.sources.diagnosis import explain_no_photos
 from curbside.sources.folder_tables import FolderTable, read_folder_tables
 from curbside.sources.folders import (
@@ -117,15 +113,13 @@ def _with_combined_labels(files: pl.DataFrame, labels: pl.DataFrame, requested: 
     """Put the labels from both the class folders and the tables into the one field that training will read."""
     column = find_label_column(files, requested) or FIELD_PREFIX + "label"
     # A photo with several boxes has a row, and perhaps another label, for each of them.
-    photo_ids = first_positions(pl.concat([files["path"], labels["path"]]))
+    photo_ids = pl.Series(first_equal_rows(pl.concat([files.select("path"), labels.select("path")])))
     occurrence = pl.int_range(pl.len(), dtype=pl.UInt32).over("photo").alias("occurrence")
     wanted, given = (
         ids.to_frame("photo").with_columns(occurrence) for ids in (photo_ids[: len(files)], photo_ids[len(files) :])
     )
-    rows = wanted.join(given.with_row_index("row"), on=["photo", "occurrence"], how="left", maintain_order="left")[
-        "row"
-    ]
-    label = labels["label"].rechunk().gather(rows).alias(column)
+    pairs = wanted.join(given.with_row_index("row"), on=["photo", "occurrence"], how="left", maintain_order="left")
+    label = labels["label"].rechunk().gather(pairs["row"]).alias(column)
     return files.with_columns(label, reason=pl.when(label.is_null() | (pl.col("reason") != NO_ROW)).then("reason"))
 
 
@@ -169,6 +163,5 @@ def _report_unused(files: pl.DataFrame, tables: list[FolderTable]) -> tuple[pl.D
     if not problems:
         return files, []
     reason = UNUSED_TABLE + pl.col("path").replace_strict(problems, default=None, return_dtype=pl.String)
-    return files.with_columns(reason=evaluate(files, pl.coalesce(reason, "reason"))), list(problems.values())[
-        :_MAX_NOTES
-    ]
+    notes = list(problems.values())[:_MAX_NOTES]
+    return files.with_columns(reason=select_in_batches(files, pl.coalesce(reason, "reason"))), notes

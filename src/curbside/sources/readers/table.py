@@ -6,8 +6,10 @@ from pathlib import Path
 import polars as pl
 
 from curbside.errors import SourceError
+from curbside.out_of_core.queries import collect_column
+from curbside.out_of_core.text_columns import fingerprint_column
 from curbside.settings import Settings
-from curbside.sources.compact import fingerprint_column, select_where
+from curbside.sources.compact import USED_PATHS
 from curbside.sources.join import has_existing_photo, join_table_to_photos
 from curbside.sources.label_fields import without_placeholder_labels
 from curbside.sources.photo_table import MODEL_OUTPUT_COLUMNS, PACK_TABLE, Source
@@ -84,7 +86,7 @@ def _join(
     settings = request.settings
     folder = photo_folder(settings, default_folder)
     files, notes = join_table_to_photos(table, origin, folder, settings, progress=request.progress)
-    if not has_existing_photo(files) and len(paths := select_where(files, "path")):
+    if not has_existing_photo(files) and len(paths := collect_column(files, USED_PATHS)):
         raise SourceError(
             f"The photos that {origin} lists were not found. The first would be {paths[0]}. Curbside looked in "
             f"{folder} and below it, in the folder above it and in the current folder. Say where the photos are with "

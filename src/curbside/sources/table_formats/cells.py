@@ -6,7 +6,7 @@ import re
 import polars as pl
 
 from curbside.images.decode import IMAGE_SUFFIXES
-from curbside.sources.compact import transform
+from curbside.out_of_core.text_columns import map_in_batches
 from curbside.storage import REMOTE_SCHEMES, unescape_formulas
 
 IMAGE_SUFFIX_PATTERN = r"\.(?:" + "|".join(suffix[1:] for suffix in IMAGE_SUFFIXES) + ")"
@@ -31,7 +31,7 @@ def as_text(table: pl.DataFrame) -> pl.DataFrame:
     def convert(cells: pl.Series) -> pl.Series:
         return unescape_formulas(_column_as_text(cells).str.strip_chars().replace("", None))
 
-    return pl.DataFrame([transform(column, convert) for column in table])
+    return pl.DataFrame([map_in_batches(column, convert) for column in table])
 
 
 def _column_as_text(column: pl.Series) -> pl.Series:

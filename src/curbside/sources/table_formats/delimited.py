@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from curbside.errors import SourceError
-from curbside.sources.compact import share_repeated_text, stack
+from curbside.out_of_core.text_columns import concat_contiguous, share_repeated_text
 from curbside.sources.table_formats.cells import IMAGE_SUFFIX_PATTERN, SAMPLED_ROWS, names_photo
 from curbside.sources.table_formats.headers import apply_header
 from curbside.sources.table_formats.nested import expand_objects_column
@@ -51,7 +51,7 @@ def read_delimited(blocks: Iterator[str], path: Path, encoding: str | None) -> t
             quoted.encode(), has_header=False, separator=separator, schema=schema, missing_columns="insert"
         )
         batches.append(pl.DataFrame(list(map(share_repeated_text, cells))))
-    table, notes = apply_header(stack(batches.pop(0) for _ in range(len(batches))), path)
+    table, notes = apply_header(concat_contiguous(batches.pop(0) for _ in range(len(batches))), path)
     return expand_objects_column(table, str(path)), notes
 
 

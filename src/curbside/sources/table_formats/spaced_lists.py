@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from curbside.errors import SourceError
-from curbside.sources.compact import stack
+from curbside.out_of_core.text_columns import concat_contiguous
 from curbside.sources.photo_table import BOX_COLUMNS
 from curbside.sources.table_formats.cells import IMAGE_SUFFIX_PATTERN, as_text, names_photo
 from curbside.sources.table_formats.class_lists import find_class_list, name_class_numbers
@@ -43,7 +43,7 @@ def read_spaced_list(
         batches.append(lines.str.extract_groups(pattern).struct.unnest())
         if len(unlike := lines.filter(batches[-1].to_series().is_null())):
             raise SourceError(f"{path}: the line {unlike[0][:80]!r} is not like the lines above it.")
-    first, rest = stack(batches)
+    first, rest = concat_contiguous(batches)
     if rest.str.contains(r"^-?\d[^,]*(,[^,]*){4}").any():
         return _read_keras_boxes(first, rest.str.replace_all(r",\s+", ","), path, encoding)
     cells = pl.DataFrame({"first": first, "rest": rest})

@@ -30,7 +30,7 @@ def read_text_blocks(
     if path.stat().st_size > max_bytes:
         raise SourceError(f"{path} is over {max_bytes >> 20:,} MiB. Save a table as Parquet, or add it in parts.")
     with _reading(path):
-        encoding = encoding or _detect_encoding(_read_telling_bytes(path))
+        encoding = encoding or _detect_encoding(_read_encoding_sample(path))
     blocks = _iter_blocks(path, encoding)
     first, notes = next(blocks), []
     if encoding != "utf_8":
@@ -60,7 +60,7 @@ def _open_text(data: io.BufferedReader, encoding: str) -> io.TextIOWrapper:
     return io.TextIOWrapper(data, "utf_16_le" if is_unmarked and codecs.lookup(encoding).name == "utf-16" else encoding)
 
 
-def _read_telling_bytes(path: Path) -> bytes:
+def _read_encoding_sample(path: Path) -> bytes:
     """Return the bytes by which a file's encoding is detected: its start if all of it is UTF-8, and otherwise all."""
     try:
         with path.open(encoding="utf_8", newline="") as stream:

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from curbside.out_of_core.queries import collect_column
+from curbside.out_of_core.text_columns import select_in_batches
 from curbside.settings import Settings
-from curbside.sources.compact import evaluate, select_where
+from curbside.sources.compact import USED_PATHS
 from curbside.sources.folders import NOT_A_PHOTO, file_stem, list_folder
 from curbside.sources.photo_table import BOX_COLUMNS, FIELD_PREFIX, LABEL_SOURCE_FIELD
 from curbside.sources.table_formats.cells import IMAGE_SUFFIX_PATTERN
@@ -60,18 +62,18 @@ class AnnotationSource:
     @cached_property
     def photos(self) -> pl.Series:
         """The paths of the photos that the annotations may describe."""
-        return select_where(self.listing, "path") if self.given_photos is None else self.given_photos
+        return collect_column(self.listing, USED_PATHS) if self.given_photos is None else self.given_photos
 
     @cached_property
     def files(self) -> pl.Series:
         """The paths of the source's files that aren't photos."""
         if not self.source.is_dir():
             return pl.Series("path", [str(self.source)])
-        return select_where(self.list_folder(self.source), "path", pl.col("reason") == NOT_A_PHOTO)
+        return collect_column(self.list_folder(self.source), pl.col("path").filter(pl.col("reason") == NOT_A_PHOTO))
 
     @cached_property
     def _photo_stems(self) -> pl.Series:
-        return evaluate(self.photos.to_frame(), photo_stem(pl.col("path")).unique())
+        return select_in_batches(self.photos.to_frame(), photo_stem(pl.col("path")).unique())
 
     def is_photo_name(self, names: pl.Series) -> pl.Series:
         """Return whether some photo has each name, ignoring folders, letter case and image suffixes."""

@@ -12,7 +12,7 @@ from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.images.decode import IMAGE_SUFFIXES
 from curbside.names import match_field, match_names
-from curbside.sources.compact import encode
+from curbside.out_of_core.text_columns import dictionary_encode
 from curbside.sources.folders import RoleReader, list_folder, parent_folder, with_uncertain_classes
 from curbside.sources.label_fields import requested_field_names
 from curbside.sources.photo_table import IS_USED, Source, concat_photo_tables, field_names
@@ -181,7 +181,7 @@ def _describe_files(files: list[str], export: AnnotationSource) -> str:
 
 def _has_class_folders(export: AnnotationSource) -> bool:
     """Return whether the photos are in several folders, apart from those that are named for splits or for photos."""
-    folders = encode(export.photos.to_frame("path"), parent_folder(pl.col("path"))).values
+    folders = dictionary_encode(export.photos.to_frame("path"), parent_folder(pl.col("path"))).values
     names = set()
     for folder in folders.filter(~folders.str.contains(_MASK_FOLDER)):
         levels = Path(folder).relative_to(export.photo_folder).parts

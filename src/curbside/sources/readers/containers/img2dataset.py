@@ -6,7 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from curbside.sources.compact import evaluate, select_where
+from curbside.out_of_core.queries import collect_column
+from curbside.out_of_core.text_columns import select_in_batches
+from curbside.sources.compact import USED_PATHS
 from curbside.sources.folders import file_stem
 from curbside.sources.name_collisions import normalise_ids
 from curbside.sources.photo_table import IS_USED, Source
@@ -27,7 +29,7 @@ class Img2DatasetFolderReader:
             return request.source.with_suffix("").is_dir() and read_metadata(request.source) is not None
         if not request.is_folder:
             return False
-        photos = select_where(request.listing, "path")
+        photos = collect_column(request.listing, USED_PATHS)
         if photos.is_empty() or not all(paths.str.contains(_SHARD_AND_KEY).all() for paths in (photos[:1], photos)):
             return False
         first = Path(photos[0])
@@ -105,9 +107,10 @@ def without_shard_folders(files: pl.DataFrame) -> pl.DataFrame:
     if STORED_PATH in files.columns or not files["path"].head(100).str.contains(_SHARD_AND_KEY).any():
         return files
     shard, key = (pl.col("path").str.extract(_SHARD_AND_KEY, group) for group in (1, 2))
-    is_sharded = evaluate(files, ~IS_USED | (key.str.starts_with(shard) & (key != shard)).fill_null(False)).all()
+    is_in_its_shard = (key.str.starts_with(shard) & (key != shard)).fill_null(False)
+    is_sharded = select_in_batches(files, ~IS_USED | is_in_its_shard).all()
     # A listing's folder may also start its photos' names, but img2dataset numbers its shards from zero.
-    if not (is_sharded and evaluate(files, shard.str.starts_with("00")).any()):
+    if not (is_sharded and select_in_batches(files, shard.str.starts_with("00")).any()):
         return files
-    hidden = evaluate(files, pl.col("path").str.replace(r"\d+[/\\](\d+\.\w+)$", "$1"))
+    hidden = select_in_batches(files, pl.col("path").str.replace(r"\d+[/\\](\d+\.\w+)$", "$1"))
     return files.with_columns(pl.col("path").alias(STORED_PATH), path=hidden)

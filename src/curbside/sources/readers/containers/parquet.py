@@ -50,7 +50,7 @@ class ParquetPhotoReader:
     def read(self, request: ReadRequest) -> Source:
         shards: dict[Path, pl.DataFrame] = {}
         notes, class_columns, declared = [], set(), DeclaredFeatures()
-        names_listings = False
+        adds_listings = False
         for file in candidate_files(request, (".parquet",)):
             try:
                 if not (columns := find_photo_columns(file, schema := pl.read_parquet_schema(file))):
@@ -59,7 +59,7 @@ class ParquetPhotoReader:
                 table = _read_fields(file, column)
             except pl.exceptions.PolarsError as error:
                 raise SourceError(f"{file} can't be read as a shard: {str(error).splitlines()[0]}") from error
-            names_listings |= "listing" in table.columns and "listing" not in schema
+            adds_listings |= "listing" in table.columns and "listing" not in schema
             if len(columns) > 1:
                 notes.append(f"Photos come from {column!r}, of {abbreviate_list(columns)}. --path-column changes that.")
             names = _choose_file_names(table[NAME], column)
@@ -75,7 +75,7 @@ class ParquetPhotoReader:
         notes = [*dict.fromkeys(notes), *split_notes]
         class_column = class_columns.pop() if len(class_columns) == 1 else None
         source = to_source(request, list(shards), _with_measured_sizes(samples), notes, class_column)
-        if not names_listings:
+        if not adds_listings:
             return source
         paths = source.files[STORED_PATH].str.strip_prefix(PACKED)
         return replace(source, files=with_listing_names(source.files, paths))

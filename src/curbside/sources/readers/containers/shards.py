@@ -10,9 +10,12 @@ import polars as pl
 from curbside.errors import SourceError
 from curbside.formatting import abbreviate_list, pluralise
 from curbside.names import match_field
+from curbside.out_of_core.queries import collect_column
+from curbside.out_of_core.search import find_repeats
+from curbside.out_of_core.text_columns import select_in_batches
 from curbside.sources.box_columns import find_box
 from curbside.sources.columns import describe_columns, to_photo_columns
-from curbside.sources.compact import compact_photo_tables, evaluate, find_repeats, select_where
+from curbside.sources.compact import compact_photo_tables
 from curbside.sources.folder_names import parse_split_name
 from curbside.sources.folders import NOT_A_PHOTO
 from curbside.sources.label_fields import default_label_field
@@ -40,7 +43,7 @@ def candidate_files(request: ReadRequest, suffixes: tuple[str, ...]) -> list[Pat
     if request.is_folder:
         if request.listing.select(IS_USED.sum()).item() > _MAX_LOOSE_PHOTOS:
             return []
-        others = select_where(request.listing, "path", pl.col("reason") == NOT_A_PHOTO)
+        others = collect_column(request.listing, pl.col("path").filter(pl.col("reason") == NOT_A_PHOTO))
         return [Path(path) for path in others if path.lower().endswith(suffixes)]
     paths = request.source if isinstance(request.source, list) else [request.source]
     if all(isinstance(path, str | Path) and str(path).lower().endswith(suffixes) for path in paths):
@@ -94,7 +97,7 @@ def _with_split_field(samples: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
         return filled, ["The split comes from the samples' own column, and not from the shards' names."]
     notes = ["The field 'split' comes from the shards' names."]
     # Another split, such as `contrast`, may hold altered copies of the test photos.
-    if len(others := select_where(samples, "shard", pl.col(_NAMED_SPLIT).is_null())):
+    if len(others := collect_column(samples, pl.col("shard").filter(pl.col(_NAMED_SPLIT).is_null()))):
         notes.append(
             f"Shards that aren't named for train, validation or test are excluded, with "
             f"{pluralise(len(others), 'sample')}: {abbreviate_list(sorted(others.unique()), 3)}. To use one, give it "
@@ -132,7 +135,7 @@ def to_source(
     table = samples.drop(NAME, INDEX, STORED_PATH, FAILURE, strict=False)
     failure = pl.col(FAILURE) if FAILURE in samples.columns else pl.lit(None, pl.String)
     name = pl.col(NAME).str.replace(_SHARD_FOLDER, "$1")
-    path = evaluate(samples, os.path.join(root, "") + name)
+    path = select_in_batches(samples, os.path.join(root, "") + name)
     files = samples.select(
         pl.coalesce(STORED_PATH, path).alias(STORED_PATH),
         path=path,
@@ -142,7 +145,7 @@ def to_source(
     files = files.hstack(to_photo_columns(table))
     notes = [*notes, *describe_columns(table, "the shards")]
     files = compact_photo_tables(files)
-    has_folders = evaluate(samples, name.str.contains("/")).any()
+    has_folders = select_in_batches(samples, name.str.contains("/")).any()
     if not request.settings.label and (field := _find_label_field(files, class_column, has_folders)):
         files = files.with_columns(pl.col(FIELD_PREFIX + field).alias(FIELD_PREFIX + "label"))
         notes.append(f"The field 'label' is a copy of {field!r}.")
