@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import polars as pl
 import pytest
 import sqlalchemy as sa
@@ -20,12 +22,12 @@ class Notes(Progress, list):
     note = list.append
 
 
-def create_first_version(connection):
+def create_first_version(connection, upgraded_to="0001"):
     if connection.dialect.name == "mysql" and not connection.dialect.is_mariadb:
         connection.exec_driver_sql("SET SESSION sql_require_primary_key = OFF")
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "curbside.catalog:migrations")
-    command.upgrade(config, "0001")
+    command.upgrade(config, upgraded_to)
 
 
 def test_a_catalog_of_the_first_version_is_migrated_to_the_schema_and_keeps_its_rows(root, database):
@@ -85,6 +87,33 @@ def test_photo_tables_and_placements_of_the_first_version_are_kept(root, databas
     assert empty.equals(long.clear()) and catalog.placements("s").collect().rows() == [("c", "test")]
     catalog.record_source("/long", long[:5], [])
     assert next(catalog.sources())[1].equals(long[:5]) and next(catalog.sources())[1].schema == long.schema
+
+
+def test_a_migration_that_is_interrupted_at_each_statement_keeps_a_source_exactly(root, database):
+    source = {"location": "/cars", "photos": 1, "digest": "d", "field_names": '["field:a"]', "notes": "[]"}
+    photo = {"source": 1, "path": "/cars/a.jpg", "status": "used", "x1": 1 / 3, "fields": '{"field:a":"b"}'}
+    with sa.create_engine(database, poolclass=sa.NullPool).begin() as connection:
+        create_first_version(connection, upgraded_to="0003")
+        (old := sa.MetaData()).reflect(connection)
+        connection.execute(sa.insert(old.tables["sources"]), source)
+        connection.execute(sa.insert(old.tables["photos"]), photo)
+    interrupted, catalog = set(), None
+
+    def interrupt_once(connection, cursor, statement, *_):
+        if statement.split()[0] in ("ALTER", "CREATE", "DROP", "INSERT", "UPDATE") and statement not in interrupted:
+            interrupted.add(statement)
+            raise InterruptedError
+
+    sa.event.listen(sa.Engine, "before_cursor_execute", interrupt_once)
+    try:
+        while catalog is None:
+            with suppress(InterruptedError):
+                catalog = Catalog(root)
+    finally:
+        sa.event.remove(sa.Engine, "before_cursor_execute", interrupt_once)
+    ((location, photos, _),) = catalog.sources()
+    assert any("DROP TABLE photos" in statement for statement in interrupted) and location == "/cars"
+    assert photos.select("path", "x1", "field:a").rows() == [("/cars/a.jpg", 1 / 3, "b")]
 
 
 def test_a_label_is_appended_when_its_value_or_confidence_changes(root):

@@ -14,7 +14,7 @@ down_revision = "0003"
 
 _ROWS_PER_BLOCK, _BYTES_PER_PART = 20_000, 2**22
 _PHOTO_TYPES: dict[str, type[pl.DataType]] = {
-    **dict.fromkeys(["id"], pl.Int64),
+    "id": pl.Int64,
     **dict.fromkeys(["path", "status", "reason", "class_folder", "subfolder", "given_split"], pl.String),
     **dict.fromkeys(["x1", "y1", "x2", "y2"], pl.Float64),
     **dict.fromkeys(["rows", "url"], pl.String),
@@ -64,7 +64,9 @@ def _convert_photo_tables(connection: sa.Connection) -> None:
     sources, photos, blocks = (
         sa.Table(name, sa.MetaData(), autoload_with=connection) for name in ("sources", "photos", "photo_blocks")
     )
-    connection.execute(sa.delete(blocks))
+    for name in ("x1", "y1", "x2", "y2"):
+        photos.c[name].type = sa.Double()  # MySQL's reflected type would round to ten decimal places.
+    connection.execute(sa.delete(blocks))  # An interrupted run may have left some.
     for source, field_names in connection.execute(sa.select(sources.c.id, sources.c.field_names)).all():
         query = sa.select(*photos.c[tuple(_PHOTO_TYPES)]).filter_by(source=source).order_by("id")
         listed: list[tuple[str, int]] = []
