@@ -122,7 +122,7 @@ def test_a_row_with_a_list_of_photos_is_one_listing(tmp_path, read):
     rows = [{"images": images, "label": label} for images, label in zip(lists, "wxyz", strict=True)]
     source = read(write_parquet(tmp_path / "a.parquet", rows))
     assert by_photo(source, "field:label") == {0: "w", 1: "w", 2: "z"}
-    assert source.files["field:listing"].rank("dense").to_list() == [1, 1, 2]
+    assert source.files["field:listing"].rle_id().to_list() == [0, 0, 1]
 
 
 def test_a_dataset_that_was_not_embedded_names_files_beside_it(tmp_path, read):
