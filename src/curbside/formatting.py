@@ -1,5 +1,10 @@
 """Formats counts, lists and durations for messages."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import polars as pl
+
 
 def pluralise(number: int, noun: str) -> str:
     """Return a count with its noun, such as '1 photo', '12,630 photos', '2 classes' or '3 copies'."""
@@ -10,7 +15,7 @@ def pluralise(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'es' if noun.endswith(('s', 'x')) else 's'}"
 
 
-def abbreviate_list(names: list[str], limit: int = 8) -> str:
+def abbreviate_list(names: "list[str] | pl.Series", limit: int = 8) -> str:
     """Join the first `limit` names with commas, and say how many more there are."""
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest

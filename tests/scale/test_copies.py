@@ -1,5 +1,6 @@
 """The searches for copies give the same answers in batches, in any order of the files, and from the cache."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from curbside.progress import SILENT, Progress
 from curbside.sources import duplicates
 from curbside.sources.duplicates import hash_photos, with_duplicate_ids
 from curbside.sources.scan import scan_photos
+from curbside.sources.search_cache import SearchCache
 
 from pictures import listed, picture
 
@@ -137,3 +139,12 @@ def test_a_clustered_search_finds_planted_duplicates_and_reports_its_progress(mo
     ids = with_duplicate_ids(sketch_table(signatures.astype(np.uint8)), None, progress)["duplicate_id"]
     assert ids.n_unique() == 3500 and ids[:1500].equals(ids[-1500:])
     assert "Finding duplicates" in last_reports and set(last_reports.values()) == {(5000, 5000)}
+
+
+def test_only_the_newest_search_results_are_kept(tmp_path):
+    entries = [SearchCache(tmp_path, "search", np.array([number])) for number in range(35)]
+    for number, entry in enumerate(entries):
+        before = set(tmp_path.glob("copies/*"))
+        entry.store(np.array([number]))
+        os.utime((set(tmp_path.glob("copies/*")) - before).pop(), (number, number))
+    assert [entry.load() is not None for entry in entries] == [False] * 5 + [True] * 30

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from curbside.out_of_core.sorted_search import find_in_sorted
 from curbside.sources.photo_table import CONTENT_NUMBER
 
 # An unreadable file has no content. Its key is 0, because a null would make NumPy round every key to a float.
@@ -16,7 +17,5 @@ def content_keys(photos: pl.DataFrame) -> np.ndarray:
 
 def find_keys(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Return the index of each key in a sorted array, or -1 if it isn't there."""
-    if not len(sorted_keys):
-        return np.full(len(keys), -1)
-    indices = np.searchsorted(sorted_keys, keys).clip(max=len(sorted_keys) - 1)
-    return np.where(sorted_keys[indices] == keys, indices, -1)
+    positions, is_found = find_in_sorted(sorted_keys, keys)
+    return np.where(is_found, positions, -1)

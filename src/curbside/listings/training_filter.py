@@ -13,8 +13,8 @@ from curbside.models.model import Locator
 from curbside.models.triage_classes import CORRECTED_TASKS, LABEL_SPELLINGS
 from curbside.names import normalise_name
 from curbside.out_of_core.batches import AnyTable, iter_batches, iter_with_progress, spill
-from curbside.out_of_core.positions import attach_columns, sample_rows, with_copied_text
-from curbside.out_of_core.queries import distinct_values
+from curbside.out_of_core.positions import attach_columns, index_among_selected, sample_rows, with_copied_text
+from curbside.out_of_core.queries import collect_column, distinct_values
 from curbside.sources.photo_table import BOX_COLUMNS, CORRECTION_PREFIX, IS_USED, exclude
 
 REMOVED_BY_TRIAGE = "removed by triage"
@@ -100,7 +100,7 @@ def _crop_batch(files: pl.DataFrame, verdicts: pl.DataFrame, corrections: pl.Dat
     crops = crops.drop(files.columns).with_columns(
         keep=corrected["usable"] | photos["cropped"].fill_null(False), unusable_reason=corrected["unusable_reason"]
     )
-    photo_of_row = files.select(pl.when(IS_USED).then(IS_USED.cum_sum() - 1)).to_series()
+    photo_of_row = index_among_selected(collect_column(files, IS_USED))
     return crops.select(pl.all().gather(photo_of_row))
 
 

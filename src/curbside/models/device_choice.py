@@ -16,7 +16,7 @@ from pathlib import Path
 
 from curbside.errors import DeviceError, SettingsError
 from curbside.formatting import pluralise
-from curbside.parallel import cluster_address
+from curbside.parallel import cluster_address, world_size
 
 CPU, TORCH_CPU, CLUSTER_PREFIX = "cpu", "torch-cpu", "cluster:"
 
@@ -114,7 +114,8 @@ def _choose_and_check(name: str, rank: int) -> str:
     try:
         require_working(device)
     except DeviceError as error:
-        if name != "auto":
+        # Under `torchrun`, a process that fell back to the CPU by itself would never meet the others.
+        if name != "auto" or world_size() > 1:
             raise DeviceError(f"{error} Add --device cpu, or see `curbside doctor`.") from error
         logging.getLogger("curbside").warning(f"{error} The CPU is used instead. See `curbside doctor`.")
         return CPU

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from curbside.out_of_core.batches import AnyTable, Table
+from curbside.out_of_core.batches import AnyTable, Table, fits_in_one_batch
 from curbside.out_of_core.queries import count_rows
 
 
@@ -12,6 +12,9 @@ def attach_columns(table: Table, columns: AnyTable) -> Table:
     added = columns.lazy().with_columns((pl.selectors.categorical() | pl.selectors.enum()).cast(pl.String))
     if isinstance(table, pl.DataFrame):
         return table.with_columns(added.collect())
+    if isinstance(columns, pl.DataFrame) and fits_in_one_batch(len(columns)):
+        # Each query on two lazy tables side by side has a fixed cost, which would be most of a small run's time.
+        return with_copied_text(table).collect().with_columns(added.collect()).lazy()
     names: list[str] = added.collect_schema().names()
     in_order = pl.selectors.by_name(list(dict.fromkeys([*table.collect_schema(), *names])))
     return pl.concat([table.drop(names, strict=False), added], how="horizontal").select(in_order)

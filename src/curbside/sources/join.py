@@ -273,5 +273,5 @@ def _report_unmatched_rows(origin: str, row_names: pl.Series) -> tuple[pl.DataFr
     """Return a skipped row under the table's path for each of its rows that has no photo, and a note on them."""
     reasons = (f"{ROW_WITHOUT_PHOTO}: " + row_names).to_frame("reason")
     skipped = reasons.with_columns(path=pl.lit(origin), status=pl.lit("skipped"))
-    count, examples = pluralise(len(row_names), "row"), abbreviate_list(row_names, 5)  # type: ignore[arg-type]
+    count, examples = pluralise(len(row_names), "row"), abbreviate_list(row_names, 5)
     return skipped, [f"{Path(origin).name} has {count} with no photo: {examples}."] if len(row_names) else []

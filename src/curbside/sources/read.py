@@ -107,7 +107,7 @@ def _read_local_source(source: SourceLike, settings: Settings, workspace: Path, 
             f"{listed.location} holds no photos. Their names must end in one of: {' '.join(IMAGE_SUFFIXES)}"
         )
     if len(unmatched := files["path"].filter(files["reason"] == NO_ROW)):
-        examples = abbreviate_list(unmatched, 3)  # type: ignore[arg-type]
+        examples = abbreviate_list(unmatched, 3)
         notes.append(f"The table has no row for {pluralise(len(unmatched), 'photo')}: {examples}.")
     if settings.pattern:
         # A field of the user's table takes precedence over a pattern's field of the same name.

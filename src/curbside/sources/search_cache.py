@@ -1,11 +1,14 @@
 """Keeps the results of the searches for copies in the workspace's cache, so that unchanged photos are searched once."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from curbside.storage import atomic_write, cache_key
+
+_MAX_ENTRIES = 30
 
 
 class SearchCache:
@@ -23,7 +26,11 @@ class SearchCache:
         return None
 
     def store(self, result: np.ndarray) -> None:
-        """Store the result, replacing any other in one step."""
-        if self._file:
-            with atomic_write(self._file) as draft, draft.open("wb") as stream:
-                np.save(stream, result)
+        """Store the result, and delete the oldest ones, since every change to a collection makes a new entry."""
+        if not self._file:
+            return
+        with atomic_write(self._file) as draft, draft.open("wb") as stream:
+            np.save(stream, result)
+        with suppress(OSError):  # Another command may be deleting or reading them.
+            for file in sorted(self._file.parent.glob("*.npy"), key=os.path.getmtime)[:-_MAX_ENTRIES]:
+                file.unlink()
