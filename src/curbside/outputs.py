@@ -49,7 +49,12 @@ class OutputLog:
     def _open_draft(self, path: Path, overwrite: bool, keep: bool) -> Iterator[BinaryIO]:
         path.parent.mkdir(parents=True, exist_ok=True)
         # The content waits in a file that has no name, so that a long run leaves no draft behind if it is killed.
-        with tempfile.TemporaryFile(dir=path.parent) as stream:
+        try:
+            stream = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
+        except OSError as error:
+            error.filename = str(path)
+            raise
+        with stream:
             yield stream
             stream.seek(0)
             with self.writing(path, overwrite, keep) as draft, draft.open("wb") as copy:

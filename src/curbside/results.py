@@ -129,7 +129,7 @@ class Diagnosis:
     """The result of `doctor`."""
 
     devices: Sequence[DeviceReport]
-    advice: str | None  # What to do about a GPU that the machine seems to have, and that torch doesn't find.
+    advice: str | None  # Why no GPU is used, and what to do about it. It is None if torch finds one.
     versions: Mapping[str, str | None]  # A package that isn't installed has None.
     cached_models: Mapping[str, int]  # The bytes of each pretrained model that is on disk.
     workspace: Path

@@ -148,9 +148,10 @@ def test_only_a_failed_allocation_counts_as_out_of_memory():
     assert not device.is_out_of_memory(RuntimeError("CUDA error: an illegal memory access was encountered"))
 
 
-def test_doctor_checks_and_times_every_network_and_creates_no_workspace(tmp_path):
-    diagnosis = Workspace(tmp_path / "w").doctor()
-    assert diagnosis.works and [report.name for report in diagnosis.devices][:2] == ["cpu", "torch-cpu"]
+@pytest.mark.parametrize(("name", "first"), [(None, "cpu"), ("torch-cpu", "torch-cpu")])
+def test_doctor_checks_and_times_every_network_and_creates_no_workspace(tmp_path, name, first):
+    diagnosis = Workspace(tmp_path / "w").doctor(device=name)
+    assert diagnosis.works and diagnosis.devices[0].name == first
     for report in diagnosis.devices:
         assert [check.network for check in report.checks if check.photos_per_second] == [*NETWORKS, "training"]
     assert diagnosis.versions["torch"] and diagnosis.free_bytes > 0 and not (tmp_path / "w").exists()

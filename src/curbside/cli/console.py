@@ -25,7 +25,6 @@ class ConsoleProgress(Progress):
     def note(self, text: str) -> None:
         self._draw("")
         sys.stderr.write(f"{text}\n")
-        self._last_shown = time.monotonic()
 
     def advance(self, stage: str, done: int, total: int) -> None:
         if done >= total:

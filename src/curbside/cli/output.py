@@ -80,7 +80,7 @@ def show_diagnosis(diagnosis: results.Diagnosis) -> None:
     echo("Cached models:" if diagnosis.cached_models else "No pretrained model is cached.")
     for name, size in diagnosis.cached_models.items():
         echo(f"  {name}: {size / 1e6:,.0f} MB")
-    echo(f"Free disk: {diagnosis.free_bytes / 1e9:,.1f} GB for {_shorten(diagnosis.workspace)}")
+    echo(f"Free disk: {diagnosis.free_bytes / 1e9:,.1f} GB for a workspace at {_shorten(diagnosis.workspace)}")
 
 
 def show_triage(triaged: results.Triaged, file: Path | None) -> None:

@@ -15,7 +15,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from curbside.errors import DeviceError, SettingsError
-from curbside.formatting import pluralise
+from curbside.formatting import abbreviate_list, pluralise
 from curbside.parallel import cluster_address, world_size
 
 CPU, TORCH_CPU, CLUSTER_PREFIX = "cpu", "torch-cpu", "cluster:"
@@ -63,9 +63,9 @@ def find_device(name: str, rank: int = 0) -> str:
     if name == "auto" and not gpus:
         return CPU
     if name != "auto" and not (kind and re.fullmatch(rf"{kind}(:\d+)?", name)):
-        alternatives = f"auto, cpu or {kind}" if kind else "auto or cpu"
+        found = f"finds only {abbreviate_list(gpus)}" if gpus else "finds no GPU on this machine"
         raise SettingsError(
-            f"--device {name} isn't available. Use {alternatives}. `curbside doctor` lists the devices."
+            f"--device {name} isn't available: Curbside {found}. A device is auto, cpu, cuda, cuda:NUMBER or mps."
         )
     device = name if ":" in name else f"{kind}:{rank}"
     if device not in gpus:

@@ -29,16 +29,15 @@ def doctor(workspace: Path, device: str | None, progress: Progress) -> Diagnosis
     """Check and time one device, or all of them, and describe the installation."""
     versions = {"python": platform.python_version()} | {package: installed_version(package) for package in _PACKAGES}
     gpus = find_gpus()
-    devices = [find_device(device)] if device else [CPU, *([TORCH_CPU] if versions["torch"] else []), *gpus]
+    devices = [find_device(device)] if device else [CPU, *gpus]
     reports: list[DeviceReport] = []
     for name in devices:
         progress.advance("Checking devices", len(reports), len(devices))
         reports.append(_report(name, min(_MAX_SECONDS_PER_TIMING, _SECONDS_PER_KIND / len(devices))))
     progress.advance("Checking devices", len(devices), len(devices))
-    is_unused = has_gpu_driver() and not gpus
     return Diagnosis(
         devices=reports,
-        advice=_unused_gpu_advice(versions["torch"]) if is_unused else None,
+        advice=None if gpus else _explain_missing_gpu(versions["torch"]),
         versions=versions,
         cached_models=cached_models() if installed_version("huggingface-hub") else {},
         workspace=workspace,
@@ -68,13 +67,15 @@ def _describe_torch_device(name: str) -> tuple[str, str]:
     device = torch_device(name)
     precision = str(fastest_precision(device)).removeprefix("torch.")
     if name == TORCH_CPU:
-        return "the CPU, through a GPU's code", f"torch, {precision}"
+        return "the CPU through a GPU's code, for tests", f"torch, {precision}"
     toolkit = f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
     runtime = f"torch with {toolkit if device.type == 'cuda' else device.type.upper()}, {precision}"
     return f"{describe_device(device)}, {device_memory(device) / 1e9:,.0f} GB", runtime
 
 
-def _unused_gpu_advice(torch_version: str | None) -> str:
+def _explain_missing_gpu(torch_version: str | None) -> str:
+    if not has_gpu_driver():
+        return "No GPU or GPU driver was found, so --device auto uses the CPU."
     if torch_version is None:
         return "This machine has a GPU's driver, but using a GPU needs torch, which the server install leaves out."
     return (

@@ -16,7 +16,6 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from curbside.errors import DeviceError, ModelError
-from curbside.formatting import format_duration
 from curbside.images.augment import Augmenter
 from curbside.images.preprocess import PreprocessedNetwork, Preprocessor
 from curbside.models.device import autocast, fastest_precision, is_out_of_memory, seeded, torch_device
@@ -105,7 +104,7 @@ class Trainer:
             validation = "" if point.validation_accuracy is None else f", validation {point.validation_accuracy:.2%}"
             progress.note(
                 f"Epoch {end_epoch}/{epochs}: training {point.train_accuracy:.2%}{validation}; "
-                f"{epoch_seconds:.1f} s an epoch, {format_duration(epoch_seconds * (epochs - end_epoch))} left"
+                f"{epoch_seconds:.1f} s an epoch"
             )
         if self.best_weights:
             self.network.load_state_dict(self.best_weights)
@@ -213,7 +212,7 @@ class Trainer:
             batches = torch.searchsorted(cumulative, uniform * cumulative[-1])
             for step, rows in zip(range(first_step, steps.stop), batches, strict=False):
                 totals += self.step(rows, min(1, (step + 1) / _WARM_UP_STEPS) * (1 - step / self.total_steps))
-            progress.advance("Training", min(first_step + _STEPS_PER_DRAW, steps.stop), self.total_steps)
+            progress.advance("Training steps", min(first_step + _STEPS_PER_DRAW, steps.stop), self.total_steps)
         return self.distributed.all_gather(totals[None] / len(steps)).mean(0).tolist()
 
     def _best_epoch(self) -> int:
