@@ -48,7 +48,9 @@ def test_under_torchrun_a_process_takes_the_gpu_of_its_local_rank(name, chosen, 
     assert choose_device(name) == chosen
 
 
-@pytest.mark.parametrize(("name", "message"), [("cuda:4", "has 4 GPUs"), ("mps", "cpu or cuda"), ("cuda:", "isn't")])
+@pytest.mark.parametrize(
+    ("name", "message"), [("cuda:4", "has 4 GPUs"), ("mps", "has only cuda:0"), ("gpu", "isn't the name of a device")]
+)
 def test_a_device_that_is_not_there_is_named(name, message, four_gpus):
     with pytest.raises(CurbsideError, match=message):
         find_device(name)

@@ -43,6 +43,7 @@ def test_reports_do_not_depend_on_the_batch_size(table, backbone, tmp_path, monk
 
     in_memory = run_and_evaluate("memory")
     monkeypatch.setattr("curbside.out_of_core.batches.ROWS_PER_BATCH", 16)
+    monkeypatch.setattr("curbside.report.file_lists._BATCHES_PER_PART", 2)
     assert run_and_evaluate("disk") == in_memory
     files = pl.read_csv(in_memory[0][1].encode())
     assert files["path"].is_sorted() and len(files) == len(table) and files["duplicate_of"].count() == 1

@@ -110,6 +110,9 @@ def _open_workspace(folder: Path | str) -> Iterator[Workspace]:
     try:
         with closing(ConsoleProgress()) as progress:
             yield Workspace(folder, SILENT if process_rank() else progress)
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. The same command will reuse any work that was saved.", err=True)
+        raise
     except BrokenPipeError:
         raise  # Typer ends quietly when the reader has gone, as in `curbside predict … | head`.
     except ModuleNotFoundError as error:

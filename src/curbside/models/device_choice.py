@@ -63,10 +63,10 @@ def find_device(name: str, rank: int = 0) -> str:
     if name == "auto" and not gpus:
         return CPU
     if name != "auto" and not (kind and re.fullmatch(rf"{kind}(:\d+)?", name)):
-        found = f"finds only {abbreviate_list(gpus)}" if gpus else "finds no GPU on this machine"
-        raise SettingsError(
-            f"--device {name} isn't available: Curbside {found}. A device is auto, cpu, cuda, cuda:NUMBER or mps."
-        )
+        if not re.fullmatch(r"(cuda|mps|xpu)(:\d+)?", name):
+            raise SettingsError(f"--device {name} isn't the name of a device. Use auto, cpu, cuda, cuda:NUMBER or mps.")
+        found = f"only {abbreviate_list(gpus)}" if gpus else "no GPU"
+        raise SettingsError(f"--device {name} isn't available: this machine has {found} that torch can use.")
     device = name if ":" in name else f"{kind}:{rank}"
     if device not in gpus:
         raise SettingsError(f"There is no device {device}: this machine has {pluralise(len(gpus), 'GPU')}.")
