@@ -36,8 +36,7 @@ def test_each_format_has_the_csvs_rows_and_protection(curbside, trained, name, s
     assert "something else" in curbside(*words, "--output", f"mine.{suffix}", "--overwrite").stderr
 
 
-def test_parquet_is_written_in_parts_and_appears_only_when_complete(tmp_path, monkeypatch):
-    monkeypatch.setattr(table_output, "_ROWS_PER_GROUP", 2)
+def test_parquet_is_written_in_parts_and_appears_only_when_complete(tmp_path):
     batches, file = [pl.DataFrame({"path": [str(number)]}) for number in range(25)], tmp_path / "out/rows.parquet"
     for _ in table_output.TableOutput(Workspace(tmp_path)._store, file, "predict", "refuse").write_through(batches):
         assert not file.exists()

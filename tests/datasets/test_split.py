@@ -156,14 +156,9 @@ def test_gtsrbs_own_leak_is_found(real_data):
     dropped = dataset.files.collect().filter(status="skipped")
     assert len(dropped.filter(pl.col("field:track") == "00014_00023", reason=split.DUPLICATE_OF_HELD_OUT)) >= 8
     assert dropped["field:track"].n_unique() < 0.005 * dataset.files.collect()["field:track"].n_unique()
-    assert (
-        dataset.photos("train")
-        .collect()
-        .group_by("duplicate_id")
-        .agg(pl.col("field:track").n_unique())["field:track"]
-        .max()
-        == 1
-    )
+    tracks = dataset.photos().group_by("duplicate_id").agg(pl.col("field:track").drop_nulls().unique().sort()).collect()
+    # These two tracks show one sign, filmed from a car that is standing still. No other tracks are duplicates.
+    assert [names for names in tracks["field:track"].to_list() if len(names) > 1] == [["00009_00039", "00009_00040"]]
 
 
 def test_very_many_units_are_still_divided_exactly_and_rare_classes_reach_every_split():

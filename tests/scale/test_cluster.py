@@ -5,6 +5,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 from curbside import Workspace
 from curbside.inference.triage_network import triage_network
@@ -34,8 +35,12 @@ def test_a_mixed_cluster_decodes_on_every_node_and_runs_networks_on_its_gpu(sign
     script, photos = Path(__file__).with_name("on_a_mixed_cluster.py"), signs / "Stop"
     subprocess.run(isolated(sys.executable, script, photos, trained[1].model, tmp_path), check=True, timeout=400)
     local = Workspace(tmp_path / "local")
-    assert pl.read_parquet(tmp_path / "triage.parquet").equals(local.triage(photos, device="torch-cpu").table)
-    assert pl.read_parquet(tmp_path / "predict.parquet").equals(local.predict(trained[1], photos, device="torch-cpu"))
+    # Ray gives its worker one thread, so torch adds in another order and the last digits of a confidence differ.
+    for name, expected in [
+        ("triage", local.triage(photos, device="torch-cpu").table),
+        ("predict", local.predict(trained[1], photos, device="torch-cpu")),
+    ]:
+        assert_frame_equal(pl.read_parquet(tmp_path / f"{name}.parquet"), expected, abs_tol=1e-4)
     cache_keys = [folder.name for folder in tmp_path.glob("w/cache/outputs-*")]
     assert cache_keys == [f"outputs-{triage_network('torch-cpu').cache_key}"]
 

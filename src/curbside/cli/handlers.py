@@ -2,6 +2,7 @@
 
 import sys
 from collections import deque
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -223,5 +224,5 @@ def _serve_until_stopped(server: "Server", open_browser: bool) -> None:
         typer.launch(server.url)
     # A request takes the GIL many times, and at the default interval would wait 5 ms for a worker thread each time.
     sys.setswitchinterval(0.001)
-    with server:
+    with server, suppress(KeyboardInterrupt):  # Ctrl-C is the normal way to stop a server.
         server.wait()
